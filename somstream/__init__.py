@@ -1,0 +1,66 @@
+"""Self-organizing maps, LVQ and ASSOM that learn from live streams, as a daemon or in process."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from somstream.protocol.errors import (
+    BadRequest,
+    Busy,
+    Conflict,
+    Damaged,
+    Error,
+    Forbidden,
+    NotReady,
+    OutcomeUnknown,
+    OutOfOrder,
+    TooLarge,
+    Unavailable,
+    UnknownModel,
+    UnknownVersion,
+)
+from somstream.protocol.release import RELEASE as __version__
+
+if TYPE_CHECKING:
+    from somstream.client import AsyncClient, Client
+    from somstream.models import ASSOM, LVQ, SOM, Encoder, Model, load
+    from somstream.protocol.codebook import Codebook
+
+# Imported on first use, so that a client never pays for Numba.
+_HOMES = {
+    "client": ("AsyncClient", "Client"),
+    "models": ("ASSOM", "LVQ", "SOM", "Encoder", "Model", "load"),
+    "protocol.codebook": ("Codebook",),
+}
+
+__all__ = [
+    "ASSOM",
+    "LVQ",
+    "SOM",
+    "AsyncClient",
+    "BadRequest",
+    "Busy",
+    "Client",
+    "Codebook",
+    "Conflict",
+    "Damaged",
+    "Encoder",
+    "Error",
+    "Forbidden",
+    "Model",
+    "NotReady",
+    "OutOfOrder",
+    "OutcomeUnknown",
+    "TooLarge",
+    "Unavailable",
+    "UnknownModel",
+    "UnknownVersion",
+    "__version__",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"somstream.{home}"), name)
+    raise AttributeError(f"module 'somstream' has no attribute {name!r}")

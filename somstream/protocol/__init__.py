@@ -1,0 +1,1 @@
+"""The vocabulary that models, daemon and clients share. It knows neither Numba nor sockets."""

@@ -1,0 +1,201 @@
+"""A version: a frozen copy of all that a model needs to answer."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from somstream.protocol.arrays import Array, is_packed, unpack
+from somstream.protocol.errors import BadRequest, Damaged
+from somstream.protocol.labels import Label, label_array
+from somstream.protocol.lattice import Lattice
+from somstream.protocol.limits import MAX_MAGNITUDE
+from somstream.protocol.options import Shape
+from somstream.protocol.results import value_to_wire
+from somstream.protocol.sealed import seal, unseal
+
+_ARRAY_TYPES = {
+    "scale": np.float64,
+    "hits": np.int64,
+    "weights": np.float64,
+    "bases": np.float64,
+    "projection": np.float64,
+    "thresholds": np.float64,
+    "votes": np.float64,
+    "credit": np.float64,
+    "calibration": np.float64,
+}
+
+
+class Codebook(Struct, kw_only=True, omit_defaults=True):
+    """Everything that it takes to encode, decode and classify, in the user's units."""
+
+    version: str = ""
+    """A hash of the other fields. Empty for a view of the live model."""
+    kind: Literal["som", "lvq", "assom"]
+    seen: Annotated[int, Meta(ge=0, le=2**62)]
+    features: tuple[str, ...] | None = None
+    ordered: bool = True
+    """False if the features came from a map, so that unnamed columns are refused."""
+    distance: Literal["euclidean", "cosine", "subspace"] = "euclidean"
+    scale: Any
+    """[dim]: what each feature's difference is divided by."""
+    weights: Any = None
+    """[units, dim]"""
+    projection: Any = None
+    """[rank, dim]: a learned metric, applied after the scale."""
+    bases: Any = None
+    """[units, rank, dim], with orthonormal rows."""
+    center: bool = False
+    """Whether each sample's own mean is subtracted before it meets the bases."""
+    signal: dict[str, int | float] | None = None
+    """How a raw signal is cut into episodes: window, hop, episode and sample_rate."""
+    shape: Shape | None = None
+    lattice: Literal["rect", "hex"] | None = None
+    wrap: bool | None = None
+    hits: Any
+    """[units]: how many of the remembered samples each unit wins."""
+    thresholds: Any = None
+    """[dim]: the distance at which novelty is 1, by the number of features that are missing."""
+    classes: tuple[Label, ...] = ()
+    labels: Any = None
+    """[units]: each unit's class, or None where it has none."""
+    votes: Any = None
+    """[entries, 3]: a unit, an index into `classes`, and how many of that class the unit wins."""
+    credit: Any = None
+    """[units]: the weight of each prototype in a vote."""
+    power: Annotated[float, Meta(ge=0, le=1000)] | None = None
+    """How fast a prototype's vote fades with its distance. None if the nearest decides alone."""
+    calibration: Any = None
+    """[points, 2]: the winning class's share of a vote, and the chance that it is then right."""
+
+    @property
+    def dim(self) -> int:
+        return len(self.scale)
+
+    @property
+    def units(self) -> int:
+        return len(self.hits)
+
+    @property
+    def grid(self) -> Lattice | None:
+        """The geometry of the lattice, for the kinds that have one."""
+        return None if self.shape is None else Lattice(self.shape, self.lattice == "hex", bool(self.wrap))
+
+    def named(self) -> Self:
+        """A copy with its `version` worked out."""
+        return msgspec.structs.replace(self, version=version_of(self.to_bytes()))
+
+    def to_bytes(self) -> bytes:
+        """The stored form, whose hash is the version. It leaves out defaults, so new fields rename nothing."""
+        fields = {
+            field.name: value
+            for field in _FIELDS
+            if isinstance(value := getattr(self, field.name), np.ndarray) or value != field.default
+        }
+        fields.pop("version", None)
+        if self.labels is not None:
+            fields["labels"] = self.labels.tolist()
+        return seal(fields)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, what: str = "the codebook") -> Self:
+        fields = unseal(data, what)
+        try:
+            if not isinstance(fields, dict):
+                raise BadRequest("it is not a map")
+            return cls.from_wire({**fields, "version": version_of(data)})
+        except BadRequest as error:
+            raise Damaged(f"{what} is malformed: {error}") from None
+
+    def to_wire(self, packed: bool = False) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self).items()
+        return {
+            name: value_to_wire(name, value, packed)
+            for name, value in fields
+            if value is not None or name in ("features", "labels", "thresholds")
+        }
+
+    @classmethod
+    def from_wire(cls, reply: Mapping[str, Any]) -> Self:
+        """The codebook in a reply, packed or not. Unknown fields are ignored."""
+        try:
+            codebook = msgspec.convert(reply, cls)
+            for name, dtype in _ARRAY_TYPES.items():
+                if (value := getattr(codebook, name)) is not None:
+                    array = unpack(value, name) if is_packed(value) else value
+                    setattr(codebook, name, np.array(array, dtype, order="C"))
+            if codebook.labels is not None:
+                codebook.labels = label_array(msgspec.convert(codebook.labels, list[Label | None]))
+        except (msgspec.ValidationError, ValueError, TypeError, OverflowError) as error:
+            raise BadRequest(f"not a codebook: {error}") from None
+        codebook.check()
+        return codebook
+
+    def check(self) -> None:
+        """Refuse arrays that do not fit together, which the kernels would read past."""
+        _require_shape("scale", self.scale, (None,))
+        _require_shape("hits", self.hits, (None,))
+        units, dim, subspace = self.units, self.dim, self.distance == "subspace"
+        _require_shape(
+            *(
+                ("bases", self.bases, (units, None, dim))
+                if subspace
+                else ("weights", self.weights, (units, dim))
+            )
+        )
+        optional = {
+            "projection": (None, dim),
+            "thresholds": (dim,),
+            "labels": (units,),
+            "votes": (None, 3),
+            "credit": (units,),
+            "calibration": (None, 2),
+        }
+        for name, shape in optional.items():
+            if (array := getattr(self, name)) is not None:
+                _require_shape(name, array, shape)
+        labels = set() if self.labels is None else set(self.labels.tolist()) - {None}
+        faults = {
+            "kind does not fit distance": subspace != (self.kind == "assom"),
+            "scale must be positive": (self.scale < 1e-100).any(),
+            "hits must not be negative": (self.hits < 0).any(),
+            "thresholds must be positive": self.thresholds is not None and (self.thresholds <= 0).any(),
+            "features must name every column": self.features is not None and len(self.features) != dim,
+            "shape must hold every unit": self.kind != "lvq"
+            and (self.grid is None or self.grid.units != units),
+            "a hex lattice has 2 axes": self.lattice == "hex" and len(self.shape or ()) != 2,
+            "labels must be among classes": not labels <= set(self.classes),
+            "votes must name units and classes": self.votes is not None
+            and ((self.votes < 0).any() or (self.votes[:, :2] >= (units, len(self.classes))).any()),
+        }
+        for message, fault in faults.items():
+            if fault:
+                raise BadRequest(message)
+
+
+_FIELDS = msgspec.structs.fields(Codebook)
+
+
+def _require_shape(name: str, array: Array | None, shape: tuple[int | None, ...]) -> None:
+    """None in `shape` stands for any length but zero."""
+    if (
+        array is None
+        or array.ndim != len(shape)
+        or not array.size
+        or any(wanted not in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
+    ):
+        raise BadRequest(f"{name} is absent or has the wrong shape")
+    if array.dtype.kind == "f" and not (np.abs(array) < MAX_MAGNITUDE**5).all():
+        raise BadRequest(f"{name} is not finite")
+
+
+def version_of(data: bytes) -> str:
+    """The name of a stored codebook: 12 letters and digits, a letter first so that it stays text."""
+    digest = hashlib.sha256(data).digest()
+    # After f, so that no version can be read as a number in any base that tables use.
+    return chr(ord("g") + digest[0] % 20) + base64.b32encode(digest[1:]).decode().lower()[:11]

@@ -1,0 +1,68 @@
+"""Labels: strings or integers, which keep their type. None means that there is none."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from somstream.protocol.arrays import Array, is_packed, unpack
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.limits import MAX_NAME_LENGTH
+
+Label = str | int
+
+
+def as_name(text: str, where: str) -> str:
+    """`text`, if it can be stored as a label or a feature's name."""
+    if len(text) > MAX_NAME_LENGTH:
+        raise BadRequest(f"{where} has {len(text)} characters; the most is {MAX_NAME_LENGTH}")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise BadRequest(f"{where} is not valid Unicode") from None
+    return str(text)
+
+
+def as_label(value: object, where: str) -> Label | None:
+    """One label. A whole float is an integer and NaN is none, as in a column of numbers with gaps."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return as_name(value, where)
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return value
+    raise BadRequest(f"{where} is {value!r:.40}; a label is a string or a 64-bit integer")
+
+
+def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
+    """One label for each of `count` samples or episodes."""
+    if is_packed(y):
+        y = unpack(y, field)
+    elif hasattr(y, "to_numpy"):
+        y = np.where(y.isna(), None, y.to_numpy(object))  # type: ignore[call-overload]
+    if isinstance(y, np.ndarray):
+        y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+        if y.ndim > 1:
+            raise BadRequest(f"{field} has shape {list(y.shape)}; give one label for each sample")
+        y = y.tolist()
+    values = y if isinstance(y, list | tuple | range) else [y]
+    if len(values) != count:
+        raise BadRequest(f"{field} has {len(values)} labels for {count} samples")
+    if set(map(type, values)) <= {str, int, type(None)}:
+        distinct = dict.fromkeys(values)
+        try:
+            for value in distinct:
+                as_label(value, field)
+            return list(values)
+        except BadRequest:
+            pass  # The slow way names the row.
+    return [as_label(value, f"{field}[{row}]") for row, value in enumerate(values)]
+
+
+def label_array(labels: Sequence[Label | None]) -> Array:
+    """An array of integers if all the labels are, and otherwise of objects."""
+    return np.array(labels, np.int64 if set(map(type, labels)) == {int} else object)
