@@ -1,0 +1,87 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+from numba.core import caching
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fast math, which would lose NaN. No reference counts, which cost more than a small search:
+# kernels therefore cannot allocate, and take their scratch space as arguments.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+@cache
+def _stamp(module: str) -> str:
+    """A hash of a kernel module and of all that it imports, since Numba would look at one file only."""
+    source = Path(__file__).with_name(f"{module}.py").read_text("utf-8")
+    imported = re.findall(rf"^from {re.escape(__package__ or '')}\.(\w+) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_stamp, imported)]).encode()).hexdigest()[:16]
+
+
+class _Locator(caching._CacheLocator):  # type: ignore[misc]
+    """Keeps compiled code in a private folder, under a name that changes with its source."""
+
+    def __init__(self, function: Callable[..., Any], path: str) -> None:
+        self._py_file, self._line, self._module = path, function.__code__.co_firstlineno, Path(path).stem
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":
+        locator = cls(function, path)
+        Path(locator.get_cache_path()).parent.mkdir(0o700, parents=True, exist_ok=True)
+        locator.ensure_cache_path()
+        return locator
+
+    def get_cache_path(self) -> str:
+        root = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("somstream"))
+        return str(root / "kernels" / f"{self._module}-{self.get_source_stamp()}")
+
+    def get_source_stamp(self) -> str:
+        return _stamp(self._module)
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheImpl
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(OSError):  # With no writable folder, each process compiles for itself.
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a part of a kernel, which only kernels can call."""
+    return cast(Function, numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)(function))
+
+
+def read_only(array: Array) -> Array:
+    """A read-only view. Users' arrays go in as these, since Numba compiles again for each kind."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def bind(function: Function, *arguments: Any) -> Function:
+    """A kernel's code for arguments like these. It does not check their types, which saves microseconds."""
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
