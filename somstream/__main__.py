@@ -1,0 +1,5 @@
+"""`python -m somstream`."""
+
+from somstream.cli import main
+
+main(prog_name="somstream")
