@@ -1,0 +1,127 @@
+"""A file or a pipe as bytes, and then as whole lines of text, as they arrive."""
+
+import codecs
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+import charset_normalizer
+
+from somstream.protocol.errors import BadRequest, TooLarge
+
+BLOCK_BYTES = 4 * 2**20
+MAX_LINE_LENGTH = 16 * 2**20
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+class Input:
+    """A file, or standard input for `-`, that can be looked into before it is read."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = None if path == "-" else Path(path)
+        self.name = "standard input" if self.path is None else str(self.path)
+        # Unbuffered, so that a read returns what has arrived, and holds no lock while it waits.
+        self._stream: BinaryIO = (
+            getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+            if self.path is None
+            else self.path.open("rb", buffering=0)
+        )
+        status = None if self.path is None else self.path.stat()
+        self.size = status.st_size if status and stat.S_ISREG(status.st_mode) else None
+        """In bytes, or None for a pipe."""
+        self.position = 0
+        self._ahead = b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.path is not None:
+            self._stream.close()
+
+    def peek(self, count: int) -> bytes:
+        """The next `count` bytes, or all that are left, which stay to be read."""
+        while len(self._ahead) < count and (more := self._stream.read(BLOCK_BYTES)):
+            self._ahead += more
+        return self._ahead[:count]
+
+    def take(self, count: int) -> bytes:
+        """The next `count` bytes, or all that are left."""
+        data = self.peek(count)
+        self._ahead = self._ahead[count:]
+        self.position += len(data)
+        return data
+
+    def chunks(self) -> Iterator[bytes]:
+        """The rest, in the pieces in which it arrives."""
+        while self.peek(1):
+            yield self.take(len(self._ahead))
+
+
+class Lines(NamedTuple):
+    """Whole lines, each ending in a line feed, and the number of the first."""
+
+    text: str
+    first: int
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank."""
+        return (pair for pair in enumerate(self.text.split("\n"), self.first) if pair[1].strip())
+
+
+def read_lines(source: Input, encoding: str | None = None) -> Iterator[Lines]:
+    """The text of `source`, whatever its line ends. Without `encoding`, the first chunk decides it."""
+    source.peek(4)
+    decoder, newlines = None, io.IncrementalNewlineDecoder(None, translate=True)
+    rest, number = "", 1
+    for chunk in source.chunks():
+        starting = decoder is None
+        if decoder is None:
+            encoding = encoding or _encoding_of(chunk, source.name)
+            decoder = _decoder(encoding)
+        failed = False
+        try:
+            text = decoder.decode(chunk)
+        except UnicodeDecodeError as error:
+            text, failed = error.object[: error.start].decode(error.encoding), True
+        except UnicodeError:
+            text, failed = "", True
+        text = rest + newlines.decode(text.removeprefix("\ufeff") if starting else text)
+        if "\0" in text:
+            text, failed = text.partition("\0")[0], True
+        end = text.rfind("\n") + 1
+        rest = text[end:]
+        if end:
+            yield Lines(text[:end], number)
+            number += text.count("\n")
+        if failed:
+            raise BadRequest(f"{source.name}, line {number}: this is not {encoding} text; give --encoding")
+        if len(rest) > MAX_LINE_LENGTH:
+            raise TooLarge(f"{source.name}, line {number}: it is longer than {MAX_LINE_LENGTH} characters")
+    if decoder is not None and decoder.getstate()[0]:
+        raise BadRequest(f"{source.name}, line {number}: it ends within a character; give --encoding")
+    if rest:
+        yield Lines(rest + "\n", number)
+
+
+def _encoding_of(start: bytes, name: str) -> str:
+    # Whole lines and an even length, so that no character is cut in two.
+    end = max(start.rfind(b"\n"), start.rfind(b"\r"))
+    sample = start[: end + end % 2] if end > 1 else start
+    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100).best()
+    if match is None:
+        raise BadRequest(f"{name} is not UTF-8, UTF-16 or Windows text; give --encoding")
+    return match.encoding
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "a".encode(encoding)
+    except LookupError:
+        raise BadRequest(f"--encoding {encoding} is unknown; try utf-8, utf-16 or cp1252") from None
+    return codecs.getincrementaldecoder(encoding)()
