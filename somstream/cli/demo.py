@@ -1,0 +1,163 @@
+"""`somstream demo`."""
+
+import math
+import os
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+
+import click
+import numpy as np
+from msgspec import Struct
+
+from somstream.cli.demo_daemon import temporary_daemon
+from somstream.cli.demo_pump import SENSORS, simulate
+from somstream.cli.printing import shown, tell
+from somstream.client import Client, RemoteModel
+from somstream.protocol.arrays import Floats
+from somstream.protocol.errors import BadRequest
+
+_MOST_ROWS = 1_000_000
+_CHUNK = 1000
+_ALARM_WINDOW = 20  # An alarm takes more than half of this many readings in a row.
+
+
+class _Recording(Struct):
+    """Readings, of which the first `normal` show the model what is normal."""
+
+    model: str
+    values: Floats
+    features: Sequence[str] | None
+    normal: int
+    fault_at: int | None = None
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option("--keep", is_flag=True, help="Leave the daemon and its live page running, until Ctrl-C.")
+def demo(file: str | None, keep: bool) -> None:
+    """Try it on a simulated pump, or on your own table.
+
+    It starts a daemon of its own on free loopback ports, and leaves nothing behind.
+    """
+    for name in [name for name in os.environ if name.startswith("SOMSTREAM_")]:
+        del os.environ[name]  # They are meant for the user's real daemon.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    recording = _simulated() if file is None else _recorded(file)
+    tell("Starting a daemon...")
+    with temporary_daemon() as addresses, Client(addresses["requests"]) as client:
+        model = client.create(recording.model, "som", features=recording.features)
+        before = _learn(model, recording)
+        _report_compression(model, recording)
+        _report_novelty(model, recording, before)
+        if not keep:
+            again = shlex.join(["somstream", "demo", *([file] if file else []), "--keep"])
+            tell(f"\nTo watch the map on its live page, run: {again}")
+            return
+        tell(f"\nOpen the live page at {addresses['http']}")
+        tell(
+            f"Or try: somstream describe {model.name} --connect {addresses['requests']}\nCtrl-C stops the demo."
+        )
+        with suppress(KeyboardInterrupt):
+            signal.pause() if file else _keep_pumping(model)
+
+
+def _simulated() -> _Recording:
+    tell(
+        f"Simulating a pump with {len(SENSORS)} sensors and four operating states, whose bearing then fails."
+    )
+    return _Recording("pump", simulate(200_000, 0, fault_at=198_000), SENSORS, 190_000, 198_000)
+
+
+def _recorded(file: str) -> _Recording:
+    from somstream.files.table import read_table
+
+    table = read_table(file, max_rows=_MOST_ROWS)
+    for note in table.notes:
+        tell(note)
+    if len(table.values) == _MOST_ROWS:
+        tell(f"The demo uses the first {_MOST_ROWS:,} rows; `somstream feed` takes any number.")
+    values = table.values[~np.isnan(table.values).all(1)]
+    if len(values) < 2:
+        raise BadRequest(f"{file} has fewer than two rows of readings")
+    return _Recording("demo", values, table.features, len(values) // 2)
+
+
+def _learn(model: RemoteModel, recording: _Recording) -> str:
+    """Stream the readings, and return the version that knows only the normal ones."""
+    started, versions = time.perf_counter(), []
+    for stretch in np.split(recording.values, [recording.normal]):
+        with model.stream() as out:
+            for start in range(0, len(stretch), _CHUNK):
+                out.send(stretch[start : start + _CHUNK])
+        versions.append(model.publish())
+    _report_rate("Learned", recording, started, ", each on disk before it was acknowledged")
+    return versions[0]
+
+
+def _report_compression(model: RemoteModel, recording: _Recording) -> None:
+    values, started = recording.values, time.perf_counter()
+    encoded = model.encode(values)
+    _report_rate("Encoded", recording, started)
+    codebook = model.codebook(encoded.version)
+    bits = math.ceil(math.log2(codebook.units))
+    raw, coded = 4 * values.size, math.ceil(len(values) * bits / 8) + len(codebook.to_bytes())
+    _report(
+        "Saved",
+        f"{raw - coded:,} bytes: {raw:,} as float32 became {coded:,} as {bits}-bit codes with their "
+        f"codebook, {raw / coded:.1f} times smaller"
+        if coded < raw
+        else f"nothing yet: {raw:,} bytes as float32 are fewer than {bits}-bit codes with their codebook",
+    )
+    error = np.ma.masked_invalid(model.decode(encoded.code, encoded.version) - values)
+    spread = np.ma.masked_invalid(values).std(0)
+    relative = (np.ma.sqrt((error**2).mean(0)) / spread).compressed()
+    share = float(relative.mean()) if relative.size else 0
+    _report(
+        "Decoded",
+        f"with a root-mean-square error of {share:.1%} of a sensor's standard deviation, on average",
+    )
+
+
+def _report_novelty(model: RemoteModel, recording: _Recording, version: str) -> None:
+    later = recording.values[recording.normal :]
+    novelty = model.encode(later, version=version).novelty
+    if np.isnan(novelty).all():
+        return _report("Novelty", "takes a few hundred more rows to calibrate")
+    novel = np.convolve(novelty > 1, np.ones(_ALARM_WINDOW))[: len(later)]
+    alarms = np.flatnonzero(novel > _ALARM_WINDOW / 2)
+    baseline = f"against the first {recording.normal:,} readings"
+    if not len(alarms):
+        return _report("Novelty", f"stayed low {baseline}: {np.mean(novelty > 1):.1%} of the rest were novel")
+    alarm = int(alarms[0])
+    window = later[max(alarm + 1 - _ALARM_WINDOW, 0) : alarm + 1]
+    residual = model.encode(window, version=version, with_=["residual"]).residual
+    column = int(np.nansum(np.abs(residual), 0).argmax())
+    sensor = shown(recording.features[column]) if recording.features else f"column {column + 1}"
+    began = "" if recording.fault_at is None else f" (the fault began at {recording.fault_at + 1:,})"
+    return _report(
+        "Novelty", f"rose at reading {recording.normal + alarm + 1:,}{began}, most of all in {sensor}"
+    )
+
+
+def _keep_pumping(model: RemoteModel) -> None:
+    """Give the live page something to show."""
+    with model.stream() as out:
+        for seed in count(1):
+            for chunk in np.split(simulate(20_000, seed), 1000):
+                out.send(chunk)
+                time.sleep(0.1)
+
+
+def _report_rate(title: str, recording: _Recording, started: float, remark: str = "") -> None:
+    rows = len(recording.values)
+    _report(title, f"{rows:,} readings at {rows / (time.perf_counter() - started):,.0f} a second{remark}")
+
+
+def _report(title: str, text: str) -> None:
+    click.echo(f"{click.style(title, bold=True)} {text}.")

@@ -1,0 +1,52 @@
+"""Results as text for people, or as JSON for programs."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import msgspec
+import numpy as np
+
+from somstream.protocol.arrays import to_list
+
+with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _plain(value: Any) -> Any:
+    return to_list(value) if isinstance(value, np.ndarray) else repr(value)
+
+
+def print_json(value: Any) -> None:
+    """One line of strict JSON, in which a missing number is null."""
+    click.echo(msgspec.json.encode(value, enc_hook=_plain).decode())
+
+
+def tell(message: str) -> None:
+    """A message for the user, kept apart from the results."""
+    click.echo(message, err=True)
+
+
+def shown(value: Any, most: int = 12) -> str:
+    """A value on one short line. Control characters in users' text are escaped."""
+    if isinstance(value, dict | list | tuple):
+        items = list(value.items() if isinstance(value, dict) else value)
+        if not isinstance(value, dict) and items and isinstance(items[0], list) and len(items) > most:
+            return f"{len(items):,} rows"
+        texts = [
+            f"{shown(item[0])}: {shown(item[1])}" if isinstance(value, dict) else shown(item)
+            for item in items[:most]
+        ]
+        return "[" + ", ".join(texts) + (f" and {len(items) - most:,} more]" if len(items) > most else "]")
+    if isinstance(value, str):
+        return value if value.isprintable() else repr(value)
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "-" if value is None else json.dumps(value)
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Rows in aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

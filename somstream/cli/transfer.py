@@ -1,0 +1,84 @@
+"""The commands that keep models safe, and carry them between daemons and files."""
+
+from pathlib import Path
+
+import click
+
+from somstream.cli.connection import with_client
+from somstream.cli.control import confirm, with_yes
+from somstream.cli.printing import tell
+from somstream.client import Client
+from somstream.files.codebooks import CODEBOOK_SUFFIXES, read_cod, write_codebook
+from somstream.protocol.errors import Conflict
+from somstream.protocol.sealed import is_sealed
+
+_TARGET = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("file", type=_TARGET)
+@click.option("--version", help="For a codebook: which one.  [default: the pinned or latest]")
+@click.option("--resume", is_flag=True, help="Include the raw samples in memory, so as to resume exactly.")
+@click.option("--move", is_flag=True, help="Also include its producers, and refuse its writes here for good.")
+@with_yes
+@with_client
+def export(
+    client: Client, model: str, file: Path, version: str | None, resume: bool, move: bool, yes: bool
+) -> None:
+    """Write a model, or one codebook, to a file.
+
+    A FILE that ends in .cod (SOM_PAK, LVQ_PAK), .npz or .csv gets one version's codebook. Any other gets
+    the model with all its versions, for `somstream import` and `somstream.load`.
+    """
+    remote = client.model(model)
+    if file.suffix.lower() in CODEBOOK_SUFFIXES:
+        if resume or move:
+            raise click.UsageError(
+                f"--resume and --move need a model file; {file.suffix} holds only a codebook"
+            )
+        codebook = remote.codebook(version)
+        write_codebook(codebook, file)
+        tell(f"Wrote version {codebook.version} of {model} to {file}.")
+        return
+    if version is not None:
+        raise click.UsageError(
+            f"--version is for {', '.join(CODEBOOK_SUFFIXES)}; a model file has every version"
+        )
+    if move:
+        confirm(f"Move {model}? This daemon will refuse its writes from now on.", yes)
+    remote.save(file, resume=resume, move=move)
+    tell(f"Wrote {model} to {file}" + (", with the raw samples in its memory." if resume or move else "."))
+
+
+@click.command("import")
+@click.argument("model")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@with_client
+def import_(client: Client, model: str, file: Path) -> None:
+    """Make a model from a model file, or from a .cod codebook."""
+    data = file.read_bytes()
+    if is_sealed(data) or file.suffix.lower() != ".cod":
+        client.import_model(model, data)
+    else:
+        kind, options = read_cod(file)
+        if not client.create(model, kind, **options).created:
+            raise Conflict(f"{model} exists already; import under another name, or drop it first")
+    tell(f"Imported {file} as {model}.")
+
+
+@click.command()
+@click.argument("file", type=_TARGET)
+@with_client
+def backup(client: Client, file: Path) -> None:
+    """Copy all of a running daemon's state to a file."""
+    client.backup(file)
+    tell(f"Wrote {file}. It holds raw samples, so keep it private.")
+
+
+@click.command()
+@with_client
+def snapshot(client: Client) -> None:
+    """Put every model's state on disk, so that the next start is quick."""
+    client.snapshot()
+    tell("Every model's state is on disk.")

@@ -1,0 +1,177 @@
+"""Requests on their way to a daemon: pipelining, back-off and deadlines, with no socket or clock."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+import msgspec
+
+from somstream.protocol.errors import BadRequest, Busy, Error, NotReady, OutcomeUnknown
+
+Request = dict[str, Any]
+Reply = dict[str, Any]
+T = TypeVar("T")
+
+IN_FLIGHT = 16
+"""Requests sent ahead of their replies."""
+
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 1.0
+_READS = frozenset(
+    ("ping", "models", "describe", "versions", "codebook", "encode", "classify", "decode", "download")
+)
+# A repeat would double these ops' work, so silence alone is no reason to send them again.
+_SLOW = frozenset(("backup", "export", "import", "snapshot"))
+
+_ids = count(1)
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(dict[str, Any]).decode
+
+
+class Exchange:
+    """Requests that are answered in order, each safe to repeat.
+
+    After any setback, all that is unanswered goes out again under new ids, so a late reply to an
+    earlier attempt is never mistaken for the current one.
+    """
+
+    # What only a setback changes stays on the class, which keeps a one-sample call cheap.
+    _body: bytes | None = None
+    _id = 0
+    _in_doubt = 0  # how many requests, from the first, may have been applied unacknowledged
+    _setbacks = 0
+    _silences = 0
+    _resume_at = 0.0
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.requests = requests
+        self.replies: list[Reply] = []
+        self.done = not requests
+        self._in_flight: deque[int] = deque()
+        self._early: dict[int, Reply] = {}
+
+    def start(self, now: float, timeout: float) -> None:
+        """`timeout` is the longest wait for each next reply."""
+        self.progress_at = self._attempt_at = now
+        self._timeout = timeout
+
+    def due(self, now: float) -> bytes | None:
+        """The body to send next, if one may go now. Call `sent` once it has."""
+        ahead = len(self._in_flight)
+        index = len(self.replies) + ahead
+        # After a setback one request probes the way, so that a busy daemon is not flooded.
+        if index == len(self.requests) or ahead >= (1 if self._setbacks else IN_FLIGHT):
+            return None
+        if now < self._resume_at:
+            return None
+        if self._body is None:
+            self._id = next(_ids)
+            try:
+                self._body = _encode({"id": self._id, **self.requests[index]})
+            except (TypeError, OverflowError, UnicodeEncodeError) as error:
+                raise BadRequest(f"the request cannot be sent: {error}") from None
+        return self._body
+
+    def sent(self) -> None:
+        self._in_flight.append(self._id)
+        self._body = None
+
+    def receive(self, frame: bytes, now: float) -> bool:
+        """Take a frame, and say whether it was an awaited reply. Raises the error of a final refusal."""
+        try:
+            reply = _decode(frame)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return False
+        in_flight = self._in_flight
+        if type(key := reply.get("id")) is not int or key not in in_flight:
+            return False
+        self._early[key] = reply
+        while in_flight and in_flight[0] in self._early:
+            reply = self._early.pop(in_flight.popleft())
+            if reply.get("ok") is not True:
+                self._refused(_error_of(reply), now)
+                break
+            self.replies.append(reply)
+            self.progress_at = self._attempt_at = now
+            self._setbacks = self._silences = 0
+        self.done = len(self.replies) == len(self.requests)
+        return True
+
+    @property
+    def awaiting(self) -> bool:
+        """Whether a request is out and unanswered."""
+        return bool(self._in_flight)
+
+    def expired(self, now: float) -> bool:
+        return now - self.progress_at > self._timeout
+
+    def suspects_connection(self, now: float) -> bool:
+        """Whether the silence calls for a new connection: after 1/8 of the timeout, and again after 3/8."""
+        if self._silences == 2 or self.requests[0]["op"] in _SLOW:
+            return False
+        if now - self._attempt_at < self._timeout / 8 * 2**self._silences:
+            return False
+        self._silences += 1
+        return True
+
+    def connection_lost(self, now: float) -> None:
+        self._doubt(len(self._in_flight))
+        self._start_over(now)
+
+    def failure(self, cause: Error) -> Error:
+        """The error for giving up: `cause`, unless a write may have been applied."""
+        self._doubt(len(self._in_flight))
+        op = self.requests[0]["op"]
+        if self._in_doubt <= len(self.replies) or op in _READS or isinstance(cause, OutcomeUnknown):
+            return cause
+        return OutcomeUnknown(f"{cause.message}; the {op} may or may not have been applied")
+
+    def _doubt(self, unanswered: int) -> None:
+        self._in_doubt = max(self._in_doubt, len(self.replies) + unanswered)
+
+    def _refused(self, error: Error, now: float) -> None:
+        if isinstance(error, OutcomeUnknown):
+            self._doubt(len(self._in_flight) + 1)
+        elif not (isinstance(error, Busy) or (isinstance(error, NotReady) and error.details.get("starting"))):
+            raise error
+        self._start_over(now)
+        # Giving up here, with nothing in flight, leaves the outcome known.
+        if self.expired(self._resume_at + min(self._timeout / 4, _LONGEST_PAUSE)):
+            raise self.failure(error)
+
+    def _start_over(self, now: float) -> None:
+        pause = min(_FIRST_PAUSE * 2 ** min(self._setbacks, 16), _LONGEST_PAUSE, self._timeout / 8)
+        # The system's generator, so that a caller's seeded one is left alone.
+        self._attempt_at = self._resume_at = now + pause * random.SystemRandom().uniform(0.5, 1)
+        self._setbacks += 1
+        self._in_flight.clear()
+        self._early.clear()
+        self._body = None
+
+
+def _error_of(reply: Reply) -> Error:
+    try:
+        return Error.from_wire(reply["error"])
+    except (KeyError, TypeError, ValueError):
+        return Error("the peer's reply is not in somstream's protocol")
+
+
+Plan = Generator[Exchange | Callable[[], object], None, T]
+"""An op's logic, for both clients. It yields exchanges to complete, and blocking work such as writing a
+file, and is resumed with their errors, if any."""
+
+
+def call(request: Request) -> Plan[Reply]:
+    """The reply to one request."""
+    exchange = Exchange((request,))
+    yield exchange
+    return exchange.replies[0]
+
+
+def call_all(requests: Sequence[Request]) -> Plan[list[Reply]]:
+    """The replies to pipelined requests."""
+    exchange = Exchange(requests)
+    yield exchange
+    return exchange.replies

@@ -1,0 +1,136 @@
+"""Learning without waiting: samples are copied, batched and delivered exactly once in the background."""
+
+import asyncio
+import atexit
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
+
+from somstream.client.batches import Batch
+from somstream.client.connection import Route
+from somstream.client.rows import Entry, RowReader, entries_of
+from somstream.client.sender import Sender
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.labels import as_label
+
+DELAY = 0.02
+BUFFER_BYTES = 32 * 2**20
+
+_UNLABELLED = (None,)
+
+
+class Destination(Protocol):
+    """A `RemoteModel` or an `AsyncRemoteModel`."""
+
+    name: str
+
+    @property
+    def route(self) -> Route: ...
+
+
+class _BaseStream:
+    def __init__(self, model: Destination, delay: float, buffer_bytes: int) -> None:
+        if not (0 <= delay <= 3600 and buffer_bytes >= 2):
+            raise BadRequest("a stream needs a delay of 0 to 3600 seconds, and a positive buffer_bytes")
+        self._sender = Sender(model.route, model.name, delay, buffer_bytes)
+        self._reader: RowReader | None = None
+        atexit.register(self._close)
+
+    @property
+    def acknowledged(self) -> int:
+        """How many samples or episodes are known to be learned, and on the daemon's disk."""
+        return self._sender.acknowledged
+
+    def redirect(self, model: Destination) -> None:
+        """After an error, carry on at `model`: the same model, moved to another daemon."""
+        self._sender.destination = (model.route, model.name)
+
+    def _put(self, x: Any, y: Any, episodes: Any, features: Sequence[str] | None) -> None:
+        reader = self._reader
+        if reader and episodes is None and (row := reader.read(x, features)) is not None:
+            if y is None:
+                return self._sender.put((reader.layout, row, _UNLABELLED))
+            if not hasattr(y, "__len__") or isinstance(y, str):
+                return self._sender.put((reader.layout, row, (as_label(y, "y"),)))
+        for entry in self._read(x, y, episodes, features):
+            self._sender.put(entry)
+        return None
+
+    def _read(self, x: Any, y: Any, episodes: Any, features: Sequence[str] | None) -> list[Entry]:
+        batch = Batch.read(x, y, episodes, features)
+        if batch.samples.single and not (self._reader and self._reader.suits(batch.samples, features)):
+            self._reader = RowReader(batch.samples, features)
+        return entries_of(batch)
+
+    def _should_deliver(self, error: BaseException | None) -> bool:
+        """On leaving a `with` block: not if it was this stream that has just given up."""
+        atexit.unregister(self._close)
+        return not self._sender.inherited and (error is None or error is not self._sender.stalled_by)
+
+    def _close(self) -> None:
+        if self._should_deliver(None):
+            self._sender.drain(close=True)
+            self._sender.raise_failures()
+
+
+class Stream(_BaseStream):
+    """From `RemoteModel.stream`. It may be shared between threads."""
+
+    def send(
+        self, x: Any = None, y: Any = None, *, episodes: Any = None, features: Sequence[str] | None = None
+    ) -> None:
+        """Queue a copy of one sample or a batch. It waits only while the buffer is full.
+
+        It also raises what went wrong with earlier samples. A call that raises has queued nothing, and
+        the stream stays usable.
+        """
+        sender = self._sender
+        if sender.needs_attention:
+            sender.make_room()
+            sender.raise_failures()
+        self._put(x, y, episodes, features)
+
+    def flush(self) -> None:
+        """Wait until all that was sent is learned and on the daemon's disk, or raise."""
+        self._sender.drain()
+        self._sender.raise_failures()
+
+    def close(self) -> None:
+        """Flush, and take no more. If samples are still unacknowledged it raises, and may be called again."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._should_deliver(error):
+            self.close()
+
+
+class AsyncStream(_BaseStream):
+    """From `AsyncRemoteModel.stream`. It has the methods of `Stream`, and never blocks the event loop."""
+
+    async def send(
+        self, x: Any = None, y: Any = None, *, episodes: Any = None, features: Sequence[str] | None = None
+    ) -> None:
+        sender = self._sender
+        # Only the waiting is on another thread, so a cancelled call queues nothing and hides no error.
+        while sender.needs_attention:
+            await asyncio.to_thread(sender.make_room)
+            sender.raise_failures()
+        self._put(x, y, episodes, features)
+
+    async def flush(self) -> None:
+        await asyncio.to_thread(self._sender.drain)
+        self._sender.raise_failures()
+
+    async def close(self) -> None:
+        if self._should_deliver(None):
+            await asyncio.to_thread(self._sender.drain, close=True)
+            self._sender.raise_failures()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._should_deliver(error):
+            await self.close()

@@ -1,0 +1,36 @@
+"""Files that appear whole or not at all, and that only their owner can read."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def written_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, and is on disk, when the block ends without an error."""
+    target = Path(path)
+    if target.exists() and not target.is_file():
+        with target.open("wb") as device:  # A pipe or /dev/stdout must not be replaced.
+            yield device
+        return
+    target = target.resolve()
+    try:
+        descriptor, draft = tempfile.mkstemp(".part", ".somstream-", target.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
