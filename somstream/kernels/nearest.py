@@ -24,9 +24,7 @@ from somstream.kernels.lanes import (
     count_bits,
     fma,
     item,
-    lane_numbers,
     load,
-    load_where,
     lowest_bit,
     maximum,
     minimum,
@@ -46,7 +44,6 @@ from somstream.kernels.rounded import (
     NARROW_FEATURES,
     NARROW_NORM,
     ROWS,
-    STRIDE,
     ByteCodebook,
     leave_out,
     new_samples,
@@ -54,6 +51,7 @@ from somstream.kernels.rounded import (
     score_rows,
     to_bytes,
 )
+from somstream.kernels.rows import STRIDE, stride_of
 from somstream.kernels.tiles import TILE, index_of, least_of, measure_tiles, to_tiles
 
 _BLOCK = 32  # the most samples in a block
@@ -73,6 +71,7 @@ class _Index(NamedTuple):
     """[unit, feature]: float64, in the user's units, padded with zeros."""
     gain: Array
     """[feature]: one over the scale."""
+    thresholds: Array
     tiles: Array
     """The weights in steps from the center."""
     rounded: ByteCodebook
@@ -100,11 +99,14 @@ class _Scratch(NamedTuple):
 class NearestUnit:
     """Finds the unit that minimizes |(x - w) / scale| over the features present, the lowest on a tie.
 
-    `spread` is about the farthest that a usual sample lies from its unit. It affects only the speed.
+    `thresholds` are the distances at which novelty is 1, by the number of features that are missing.
     """
 
-    def __init__(self, weights: Array, scale: Array, spread: float = 0.0, largest: float = 1e38) -> None:
+    def __init__(
+        self, weights: Array, scale: Array, thresholds: Array | None = None, largest: float = 1e38
+    ) -> None:
         units, dim = weights.shape
+        thresholds = np.full(dim + 1, np.nan) if thresholds is None else np.append(thresholds, np.nan)
         padded = aligned((units, round_up(dim, STRIDE)), np.float64)
         padded[:, :dim] = weights
         low, high = weights.min(0), weights.max(0)
@@ -115,6 +117,7 @@ class NearestUnit:
         is_rough = bool((np.abs(rough - center) / scale).max() <= reach / LEVELS)
         center = rough.astype(np.float64) if is_rough else center
         steps = (weights - center) / scale
+        spread = float(np.fmin(thresholds[0], 2 * reach * np.sqrt(dim))) if thresholds[0] > 0 else 0.0
         # Samples stray past the outermost units, and what is clipped off them adds to the slack.
         step = (reach + spread / np.sqrt(dim)) / LEVELS + 1e-150
         if dim <= NARROW_FEATURES:
@@ -127,24 +130,28 @@ class NearestUnit:
         frame = aligned((3, padded.shape[1]), np.float64)
         frame[:, :dim] = center, 1 / scale / step, 1 / scale
         self._frame = frame[:2]
-        self._takes_float32 = is_rough and 1e-30 < frame[1, :dim].min() and frame[1].max() < 1e30
-        self._index = _Index(padded, frame[2], to_tiles(steps), to_bytes(rounded), step, slack, largest)
+        self._takes_float32 = is_rough and frame[1, :dim].min() > 1e-30 and frame[1].max() < 1e30
+        self._index = _Index(
+            padded, frame[2], thresholds, to_tiles(steps), to_bytes(rounded), step, slack, largest
+        )
         self._threads = threading.local()
 
-    def search(self, x: Array, codes: Array, distances: Array, excluded: Array = _NONE) -> bool:
-        """Fill in each row's code and distance: -1 and NaN if it has no values.
+    def search(
+        self, x: Array, codes: Array, distances: Array, novelty: Array, excluded: Array | None = None
+    ) -> bool:
+        """Fill in each row's answers: code -1 and NaN if it has no values.
 
         `x` is a contiguous float32 or float64 matrix. `excluded` names a unit for each row that may not
         win. Return False, with the answers unfinished, if a value's magnitude is over `largest`.
         """
         if not self._takes_float32:
             x = x.astype(np.float64, copy=False)
+        rest = _NONE if excluded is None else excluded, codes, distances, novelty
         own = self._threads.__dict__
         if (prepared := own.get(x.dtype.char)) is None:
             scratch = self._new_scratch(x.dtype)
-            compiled = bind(_search, self._index, scratch, read_only(x), excluded, codes, distances)
-            prepared = own[x.dtype.char] = compiled, scratch
-        return prepared[0](self._index, prepared[1], x, excluded, codes, distances)  # type: ignore[no-any-return]
+            prepared = own[x.dtype.char] = bind(_search, self._index, scratch, read_only(x), *rest), scratch
+        return prepared[0](self._index, prepared[1], x, *rest)  # type: ignore[no-any-return]
 
     def _new_scratch(self, dtype: Any) -> _Scratch:
         units, dim = len(self._index.tiles) * TILE, self._index.weights.shape[1]
@@ -168,15 +175,6 @@ def _longest(rows: Array) -> float:
 
 
 @inline
-def _stride_of(x: Array, sample: int, at: int) -> Vector:
-    """STRIDE values of a sample from feature `at`, with zeros past its end."""
-    dim = x.shape[1]
-    if at + STRIDE <= dim:
-        return load(x, sample * dim + at, STRIDE)
-    return load_where(x, sample * dim + at, lane_numbers(STRIDE) < dim - at)
-
-
-@inline
 def _in_steps(frame: Array, values: Vector, at: int) -> Vector:
     offsets = values - load(frame, at, STRIDE)
     return convert(offsets * load(frame, frame.shape[1] + at, STRIDE), np.float32)
@@ -189,7 +187,7 @@ def _round_sample(index: _Index, scratch: _Scratch, x: Array, sample: int, first
     peak = splat(0, x.dtype, STRIDE)
     missing = at = 0
     while True:
-        values = _stride_of(x, sample, at)
+        values = stride_of(x, sample, at)
         prefetch(x, (sample + len(scratch.scores)) * x.shape[1] + at)
         peak = maximum(absolute(values), peak)
         steps = _in_steps(scratch.frame, values, at)
@@ -216,7 +214,7 @@ def _correct_scores(index: _Index, scratch: _Scratch, x: Array, sample: int, row
     """Take a sample's missing features, and the unit that may not win, out of its scores."""
     count = 0
     for at in range(0, x.shape[1], STRIDE):
-        values = _stride_of(x, sample, at)
+        values = stride_of(x, sample, at)
         mask = bits(values != values)
         while mask:
             put(scratch.absent, count, at + lowest_bit(mask))
@@ -258,14 +256,14 @@ def _mark(scores: Array, at: int, limit: float, marks: Array, row: int) -> int:
 def _mark_by_floats(index: _Index, scratch: _Scratch, x: Array, sample: int, row: int, excluded: int) -> bool:
     """Score a sample in float32, and mark its candidates. Is it in range?"""
     units, dim = len(index.tiles) * TILE, x.shape[1]
-    size, present = splat(0, np.float32, STRIDE), 0
+    size, missing = splat(0, np.float32, STRIDE), 0
     for at in range(0, dim, STRIDE):
-        values = _stride_of(x, sample, at)
+        values = stride_of(x, sample, at)
         if bits(absolute(values) > index.largest):
             return False
         steps = minimum(_FARTHEST, maximum(-_FARTHEST, _in_steps(scratch.frame, values, at)))
         store(scratch.floats, units + at, steps)
-        present += count_bits(bits(steps == steps))
+        missing += count_bits(bits(steps != steps))
         size = size + maximum(steps * steps, 0)
     lowest = measure_tiles(index.tiles, scratch.floats, units, scratch.floats)
     if excluded >= 0:
@@ -273,7 +271,8 @@ def _mark_by_floats(index: _Index, scratch: _Scratch, x: Array, sample: int, row
         lowest = least_of(scratch.floats, units)
     # The errors of float32 grow with the distance, and with the sample's own size.
     radius = np.sqrt(lowest) * (1 + (dim + 8) * _ROUNDING) + 8 * _ROUNDING * np.sqrt(total(size) + 1)
-    limit = min(radius * radius, 1e35) if present > len(index.gain) - dim else -1.0
+    limit = min(radius * radius, 1e35) if missing < dim else -1.0
+    put(scratch.facts, _MISSING + row, missing)
     _mark(scratch.floats, 0, limit, scratch.marks, row)
     return True
 
@@ -284,7 +283,7 @@ def _squared_distance(index: _Index, x: Array, sample: int, unit: int) -> float:
     sums = splat(0, np.float64, STRIDE)
     at = 0
     while True:
-        apart = convert(_stride_of(x, sample, at), np.float64) - load(
+        apart = convert(stride_of(x, sample, at), np.float64) - load(
             index.weights, unit * padded + at, STRIDE
         )
         apart = where(apart == apart, apart, 0) * load(index.gain, at, STRIDE)
@@ -368,7 +367,13 @@ def _excluded_unit(excluded: Array, sample: int) -> int:
 
 @kernel
 def _search(
-    index: _Index, scratch: _Scratch, x: Array, excluded: Array, codes: Array, distances: Array
+    index: _Index,
+    scratch: _Scratch,
+    x: Array,
+    excluded: Array,
+    codes: Array,
+    distances: Array,
+    novelty: Array,
 ) -> bool:
     block, units = scratch.scores.shape
     facts = scratch.facts
@@ -398,5 +403,9 @@ def _search(
                 return False
         _measure_all(index, scratch, x, start, _list_candidates(scratch, rows), codes)
         for row in range(rows):
-            put(distances, start + row, np.sqrt(item(facts, _BEST + row)))
+            distance = np.sqrt(item(facts, _BEST + row))
+            put(distances, start + row, distance)
+            put(
+                novelty, start + row, distance / item(index.thresholds, np.int64(item(facts, _MISSING + row)))
+            )
     return True

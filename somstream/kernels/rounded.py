@@ -31,13 +31,12 @@ from somstream.kernels.lanes import (
     store,
     to_words,
 )
+from somstream.kernels.rows import STRIDE
 from somstream.kernels.tiles import TILE
 
 LEVELS = 63
 """Values are rounded to -LEVELS..LEVELS."""
 BIAS = 64
-STRIDE = 8
-"""How many features are rounded, or scored, in one go."""
 ROWS = 3
 """How many samples are scored at once, against two registers of units. With more, AVX2 spills."""
 NARROW_FEATURES = 16

@@ -46,6 +46,12 @@ def from_tiles(tiles: Array, units: int) -> Array:
 
 
 @inline
+def place_of(tiles: Array, unit: int) -> int:
+    """The offset of a unit's first feature. The others follow TILE apart."""
+    return (unit & -TILE) * tiles.shape[1] + (unit & (TILE - 1))  # type: ignore[no-any-return]
+
+
+@inline
 def measure_tiles(tiles: Array, rows: Array, at: int, squared: Array) -> float:
     """Fill `squared` with each unit's squared distance from the row at `at`, but for its NaNs. Return the least."""
     count, dim, _ = tiles.shape
@@ -84,9 +90,8 @@ def index_of(values: Array, at: int, count: int, value: float) -> int:
 @inline
 def pull_lanes(tiles: Array, first: int, rows: Array, at: int, shares: Vector) -> None:
     """Move the WIDTH units from `first` their `shares` of the way to the row at `at`, but for its NaNs."""
-    dim = tiles.shape[1]
-    start = (first & -TILE) * dim + (first & (TILE - 1))
-    for feature in range(dim):
+    start = place_of(tiles, first)
+    for feature in range(tiles.shape[1]):
         value = item(rows, at + feature)
         if value == value:
             weights = load(tiles, start + feature * TILE, WIDTH)

@@ -91,7 +91,7 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         return msgspec.structs.replace(self, version=version_of(self.to_bytes()))
 
     def to_bytes(self) -> bytes:
-        """The stored form, whose hash is the version. It leaves out defaults, so new fields rename nothing."""
+        """The stored form, whose hash is the version. Defaults are left out, so new fields rename none."""
         fields = {
             field.name: value
             for field in _FIELDS

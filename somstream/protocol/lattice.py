@@ -65,6 +65,7 @@ class Lattice:
         one_step = np.isclose(np.linalg.norm(self.offsets(pairs[:, 0], pairs[:, 1]), axis=1), 1)
         return np.unique(pairs[one_step], axis=0)
 
+    @cached_property
     def symmetries(self) -> list[Integers]:
         """The flips and turns that keep all distances, each as an order of the units."""
         grid = np.arange(self.units).reshape(self.shape)

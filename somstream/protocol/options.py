@@ -58,6 +58,12 @@ class Options(Struct, kw_only=True, forbid_unknown_fields=True):
                 ("rate_start", "rate", "sigma_start", "steps"), "the auto rule, which has no schedule"
             )
 
+    def fill(self, **defaults: Any) -> None:
+        """Give these values to the options that have none."""
+        for name, value in defaults.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
+
     def _settle_dim(self, dim: int, source: str) -> None:
         if dim == 0:
             raise BadRequest(f"option {source} is empty")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from numbers import Number
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -190,7 +190,7 @@ def _read_lists(x: Sequence[Any], field: str) -> Samples:
         raise
     except (TypeError, ValueError, OverflowError):
         pass
-    _refuse_lists(x if batch else [x], field)
+    raise _fault_in(x if batch else [x], field)
 
 
 def _is_numeric(kind: type) -> bool:
@@ -198,25 +198,25 @@ def _is_numeric(kind: type) -> bool:
     return real or kind is type(None)
 
 
-def _refuse_lists(rows: Sequence[Any], field: str, names: Sequence[Any] | None = None) -> NoReturn:
+def _fault_in(rows: Sequence[Any], field: str, names: Sequence[Any] | None = None) -> BadRequest:
     for row, values in enumerate(rows):
         if not (isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim)):
-            raise BadRequest(f"{field}, row {row}, is not a list like the first")
+            return BadRequest(f"{field}, row {row}, is not a list like the first")
         if len(values) != len(rows[0]):
-            raise BadRequest(f"{field}, row {row}, has {len(values)} values; row 0 has {len(rows[0])}")
+            return BadRequest(f"{field}, row {row}, has {len(values)} values; row 0 has {len(rows[0])}")
         for column, value in enumerate(values):
             if not _is_numeric(type(value)):
                 shown = repr(value) if isinstance(value, str | bytes) else f"a {type(value).__name__}"
                 feature = repr(names[column]) if names else column
-                raise BadRequest(f"{field}, row {row}, feature {feature}, is {shown:.40}, not a number")
-    raise BadRequest(f"{field} has a number that is out of range")
+                return BadRequest(f"{field}, row {row}, feature {feature}, is {shown:.40}, not a number")
+    return BadRequest(f"{field} has a number that is out of range")
 
 
 def _read_named(rows: list[list[Any]], names: Sequence[Any], field: str) -> Array:
     try:
         return _read_lists(rows, field).values
     except BadRequest:
-        _refuse_lists(rows, field, names)
+        raise _fault_in(rows, field, names) from None
 
 
 def _read_maps(maps: Sequence[Any], field: str) -> Samples:

@@ -1,0 +1,92 @@
+"""How strongly each unit of a lattice follows the winner, a register of units at a time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline
+from somstream.kernels.lanes import (
+    WIDTH,
+    Vector,
+    absolute,
+    aligned,
+    fma,
+    item,
+    load,
+    minimum,
+    reinterpret,
+    round_up,
+    splat,
+    where,
+)
+from somstream.kernels.tiles import TILE
+
+_NOWHERE = 1e9
+_WHOLE = 1.5 * 2**23 + 127  # adding this to a float32 rounds it, and leaves its exponent's bits at the bottom
+_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))
+
+
+class Grid(NamedTuple):
+    positions: Array
+    """[axis, unit]: float32, without the axes of length one."""
+    periods: Array
+    """[axis]: far beyond the lattice unless it wraps."""
+    units: int
+    density: float
+    """How far the units' numbers advance, at most, over one step of distance."""
+    wraps: bool
+    bubble: bool
+
+
+def new_grid(positions: Array, periods: Array, wraps: bool, bubble: bool) -> Grid:
+    """From each unit's place, [unit, axis] in C order, and the length of each axis."""
+    units = len(positions)
+    axes = np.flatnonzero(np.ptp(positions, axis=0)) if units > 1 else np.zeros(1, int)
+    table = aligned((len(axes), round_up(units, TILE)), np.float32, _NOWHERE)
+    table[:, :units] = positions.T[axes]
+    lengths = np.where(wraps, periods[axes], 4 * _NOWHERE).astype(np.float32)
+    return Grid(table, lengths, units, units / float(periods[axes[0]]), wraps, bubble)
+
+
+@inline
+def reach_of(grid: Grid, sigma: float, cutoff: float) -> float:
+    """The squared distance within which units move. A Gaussian is cut off at exp(-cutoff)."""
+    # The allowance keeps a neighbor at exactly the radius inside, despite rounding.
+    return (1.0 if grid.bubble else 2 * cutoff) * sigma * sigma * 1.0001
+
+
+@inline
+def band_of(grid: Grid, winner: int, reach: float) -> tuple[int, int]:
+    """A range of units, starting on a whole register, that holds all within `reach` of the winner."""
+    around = int((np.sqrt(reach) + 1) * grid.density)
+    first, stop = winner - around, winner + around + 1
+    if grid.wraps and (first < 0 or stop > grid.units):
+        return 0, grid.units
+    return max(first, 0) & -WIDTH, min(stop, grid.units)
+
+
+@inline
+def gaps_from(grid: Grid, winner: int, first: int) -> Vector:
+    """The squared lattice distances from the winner to the WIDTH units from `first`."""
+    axes, padded = grid.positions.shape
+    gaps = splat(0, np.float32, WIDTH)
+    for axis in range(axes):
+        apart = absolute(
+            load(grid.positions, axis * padded + first, WIDTH) - item(grid.positions, axis * padded + winner)
+        )
+        apart = minimum(item(grid.periods, axis) - apart, apart)
+        gaps = fma(apart, apart, gaps)
+    return gaps
+
+
+@inline
+def influence(grid: Grid, gaps: Vector, sigma: float, reach: float) -> Vector:
+    """The neighborhood function, which is 1 at the winner and 0 beyond `reach`."""
+    power = gaps * (0.0 if grid.bubble else -0.5 / math.log(2) / max(sigma * sigma, 1e-12))
+    rounded = power + _WHOLE
+    fraction = power - (rounded - _WHOLE)
+    series = splat(0, np.float32, WIDTH)
+    for coefficient in _SERIES:
+        series = fma(series, fraction, coefficient)
+    return where(gaps <= reach, series * reinterpret(reinterpret(rounded, np.int32) << 23, np.float32), 0)

@@ -1,0 +1,105 @@
+"""A model's published versions."""
+
+import time
+from collections.abc import Iterable, MutableMapping
+from itertools import takewhile
+
+from somstream.models.encoder import Encoder
+from somstream.models.state import State, real, require, whole
+from somstream.protocol.codebook import Codebook, version_of
+from somstream.protocol.errors import Damaged, NotReady, UnknownVersion
+from somstream.protocol.results import VersionInfo
+
+Shelf = MutableMapping[str, bytes]
+"""Where versions' bytes are kept: a dict in process, and the database in a daemon."""
+
+_KEPT_OPEN = 3
+
+
+class History:
+    """Which versions exist, which is the latest and which is pinned. Their contents lie on a shelf."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self.shelf = shelf
+        self.infos: dict[str, VersionInfo] = {}
+        self.latest: str | None = None
+        self.pinned: str | None = None
+        self.published = 0
+        """How many versions there have ever been."""
+        self._open: dict[str, Encoder] = {}
+
+    def add(self, codebook: Codebook) -> VersionInfo:
+        """Make a codebook the latest version."""
+        data = codebook.to_bytes()
+        version = version_of(data)
+        if version not in self.infos:
+            self.shelf[version] = data
+            self.adopt([VersionInfo(version, codebook.seen, time.time())])
+        self.latest = version
+        return self.infos[version]
+
+    def adopt(self, infos: Iterable[VersionInfo]) -> None:
+        """List versions that are on the shelf already. Those that are listed keep their place."""
+        for info in infos:
+            self.published += info.version not in self.infos
+            self.infos[info.version] = info
+
+    def require(self, version: str) -> str:
+        if not isinstance(version, str) or version not in self.infos:
+            raise UnknownVersion(
+                f"the model has no version {version!r:.40}; versions lists those that it has"
+            )
+        return version
+
+    def encoder(self, version: str | None = None) -> Encoder:
+        """Of a version, or else of the one that is served: the pinned one, or the latest."""
+        if version is None and (version := self.pinned or self.latest) is None:
+            raise NotReady("the model has learned nothing yet")
+        if (encoder := self._open.get(self.require(version))) is None:
+            encoder = Encoder(self.codebook(version))
+            self._open[version] = encoder
+            idle = [name for name in list(self._open) if name not in (self.latest, self.pinned, version)]
+            for name in idle[: len(idle) if version == self.latest else -_KEPT_OPEN]:
+                self._open.pop(name, None)
+        return encoder
+
+    def latest_if_sound(self) -> Encoder | None:
+        """The latest version, if there is one that can be read. Learning must go on without it."""
+        try:
+            return self.encoder(self.latest) if self.latest else None
+        except Damaged:
+            return None
+
+    def codebook(self, version: str) -> Codebook:
+        """A copy of a version's codebook, read from the shelf."""
+        try:
+            codebook = Codebook.from_bytes(self.shelf[self.require(version)], f"version {version}")
+        except KeyError:
+            raise Damaged(f"version {version} is listed, but its codebook is gone") from None
+        if codebook.version != version:
+            raise Damaged(f"version {version} holds another codebook")
+        return codebook
+
+    def prune(self, before: str) -> int:
+        """Delete the versions older than one, but never the latest or the pinned. Return how many."""
+        older = takewhile(self.require(before).__ne__, self.infos)
+        doomed = [version for version in older if version not in (self.latest, self.pinned)]
+        for version in doomed:
+            del self.infos[version]
+            self._open.pop(version, None)
+            if version in self.shelf:
+                del self.shelf[version]
+        return len(doomed)
+
+    def state(self) -> State:
+        infos = [(info.version, info.seen, info.time) for info in self.infos.values()]
+        return {"infos": infos, "latest": self.latest, "pinned": self.pinned, "published": self.published}
+
+    def restore(self, state: State) -> None:
+        self.adopt(
+            VersionInfo(str(version), whole(seen, "a version's count"), real(moment, "a version's time"))
+            for version, seen, moment in state["infos"]
+        )
+        self.latest, self.pinned = state["latest"], state["pinned"]
+        require({self.latest, self.pinned} <= {None, *self.infos}, "the latest or the pinned version")
+        self.published = whole(state["published"], "the number of versions")

@@ -1,0 +1,73 @@
+"""Making and loading models of any kind."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from somstream.models.history import Shelf
+from somstream.models.model import Model
+from somstream.protocol.errors import BadRequest, Damaged
+from somstream.protocol.limits import DEFAULT_LIMITS, Limits
+from somstream.protocol.options import parse_options
+from somstream.protocol.saved import SavedModel
+from somstream.protocol.sealed import unseal
+
+
+def _class_of(kind: str) -> Any:
+    return getattr(import_module(f"somstream.models.{kind}"), kind.upper())
+
+
+def create_model(
+    kind: str, options: Mapping[str, Any], limits: Limits = DEFAULT_LIMITS, shelf: Shelf | None = None
+) -> Model:
+    """A new model. With the option `weights`, it has a version already."""
+    checked = parse_options(kind, options)
+    return _class_of(kind).create(checked, limits, {} if shelf is None else shelf)
+
+
+def restore_model(
+    state: bytes, shelf: Shelf, limits: Limits = DEFAULT_LIMITS, what: str = "the model"
+) -> Model:
+    """The model whose `state` this is, with its versions on `shelf`. They are read only when needed."""
+    fields = unseal(state, what)
+    try:
+        options = parse_options(fields["kind"], fields["options"])
+        return _class_of(options.kind).create(options, limits, shelf, fields)
+    except (BadRequest, msgspec.ValidationError, ValueError, TypeError, LookupError, AttributeError) as error:
+        raise Damaged(f"{what} is malformed: {error}") from None
+
+
+def from_bytes(data: bytes, limits: Limits = DEFAULT_LIMITS, what: str = "the model file") -> Model:
+    """The model in a model file's contents, with every version checked."""
+    saved = SavedModel.from_bytes(data, what)
+    model = restore_model(saved.state, saved.versions, limits, what)
+    for version in model.history.infos:
+        try:
+            model.require_own(model.history.codebook(version))
+        except ValueError as error:
+            raise Damaged(f"version {version} of {what} is malformed: {error}") from None
+    return model
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """The model that `save` or `export` wrote."""
+    return from_bytes(Path(path).read_bytes(), what=str(path))
+
+
+def warm_up() -> None:
+    """Compile every kernel, or load it from the cache, so that no later call has to wait."""
+    kinds = [kind for kind in ("som", "lvq", "assom") if find_spec(f"somstream.models.{kind}")]
+    for kind, (options, dim) in [(kind, each) for kind in kinds for each in _class_of(kind).exercises]:
+        model = create_model(kind, options)
+        x = np.random.default_rng(0).normal(size=(3, dim))
+        model.learn(x, [0, 1, 0])
+        model.publish()
+        for dtype in (np.float64, np.float32):
+            model.encode(x.astype(dtype), with_=["second"])
+            model.classify(x.astype(dtype))

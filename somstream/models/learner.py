@@ -1,0 +1,81 @@
+"""What a learning rule has to provide. Everything else is the same for all kinds."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from somstream.models.encoder import Encoder
+from somstream.models.state import State
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.samples import Samples
+
+
+class Learner(ABC):
+    """The live state of one rule. It must learn the same however its samples are cut into calls."""
+
+    holds_out: ClassVar[bool] = False
+    """Whether the samples for which `is_held` is true leave next to no mark, and so can judge it."""
+    labels_by_vote: ClassVar[bool] = True
+    """Whether units get their labels from the samples that they win, rather than from the rule."""
+
+    width: int
+    """The length of the rows that `as_rows` makes."""
+
+    @abstractmethod
+    def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
+        """Learn float64 samples, the first of which has the number `seen`. None is wholly missing.
+
+        `classes` has each one's class index (int32), or -1. Fill in each one's distance from just before
+        it was learned, or NaN if there was nothing to measure it against.
+        """
+
+    @abstractmethod
+    def describe(self, classes: list[Any]) -> dict[str, Any] | None:
+        """The fields of a `Codebook` that come from the rule, as copies. None if it cannot answer yet."""
+
+    @abstractmethod
+    def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
+        """Go on from a codebook, in a learner that is new. `remembered` are real rows for its memory."""
+
+    @abstractmethod
+    def set_memory(self, half_life: float) -> None: ...
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @abstractmethod
+    def restore(self, state: State, classes: int) -> None:
+        """Take up what `state` returned, in a learner that is new. Check all that a kernel relies on."""
+
+    def remembered(self) -> Floats | None:
+        """Rows that stand for the stream, if the rule keeps any. Hits are counted on them."""
+        return None
+
+    def relabel(self, new_index: Integers) -> None:  # noqa: B027
+        """Give class i the index `new_index[i]`. Classes may merge, and -1 retires one."""
+
+    def stats(self, classes: list[Any]) -> dict[str, Any]:
+        """Plain values for `describe`, beyond those that every kind has."""
+        return {}
+
+    def is_drifting(self) -> bool:
+        """Whether the rule itself sees a change that distances would not show."""
+        return False
+
+    def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
+        """How badly a version does on each sample, in terms that are the same for all versions."""
+        return encoder.space.match(samples)[1]
+
+    def as_rows(self, samples: Samples) -> Floats:
+        """One row of `width` values for each sample or episode: the form in which it is remembered."""
+        return np.asarray(samples.values)
+
+    def as_samples(self, rows: Floats) -> Samples:
+        """The samples or episodes that remembered rows stand for."""
+        return Samples(rows)
+
+    def stand_ins(self, codebook: Codebook, codes: Integers) -> Floats:
+        """For each code, a row that its unit would win."""
+        return np.asarray(codebook.weights[codes])

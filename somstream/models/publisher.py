@@ -1,0 +1,114 @@
+"""When a new version is worth publishing, and when the stream has drifted.
+
+Both are decided at sample counts that do not depend on batches or on the clock.
+"""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from somstream.models.encoder import Encoder
+from somstream.models.learner import Learner
+from somstream.models.novelty import MEASURED_ENOUGH
+from somstream.models.pool import spread_over
+from somstream.models.watch import Watch
+from somstream.protocol.arrays import Array, Floats
+
+TICK = 512
+"""The most samples between two looks at the stream."""
+_BUCKET = 64.0  # versions that may be published in a burst
+_REFILL = 50  # samples for each unit that earn one more
+_MARGIN = 0.03  # a lead that is not worth publishing, while the bucket is full
+_FLATTERY = 0.2  # the lead that comes of merely having learned the recent samples
+_ADULT = 200_000  # until then, each fourfold age brings a version with a better threshold
+_PROBE, _JUDGES = 64, 768  # rows on which drift is looked for, and held rows on which a lead is
+_DRIFTING, _SETTLED = 0.3, 0.1  # shares of novel samples
+_LONGEST_WAIT = 16_384
+
+_Count = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Publisher(Struct, forbid_unknown_fields=True):
+    """The schedule. Versions draw on a bucket of tokens, and the bar rises as it empties."""
+
+    next_tick: _Count = 1
+    last_tick: _Count = 0
+    next_review: _Count = 0
+    wait: _Count = 0
+    birthday: _Count = 1
+    tokens: Annotated[float, Meta(ge=0, le=_BUCKET)] = _BUCKET
+    drifting: bool = False
+
+    def advance(self, seen: int, units: int, watch: Watch) -> None:
+        """Account for the samples since the last tick, and set the next."""
+        self.tokens = min(_BUCKET, self.tokens + max(seen - self.last_tick, 0) / (_REFILL * units))
+        self.last_tick = seen
+        stops = [
+            seen + min(TICK, max(seen // 2, 64)),
+            self.birthday,
+            seen + MEASURED_ENOUGH - watch.measured_count,
+        ]
+        self.next_tick = min(stop for stop in stops if stop > seen)
+
+    def look_for_drift(self, latest: Encoder, learner: Learner, watch: Watch) -> float | None:
+        """Return the share of recent samples that are novel, if drift has just begun."""
+        if latest.codebook.thresholds is None or not len(rows := watch.recent(_PROBE)[0]):
+            return None
+        novel = np.count_nonzero(latest.space.match(learner.as_samples(rows))[2] > 1) / len(rows)
+        was_drifting = self.drifting
+        self.drifting = bool(novel > (_SETTLED if was_drifting else _DRIFTING)) or learner.is_drifting()
+        return novel if self.drifting and not was_drifting else None
+
+    def is_due(
+        self,
+        seen: int,
+        latest: Encoder | None,
+        live: Callable[[], Encoder | None],
+        learner: Learner,
+        watch: Watch,
+    ) -> bool:
+        """Whether to publish now. If so, a token is taken."""
+        calibrated = latest is not None and latest.codebook.thresholds is not None
+        due = latest is None or (not calibrated and watch.measured_count >= MEASURED_ENOUGH)
+        if self.birthday <= seen:
+            due |= seen < _ADULT and (self.tokens > _BUCKET / 2 or not calibrated)
+            self.birthday = 4 * seen
+        if (
+            not due
+            and latest
+            and calibrated
+            and self.tokens >= 1
+            and (self.drifting or seen >= self.next_review)
+        ):
+            draft = live()
+            due = (
+                draft is not None
+                and _lead(latest, draft, learner, watch) > _MARGIN * (_BUCKET / self.tokens) ** 2
+            )
+            self.wait = self.wait // 2 if due else min(max(2 * self.wait, TICK), _LONGEST_WAIT)
+            self.next_review = seen + min(max(self.wait, seen // 4 if seen < _LONGEST_WAIT else 0), seen // 2)
+        due = due and self.tokens >= 1 and live() is not None
+        self.tokens -= due
+        return due
+
+
+def _lead(latest: Encoder, live: Encoder, learner: Learner, watch: Watch) -> float:
+    """By what share the live model is surely better than the latest version, lately or in the long run."""
+
+    def lead_on(rows: Floats, classes: Array) -> float:
+        samples = learner.as_samples(rows)
+        old, new = learner.loss(latest, samples, classes), learner.loss(live, samples, classes)
+        known = ~np.isnan(old + new)
+        if np.count_nonzero(known) < 16:
+            return 0.0
+        gains = (old - new)[known]
+        return float((gains.mean() - gains.std() / np.sqrt(len(gains))) / (new[known].mean() + 1e-100))
+
+    judges = spread_over(len(watch.held.values), _JUDGES)
+    held = watch.held.values[judges]
+    leads = [lead_on(*watch.recent()) - _FLATTERY]
+    if len(held):
+        leads.append(lead_on(held, watch.held.labels[judges]))
+    return max(leads)

@@ -1,0 +1,129 @@
+"""Each feature's center and scale, and the float32 frame in which a model learns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somstream.kernels.lanes import aligned, round_up
+from somstream.kernels.rows import STRIDE
+from somstream.kernels.tiles import FARTHEST
+from somstream.models.pool import some_of
+from somstream.models.state import State, fill, real
+from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.options import PointOptions
+
+_MOST_ROWS = 2048
+_CORE = 0.1  # share of each tail that is left out of the core
+_FENCE = 20.0  # core widths beyond the core, past which a value is taken for a glitch
+_TRIM = 0.005  # share of each tail that is winsorized
+_RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
+_SMALLEST = 1e-60
+
+
+class Spread(NamedTuple):
+    """Robust statistics of each feature. They are NaN for one that was never present."""
+
+    center: Floats
+    deviation: Floats
+    """Zero for a constant feature."""
+    low: Floats
+    high: Floats
+
+
+def robust_spread(rows: Floats) -> Spread:
+    """The median and the winsorized deviation of each column, leaving out glitches in up to a tenth of it."""
+    ordered = np.array(some_of(rows, _MOST_ROWS).T, order="C")
+    ordered.sort()
+    features = np.arange(len(ordered))
+
+    def inner(first: Array, stop: Array, share: float) -> tuple[Floats, Floats]:
+        count = stop - first
+        cut = np.where(count > 3, 1 + (share * count).astype(int), 0)
+        return ordered[features, first + cut], ordered[features, stop - 1 - cut]
+
+    present = np.count_nonzero(ordered == ordered, axis=1)
+    center = ordered[features, present // 2]
+    low, high = inner(np.zeros_like(present), present, _CORE)
+    fence = np.where(high > low, _FENCE * (high - low), np.inf)
+    below, inside = ordered < (low - fence)[:, None], ordered <= (high + fence)[:, None]
+    first, stop = np.count_nonzero(below, axis=1), np.count_nonzero(inside, axis=1)
+    low, high = inner(first, stop, _TRIM)
+    offsets = np.where(inside & ~below, np.clip(ordered, low[:, None], high[:, None]) - center[:, None], 0)
+    count = np.maximum(stop - first, 1)
+    variance = np.einsum("fn,fn->f", offsets, offsets) / count - (offsets.sum(1) / count) ** 2
+    deviation = np.where(present, np.sqrt(np.maximum(variance, 0)), np.nan)
+    for feature in np.flatnonzero(low == high):
+        deviation[feature] = _rare_deviation(rows[:, feature] - center[feature])
+    return Spread(center, deviation, low, high)
+
+
+def _rare_deviation(offsets: Floats) -> float:
+    """Of a feature that nearly always has one value, such as a valve's state. One odd value is a glitch."""
+    steps = np.abs(offsets[np.abs(offsets) > 0])
+    if len(steps) < 2:
+        return 0.0
+    return float(np.sort(steps)[(len(steps) - 1) // 2] * np.sqrt(max(len(steps) / len(offsets), _RAREST)))
+
+
+class Frame:
+    """The coordinates in which units are kept: (x - origin) * zoom / scale, which float32 holds well.
+
+    `zoom` is a power of two, and is 1 unless a fixed scale leaves the values huge or tiny. Under the
+    automatic scale, a feature that has never varied is idle: its scale is 1, and it moves no unit.
+    """
+
+    def __init__(self, options: PointOptions, dim: int) -> None:
+        self._automatic = options.scale == "auto"
+        self.scale = np.array(options.scale if isinstance(options.scale, tuple) else [1.0] * dim)
+        self.origin = np.zeros(dim)
+        self.zoom = 1.0
+        self.radius = 0.0
+        """The root mean square distance of samples from their center, in scaled units."""
+        self._active = np.zeros(dim, np.uint8)
+        self.table = aligned((2, round_up(dim, STRIDE)), np.float64)
+        """The origin and the gain, for the kernels. An idle feature's gain is NaN, so it counts as missing."""
+        self._tabulate()
+
+    def to_frame(self, values: Floats) -> Floats:
+        return np.clip((values - self.origin) * (self.zoom / self.scale), -FARTHEST, FARTHEST)
+
+    def from_frame(self, framed: Floats) -> Floats:
+        return np.asarray(framed * (self.scale / self.zoom) + self.origin)
+
+    def refit(self, spread: Spread, scale: Floats | None = None) -> tuple[Floats, Floats]:
+        """Follow the data, or a given scale. Return a and b, so that a * old + b is a unit's new place."""
+        old_origin, old_gain, was_active = self.origin, self.zoom / self.scale, self._active > 0
+        known, varies = ~np.isnan(spread.center), spread.deviation > _SMALLEST
+        self._active |= varies if self._automatic else known
+        if self._automatic:
+            self.scale = np.where(varies, spread.deviation, self.scale) if scale is None else scale.copy()
+        self.radius = float(np.linalg.norm(np.where(varies, spread.deviation / self.scale, 0)))
+        if self.radius and not 2.0**-20 < self.radius * self.zoom < 2.0**20:
+            self.zoom = 2.0 ** -round(np.log2(self.radius))
+        # The origin moves only when it must, since each move rounds the units.
+        astray = np.abs(spread.center - old_origin) / self.scale > 8 * self.radius
+        self.origin = np.where(
+            known & (~was_active | (astray & (self.radius > 0))), spread.center, old_origin
+        )
+        self._tabulate()
+        gain = self.zoom / self.scale
+        return np.where(was_active, gain / old_gain, 0), np.where(
+            was_active, (old_origin - self.origin) * gain, 0
+        )
+
+    def state(self) -> State:
+        arrays = {"scale": self.scale, "origin": self.origin, "active": self._active}
+        return {**arrays, "zoom": self.zoom, "radius": self.radius}
+
+    def restore(self, state: State) -> None:
+        fill(self.scale, state["scale"], "the scale", _SMALLEST, 1e40)
+        fill(self.origin, state["origin"], "the origin", -1e40, 1e40)
+        fill(self._active, state["active"], "the active features", 0, 1)
+        self.zoom, self.radius = (
+            real(state["zoom"], "the zoom", 1e-100, 1e100),
+            real(state["radius"], "the radius"),
+        )
+        self._tabulate()
+
+    def _tabulate(self) -> None:
+        self.table[:, : len(self.scale)] = self.origin, np.where(self._active, self.zoom / self.scale, np.nan)

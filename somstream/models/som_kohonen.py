@@ -1,0 +1,50 @@
+"""The SOM's textbook rule, with an ordering phase of `steps` samples and then a convergence phase."""
+
+from somstream.kernels.jit import read_only
+from somstream.kernels.kohonen import Schedule, learn_kohonen
+from somstream.models.som_sheet import SheetLearner
+from somstream.models.state import State, whole
+from somstream.protocol.arrays import Floats
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.options import AssomOptions, SomOptions
+
+_ROWS_PER_UNIT = 12  # for the scale and the hits only
+
+
+def schedule_of(options: SomOptions | AssomOptions) -> Schedule:
+    """Of options whose defaults have been filled in."""
+    rates_and_widths = options.rate_start, options.rate, options.sigma_start, options.sigma
+    return Schedule(*(float(value or 0) for value in rates_and_widths), options.steps or 1)  # type: ignore[call-arg]
+
+
+class KohonenLearner(SheetLearner):
+    def __init__(self, options: SomOptions) -> None:
+        super().__init__(options, _ROWS_PER_UNIT)
+        self._schedule, self._step = schedule_of(options), 0
+
+    def learn_in_round(self, x: Floats, seen: int, distances: Floats) -> None:
+        learn_kohonen(
+            self.tiles,
+            self.grid,
+            self.frame.table,
+            self.pool.rows,
+            self._schedule,
+            self._step,
+            self.options.seed,
+            read_only(x),
+            self.row,
+            self.squared,
+            distances,
+        )
+        self._step += len(x)
+
+    def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
+        super().start_from(codebook, remembered)
+        self._step = codebook.seen
+
+    def state(self) -> State:
+        return {**super().state(), "step": self._step}
+
+    def restore(self, state: State, classes: int) -> None:
+        super().restore(state, classes)
+        self._step = whole(state["step"], "the step")

@@ -1,0 +1,41 @@
+"""Reading saved state back with care, since the kernels trust it."""
+
+from typing import Any
+
+import numpy as np
+
+from somstream.protocol.arrays import Array
+
+State = dict[str, Any]
+"""Plain values and arrays. Whatever restores one raises ValueError, TypeError or KeyError if it is wrong."""
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is out of range")
+
+
+def fill(
+    target: Array, saved: Any, what: str, low: float = -1e100, high: float = 1e100, *, gaps: bool = False
+) -> None:
+    """Copy a saved array into its place, if it has that type and shape and lies within bounds.
+
+    With `gaps`, it may hold NaN.
+    """
+    if not (isinstance(saved, np.ndarray) and saved.dtype == target.dtype and saved.shape == target.shape):
+        raise ValueError(f"{what} has the wrong type or shape")
+    within = (saved >= np.float64(low)) & (saved <= np.float64(high))
+    require((within | np.isnan(saved) if gaps else within).all(), what)
+    target[...] = saved
+
+
+def whole(saved: Any, what: str, low: int = 0, high: int = 2**62) -> int:
+    """A saved integer, if it lies within bounds."""
+    require(type(saved) is int and low <= saved <= high, what)
+    return int(saved)
+
+
+def real(saved: Any, what: str, low: float = 0, high: float = 1e200) -> float:
+    """A saved number, if it lies within bounds."""
+    require(low <= saved <= high, what)
+    return float(saved)
