@@ -1,0 +1,56 @@
+"""What monitoring needs from the daemon that it watches."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import NamedTuple, Protocol, TypeVar
+
+from somstream.daemon.monitoring.tap import Tap
+from somstream.models import Model
+
+T = TypeVar("T")
+
+
+class ModelStatus(NamedTuple):
+    """What is known of a model without touching it."""
+
+    revision: int
+    """Changes with every committed write to the model."""
+    seen: int
+    tap: Tap
+    """The same object for as long as the model exists. A model that is made anew has a new one."""
+    damaged: bool = False
+
+
+class Figures(NamedTuple):
+    """The state of the queue and the store."""
+
+    queued_requests: int = 0
+    queued_bytes: int = 0
+    queue_limit_bytes: int = 0
+    log_bytes: int = 0
+    """Of the writes that no snapshot holds yet, which a restart would replay."""
+    last_snapshot: float = 0.0
+    """Unix time, or 0 if there has been none."""
+    producers: int = 0
+    recovery_seconds: float = 0.0
+
+
+class Subject(Protocol):
+    """The daemon. Any thread calls these, from before it is ready until monitoring is closed. None blocks."""
+
+    def model_statuses(self) -> Mapping[str, ModelStatus]:
+        """Every model by name, as a copy."""
+
+    def inspect(self, name: str, look: Callable[[Model], T]) -> Future[T]:
+        """Run `look` off the socket thread, at a moment when all that the model has learned is committed.
+
+        The future fails with a `somstream.Error` if the model is gone or damaged, or the daemon is stopping.
+        """
+
+    def figures(self) -> Figures: ...
+
+    def why_not_ready(self) -> str | None:
+        """Why requests are not being served, such as `starting` or `stopping`. None if they are."""
+
+    def why_unhealthy(self) -> str | None:
+        """Why only a restart would help, such as a thread that died or hangs. None if all is well."""
