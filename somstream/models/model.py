@@ -20,6 +20,7 @@ from somstream.models.space import directions
 from somstream.models.start import starting_codebook
 from somstream.models.state import State, require, whole
 from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.atomic import written_atomically
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
 from somstream.protocol.labels import Label, as_label
@@ -27,7 +28,7 @@ from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import CHANGEABLE, Options, PointOptions, options_to_wire, parse_options
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
-from somstream.protocol.saved import SavedModel, write_atomically
+from somstream.protocol.saved import SavedModel
 from somstream.protocol.sealed import seal
 
 
@@ -366,7 +367,8 @@ class Model(ABC):
 
         Without `resume`, the raw samples in its memory are left out, and it goes on from its codebook.
         """
-        write_atomically(path, self.to_bytes(resume))
+        with written_atomically(path) as file:
+            file.write(self.to_bytes(resume))
 
     def to_bytes(self, resume: bool = False) -> bytes:
         """The contents of a model file."""

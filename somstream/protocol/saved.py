@@ -1,9 +1,5 @@
 """The model file, which `save`, `load`, `export` and `import` all use."""
 
-import os
-import tempfile
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -32,17 +28,3 @@ class SavedModel(Struct, forbid_unknown_fields=True):
             return msgspec.convert(unseal(data, what), SavedModel)
         except msgspec.ValidationError as error:
             raise Damaged(f"{what} does not hold a model: {error}") from None
-
-
-def write_atomically(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> None:
-    """Write a file that only its owner can read. After a failure, what was there before still is."""
-    target = Path(path)
-    handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.writelines([data] if isinstance(data, bytes) else data)
-            file.flush()
-            os.fsync(handle)
-        Path(draft).replace(target)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,194 @@
+"""How well a default SOM quantizes streams, beside its peers.
+
+    python benchmarks/som_quality.py DATA [--only SECTION]...
+
+DATA has a folder for each data set, holding `data.npz` with `X` (and `y` and `file_id` for SKAB).
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from minisom import MiniSom
+from sklearn.cluster import KMeans, MiniBatchKMeans
+from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
+
+import somstream
+
+STREAMS = ("skab", "occupancy", "eeg_eye_state", "noaa_weather", "air_quality")
+STOPS = (0.55, 0.70, 0.85, 1.0)
+MINISOM_SETTINGS = ((1.0, 0.5), (2.0, 0.5), (4.0, 0.5), (1.0, 0.1), (3.0, 0.1))  # sigma, rate
+UNITS, CAP = 256, 10.0
+
+
+def streams(data: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Complete rows, without the columns that are mostly missing."""
+    for name in STREAMS:
+        x = np.load(data / name / "data.npz")["X"].astype(np.float64)
+        x = x[:, np.isnan(x).mean(0) < 0.5]
+        yield name, x[~np.isnan(x).any(1)]
+
+
+def winsorized(x: np.ndarray) -> np.ndarray:
+    return np.clip(x, *np.quantile(x, [0.001, 0.999], axis=0))
+
+
+def error(x: np.ndarray, centers: np.ndarray, deviation: np.ndarray) -> float:
+    """The mean distance to the nearest center, in deviations, each capped."""
+    middle = np.median(x, axis=0)
+    distances = pairwise_distances_argmin_min((x - middle) / deviation, (centers - middle) / deviation)[1]
+    return float(np.minimum(distances, CAP).mean())
+
+
+def kmeans_error(x: np.ndarray, deviation: np.ndarray) -> float:
+    fitted = KMeans(UNITS, n_init=1, random_state=0).fit(winsorized(x) / deviation)
+    return error(x, fitted.cluster_centers_ * deviation, deviation)
+
+
+def learned(x: np.ndarray, **options: object) -> somstream.SOM:
+    som = somstream.SOM(**options)
+    som.learn(x)
+    som.publish()
+    return som
+
+
+def geometric_mean(values: object) -> float:
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def regime(rng: np.random.Generator, intrinsic: int, shift: float = 0.0) -> Callable[[int], np.ndarray]:
+    """A source of 8 noisy features that lie near a subspace of their own."""
+    mixing = np.linalg.qr(rng.normal(size=(8, 8)))[0][:intrinsic] * np.sqrt(8 / intrinsic)
+    center = shift * rng.normal(size=8)
+    return lambda count: center + rng.normal(size=(count, intrinsic)) @ mixing + rng.normal(0, 0.02, (count, 8))
+
+
+def quality(data: Path) -> None:
+    ratios, disorder = [], []
+    for name, x in streams(data):
+        for stop in STOPS:
+            fed = x[: int(stop * len(x))]
+            som, deviation = learned(fed), winsorized(fed).std(0)
+            ratios.append(error(fed, som.codebook().weights, deviation) / kmeans_error(fed, deviation))
+            disorder.append(som.quality(fed).topographic_error)
+        print(f"{name:14} over k-means {np.round(ratios[-4:], 3)}, topographic error {np.mean(disorder[-4:]):.3f}")
+    print(f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, topographic {np.mean(disorder):.3f}")
+
+
+def peers(data: Path) -> None:
+    """One pass in time order. The peers get standardized rows, and MiniSom is told the length."""
+    minisom, minibatch = [], []
+    for (_, x), stop in product(streams(data), STOPS):
+        fed = x[: int(stop * len(x))]
+        deviation, middle = winsorized(fed).std(0), np.median(fed, axis=0)
+        z, offline = (fed - middle) / deviation, kmeans_error(fed, deviation)
+        errors = []
+        for sigma, rate in MINISOM_SETTINGS:
+            peer = MiniSom(16, 16, z.shape[1], sigma=sigma, learning_rate=rate, random_seed=0)
+            peer.train(z, len(z))
+            errors.append(error(fed, peer.get_weights().reshape(UNITS, -1) * deviation + middle, deviation))
+        minisom.append(min(errors) / offline)
+        online = MiniBatchKMeans(UNITS, n_init=1, random_state=0)
+        for start in range(0, len(z), 1024):
+            online.partial_fit(z[start : start + 1024])
+        minibatch.append(error(fed, online.cluster_centers_ * deviation + middle, deviation) / offline)
+    for name, ratios in (("MiniSom, best of five", minisom), ("MiniBatchKMeans", minibatch)):
+        print(f"{name}: geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
+
+
+def ageing(_: Path) -> None:
+    ones = np.ones(8)
+    for seed, (before, after, shift) in enumerate([(2, 2, 3), (2, 8, 0), (8, 2, 0), (4, 4, 3), (8, 8, 3), (3, 5, 100)]):
+        rng = np.random.default_rng(seed)
+        old, new = regime(rng, before), regime(rng, after, shift)
+        som, old_rows, new_rows = somstream.SOM(), old(10_000), new(10_000)
+        som.learn(old(1_000_000))
+        was, best = error(old_rows, som.codebook().weights, ones), kmeans_error(new_rows, ones)
+        start, halved = error(new_rows, som.codebook().weights, ones), None
+        for count in range(500, 50_001, 500):
+            som.learn(new(500))
+            if halved is None and count <= 10_000 and error(new_rows, som.codebook().weights, ones) <= start / 2:
+                halved = count
+        weights = som.codebook().weights
+        print(
+            f"{before} to {after} dimensions, {shift} apart: new {error(new_rows, weights, ones) / best:.2f} x k-means, "
+            f"old {error(old_rows, weights, ones) / was:.2f} x before; began at {start / best:.1f}, halved by {halved}"
+        )
+
+
+def versions(_: Path) -> None:
+    for intrinsic in (2, 4, 8):
+        source, som, ones = regime(np.random.default_rng(intrinsic), intrinsic), somstream.SOM(), np.ones(8)
+        som.learn(source(100_000))
+        novel = np.mean(som.encode(source(100_000)).novelty > 1)
+        gapped = source(100_000)
+        gapped[np.random.default_rng(0).random(gapped.shape) < 0.2] = np.nan
+        novel_gapped = np.mean(som.encode(gapped).novelty > 1)
+        som.learn(source(900_000))
+        count, rows = len(som.versions()), source(20_000)
+        latest = error(rows, som.codebook().weights, ones)
+        lag = latest / error(rows, som.codebook(som.publish()).weights, ones) - 1
+        print(
+            f"{intrinsic} dimensions: {count} versions, the latest {lag:+.1%} from live; "
+            f"novel {novel:.2%}, with 20 % missing {novel_gapped:.2%}"
+        )
+
+
+def novelty(data: Path) -> None:
+    for name, x in streams(data):
+        som, novel = somstream.SOM(), []
+        for start in range(0, len(x), 100):
+            novel.extend(np.atleast_1d(som.learn(x[start : start + 100], encode=True).novelty))
+        arriving = np.mean(np.array(novel[1000:]) > 1)
+        som.publish()
+        print(f"{name:14} novel on arrival {arriving:.1%}, to the last version {np.mean(som.encode(x).novelty > 1):.1%}")
+    skab = np.load(data / "skab" / "data.npz")
+    results: dict[str, list[tuple[float, float, float]]] = {"somstream": [], "distance to the mean": []}
+    for run in np.unique(skab["file_id"])[1:]:
+        x, faulty = skab["X"][skab["file_id"] == run].astype(np.float64), skab["y"][skab["file_id"] == run][400:] > 0
+        plain = np.linalg.norm((x - x[:400].mean(0)) / x[:400].std(0), axis=1)
+        scores = learned(x[:400]).encode(x[400:]).novelty, plain[400:] / np.quantile(plain[:400], 0.99)
+        for result, score in zip(results.values(), scores, strict=True):
+            result.append((roc_auc_score(faulty, score), np.mean(score[~faulty] > 1), np.mean(score[faulty] > 1)))
+    for name, result in results.items():
+        print("SKAB, {}: ROC AUC {:.3f}, false alarms {:.1%}, faults flagged {:.1%}".format(name, *np.mean(result, 0)))
+
+
+def dirt(data: Path) -> None:
+    def glitched(x: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+        rows, x = np.flatnonzero(rng.random(len(x)) < share), x.copy()
+        columns = rng.integers(x.shape[1], size=len(rows))
+        x[rows, columns] += winsorized(x).std(0)[columns] * rng.choice([-1, 1], len(rows)) * 10 ** rng.uniform(3, 7, len(rows))
+        return x
+
+    def mean_error(x: np.ndarray, fed: np.ndarray, factor: object = 1.0, offset: object = 0.0) -> float:
+        maps = [learned(fed * factor + offset, seed=seed).codebook().weights for seed in range(3)]
+        return float(np.mean([error(x, (weights - offset) / factor, winsorized(x).std(0)) for weights in maps]))
+
+    for name, x in streams(data):
+        rng, first = np.random.default_rng(0), np.arange(x.shape[1]) == 0
+        clean = mean_error(x, x)
+        cases = {
+            "x 1000": mean_error(x, x, factor=np.where(first, 1000, 1)),
+            "+ 1e6": mean_error(x, x, offset=first * 1e6),
+            "0.2 % glitches": mean_error(x, glitched(x, 0.002, rng)),
+            "5 % glitches": mean_error(x, glitched(x, 0.05, rng)),
+            "20 % missing": mean_error(x, np.where(rng.random(x.shape) < 0.2, np.nan, x)),
+        }
+        valve = rng.random(len(x)) < 0.001
+        units = np.count_nonzero(learned(np.c_[x, valve]).codebook().weights[:, -1] > 0.5)
+        print(f"{name:14}", *(f"{case} {value / clean - 1:+.1%}," for case, value in cases.items()), f"valve units {units}")
+
+
+SECTIONS = {section.__name__: section for section in (quality, peers, ageing, versions, novelty, dirt)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", action="append", choices=SECTIONS)
+    arguments = parser.parse_args()
+    for section in arguments.only or SECTIONS:
+        print(f"# {section}")
+        SECTIONS[section](arguments.data)
