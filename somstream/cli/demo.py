@@ -60,17 +60,14 @@ def demo(file: str | None, keep: bool) -> None:
             tell(f"\nTo watch the map on its live page, run: {again}")
             return
         tell(f"\nOpen the live page at {addresses['http']}")
-        tell(
-            f"Or try: somstream describe {model.name} --connect {addresses['requests']}\nCtrl-C stops the demo."
-        )
+        tell(f"Or try: somstream describe {model.name} --connect {addresses['requests']}")
+        tell("Ctrl-C stops the demo.")
         with suppress(KeyboardInterrupt):
             signal.pause() if file else _keep_pumping(model)
 
 
 def _simulated() -> _Recording:
-    tell(
-        f"Simulating a pump with {len(SENSORS)} sensors and four operating states, whose bearing then fails."
-    )
+    tell(f"Simulating a pump with {len(SENSORS)} sensors, four operating states and a failing bearing.")
     return _Recording("pump", simulate(200_000, 0, fault_at=198_000), SENSORS, 190_000, 198_000)
 
 

@@ -21,6 +21,7 @@ class Backlog:
         self.acknowledged = 0
         self._report = report
         self._producer = Producer()
+        self._in_doubt = False
         self._waiting: list[Batch] = []
         self._numbered: deque[Batch] = deque()
 
@@ -33,7 +34,7 @@ class Backlog:
 
     def deliver(self, session: Session, model: str) -> Plan[None]:
         if self._producer.stale:
-            if self._numbered:
+            if self._in_doubt:
                 raise OutcomeUnknown("the stream was cut off for so long that a retry might repeat samples")
             self._producer = Producer()
         limits = yield from session.limits()
@@ -54,9 +55,14 @@ class Backlog:
                 self._refuse(self._numbered[0], error)
                 self._numbered[0] = _NOTHING
             except OutOfOrder as gap:
+                if self._producer.is_new:
+                    raise
                 self._report(gap)
                 self._producer = Producer()
-                yield from self._send(model)
+            except OutcomeUnknown:
+                self._in_doubt = True
+                raise
+        self._in_doubt = False
 
     def _send(self, model: str) -> Plan[None]:
         replies: list[Reply] = []

@@ -21,6 +21,10 @@ class Producer:
         self._heard_at = time.time()  # The wall clock, which also runs while a laptop sleeps.
 
     @property
+    def is_new(self) -> bool:
+        return self._seq == 1
+
+    @property
     def stale(self) -> bool:
         return time.time() - self._heard_at > LONGEST_PAUSE
 
