@@ -17,6 +17,7 @@ from somstream.files.spelling import Notation, read_label
 from somstream.files.text import Input, Lines, read_lines
 from somstream.files.writer import Column, CsvWriter, spread
 from somstream.protocol.arrays import Array
+from somstream.protocol.atomic import written_atomically
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged, UnknownVersion
 from somstream.protocol.options import LvqOptions
@@ -28,14 +29,10 @@ _OPTIONS_COMMENT = "# somstream options: "
 
 def write_codebook(codebook: Codebook, path: str | os.PathLike[str]) -> None:
     """Write a version in the form that the suffix names, which is one of `CODEBOOK_SUFFIXES`."""
-    Path(path).write_bytes(codebook_bytes(codebook, Path(path).suffix))
-
-
-def codebook_bytes(codebook: Codebook, suffix: str) -> bytes:
-    """What `write_codebook` writes to a file with this suffix."""
-    if suffix.lower() not in _FORMS:
+    if (suffix := Path(path).suffix.lower()) not in _FORMS:
         raise BadRequest(f"a codebook's file name must end in one of {', '.join(_FORMS)}")
-    return _FORMS[suffix.lower()](codebook)
+    with written_atomically(path) as file:
+        file.write(_FORMS[suffix](codebook))
 
 
 def read_cod(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:

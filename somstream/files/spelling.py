@@ -12,10 +12,13 @@ _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "n
 USUAL_MISSING = frozenset([*_MISSING_WORDS, "", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"])
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
+EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+"""A number whose one mark may be for decimals or for thousands."""
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0*)?")
 _NUMBER_LIKE = re.compile(
+    r"(?!(\d+\.){3}\d+$)"  # An IP address is not a number with thousands points.
     r"[-+(]?[$€£]?-?(\d{1,3}([.,' ]\d{3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?[%$€£]?[-)]?"
     r"|[-+]?inf(inity)?|true|false"
 )
@@ -79,7 +82,7 @@ class Notation:
     @cached_property
     def missing_numbers(self) -> list[float]:
         """The numbers that stand for "missing", however a cell spells them."""
-        numbers = (self._number(folded(word).replace(".", self.decimal)) for word in self.missing)
+        numbers = (self._number(folded(word)) for word in self.missing)
         return [number for number in numbers if number is not None]
 
     @cached_property
@@ -93,6 +96,9 @@ class Notation:
         return re.compile(rf"[-+]?((({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)")
 
     def _number(self, cell: str) -> float | None:
+        foreign = "," if self.decimal == "." else "."
+        if foreign != self.thousands and self.decimal not in cell and not EITHER_WAY.fullmatch(cell):
+            cell = cell.replace(foreign, self.decimal)  # It can mean nothing else.
         if not self._pattern.fullmatch(cell):
             return _TRUTHS.get(cell)
         for mark in " '" + (self.thousands or ""):

@@ -35,7 +35,7 @@ class Input:
         self.size = status.st_size if status and stat.S_ISREG(status.st_mode) else None
         """In bytes, or None for a pipe."""
         self.position = 0
-        self._ahead = b""
+        self._ahead = bytearray()
 
     def __enter__(self) -> Self:
         return self
@@ -48,12 +48,12 @@ class Input:
         """The next `count` bytes, or all that are left, which stay to be read."""
         while len(self._ahead) < count and (more := self._stream.read(BLOCK_BYTES)):
             self._ahead += more
-        return self._ahead[:count]
+        return bytes(self._ahead[:count])
 
     def take(self, count: int) -> bytes:
         """The next `count` bytes, or all that are left."""
         data = self.peek(count)
-        self._ahead = self._ahead[count:]
+        del self._ahead[:count]
         self.position += len(data)
         return data
 
@@ -72,6 +72,12 @@ class Lines(NamedTuple):
     def numbered(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank."""
         return (pair for pair in enumerate(self.text.split("\n"), self.first) if pair[1].strip())
+
+    def starting_at(self, line: int) -> "Lines":
+        if line <= self.first:
+            return self
+        *above, rest = self.text.split("\n", line - self.first)
+        return Lines(rest, self.first + len(above))
 
 
 def read_lines(source: Input, encoding: str | None = None) -> Iterator[Lines]:
@@ -113,7 +119,9 @@ def _encoding_of(start: bytes, name: str) -> str:
     # Whole lines and an even length, so that no character is cut in two.
     end = max(start.rfind(b"\n"), start.rfind(b"\r"))
     sample = start[: end + end % 2] if end > 1 else start
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100).best()
+    # The library's own ranking is made for prose, and finds any table of numbers suspect.
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise BadRequest(f"{name} is not UTF-8, UTF-16 or Windows text; give --encoding")
     return match.encoding

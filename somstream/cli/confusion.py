@@ -1,0 +1,51 @@
+"""Accuracy and confusion, counted as the answers come."""
+
+from collections import Counter
+
+from somstream.protocol.arrays import Array
+
+_MOST_IN_MATRIX = 30
+_MOST_MISTAKES = 20
+
+
+class Confusion:
+    def __init__(self) -> None:
+        self._pairs: Counter[tuple[object, object]] = Counter()
+
+    def add(self, truths: Array, answers: Array) -> None:
+        self._pairs.update(zip(truths.tolist(), answers.tolist(), strict=True))
+
+    def report(self) -> list[str]:
+        """Lines to print. Rows without a true label count for nothing."""
+        # Compared as text, since a file cannot tell the label 8 from "8".
+        counts: Counter[tuple[str, str]] = Counter()
+        for (truth, answer), count in self._pairs.items():
+            if truth is not None:
+                counts[str(truth), "(none)" if answer is None else str(answer)] += count
+        if not counts:
+            return []
+        right = sum(count for (truth, answer), count in counts.items() if truth == answer)
+        accuracy = f"Accuracy: {right / counts.total():.2%} ({right:,} of {counts.total():,})."
+        classes = _in_order({label for pair in counts for label in pair})
+        if len(classes) <= _MOST_IN_MATRIX:
+            return [accuracy, "Confusion, with a row for each true label:", *_matrix(counts, classes)]
+        mistakes = [
+            f"  {pair[0]} taken for {pair[1]}: {n:,}"
+            for pair, n in counts.most_common()
+            if pair[0] != pair[1]
+        ]
+        return [accuracy, "Most frequent confusions:", *mistakes[:_MOST_MISTAKES]] if mistakes else [accuracy]
+
+
+def _in_order(labels: set[str]) -> list[str]:
+    return sorted(labels, key=lambda label: label.zfill(20) if label.isdigit() else label)
+
+
+def _matrix(counts: Counter[tuple[str, str]], classes: list[str]) -> list[str]:
+    truths = _in_order({truth for truth, _ in counts})
+    rows = [
+        ["", *classes],
+        *([truth, *(str(counts[truth, answer]) for answer in classes)] for truth in truths),
+    ]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return ["".join(map(str.rjust, row, widths)) for row in rows]

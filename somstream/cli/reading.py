@@ -1,0 +1,72 @@
+"""The flags by which feed, encode and classify read a table."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+
+_SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def _separator(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
+    sep = _SEPARATOR_WORDS.get(given or "", given)
+    if sep is not None and (len(sep.encode(errors="replace")) != 1 or sep.isalnum() or sep in '"\r\n'):
+        raise click.BadParameter("give one ASCII punctuation mark, or tab or space")
+    return sep
+
+
+_FLAGS = [
+    click.option("--label", metavar="COLUMN", help="The column of labels, by name or by number from 1."),
+    click.option("--label-value", metavar="LABEL", help="One label for the whole file, such as a recording."),
+    click.option("--columns", metavar="A,B", multiple=True, help="Use only these columns."),
+    click.option("--ignore", metavar="A,B", multiple=True, help="Leave these columns out."),
+    click.option("--missing", metavar="VALUE", multiple=True, help="One more spelling of a missing value."),
+    click.option(
+        "--model-column",
+        metavar="COLUMN",
+        help="Send each row to the model MODEL.CELL, or to MODEL with CELL in place of {}.",
+    ),
+    click.option("--sep", metavar="MARK", callback=_separator, help="The separator: a mark, tab or space."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--thousands", type=click.Choice([".", ","]), help="The mark between thousands."),
+    click.option("--header/--no-header", default=None, help="Whether a row names the columns."),
+    click.option(
+        "--skip", metavar="N", type=click.IntRange(0, 2**53), default=0, help="Pass over N lines at the top."
+    ),
+    click.option("--encoding", metavar="NAME", help="The text's encoding, such as cp1250."),
+    click.option(
+        "--from-line",
+        metavar="N",
+        type=click.IntRange(0, 2**53),
+        default=0,
+        help="Read the header as usual, but start at this line (or row, if the format has no lines).",
+    ),
+]
+
+
+def with_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the arguments MODEL and FILE and the flags for reading, and pass `model` and an open `table`."""
+
+    @wraps(command)
+    def opened(file: str, **arguments: Any) -> None:
+        from somstream.files.source import ReadOptions
+        from somstream.files.table import Table
+        from somstream.files.text import Input
+
+        options = ReadOptions(**{field.name: arguments.pop(field.name) for field in fields(ReadOptions)})
+        if options.label and options.label_value:
+            raise click.UsageError("give --label or --label-value, not both")
+        if options.decimal and options.decimal == options.thousands:
+            raise click.UsageError("--decimal and --thousands must differ")
+        with Input(file) as source, Table(source, options, say) as table:
+            command(table=table, **arguments)
+
+    for decorate in reversed([click.argument("model"), click.argument("file"), *_FLAGS]):
+        opened = decorate(opened)
+    return opened

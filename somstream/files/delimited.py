@@ -1,0 +1,140 @@
+"""CSV, TSV and their kin, a block of lines at a time through pandas' C reader."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import pandas as pd
+
+from somstream.files.layout import Layout, find_layout, split_rows
+from somstream.files.source import Block, ReadOptions, Source
+from somstream.files.spelling import USUAL_MISSING, is_number_like, is_time_name
+from somstream.files.text import Lines
+from somstream.protocol.errors import BadRequest
+
+_ENOUGH_HEAD = 2**20
+_TOTALS = re.compile(r"(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt)\s*:?", re.IGNORECASE)
+
+
+def read_delimited(text: Iterator[Lines], options: ReadOptions) -> Source:
+    head = _gather_head(text)
+    layout = find_layout(head, options)
+    notes = []
+    if layout.passed_over:
+        lines = ", ".join(map(str, layout.passed_over))
+        notes.append(f"Passed over as titles or units: line {lines}.")
+    blocks = _Parser(layout, options).blocks(chain([head.starting_at(layout.first_line)], text))
+    return Source(blocks=blocks, notation=layout.notation, named=layout.named, notes=notes)
+
+
+def _gather_head(text: Iterator[Lines]) -> Lines:
+    """The first block. A slow pipe's may hold only titles or a header, so wait for a row of numbers."""
+    head = next(text, Lines("", 1))
+    while len(head.text) < _ENOUGH_HEAD and not _has_row(head) and (more := next(text, None)):
+        head = Lines(head.text + more.text, head.first)
+    return head
+
+
+def _has_row(head: Lines) -> bool:
+    for index, (_, line) in enumerate(head.numbered()):
+        numbers = [is_number_like(cell.strip('"')) for cell in re.split(r"[,;|\s]+", line.strip())]
+        if 2 * sum(numbers) > len(numbers) or (index and any(numbers[1:])):
+            return True
+    return False
+
+
+def _is_no_row(cells: list[str], width: int) -> bool:
+    """Blank lines, bare separators, comments and code fences. In one column, "" is a missing value."""
+    if len(cells) == 1 and cells[0].startswith(("# ", "```")):
+        return True
+    return not any(cells) and len(cells) * width != 1
+
+
+class _Parser:
+    def __init__(self, layout: Layout, options: ReadOptions) -> None:
+        self.layout = layout
+        names, missing = layout.names, layout.notation.missing
+        verbatim = options.verbatim(names)
+        self.texts = {
+            name
+            for column, name in enumerate(names)
+            if column in layout.text_columns or name in verbatim or is_time_name(name)
+        }
+        # Only a short cut: spellings that pandas is not told of are still understood, more slowly.
+        absent = {case(word) for word in USUAL_MISSING for case in (str.lower, str.upper, str.title)}
+        numeric = [*absent, "NaN", *(word for word in missing if not is_number_like(word))]
+        self.absent = {name: [""] if name in self.texts else numeric for name in names}
+        self.row_skeleton = (layout.sep * (len(names) - 1) + "\n").encode()
+        self.not_skeleton = bytes(set(range(256)) - set(f'{layout.sep}"\n'.encode()))
+
+    def blocks(self, text: Iterable[Lines]) -> Iterator[Block]:
+        unfinished = None
+        for lines in text:
+            if unfinished:
+                lines = Lines(unfinished.text + lines.text, unfinished.first)
+            if (cells := self._parse_regular(lines)) is not None:
+                block, unfinished = Block(cells), None
+            else:
+                block, unfinished = self._parse_irregular(lines)
+            yield Block(block.cells, {**block.faults, **self._totals(block.cells)})
+        if unfinished:
+            raise BadRequest(f"line {unfinished.first}: a quote is never closed")
+
+    def _parse_regular(self, lines: Lines) -> pd.DataFrame | None:
+        """The cells, if each line is one whole row. pandas itself would pad a short row in silence."""
+        data = lines.text.encode()
+        skeleton = data.translate(None, self.not_skeleton).replace(b'""', b"")
+        count = len(skeleton) // len(self.row_skeleton)
+        if not count or self.layout.sep == " " or skeleton != self.row_skeleton * count:
+            return None
+        try:
+            cells = self._parse(data)
+        except pd.errors.ParserError:
+            return None
+        if len(cells) != count or cells.isna().all(axis=1).any():
+            return None
+        return cells.set_axis(pd.RangeIndex(lines.first, lines.first + count))
+
+    def _parse_irregular(self, lines: Lines) -> tuple[Block, Lines | None]:
+        """The rows taken one by one, and any last lines that end within quotes."""
+        width, needed = len(self.layout.names), self.layout.needed
+        # The added line comes back as a row of its own, unless an open quote swallows it.
+        *rows, last = split_rows(Lines(lines.text + "\n", lines.first), self.layout.sep)
+        kept, faults = {}, {}
+        for line, cells in rows:
+            if _is_no_row(cells, width):
+                continue
+            if len(cells) < needed or any(cells[width:]):
+                faults[line] = f"the table has {width} fields, and this line has {len(cells)}"
+            else:
+                kept[line] = cells[:width] + [""] * (width - len(cells))
+        tidy = io.StringIO()
+        csv.writer(tidy, delimiter=self.layout.sep, quoting=csv.QUOTE_ALL).writerows(kept.values())
+        frame = self._parse(tidy.getvalue().encode()) if kept else pd.DataFrame(columns=self.layout.names)
+        block = Block(frame.set_axis(pd.Index(list(kept), dtype=int)), faults)
+        return block, lines.starting_at(last.line) if last.cells else None
+
+    def _parse(self, data: bytes) -> pd.DataFrame:
+        return pd.read_csv(
+            io.BytesIO(data),
+            sep=self.layout.sep,
+            header=None,
+            names=self.layout.names,
+            decimal=self.layout.notation.decimal,
+            dtype=dict.fromkeys(self.texts, object),
+            na_values=self.absent,
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+
+    def _totals(self, cells: pd.DataFrame) -> dict[int, str]:
+        """A spreadsheet's closing row of sums, which would otherwise be learned as a sample."""
+        for name in sorted(self.texts) if len(cells) > 1 else ():
+            last = cells[name].iloc[-1]
+            if isinstance(last, str) and _TOTALS.fullmatch(last) and (cells[name] == last).sum() == 1:
+                return {cells.index[-1]: f"it says {last!r}, so it holds totals rather than a sample"}
+        return {}

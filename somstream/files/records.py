@@ -1,0 +1,74 @@
+"""The text formats that are read line by line: JSON Lines, and SOM_PAK and LVQ_PAK data."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from somstream.files.pak import PakHeader, pak_rows
+from somstream.files.source import Block, ReadOptions, Source, numbered_names
+from somstream.files.text import Lines
+
+_PAK_LABEL = "label"
+
+
+def read_json_lines(text: Iterable[Lines], options: ReadOptions, named: bool) -> Source:
+    """Each line is an object, or else each is a list. Nested values get names such as `motor.rpm`."""
+    blocks = (_json_block(lines, options, dict if named else list) for lines in text)
+    return Source(blocks=blocks, notation=options.notation, named=named, sparse=named)
+
+
+def _json_block(lines: Lines, options: ReadOptions, kind: type) -> Block:
+    records, faults = {}, {}
+    for number, line in lines.numbered():
+        try:
+            record = json.loads(line)  # which, unlike faster decoders, reads the NaN that Python writes
+            if isinstance(record, kind):
+                records[number] = dict(_flattened(record, ""))
+            else:
+                faults[number] = f"it is not a JSON {'object' if kind is dict else 'list'} like the first"
+        except (ValueError, RecursionError) as error:
+            faults[number] = f"it is not one whole JSON value ({getattr(error, 'msg', error)})"
+    if kind is list and records:
+        width = len(next(iter(records.values())))
+        for number in [number for number, record in records.items() if len(record) != width]:
+            faults[number] = f"it has {len(records.pop(number))} values, but the lines above have {width}"
+    cells = pd.DataFrame(list(records.values()), pd.Index(list(records), dtype=int), dtype=object)
+    verbatim = options.verbatim(list(cells.columns))
+    return Block(
+        cells.apply(lambda c: c if c.name in verbatim else _inferred(c)) if records else cells, faults
+    )
+
+
+def _inferred(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Numbers as numbers, but for integers with gaps, which as floats could lose a timestamp's digits."""
+    kind = pd.api.types.infer_dtype(column)
+    exact = kind in ("floating", "mixed-integer-float") or (kind == "integer" and column.notna().all())
+    return column.infer_objects() if exact else column
+
+
+def _flattened(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value, 1):
+        if isinstance(item, dict | list):
+            yield from _flattened(item, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", item
+
+
+def read_pak(text: Iterable[Lines], header: PakHeader, options: ReadOptions) -> Source:
+    blocks = (_pak_block(lines, header) for lines in text)
+    return Source(blocks=blocks, notation=options.notation, named=False, label=_PAK_LABEL)
+
+
+def _pak_block(lines: Lines, header: PakHeader) -> Block:
+    rows = pak_rows(lines, header)
+    whole = [row for row in rows if len(row.values) == header.dim]
+    cells = pd.DataFrame(
+        [[*row.values, row.label] for row in whole],
+        pd.Index([row.line for row in whole], dtype=int),
+        [*numbered_names(header.dim), _PAK_LABEL],
+        dtype=object,
+    )
+    short = (row for row in rows if len(row.values) < header.dim)
+    return Block(cells, {row.line: f"it has {len(row.values)} of {header.dim} values" for row in short})

@@ -1,0 +1,33 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from somstream.files.writer import CsvWriter
+
+
+def written(*columns):
+    file = io.BytesIO()
+    CsvWriter(file).write(columns)
+    return list(csv.reader(io.StringIO(file.getvalue().decode(), newline="")))
+
+
+def test_numbers_come_back_exactly():
+    values = np.random.default_rng(0).normal(size=500) * 10.0 ** np.arange(-25, 25).repeat(10)
+    assert [float(row[0]) for row in written(("x", values))[1:]] == values.tolist()
+
+
+def test_missing_values_are_empty_and_keep_their_row():
+    assert written(("x", np.array([np.nan, 1.5]))) == [["x"], [""], ["1.5"]]
+    assert written(("v", "k1"), ("y", np.array([None, 3], object))) == [["v", "y"], ["k1", ""], ["k1", "3"]]
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", '=HYPERLINK("a","b")'])
+def test_formulas_stay_text(text):
+    assert written((text, np.array(["ok", text], object))) == [["'" + text], ["ok"], ["'" + text]]
+
+
+@pytest.mark.parametrize("text", ["a,b", 'say "hi"', "two\nlines", "a\rb", "a;=b", "-1.5", "008", "größe"])
+def test_other_text_is_unchanged(text):
+    assert written(("y", np.array(["ok", text], object))) == [["y"], ["ok"], [text]]
