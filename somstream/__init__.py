@@ -23,13 +23,17 @@ from somstream.protocol.release import RELEASE as __version__
 if TYPE_CHECKING:
     from somstream.client import AsyncClient, Client
     from somstream.models import ASSOM, LVQ, SOM, Encoder, Model, load
+    from somstream.models.malsburg import WillshawMalsburg
     from somstream.protocol.codebook import Codebook
+    from somstream.protocol.signal import cut_episodes
 
 # Imported on first use, so that a client never pays for Numba.
 _HOMES = {
     "client": ("AsyncClient", "Client"),
     "models": ("ASSOM", "LVQ", "SOM", "Encoder", "Model", "load"),
+    "models.malsburg": ("WillshawMalsburg",),
     "protocol.codebook": ("Codebook",),
+    "protocol.signal": ("cut_episodes",),
 }
 
 __all__ = [
@@ -54,7 +58,9 @@ __all__ = [
     "Unavailable",
     "UnknownModel",
     "UnknownVersion",
+    "WillshawMalsburg",
     "__version__",
+    "cut_episodes",
     "load",
 ]
 

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from somstream.kernels.chance import FOR_MEMORY, is_held, uniform
-from somstream.kernels.jit import Array, kernel
+from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lanes import prefetch, put
 from somstream.kernels.neighborhood import Grid
 from somstream.kernels.pool import SIZE, Rows, entry_chance, offer
@@ -11,24 +13,45 @@ from somstream.kernels.rows import into_frame
 from somstream.kernels.som_step import NO_JUMP, Map, step
 
 _LIVE_RATE = 0.02  # times the sample's chance of entering the reservoir
-_POLISH = 0.1  # share of an annealing
+_COOLING = 0.85  # share of an annealing after which the width is final
+_COLDEST = 0.3  # the narrowest width that is cooled towards
 _BURST = 16  # samples between turns of the challenger, so that each map stays in the cache for a while
 _GOLDEN = 0x61C88647  # 2^32 over the golden ratio squared: stepping by it visits rows evenly
 
 
-class Annealing(NamedTuple):
-    """One cooling of the challenger, spread evenly over `length` samples."""
+class Round(NamedTuple):
+    """The challenger takes steps `first` to `stop` of an annealing, spread evenly over `length` samples."""
 
     length: int
+    first: int
+    stop: int
     steps: int
-    rate: float
+    """Of the whole annealing."""
     hot: float
-    cold: float
-    """The widths between which it cools."""
     sigma: float
-    """The final width, which the last steps take if it is too small to cool towards."""
+    """The widths at its start and at its end."""
     cap: float
     """The distance beyond which a sample may be a glitch."""
+
+
+@inline
+def _slot(pool: Rows, turn: int) -> int:
+    return (turn * _GOLDEN & 0xFFFFFFFF) * pool.tally[SIZE] >> 32  # type: ignore[no-any-return]
+
+
+@inline
+def _anneal(
+    chart: Map, grid: Grid, frame: Array, pool: Rows, plan: Round, turns: range, salt: int, row: Array, squared: Array
+) -> None:
+    cooling = (max(plan.sigma, _COLDEST) / plan.hot) ** (1 / (_COOLING * plan.steps))
+    sigma = plan.hot * cooling**np.float64(turns.start)
+    for turn in turns:
+        slot, left = _slot(pool, salt + turn), 1 - turn / plan.steps
+        prefetch(pool.values, _slot(pool, salt + turn + 1) * pool.values.shape[1])
+        into_frame(frame, pool.values, slot, row)
+        width = sigma if left > 1 - _COOLING else plan.sigma
+        step(chart, grid, row, slot, left * np.sqrt(left), width, plan.cap, squared)
+        sigma *= cooling
 
 
 @kernel
@@ -38,7 +61,7 @@ def learn_auto(
     grid: Grid,
     frame: Array,
     pool: Rows,
-    plan: Annealing,
+    plan: Round,
     elapsed: int,
     seed: int,
     seen: int,
@@ -47,31 +70,16 @@ def learn_auto(
     squared: Array,
     distances: Array,
 ) -> None:
-    """Learn the rows of x, `elapsed` samples into the annealing. Note each one's distance in the frame."""
+    """Learn the rows of x, `elapsed` samples into the round. Note each one's distance in the frame."""
+    pace = (plan.stop - plan.first) / plan.length
     for sample in range(len(x)):
-        count, held, chance = seen + sample, is_held(seed, seen + sample), entry_chance(pool)
+        count = seen + sample
+        identity, rate = NO_JUMP if is_held(seed, count) else count, _LIVE_RATE * entry_chance(pool)
         into_frame(frame, x, sample, row)
-        identity = NO_JUMP if held else count
-        put(
-            distances,
-            sample,
-            step(live, grid, row, identity, _LIVE_RATE * chance, plan.sigma, plan.cap, 1.0, squared),
-        )
-        if not held:
+        put(distances, sample, step(live, grid, row, identity, rate, plan.sigma, plan.cap, squared))
+        if identity != NO_JUMP:
             offer(pool, x, sample, -1, uniform(seed, count, FOR_MEMORY))
         elapsed += 1
-        if (elapsed % _BURST and elapsed < plan.length) or not pool.tally[SIZE]:
-            continue
-        pace = plan.steps / plan.length
-        first, stop = int(((elapsed - 1) & -_BURST) * pace), int(elapsed * pace)
-        sigma = plan.hot * (plan.cold / plan.hot) ** (first / plan.steps)
-        cooling = (plan.cold / plan.hot) ** (1 / plan.steps)
-        for turn in range(first, stop):
-            place = (count - elapsed + turn) * _GOLDEN
-            slot = (place & 0xFFFFFFFF) * pool.tally[SIZE] >> 32
-            prefetch(pool.values, ((place + _GOLDEN & 0xFFFFFFFF) * pool.tally[SIZE] >> 32) * x.shape[1])
-            into_frame(frame, pool.values, slot, row)
-            left = 1 - turn / plan.steps
-            width = sigma if left > _POLISH or plan.sigma == plan.cold else plan.sigma
-            step(challenger, grid, row, slot, plan.rate * left, width, plan.cap, 1.0, squared)
-            sigma *= cooling
+        if (elapsed % _BURST == 0 or elapsed == plan.length) and pool.tally[SIZE]:
+            turns = range(plan.first + int(((elapsed - 1) & -_BURST) * pace), plan.first + int(elapsed * pace))
+            _anneal(challenger, grid, frame, pool, plan, turns, seed + count - elapsed, row, squared)

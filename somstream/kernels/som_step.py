@@ -4,8 +4,8 @@ Fading pull. A unit's step is multiplied by (the winner's distance / its own)^2,
 stranded between clusters. The winner's distance is capped, so a glitch moves nothing.
 
 Jump. The least useful unit jumps onto the sample if the winner carries far more than its share of the
-error, or if the sample is a stray, far from every unit, and other strays lie beside it. A glitch comes
-alone; a rare state comes back.
+error, or if the sample is a stray, far from every unit, and other strays lie beside it or have come in
+a long run. A glitch comes alone; a rare state comes back. A unit that has jumped learns fast at first.
 """
 
 from typing import NamedTuple
@@ -13,20 +13,20 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.lanes import WIDTH, bits, item, load, minimum, put
+from somstream.kernels.lanes import WIDTH, bits, item, load, minimum, put, where
 from somstream.kernels.neighborhood import Grid, band_of, gaps_from, influence, reach_of
 from somstream.kernels.tiles import TILE, index_of, least_of, measure_tiles, place_of, pull_lanes
 
 STRAYS = TILE
 NO_JUMP = -1
-_CUTOFF = 6.0
-_CROWDED = 4.0  # times the mean error
-_STRAY = 3.0  # times the typical distance
+_CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
+_STRAY = 4.0  # times the typical distance
 _BESIDE = 1 / 3  # of a stray's distance from its winner
 _WITNESSES = 2
-_MEMORY = 32  # of the tallies, in steps for each unit
+_LONG_RUN = 16
+_JUMPER_RATE, _HOST_RATE = 0.5, 0.1
 
-WEIGHT, ERROR, STEPS, NEXT_STRAY = range(4)
+WEIGHT, ERROR, STEPS, JUMPS, NEXT_STRAY, FAR_RUN = range(6)
 """The places in `Map.totals`. Tallies fade by counting each new step with a growing weight."""
 
 
@@ -36,29 +36,32 @@ class Map(NamedTuple):
     """[unit]: the distance that it is blamed for."""
     use: Array
     """[unit]: the distance that would be added without it."""
+    heat: Array
+    """[unit]: the least rate at which it learns when it wins."""
     strays: Array
     """One tile of the latest strays."""
     stray_ids: Array
     stray_weights: Array
     totals: Array
+    crowded: float
+    """How many times the mean error a unit may carry."""
+    growth: float
+    """Of the tallies' weight, at each step."""
 
 
 @inline
-def _fade(chart: Map, units: int, pace: float) -> float:
-    """Age the tallies by `pace` steps, and return the weight of the next."""
+def _fade(chart: Map, units: int) -> float:
+    """Age the tallies by one step, and return its weight."""
     totals = chart.totals
-    totals[WEIGHT] *= 1 + pace / (_MEMORY * units)
+    totals[WEIGHT] *= chart.growth
     if totals[WEIGHT] > 2:
         for unit in range(units):
             chart.error[unit] /= 2
             chart.use[unit] /= 2
         for stray in range(STRAYS):
             chart.stray_weights[stray] /= 2
-        totals[WEIGHT], totals[ERROR], totals[STEPS] = (
-            totals[WEIGHT] / 2,
-            totals[ERROR] / 2,
-            totals[STEPS] / 2,
-        )
+        for place in (WEIGHT, ERROR, STEPS):
+            totals[place] /= 2
     return totals[WEIGHT]  # type: ignore[no-any-return]
 
 
@@ -68,22 +71,18 @@ def _set_unit(tiles: Array, unit: int, row: Array, fallback: Array, other: int) 
     target, source = place_of(tiles, unit), place_of(fallback, other)
     for feature in range(tiles.shape[1]):
         value = item(row, feature)
-        put(
-            tiles,
-            target + feature * TILE,
-            value if value == value else item(fallback, source + feature * TILE),
-        )
+        put(tiles, target + feature * TILE, value if value == value else item(fallback, source + feature * TILE))
 
 
 @inline
-def _support(chart: Map, row: Array, identity: int, winner: int, distance: float, squared: Array) -> float:
-    """Remember a stray. Return the weight of the others that lie beside it, if there are enough of them."""
+def _support(chart: Map, row: Array, identity: int, winner: int, radius: float, squared: Array) -> float:
+    """Remember a stray. Return the weight of the others within `radius` of it, if there are enough of them."""
     measure_tiles(chart.strays, row, 0, squared)
-    slot, witnesses, weight = int(chart.totals[NEXT_STRAY]) % STRAYS, 0, 0.0
+    slot, witnesses, weight = int(chart.totals[NEXT_STRAY]) & (STRAYS - 1), 0, 0.0
     for stray in range(STRAYS):
         if chart.stray_ids[stray] == identity:  # a replayed row is no witness for itself
             slot = stray
-        elif chart.stray_weights[stray] > 0 and squared[stray] < (_BESIDE * distance) ** 2:
+        elif chart.stray_weights[stray] > 0 and squared[stray] < radius * radius:
             witnesses, weight = witnesses + 1, weight + chart.stray_weights[stray]
     chart.totals[NEXT_STRAY] = (chart.totals[NEXT_STRAY] + (chart.stray_ids[slot] != identity)) % STRAYS
     chart.stray_ids[slot], chart.stray_weights[slot] = identity, chart.totals[WEIGHT]
@@ -96,57 +95,59 @@ def _jump(chart: Map, units: int, row: Array, winner: int, worth: float) -> None
     """Move the least useful unit onto `row`, unless its use is above `worth`."""
     least = least_of(chart.use, len(chart.use))
     idle = index_of(chart.use, 0, len(chart.use), least)
-    if idle != winner and least < worth:
-        _set_unit(chart.tiles, idle, row, chart.tiles, winner)
-        chart.totals[ERROR] -= chart.error[idle]
-        chart.error[idle] = chart.error[winner] = chart.error[winner] / 2
-        use = 0.0
-        for unit in range(units):
-            use += item(chart.use, unit)
-        chart.use[idle] = chart.use[winner] = max(chart.use[winner], use / units)
+    if idle == winner or least >= worth:
+        return
+    _set_unit(chart.tiles, idle, row, chart.tiles, winner)
+    chart.totals[ERROR] -= chart.error[idle]
+    chart.totals[JUMPS] += 1
+    chart.totals[FAR_RUN] = 0
+    chart.error[idle] = chart.error[winner] = chart.error[winner] / 2
+    chart.heat[idle], chart.heat[winner] = _JUMPER_RATE, max(chart.heat[winner], _HOST_RATE)
+    use = 0.0
+    for unit in range(units):
+        use += item(chart.use, unit)
+    chart.use[idle] = chart.use[winner] = max(chart.use[winner], use / units)
 
 
 @inline
 def step(
-    chart: Map,
-    grid: Grid,
-    row: Array,
-    identity: int,
-    rate: float,
-    sigma: float,
-    cap: float,
-    pace: float,
-    squared: Array,
+    chart: Map, grid: Grid, row: Array, identity: int, rate: float, sigma: float, cap: float, squared: Array
 ) -> float:
-    """Learn one row in the frame, and return its distance from just before.
+    """Learn a row in the frame, and return its distance from just before. `identity` tells rows apart.
 
-    `identity` tells rows apart, or is NO_JUMP. `pace` is how much the step counts towards a unit's use.
+    A row whose identity is NO_JUMP takes the plain step only, so it leaves next to no mark.
     """
     nearest = measure_tiles(chart.tiles, row, 0, squared)
     winner = index_of(squared, 0, len(squared), nearest)
     distance = np.sqrt(nearest)
-    near = min(distance, cap)
+    near, heat = min(distance, cap), item(chart.heat, winner) * (identity != NO_JUMP)
     reach = reach_of(grid, sigma, _CUTOFF)
     start, stop = band_of(grid, winner, reach)
     for first in range(start, stop, WIDTH):
         gaps = gaps_from(grid, winner, first)
         if bits(gaps <= reach):
-            fading = minimum(near * near / load(squared, first, WIDTH), 1)
-            pull_lanes(chart.tiles, first, row, 0, influence(grid, gaps, sigma, reach) * (fading * rate))
+            shares = influence(grid, gaps, sigma, reach) * minimum(near * near / load(squared, first, WIDTH), 1)
+            pull_lanes(chart.tiles, first, row, 0, where(gaps == 0, shares * max(rate, heat), shares * rate))
+    if identity == NO_JUMP:
+        return distance  # type: ignore[no-any-return]
 
-    put(squared, winner, np.inf)
-    runner_up = np.sqrt(least_of(squared, len(squared)))
-    weight, totals, units = _fade(chart, grid.units, pace) * pace, chart.totals, grid.units
-    chart.error[winner] += weight * near
-    chart.use[winner] += weight * (min(runner_up, cap) - near)
-    totals[ERROR] += weight * near
-    totals[STEPS] += weight
-    if identity != NO_JUMP:
-        worth = 0.0
-        if distance < cap and chart.error[winner] * units > min(_CROWDED, (units + 1) / 2) * totals[ERROR]:
-            worth = np.inf
-        elif distance * totals[STEPS] > _STRAY * totals[ERROR] or distance >= cap:
-            worth = near * _support(chart, row, identity, winner, distance, squared)
-        if worth:
-            _jump(chart, units, row, winner, worth)
+    weight, totals, units = _fade(chart, grid.units), chart.totals, grid.units
+    if distance < cap:
+        put(squared, winner, np.inf)
+        runner_up = min(np.sqrt(least_of(squared, len(squared))), cap)
+        put(chart.use, winner, item(chart.use, winner) + weight * (runner_up - distance))
+        put(chart.error, winner, item(chart.error, winner) + weight * distance)
+        put(chart.heat, winner, heat / (1 + heat))
+        totals[ERROR] += weight * distance
+        totals[STEPS] += weight
+        totals[FAR_RUN] = 0
+        is_needed = item(chart.error, winner) * units > chart.crowded * totals[ERROR]
+    else:
+        totals[FAR_RUN] += 1
+        is_needed = totals[FAR_RUN] >= _LONG_RUN
+    worth = np.inf if is_needed else 0.0
+    if not is_needed and (distance >= cap or distance * totals[STEPS] > _STRAY * totals[ERROR]):
+        worth = near * _support(chart, row, identity, winner, min(_BESIDE * distance, cap), squared)
+    if worth:
+        _jump(chart, units, row, winner, worth)
     return distance  # type: ignore[no-any-return]

@@ -32,6 +32,8 @@ def observe(
         copy_row(x, row, rings.recent, slot)
         rings.recent_labels[slot] = label
         slot = slot + 1 if slot + 1 < len(rings.recent) else 0
+        if distances[row] < 0:  # it holds nothing to judge by
+            continue
         if distances[row] >= 0:
             missing = 0
             for column in range(width):

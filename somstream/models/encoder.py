@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from somstream.models.intake import require_suitable
 from somstream.models.space import CosineSpace, EuclideanSpace, Space
 from somstream.models.votes import Classifier, MapClassifier
 from somstream.protocol.arrays import Array, Integers, is_packed, unpack
@@ -14,7 +13,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
 from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import Samples, arrange, as_samples
+from somstream.protocol.samples import Samples, arrange, as_samples, require_suitable
 
 
 def space_of(codebook: Codebook) -> Space:

@@ -11,7 +11,7 @@ from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.labels import Label, as_labels
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options
-from somstream.protocol.samples import Samples, arrange, as_samples, require_in_range
+from somstream.protocol.samples import Samples, arrange, as_samples, require_in_range, require_suitable
 from somstream.protocol.sealed import seal, unseal
 
 
@@ -105,13 +105,3 @@ def require_size(options: Options, dim: int | None, limits: Limits) -> None:
             raise TooLarge(f"the model would have {size} {what}; the limit is {limit}")
     if isinstance(options, AssomOptions) and dim is not None and options.rank > dim:
         raise BadRequest(f"option rank is {options.rank}, which is more than the {dim} features")
-
-
-def require_suitable(samples: Samples, kind: str) -> None:
-    """Only an ASSOM takes episodes, and only it cannot take missing values."""
-    if kind != "assom":
-        if samples.offsets is not None:
-            raise BadRequest(f"episodes are for assom models; give a {kind} model x")
-    elif samples.values.size and np.isnan(samples.values.min()):
-        place = samples.where(*np.argwhere(np.isnan(samples.values))[0])
-        raise BadRequest(f"{place} is missing; an assom model needs every value")

@@ -28,7 +28,8 @@ class Learner(ABC):
         """Learn float64 samples, the first of which has the number `seen`. None is wholly missing.
 
         `classes` has each one's class index (int32), or -1. Fill in each one's distance from just before
-        it was learned, or NaN if there was nothing to measure it against.
+        it was learned, or NaN if there was nothing to measure it against, or -1 if it holds nothing to
+        learn from, which keeps it out of the reservoirs.
         """
 
     @abstractmethod

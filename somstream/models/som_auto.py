@@ -1,16 +1,16 @@
 """The SOM's `auto` rule, which needs no run length and suits streams in time order.
 
-A reservoir remembers the stream. In each round a challenger map is heated, cooled on the reservoir,
-and then replaces the live map. Meanwhile the live map takes one small step on every sample, and its
-idle units jump to wherever they are needed.
+A reservoir remembers the stream. Again and again, a challenger map is heated, is cooled on the
+reservoir, and then replaces the live map. Meanwhile the live map takes one small step on every sample,
+and its idle units jump to wherever they are needed.
 """
 
 import numpy as np
 
 from somstream.kernels.jit import read_only
 from somstream.kernels.lanes import aligned
-from somstream.kernels.som_auto import Annealing, learn_auto
-from somstream.kernels.som_step import STRAYS, WEIGHT, Map
+from somstream.kernels.som_auto import Round, learn_auto
+from somstream.kernels.som_step import JUMPS, STRAYS, WEIGHT, Map
 from somstream.kernels.tiles import PADDING, TILE, from_tiles, to_tiles
 from somstream.models.scaling import Spread
 from somstream.models.som_sheet import SheetLearner
@@ -21,8 +21,12 @@ from somstream.protocol.options import SomOptions
 _ROWS_PER_UNIT = 32
 _STEPS_PER_UNIT = 160  # in one annealing
 _MOST_STEPS = 64  # for one sample
-_HOT_RATE = 1.0
-_HOT_WIDTH = 0.25  # of the longest side
+_HOT_WIDTH = 0.2  # of the longest side
+_CALM_ROUNDS = 5  # over which an annealing is spread while the stream is steady
+_RESTLESS = 1 / 64  # jumps in a round, for each unit, from which it is not
+_YOUNG = 4096  # samples, until which it is never taken to be
+# How many times the mean error a unit may carry, and the tallies' memory in steps for each unit.
+_LIVE, _CHALLENGER = (2.5, 64), (4.0, 32)
 
 
 class AutoLearner(SheetLearner):
@@ -30,28 +34,23 @@ class AutoLearner(SheetLearner):
 
     def __init__(self, options: SomOptions) -> None:
         super().__init__(options, _ROWS_PER_UNIT)
-        self._live, self._challenger = (
-            self._new_map(self.tiles),
-            self._new_map(to_tiles(np.zeros((self.units, self.width)))),
-        )
-        self._steps = 1
+        self._live = self._new_map(self.tiles, *_LIVE)
+        self._challenger = self._new_map(to_tiles(np.zeros((self.units, self.width))), *_CHALLENGER)
+        self._first, self._stop, self._steps = 0, 1, 1
 
     def sheets(self) -> list[Array]:
         return [self._live.tiles, self._challenger.tiles]
 
     def learn_in_round(self, x: Floats, seen: int, distances: Floats) -> None:
-        cold = max(self.options.sigma or 0, 0.01)
-        hot = max(_HOT_WIDTH * max(self.options.shape) * (2 if self.grid.bubble else 1), cold)
-        plan = Annealing(
-            self.length, self._steps, _HOT_RATE, hot, max(cold, 0.3), cold, self.cap * self.frame.zoom
-        )
+        sigma = float(self.options.sigma or 0)
+        hot = max(_HOT_WIDTH * max(self.options.shape) * (2 if self.grid.bubble else 1), sigma, 0.5)
         learn_auto(
             self._live,
             self._challenger,
             self.grid,
             self.frame.table,
             self.pool.rows,
-            plan,
+            Round(self.length, self._first, self._stop, self._steps, hot, sigma, self.cap * self.frame.zoom),
             self.elapsed,
             self.options.seed,
             seen,
@@ -62,49 +61,68 @@ class AutoLearner(SheetLearner):
         )
 
     def begin_round(self, spread: Spread) -> None:
-        self._steps = min(_STEPS_PER_UNIT * max(self.units, 16), _MOST_STEPS * self.length)
-        # A unit that a glitch has taken would feel no pull from so far. Rare states win theirs back.
-        low, high = self.frame.to_frame(np.array([spread.low, spread.high]))
-        weights = from_tiles(self._challenger.tiles, self.units)
-        self._challenger.tiles[:] = to_tiles(np.fmin(np.fmax(weights, low), high))
+        is_calm = self._live.totals[JUMPS] <= _RESTLESS * self.units and self.pool.age > _YOUNG
+        most = _MOST_STEPS * self.length
+        if self._stop == self._steps:
+            self._stop, self._steps = 0, min(_STEPS_PER_UNIT * max(self.units, 16), most * _CALM_ROUNDS**is_calm)
+            # A unit that a glitch has taken would feel no pull from so far. Rare states win theirs back.
+            low, high = self.frame.to_frame(np.array([spread.low, spread.high]))
+            weights = from_tiles(self._challenger.tiles, self.units)
+            self._challenger.tiles[:] = to_tiles(np.fmin(np.fmax(weights, low), high))
+        share = -(-self._steps // _CALM_ROUNDS) if is_calm else self._steps
+        self._first, self._stop = self._stop, min(self._stop + min(share, most), self._steps)
         for chart in (self._live, self._challenger):
-            chart.stray_weights[:] = 0  # their frame is gone
+            chart.stray_weights[:] = chart.totals[JUMPS] = 0  # the strays' frame is gone
 
     def end_round(self) -> None:
-        """The challenger goes live, flipped or turned to lie as the live map did."""
-        old, new = (
-            np.clip(from_tiles(tiles, self.units), -self.cap * self.frame.zoom, self.cap * self.frame.zoom)
-            for tiles in self.sheets()
-        )
-        order = min(self.lattice.symmetries, key=lambda order: float(np.square(new[order] - old).sum()))
-        challenger = self._challenger
-        challenger.tiles[:] = to_tiles(from_tiles(challenger.tiles, self.units)[order])
-        for tally in (challenger.error, challenger.use):
-            tally[: self.units] = tally[order]
-        for target, source in zip(self._live, challenger, strict=True):
-            target[:] = source
+        """A challenger that has cooled goes live, flipped or turned to lie as the live map did."""
+        if self._stop < self._steps:
+            return
+        live, challenger, cap = self._live, self._challenger, self.cap * self.frame.zoom
+        weights = from_tiles(challenger.tiles, self.units)
+        old, new = np.clip(from_tiles(live.tiles, self.units), -cap, cap), np.clip(weights, -cap, cap)
+        order = max(self.lattice.symmetries, key=lambda order: float(np.einsum("ud,ud->", new[order], old)))
+        live.tiles[:] = challenger.tiles[:] = to_tiles(weights[order])
+        jumps = live.totals[JUMPS]
+        for target, source in ((live.error, challenger.error), (live.use, challenger.use)):
+            target[: self.units] = source[: self.units] = source[order]
+        live.heat[:] = challenger.heat[:] = 0
+        live.totals[:] = challenger.totals
+        live.totals[JUMPS] = jumps
 
     def state(self) -> State:
         maps = [self._tallies(chart) for chart in (self._live, self._challenger)]
-        return {**super().state(), "maps": maps, "steps": self._steps}
+        return {**super().state(), "maps": maps, "annealing": [self._first, self._stop, self._steps]}
 
     def restore(self, state: State, classes: int) -> None:
         super().restore(state, classes)
-        self._steps = whole(state["steps"], "the annealing's steps", 1, _MOST_STEPS * self.length)
+        first, stop, steps = state["annealing"]
+        self._steps = whole(steps, "the annealing's steps", 1, _STEPS_PER_UNIT * max(self.units, 16))
+        self._stop = whole(stop, "the round's last step", 0, self._steps)
+        self._first = whole(first, "the round's first step", 0, self._stop)
         for chart, saved in zip((self._live, self._challenger), state["maps"], strict=True):
             for name, array in self._tallies(chart).items():
                 fill(array, saved[name], f"a map's {name}", -(PADDING**2), PADDING**2)
-            require(chart.totals[WEIGHT] >= 1, "a map's weight")
+            require(chart.totals[WEIGHT] >= 1 and ((chart.heat >= 0) & (chart.heat <= 1)).all(), "a map's rate")
 
     def _tallies(self, chart: Map) -> dict[str, Array]:
-        arrays = chart._replace(error=chart.error[: self.units], use=chart.use[: self.units])._asdict()
-        del arrays["tiles"]
-        return arrays
+        fields = chart._replace(use=chart.use[: self.units])._asdict().items()
+        return {name: value for name, value in fields if isinstance(value, np.ndarray) and name != "tiles"}
 
-    def _new_map(self, tiles: Array) -> Map:
+    def _new_map(self, tiles: Array, crowded: float, memory: int) -> Map:
         use = aligned(len(tiles) * TILE, np.float32, np.inf)  # no lane past the last unit is ever idle
         use[: self.units] = 0
-        strays = to_tiles(np.zeros((STRAYS, self.width)))
-        totals = np.zeros(4)
+        totals = np.zeros(6)
         totals[WEIGHT] = 1
-        return Map(tiles, np.zeros_like(use), use, strays, np.full(STRAYS, -1), np.zeros(STRAYS), totals)
+        return Map(
+            tiles=tiles,
+            error=np.zeros(self.units, np.float32),
+            use=use,
+            heat=np.zeros(self.units, np.float32),
+            strays=to_tiles(np.zeros((STRAYS, self.width))),
+            stray_ids=np.full(STRAYS, -1),
+            stray_weights=np.zeros(STRAYS),
+            totals=totals,
+            crowded=min(crowded, (self.units + 1) / 2),
+            growth=1 + 1 / (memory * self.units),
+        )

@@ -23,7 +23,7 @@ from somstream.protocol.options import AssomOptions, SomOptions
 from somstream.protocol.samples import Samples
 
 _POOL_BUDGET = 2**28  # bytes
-_TURNOVER = 0.2  # share of the reservoir that is renewed in one round
+_TURNOVER = 0.1  # share of the reservoir that is renewed in one round
 _FAR = 4.0  # times the data's radius: beyond it, a sample may be a glitch
 _STAND_INS = 8  # for each unit of a codebook that has seen no data
 

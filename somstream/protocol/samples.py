@@ -98,6 +98,16 @@ def require_in_range(samples: Samples) -> None:
         )
 
 
+def require_suitable(samples: Samples, kind: str) -> None:
+    """Only an ASSOM takes episodes, and only it cannot take missing values."""
+    if kind != "assom":
+        if samples.offsets is not None:
+            raise BadRequest(f"episodes are for assom models; give a {kind} model x")
+    elif samples.values.size and np.isnan(samples.values.min()):
+        place = samples.where(*np.argwhere(np.isnan(samples.values))[0])
+        raise BadRequest(f"{place} is missing; an assom model needs every value")
+
+
 def arrange(samples: Samples, dim: int, features: tuple[str, ...] | None, ordered: bool) -> Samples:
     """`samples` with the columns of a model that has these features, in its order."""
     values, names = samples.values, samples.features
