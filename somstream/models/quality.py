@@ -66,16 +66,20 @@ def recent_stats(served: Encoder, learner: Learner, watch: Watch) -> dict[str, A
     """Plain values that tell how the version being served does on the samples learned last."""
     book = served.codebook
     stats: dict[str, Any] = {"units": book.units, "dead_units": int(np.count_nonzero(book.hits == 0))}
-    if len(rows := watch.recent()[0]):
-        samples = learner.as_samples(rows)
+    return stats | stats_on(served, learner.as_samples(rows)) if len(rows := watch.recent()[0]) else stats
+
+
+def stats_on(served: Encoder, samples: Samples) -> dict[str, Any]:
+    """Plain values that tell how a version does on some samples, and which features are missing or stuck."""
+    absent = np.isnan(samples.values)
+    missing = absent.mean(0)
+    stats = {
+        "missing_ratio": float(missing.mean()),
+        "missing_by_feature": missing.tolist(),
+        "stuck_by_feature": (np.fmax.reduce(samples.values) == np.fmin.reduce(samples.values)).tolist(),
+    }
+    if not absent.all():
         quality = measure(served, samples)
-        missing = np.isnan(samples.values).mean(0)
-        stats |= {
-            "quantization_error": quality.quantization_error,
-            "topographic_error": quality.topographic_error,
-            "novel_ratio": quality.novel_ratio,
-            "missing_ratio": float(missing.mean()),
-            "missing_by_feature": missing.tolist(),
-            "stuck_by_feature": (np.fmax.reduce(samples.values) == np.fmin.reduce(samples.values)).tolist(),
-        }
+        stats["quantization_error"] = quality.quantization_error
+        stats |= {"topographic_error": quality.topographic_error, "novel_ratio": quality.novel_ratio}
     return {name: value for name, value in stats.items() if value is not None}
