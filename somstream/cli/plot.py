@@ -1,0 +1,100 @@
+"""The plot command."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from somstream.cli.connection import with_client
+from somstream.cli.printing import tell
+from somstream.client import Client
+from somstream.protocol.atomic import written_atomically
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
+
+if TYPE_CHECKING:
+    from somstream.protocol.samples import Samples
+
+_VIEWS = ("overview", "u-matrix", "hits", "labels", "planes", "mesh", "filters", "error", "novelty")
+_OF_THE_MODEL_ALONE = ("labels", "planes", "filters")
+_FORMATS = {".png": "png", ".svg": "svg"}
+_DPI = 120
+_MOST_VALUES = 2**24  # that are read from --data
+
+
+@click.command()
+@click.argument("model")
+@click.option("--view", type=click.Choice(_VIEWS), default="overview", show_default=True)
+@click.option(
+    "--output",
+    "-o",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .png or .svg file.  [default: MODEL.png]",
+)
+@click.option("--version", metavar="V", help="The version to draw.  [default: the pinned one, or the latest]")
+@click.option("--data", metavar="FILE", help="Samples to show on the model, read as by `somstream encode`.")
+@click.option("--feature", "features", metavar="NAME", multiple=True, help="For planes: draw only this one.")
+@with_client
+def plot(
+    client: Client,
+    model: str,
+    view: str,
+    output: Path | None,
+    version: str | None,
+    data: str | None,
+    features: tuple[str, ...],
+) -> None:
+    """Draw a model's U-matrix, hits, planes, mesh or filters."""
+    output = output or Path(f"{model}.png")
+    if output.suffix.lower() not in _FORMATS:
+        raise click.UsageError("--output must end in .png or .svg")
+    if features and view != "planes":
+        raise click.UsageError("--feature is for --view planes")
+    if data is None and view in ("error", "novelty"):
+        raise click.UsageError(f"--view {view} needs --data")
+    if data is not None and view in _OF_THE_MODEL_ALONE:
+        raise click.UsageError(f"--view {view} shows the model alone; leave out --data")
+    if find_spec("matplotlib") is None:
+        raise click.ClickException("plots need Matplotlib: pip install 'somstream[plots]'")
+    codebook = client.model(model).codebook(version)
+
+    import matplotlib
+
+    matplotlib.use("agg")
+    from somstream import plots
+
+    draw = getattr(plots, view.replace("-", "_"))
+    if features:
+        figure = draw(codebook, [_feature(codebook, name) for name in features])
+    else:
+        figure = draw(codebook) if data is None else draw(codebook, _read(client, model, codebook, data))
+    with written_atomically(output) as file:
+        figure.savefig(file, format=_FORMATS[output.suffix.lower()], dpi=_DPI, bbox_inches="tight")
+    tell(f"Wrote {output}, of version {codebook.version}.")
+
+
+def _feature(codebook: Codebook, name: str) -> str | int:
+    return int(name) if codebook.features is None and name.isdecimal() else name
+
+
+def _read(client: Client, model: str, codebook: Codebook, path: str) -> "Samples":
+    from somstream.cli.routes import Router
+    from somstream.files.batches import Batch
+    from somstream.files.source import ReadOptions
+    from somstream.files.table import Table
+    from somstream.files.text import Input
+    from somstream.models import Encoder
+
+    parts: list[Batch] = []
+    with Input(path) as source, Table(source, ReadOptions(), tell) as table:
+        router = Router(client, model, table, lambda remote, _: (codebook.kind, remote.describe().options))
+        for batches in router.batches():
+            if sum(part.values.size for part in parts) >= _MOST_VALUES:
+                tell(f"Showing the first {sum(map(len, parts)):,} rows only.")
+                break
+            parts += batches.values()
+    if not parts:
+        raise BadRequest(f"{path}: it has no rows of data")
+    return Encoder(codebook).read(**Batch.join(parts).arguments)

@@ -1,0 +1,154 @@
+"""What there is to see in a version, as arrays. The live page and the plots only draw them."""
+
+import math
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from somstream.models import quality
+from somstream.models.pool import some_of
+from somstream.models.space import directions
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.lattice import Lattice
+
+_LONGEST_ROW = 12  # units of a chain, past which it is folded
+_FOLD_STEP = 1.3
+_FITTED_UNITS = 512
+_SMALLEST_PATCH = 4
+
+
+class Layout(NamedTuple):
+    """Where the units are drawn. Cells are 1 apart, and y grows downwards."""
+
+    cell: Literal["square", "hex", "dot"]
+    centers: Floats
+    """[units, 2]: x and y."""
+    chained: bool = False
+    """Whether the units form a chain, which a line through them should show."""
+
+
+def lattice_layout(grid: Lattice) -> Layout:
+    """Two axes as they are, a long chain folded back and forth, and three axes as slices side by side."""
+    if len(grid.shape) == 2:
+        return Layout("hex" if grid.hex else "square", grid.positions[:, ::-1].copy())
+    if len(grid.shape) == 1:
+        width = (
+            grid.units if grid.units <= _LONGEST_ROW else -(-grid.units // round(math.sqrt(grid.units / 2)))
+        )
+        row, column = np.divmod(np.arange(grid.units), width)
+        return Layout("square", np.c_[np.where(row % 2, width - 1 - column, column), row * _FOLD_STEP], True)
+    depth, height, width = grid.shape
+    across = min(depth, math.ceil(math.sqrt(depth * (height + 1) / (width + 1))))
+    layer, y, x = grid.indices.T
+    return Layout("square", np.c_[layer % across * (width + 1.0) + x, layer // across * (height + 1.0) + y])
+
+
+class Views:
+    """The views of one codebook, each worked out when it is first asked for."""
+
+    def __init__(self, codebook: Codebook) -> None:
+        self.codebook = codebook
+        self.grid = codebook.grid
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The lattice, or for prototypes, which have none, their places on the plane of `flatten`."""
+        return Layout("dot", self.points * (1, -1)) if self.grid is None else lattice_layout(self.grid)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        return list(self.codebook.features or (f"feature {index}" for index in range(self.codebook.dim)))
+
+    @cached_property
+    def u_matrix(self) -> Floats | None:
+        """[units]: the mean distance to the neighbors on the lattice."""
+        heights = quality.u_matrix(self.codebook)
+        return None if heights is None else heights.ravel()
+
+    @cached_property
+    def unit_classes(self) -> Integers | None:
+        """[units]: an index into the codebook's classes, or -1."""
+        if self.codebook.labels is None:
+            return None
+        index = {label: place for place, label in enumerate(self.codebook.classes)}
+        return np.array([index.get(label, -1) for label in self.codebook.labels.tolist()])
+
+    def hits(self, codes: Integers | None = None) -> Integers:
+        """[units]: how many of `codes` each unit has, or else of the samples that the model remembered."""
+        if codes is None:
+            return np.asarray(self.codebook.hits)
+        return np.bincount(codes[codes >= 0], minlength=self.codebook.units)
+
+    def telling_features(self, most: int) -> list[int]:
+        """The features that vary most among the units, in their own order. None for subspaces."""
+        book = self.codebook
+        if book.weights is None:
+            return []
+        spread = (book.weights / book.scale).std(0)
+        if book.projection is not None:
+            spread = spread * np.linalg.norm(book.projection, axis=0)
+        return sorted(np.argsort(-spread, kind="stable")[:most].tolist())
+
+    @cached_property
+    def filters(self) -> Floats | None:
+        """[units, rank, samples] as waves, or [units, rank, side, side] if they seem to be image patches.
+
+        Each module's largest magnitude is 1.
+        """
+        book = self.codebook
+        if book.bases is None:
+            return None
+        bases: Floats = book.bases / np.maximum(np.abs(book.bases).max((1, 2), keepdims=True), 1e-30)
+        side = math.isqrt(book.dim)
+        if book.signal or side * side != book.dim or side < _SMALLEST_PATCH:
+            return bases
+        patches = bases.reshape(*bases.shape[:2], side, side)
+        return patches if _is_patchwork(patches) else bases
+
+    @property
+    def points(self) -> Floats:
+        """[units, 2]: the weights on the plane of `flatten`. With the lattice's edges, they are the mesh."""
+        return self.flatten(self.codebook.weights)
+
+    @property
+    def axis_names(self) -> tuple[str, str]:
+        """Of the plane of `flatten`."""
+        if self.codebook.dim > 2:
+            return "principal axis 1", "principal axis 2"
+        first, second, *_ = (*self.feature_names, "")
+        return first, second
+
+    def flatten(self, values: Array) -> Floats:
+        """Rows as points on a plane: as they are with up to two features, or else on the units' main axes."""
+        if self.codebook.dim <= 2:
+            return np.pad(np.asarray(values, np.float64), ((0, 0), (0, 2 - self.codebook.dim)))
+        middle, axes = self._principal_plane
+        return np.asarray(np.nan_to_num(self._scaled(values) - middle) @ axes)
+
+    def _scaled(self, values: Array) -> Floats:
+        book = self.codebook
+        return directions(values) if book.distance == "cosine" else np.asarray(values / book.scale)
+
+    @cached_property
+    def _principal_plane(self) -> tuple[Floats, Floats]:
+        """The units' middle, and the [dim, 2] map to where they spread most under the model's metric."""
+        rows, projection = (
+            self._scaled(some_of(self.codebook.weights, _FITTED_UNITS)),
+            self.codebook.projection,
+        )
+        middle = rows.mean(0)
+        centered = rows - middle if projection is None else (rows - middle) @ projection.T
+        axes = np.linalg.svd(centered, full_matrices=False).Vh[:2].T
+        axes = axes if projection is None else projection.T @ axes
+        # An axis may point either way, and a picture should not flip between two like versions.
+        axes = axes * np.where(np.sum(axes**3, axis=0) < 0, -1, 1)
+        return middle, np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
+
+
+def _is_patchwork(patches: Floats) -> bool:
+    """Whether rows break off at their ends, as an image's do, rather than run on as a wave's would."""
+    within = np.abs(np.mean(patches[..., 1:] * patches[..., :-1], axis=(1, 2, 3)))
+    across = np.abs(np.mean(patches[..., 1:, 0] * patches[..., :-1, -1], axis=(1, 2)))
+    return bool(across.mean() < within.mean() / 2)

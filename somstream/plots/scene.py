@@ -1,0 +1,60 @@
+"""What a plot is of: one version, and perhaps some data."""
+
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from somstream.models.encoder import Encoder
+from somstream.models.space import Matches
+from somstream.models.views import Views
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import Samples
+
+
+class HasCodebook(Protocol):
+    def codebook(self) -> Codebook: ...
+
+
+class Scene:
+    """Shared by the panels of a figure, so that they show one version and encode the data once."""
+
+    def __init__(self, codebook: Codebook, x: Any) -> None:
+        self.codebook, self.views, self._x = codebook, Views(codebook), x
+
+    @classmethod
+    def of(cls, source: "Source", x: Any = None) -> "Scene":
+        if isinstance(source, Scene):
+            return source
+        if isinstance(source, Encoder):
+            return cls(source.codebook, x)
+        return cls(source if isinstance(source, Codebook) else source.codebook(), x)
+
+    @property
+    def has_data(self) -> bool:
+        return self._x is not None
+
+    @cached_property
+    def samples(self) -> Samples:
+        x = self._x
+        if x is None:
+            raise BadRequest("this view needs samples")
+        if isinstance(x, Samples):
+            return x
+        in_episodes = isinstance(x, list | tuple | np.ndarray) and len(x) and np.ndim(x[0]) == 2
+        return self._encoder.read(episodes=x) if in_episodes else self._encoder.read(x)
+
+    @cached_property
+    def matches(self) -> Matches:
+        return self._encoder.space.match(self.samples)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.codebook)
+
+    def lacks(self, what: str) -> BadRequest:
+        return BadRequest(f"this {self.codebook.kind} model has no {what}")
+
+
+Source = HasCodebook | Encoder | Codebook | Scene
