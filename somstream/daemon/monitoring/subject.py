@@ -14,7 +14,7 @@ class ModelStatus(NamedTuple):
     """What is known of a model without touching it."""
 
     revision: int
-    """Changes with every committed write to the model."""
+    """Grows with every committed write to the model."""
     seen: int
     tap: Tap
     """The same object for as long as the model exists. A model that is made anew has a new one."""
