@@ -1,0 +1,75 @@
+"""Classifying with labelled prototypes."""
+
+import numpy as np
+
+from somstream.kernels.lvq_vote import NEAREST_DECIDES, classify_rows
+from somstream.kernels.metric import new_probe
+from somstream.models.cores import in_parts
+from somstream.models.metric import as_float64, layout_of, parts_of, run
+from somstream.models.space import Space, directions
+from somstream.models.votes import Verdicts
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import Samples, require_in_range
+
+_FAINTEST_LEAD = 1e-3
+
+
+def classes_of(codebook: Codebook) -> Array:
+    """Each unit's index into the classes, and -1 where it has no label."""
+    index = {None: -1, **{label: place for place, label in enumerate(codebook.classes)}}
+    labels = [None] * codebook.units if codebook.labels is None else codebook.labels.tolist()
+    return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
+
+
+class PrototypeClassifier:
+    """Answers by the prototypes' vote or, if the codebook has no `power`, with the nearest one's label."""
+
+    def __init__(self, space: Space) -> None:
+        book = space.codebook
+        classes = classes_of(book)
+        if classes.min() < 0:
+            raise BadRequest("every prototype of an lvq codebook needs a label")
+        self._space, self._layout = space, layout_of(book)[0]
+        self._layout.labels[: book.units] = classes
+        if book.credit is not None:
+            self._layout.credit[: book.units] = np.minimum(book.credit, 1e30)
+        self._power = NEAREST_DECIDES if book.power is None else max(int(book.power + 0.5), 1)
+
+    def classify(self, samples: Samples, with_scores: bool) -> Verdicts:
+        require_in_range(samples)
+        book, layout, x = self._space.codebook, self._layout, samples.values
+        winners, shares = np.empty(len(x), np.int64), np.empty(len(x))
+        votes = np.full((len(x) if with_scores else 0, len(book.classes)), np.nan)
+
+        def answer(start: int, stop: int) -> None:
+            probe = new_probe(layout, book.dim, len(book.classes))
+            for part in parts_of(stop - start, book.dim):
+                rows, *answers = (array[start:stop][part] for array in (x, winners, shares, votes))
+                rows = as_float64(directions(rows) if layout.cosine else rows)
+                run(classify_rows, layout, probe, self._power, rows, *answers)
+
+        in_parts(answer, len(x), layout.tiles.size + layout.matrix.size)
+        if self._power == NEAREST_DECIDES:
+            codes = self._space.match(samples)[0]
+            winners = np.where(codes < 0, -1, layout.labels[codes]).astype(np.int64)
+        confidence = shares if book.calibration is None else np.interp(shares, *book.calibration.T)
+        return Verdicts(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
+
+
+def _scores(votes: Floats, winners: Integers, confidence: Floats) -> Floats:
+    """Shares of the vote, sharpened or flattened until the winner's is the confidence. Their order stays."""
+    rows, even = np.arange(len(votes)), 1 / votes.shape[1]
+    # The winner leads even where it won on a tie, or by less than float32 can tell.
+    votes[rows, winners] = votes.max(1) * (1 + 1e-9)
+    shares = votes / votes.sum(1, keepdims=True)
+    if votes.shape[1] == 1:
+        return np.asarray(shares)
+    share, wanted = shares[rows, winners][:, None], confidence[:, None]
+    trust = np.clip((wanted - even) / (share - even), _FAINTEST_LEAD, 1)
+    scores = trust * shares + (1 - trust) * even
+    boost = np.clip((wanted - share) / np.maximum(1 - share, 1e-300), 0, 1)
+    scores *= 1 - boost
+    scores[rows, winners] += boost[:, 0]
+    return np.asarray(scores)
