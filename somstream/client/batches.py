@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from somstream.client.exchange import Request
 from somstream.protocol.arrays import pack
-from somstream.protocol.errors import BadRequest, TooLarge
+from somstream.protocol.errors import TooLarge
 from somstream.protocol.labels import Label, as_labels, label_array
 from somstream.protocol.limits import Limits
 from somstream.protocol.results import Classified, Result
-from somstream.protocol.samples import Samples, as_samples, require_in_range
+from somstream.protocol.samples import Samples, as_samples, require_in_range, require_suitable
 
 R = TypeVar("R", bound=Result)
 
@@ -39,7 +39,7 @@ class Batch(Struct):
         samples = as_samples(x, features, episodes)
         require_in_range(samples)
         if episodes is not None:
-            require_complete(samples)
+            require_suitable(samples, "assom")
         return Batch(samples, None if y is None else as_labels(y, samples.count))
 
     def split(self, limits: Limits) -> list["Batch"]:
@@ -112,13 +112,6 @@ def parts_of(batch: Batch, limits: Limits) -> list[Batch]:
     for part in parts:
         part.require_fit(limits)
     return parts
-
-
-def require_complete(samples: Samples) -> None:
-    """Refuse missing values, as an ASSOM does."""
-    if has_missing(samples):
-        row, column = np.argwhere(np.isnan(samples.values))[0]
-        raise BadRequest(f"{samples.where(row, column)} is missing; an assom takes no missing values")
 
 
 def has_missing(samples: Samples) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from somstream.client.batches import Batch, R, has_missing, join, parts_of, require_complete, short_sample
+from somstream.client.batches import Batch, R, has_missing, join, parts_of, short_sample
 from somstream.client.daemon_ops import options_to_send
 from somstream.client.decoding import decode
 from somstream.client.exchange import Plan, Reply, Request, call, call_all
@@ -18,6 +18,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
 from somstream.protocol.labels import Label, as_label, as_labels
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
+from somstream.protocol.samples import require_suitable
 
 if TYPE_CHECKING:
     from somstream.models import Model
@@ -165,8 +166,8 @@ class ModelOps:
         if len(parts) > 1:
             if (classes := len(set(batch.labels or ()) - {None})) > limits.labels:
                 raise TooLarge(f"y has {classes} distinct labels; the daemon's limit is {limits.labels}")
-            if has_missing(batch.samples) and (yield from self.describe()).kind == "assom":
-                require_complete(batch.samples)
+            if has_missing(batch.samples):
+                require_suitable(batch.samples, (yield from self.describe()).kind)
         return parts
 
     def _learn(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:
