@@ -1,16 +1,16 @@
 """A table's answers from encode and classify, as CSV or as a compact file."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import Any, BinaryIO, cast
+from itertools import chain
+from typing import Any, BinaryIO, TypeVar, cast
 
 import click
 import numpy as np
 import pandas as pd
 
 from somstream.cli.confusion import Confusion
+from somstream.cli.printing import tell
 from somstream.cli.progress import counted
-from somstream.cli.reading import say
 from somstream.cli.routes import Route, Router
 from somstream.client import Client, RemoteModel
 from somstream.files.batches import Batch
@@ -24,6 +24,7 @@ from somstream.protocol.results import Classified, Encoded
 _WIDE_EXTRAS = {"scores", "energy"}  # Each may add thousands of columns.
 _WIDE_ROWS = 2048
 
+T = TypeVar("T")
 Answerer = Callable[[Route, Batch], list[Column]]
 
 
@@ -53,29 +54,32 @@ def classify_table(client: Client, name: str, table: Table, version: str | None,
 
     _write_csv(_answers(Router(client, name, table, _described), answer, extras), "-")
     for line in confusion.report():
-        say(line)
+        tell(line)
 
 
 def pack_table(client: Client, name: str, table: Table, version: str | None, output: str) -> None:
-    count, codebook, writer = 0, None, None
-    with ExitStack() as cleanup:
-        for batches in Router(client, name, table, _described).batches():
-            [(route, batch)] = batches.items()
-            codebook = codebook or route.model.codebook(version)
-            extras = ["coefficients"] if route.kind == "assom" else []
-            result = route.model.encode(**batch.arguments, version=codebook.version, with_=extras)
-            front = {
-                heading: cells.astype(str) if cells.dtype != object else cells
-                for heading, cells in _front(batch)
-            }
-            writer = writer or CompactWriter(cleanup.enter_context(_opened(output)))
-            writer.write(
-                Codes(codebook, result.code, front, np.array(result.coefficients) if extras else None)
-            )
-            count += len(batch)
-        if writer:
+    runs = _started(_codes(Router(client, name, table, _described), version))
+    with _opened(output) as stream:
+        writer = CompactWriter(stream)
+        try:
+            for codes in runs:
+                writer.write(codes)
+        except KeyboardInterrupt:  # The usual way to end an endless pipe.
             writer.finish()
-            say(f"Packed {counted(count, 'code')} and their codebook into {counted(writer.size, 'byte')}.")
+            raise
+        writer.finish()
+    tell(f"Packed {counted(writer.count, 'code')} and their codebook into {counted(writer.size, 'byte')}.")
+
+
+def _codes(router: Router, version: str | None) -> Iterator[Codes]:
+    codebook = None
+    for batches in router.batches():
+        [(route, batch)] = batches.items()
+        codebook = codebook or route.model.codebook(version)
+        extras = ["coefficients"] if route.kind == "assom" else []
+        result = route.model.encode(**batch.arguments, version=codebook.version, with_=extras)
+        front = batch.times if batch.starts is None else {**batch.times, "start": batch.starts.astype(str)}
+        yield Codes(codebook, result.code, front, np.array(result.coefficients) if extras else None)
 
 
 def _described(model: RemoteModel, rows: pd.DataFrame) -> tuple[str, dict[str, Any]]:
@@ -87,12 +91,15 @@ def _opened(output: str) -> BinaryIO:
     return cast(BinaryIO, click.open_file(output, "wb"))
 
 
+def _started(answers: Iterator[T]) -> Iterator[T]:
+    """Waits for the first answer, so that a mistake in the command overwrites no file."""
+    return chain([next(answers)], answers)
+
+
 def _write_csv(answers: Iterator[list[Column]], output: str) -> None:
-    """Opens the output at the first answer, so that a mistake in the command overwrites nothing."""
-    first = next(answers)
+    answers = _started(answers)
     with _opened(output) as stream:
         writer = CsvWriter(stream)
-        writer.write(first)
         for columns in answers:
             writer.write(columns)
 

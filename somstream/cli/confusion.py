@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from somstream.cli.printing import shown
 from somstream.protocol.arrays import Array
 
 _MOST_IN_MATRIX = 30
@@ -21,7 +22,7 @@ class Confusion:
         counts: Counter[tuple[str, str]] = Counter()
         for (truth, answer), count in self._pairs.items():
             if truth is not None:
-                counts[str(truth), "(none)" if answer is None else str(answer)] += count
+                counts[shown(truth), "(none)" if answer is None else shown(answer)] += count
         if not counts:
             return []
         right = sum(count for (truth, answer), count in counts.items() if truth == answer)

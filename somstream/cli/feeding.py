@@ -6,8 +6,8 @@ import click
 import numpy as np
 import pandas as pd
 
+from somstream.cli.printing import tell
 from somstream.cli.progress import counted, showing_progress
-from somstream.cli.reading import say
 from somstream.cli.routes import Route, Router
 from somstream.client import Client, RemoteModel
 from somstream.files.batches import Batch
@@ -47,7 +47,7 @@ class Feeding:
                     report(f"Learned {self._amount()}", self._table.progress)
         except KeyboardInterrupt:
             # The usual way to end an endless pipe, so what was learned is published.
-            say(f"Interrupted. {self._way_on(None)}")
+            tell(f"Interrupted. {self._way_on(None)}")
             self._publish()
             raise click.exceptions.Exit(_INTERRUPTED) from None
         except (Error, OSError) as error:
@@ -128,11 +128,11 @@ class Feeding:
 
     def _publish(self) -> None:
         if self._empty:
-            say(f"Not learned: {counted(self._empty, 'row')} in which every value is missing.")
+            tell(f"Not learned: {counted(self._empty, 'row')} in which every value is missing.")
         for route, count in self._learned.items():
             if count:
                 version = route.model.publish()
-                say(f"{route.model.name} learned {_counted_for(route, count)}; published {version}.")
+                tell(f"{route.model.name} learned {_counted_for(route, count)}; published {version}.")
 
 
 def _counted_for(route: Route | None, count: int) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from somstream.cli.reading import say
+from somstream.cli.printing import tell
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -37,7 +37,7 @@ def _by_lines() -> Report:
         nonlocal last
         if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            say(f"{done} so far" + ("." if share is None else f" ({share:.0%})."))
+            tell(f"{done} so far" + ("." if share is None else f" ({share:.0%})."))
 
     return report
 

@@ -7,11 +7,9 @@ from typing import Any
 
 import click
 
+from somstream.cli.printing import tell
+
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-
-
-def say(message: str) -> None:
-    click.echo(message, err=True)
 
 
 def _separator(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
@@ -64,7 +62,7 @@ def with_table(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("give --label or --label-value, not both")
         if options.decimal and options.decimal == options.thousands:
             raise click.UsageError("--decimal and --thousands must differ")
-        with Input(file) as source, Table(source, options, say) as table:
+        with Input(file) as source, Table(source, options, tell) as table:
             command(table=table, **arguments)
 
     for decorate in reversed([click.argument("model"), click.argument("file"), *_FLAGS]):

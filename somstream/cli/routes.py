@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from somstream.cli.reading import say
+from somstream.cli.printing import tell
 from somstream.client import Client, RemoteModel
 from somstream.files.batches import Batch
 from somstream.files.selection import Selection, Wanted
@@ -65,7 +65,7 @@ class Router:
         for note in selection.notes():
             if note not in self._said:  # A fleet's models mostly have the same columns.
                 self._said.add(note)
-                say(note if key is None else f"{model.name}: {note}")
+                tell(note if key is None else f"{model.name}: {note}")
         cutter = None
         if selection.wanted.signal:
             start = self._table.skipped if key is None else 0

@@ -65,7 +65,7 @@ class CompactWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._versions: set[str] = set()
-        self._count = 0
+        self.count = 0
         self.size = stream.write(MAGIC)
 
     def write(self, codes: Codes) -> None:
@@ -82,10 +82,10 @@ class CompactWriter:
             front = {name: _differences(name, cells) for name, cells in part.front.items()}
             coefficients = None if part.coefficients is None else part.coefficients.astype(np.float32)
             self._frame(_Rows(version, len(part.code), lowest, bits, packed.tobytes(), front, coefficients))
-            self._count += len(part.code)
+            self.count += len(part.code)
 
     def finish(self) -> None:
-        self._frame(_End(self._count))
+        self._frame(_End(self.count))
 
     def _frame(self, frame: _Version | _Rows | _End) -> None:
         sealed = seal({"type": frame.__struct_config__.tag, **msgspec.structs.asdict(frame)})

@@ -52,6 +52,11 @@ def _is_no_row(cells: list[str], width: int) -> bool:
     return not any(cells) and len(cells) * width != 1
 
 
+def _has_empty_row(cells: pd.DataFrame) -> bool:
+    numbers = cells.select_dtypes("number").iloc[:, :2]  # which rule out most rows at little cost
+    return bool(cells[numbers.isna().all(axis=1)].isna().all(axis=1).any())
+
+
 class _Parser:
     def __init__(self, layout: Layout, options: ReadOptions) -> None:
         self.layout = layout
@@ -93,7 +98,7 @@ class _Parser:
             cells = self._parse(data)
         except pd.errors.ParserError:
             return None
-        if len(cells) != count or cells.isna().all(axis=1).any():
+        if len(cells) != count or _has_empty_row(cells):
             return None
         return cells.set_axis(pd.RangeIndex(lines.first, lines.first + count))
 

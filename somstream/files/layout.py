@@ -68,17 +68,18 @@ def find_layout(head: Lines, options: ReadOptions) -> Layout:
     shape = _Shape(rows, options.notation)
     header, start = shape.header_and_start(options.header)
     data = rows[start:]
-    if header is None and options.header is None and start:
+    if header is None and options.header is None and start and data:
         _refuse_misfit(rows[start - 1], data[0], sep)
-    cells = [""] * shape.width if header is None else shape.names_in(header, data) or []
-    width = max(len(cells), shape.width)
+    cells = [""] * shape.width if header is None else shape.names_in(header, data)
+    if cells is None:
+        raise BadRequest(f"its header does not have {shape.width} fields like its rows; give --sep or --skip")
     filled = [column for row in [*data, Row(0, cells)] for column, cell in enumerate(row.cells) if cell]
     return Layout(
         sep=sep,
-        names=numbered_names(width) if header is None else _distinct(cells, header.line),
+        names=numbered_names(shape.width) if header is None else _distinct(cells, header.line),
         named=header is not None,
         first_line=data[0].line if data else rows[-1].line + 1,
-        needed=min(max(filled) + 1, width),
+        needed=min(max(filled) + 1, shape.width),
         text_columns=shape.text,
         notation=find_notation(shape.number_cells(data), head, sep, options),
         passed_over=[row.line for row in rows[:start] if row is not header],

@@ -9,8 +9,10 @@ import pandas as pd
 from somstream.files.pak import PakHeader, pak_rows
 from somstream.files.source import Block, ReadOptions, Source, numbered_names
 from somstream.files.text import Lines
+from somstream.protocol.errors import TooLarge
 
 _PAK_LABEL = "label"
+_MAX_CELLS = 2**26  # of a block, in which every row has a cell for every key
 
 
 def read_json_lines(text: Iterable[Lines], options: ReadOptions, named: bool) -> Source:
@@ -34,6 +36,8 @@ def _json_block(lines: Lines, options: ReadOptions, kind: type) -> Block:
         width = len(next(iter(records.values())))
         for number in [number for number, record in records.items() if len(record) != width]:
             faults[number] = f"it has {len(records.pop(number))} values, but the lines above have {width}"
+    if len(records) * len(keys := set().union(*records.values())) > _MAX_CELLS:
+        raise TooLarge(f"line {lines.first}: {len(records)} lines from here have {len(keys)} different keys")
     cells = pd.DataFrame(list(records.values()), pd.Index(list(records), dtype=int), dtype=object)
     verbatim = options.verbatim(list(cells.columns))
     return Block(

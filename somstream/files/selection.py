@@ -95,6 +95,8 @@ def select(
     reasons = dict.fromkeys(find_columns(names, ignored, "--ignore"), "ignored")
     if options.model_column:
         reasons[find_column(names, options.model_column, "--model-column")] = "names the model"
+    if source.label:
+        reasons[source.label] = "labels"
     if label:
         reasons[label] = "labels"
     roles = {name: _role(name, cells, source) for name in names if name not in reasons}

@@ -3,8 +3,10 @@
 import codecs
 import io
 import os
+import select
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -17,6 +19,8 @@ BLOCK_BYTES = 4 * 2**20
 MAX_LINE_LENGTH = 16 * 2**20
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_GATHER_SECONDS = 0.02
+_PAUSE_SECONDS = 0.001
 
 
 class Input:
@@ -46,7 +50,7 @@ class Input:
 
     def peek(self, count: int) -> bytes:
         """The next `count` bytes, or all that are left, which stay to be read."""
-        while len(self._ahead) < count and (more := self._stream.read(BLOCK_BYTES)):
+        while len(self._ahead) < count and (more := self._read()):
             self._ahead += more
         return bytes(self._ahead[:count])
 
@@ -59,8 +63,23 @@ class Input:
 
     def chunks(self) -> Iterator[bytes]:
         """The rest, in the pieces in which it arrives."""
-        while self.peek(1):
+        if self._ahead:
             yield self.take(len(self._ahead))
+        while chunk := self._read():
+            self.position += len(chunk)
+            yield chunk
+
+    def _read(self) -> bytes:
+        """A pipe holds little, so gather from a fast one for a moment, to make a block worth a request."""
+        parts = [self._stream.read(BLOCK_BYTES)]
+        if os.name == "posix" and not self._stream.seekable():
+            size, deadline = len(parts[0]), time.monotonic() + _GATHER_SECONDS
+            while parts[-1] and size < BLOCK_BYTES and time.monotonic() < deadline:
+                if not select.select([self._stream], [], [], _PAUSE_SECONDS)[0]:
+                    break
+                parts.append(self._stream.read(BLOCK_BYTES))
+                size += len(parts[-1])
+        return b"".join(parts)
 
 
 class Lines(NamedTuple):

@@ -1,10 +1,14 @@
-"""Results as CSV, a whole column at a time."""
+"""Results as CSV, a whole block at a time.
+
+Python formats floats far too slowly, and so does pandas. So all of a block's cells go through
+msgspec's JSON encoder as one flat list, which already has the commas and the shortest exact digits.
+"""
 
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
-import msgspec
 import numpy as np
+from msgspec import Raw, json
 
 from somstream.files.spelling import FORMULA_STARTS, is_number_like
 from somstream.protocol.arrays import Array
@@ -12,7 +16,10 @@ from somstream.protocol.arrays import Array
 Column = tuple[str, Array | str]
 """A heading, and a value for each row or one text for all of them."""
 
-_NEEDS_QUOTES = ',";\t\r'
+_NEEDS_QUOTES = ',";\t\r\n'
+# The quotes that JSON adds are deleted, so those that CSV needs travel as bytes that UTF-8 never has.
+_QUOTE, _COMMA = b"\xfe", b"\xff"
+_RESTORED = bytes.maketrans(_QUOTE + _COMMA, b'",')
 
 
 class CsvWriter:
@@ -23,17 +30,27 @@ class CsvWriter:
         self._started = False
 
     def write(self, columns: Sequence[Column]) -> None:
+        width = len(columns)
         count = max(len(values) for _, values in columns if not isinstance(values, str))
-        cells = [_cells(values, count) for _, values in columns] if count else []
-        # A row of one missing value would be a blank line, which readers skip.
-        rows = list(map(",".join, zip(*cells, strict=True)))
-        if len(cells) == 1:
-            rows = [row or '""' for row in rows]
+        # A row of one empty cell would be a blank line, which readers skip.
+        empty = Raw(_QUOTE * 2 if width == 1 else b"")
         if not self._started:
-            rows.insert(0, ",".join(_text_cell(heading) for heading, _ in columns))
+            self._write_rows([_text_cell(heading, empty) for heading, _ in columns], width)
             self._started = True
-        self._stream.write("\n".join([*rows, ""]).encode(errors="replace"))
+        cells: list[Any] = [None] * (count * width)
+        for place, (_, values) in enumerate(columns):
+            cells[place::width] = _cells(values, count, empty)
+        if cells:
+            self._write_rows(cells, width)
         self._stream.flush()
+
+    def _write_rows(self, cells: list[Any], width: int) -> None:
+        text = bytearray()
+        json.Encoder().encode_into(cells, text)
+        marks = np.frombuffer(text, np.uint8)
+        marks[np.flatnonzero(marks == ord(","))[width - 1 :: width]] = marks[-1] = ord("\n")
+        marks[0] = ord('"')  # In place of the bracket, so that it goes with the quotes.
+        self._stream.write(text.translate(_RESTORED, b'"'))
 
 
 def spread(prefix: str, matrix: Array, names: Sequence[object] | None = None) -> list[Column]:
@@ -42,39 +59,37 @@ def spread(prefix: str, matrix: Array, names: Sequence[object] | None = None) ->
     return [(f"{prefix}{name}", values) for name, values in zip(names, matrix.T, strict=True)]
 
 
-def _cells(values: Array | str, count: int) -> list[str]:
+def _cells(values: Array | str, count: int, empty: Raw) -> list[Any]:
     if isinstance(values, str):
-        return [_text_cell(values)] * count
-    items = values.tolist()
+        return [_text_cell(values, empty)] * count
+    items: list[Any] = values.tolist()
     if values.dtype.kind in "iuf":
-        # The JSON encoder writes the shortest exact digits, many times faster than repr.
-        text = msgspec.json.encode(items).decode()[1:-1]
-        return (text if np.isfinite(values).all() else text.replace("null", "")).split(",")
-    if _all_plain(items):
-        return list(items)
-    written = {item: _text_cell(item) for item in set(items)}
-    return list(map(written.__getitem__, items))
+        for row in np.flatnonzero(~np.isfinite(values)).tolist():
+            items[row] = empty
+    elif not _all_plain(items):
+        written = {item: _text_cell(item, empty) for item in set(items)}
+        items = list(map(written.__getitem__, items))
+    return items
 
 
 def _all_plain(items: list[Any]) -> bool:
-    """Whether these are all texts that can be written as they are."""
+    """Whether these are all texts that neither JSON nor CSV would alter, as times are."""
     try:
-        text = "\n" + "\n".join(items)
+        text = "\0" + "\0".join(items) + "\0"
     except TypeError:
         return False
-    data = np.frombuffer((text + " ").encode(errors="replace"), np.uint8)
-    starts = data[1:][data[:-1] == ord("\n")].tobytes().decode("latin-1")
-    return (
-        len(starts) == len(items)
-        and not any(mark in text for mark in _NEEDS_QUOTES)
-        and not any(mark in starts for mark in FORMULA_STARTS)
-    )
+    if not text.isascii() or any(mark in text for mark in _NEEDS_QUOTES + "\\"):
+        return False
+    data = np.frombuffer(text.encode(), np.uint8)
+    starts = data[np.flatnonzero(data < ord(" "))[:-1] + 1].tobytes().decode()
+    return len(starts) == len(items) and not any(mark in starts for mark in (*FORMULA_STARTS, "\0"))
 
 
-def _text_cell(value: object) -> str:
+def _text_cell(value: object, empty: Raw) -> Raw:
     text = "" if value is None else str(value)
     if text.startswith(FORMULA_STARTS) and not (text[-1].isdigit() and is_number_like(text)):
         text = "'" + text
-    if any(mark in text for mark in _NEEDS_QUOTES + "\n"):
-        text = '"' + text.replace('"', '""') + '"'
-    return text
+    data = text.encode(errors="replace")
+    if any(mark in text for mark in _NEEDS_QUOTES):
+        data = _QUOTE + data.replace(b'"', _QUOTE * 2).replace(b",", _COMMA) + _QUOTE
+    return Raw(data) if data else empty

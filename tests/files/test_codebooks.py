@@ -70,6 +70,6 @@ def test_npz_needs_only_numpy_and_keeps_the_version(tmp_path):
 
 def test_csv_has_a_row_for_each_code(tmp_path):
     write_codebook(BOOK, tmp_path / "a.csv")
-    frame = pd.read_csv(tmp_path / "a.csv", index_col="code", float_precision="round_trip")
+    frame = pd.read_csv(tmp_path / "a.csv", index_col="code")
     np.testing.assert_array_equal(frame.loc[range(6), list(BOOK.features)], BOOK.weights)
     assert set(frame["version"]) == {BOOK.version}

@@ -28,6 +28,9 @@ def test_formulas_stay_text(text):
     assert written((text, np.array(["ok", text], object))) == [["'" + text], ["ok"], ["'" + text]]
 
 
-@pytest.mark.parametrize("text", ["a,b", 'say "hi"', "two\nlines", "a\rb", "a;=b", "-1.5", "008", "größe"])
+@pytest.mark.parametrize(
+    "text",
+    ["a,b", 'say "hi"', "two\nlines", "a\rb", "a;=b", "-1.5", "008", "größe", "a\\b", "\x1b", "[null]", ""],
+)
 def test_other_text_is_unchanged(text):
     assert written(("y", np.array(["ok", text], object))) == [["y"], ["ok"], [text]]
