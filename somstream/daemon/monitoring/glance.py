@@ -32,10 +32,10 @@ class Glance(NamedTuple):
         return self.description.stats
 
     @property
-    def stuck(self) -> list[int]:
-        """The features that have had one value throughout."""
+    def stuck(self) -> list[int] | None:
+        """The features that have had one value throughout. None if there are too few samples to tell."""
         if self.samples is None or self.samples.count < _ENOUGH_TO_BE_STUCK:
-            return []
+            return None
         return [feature for feature, stuck in enumerate(self.stats.get("stuck_by_feature", ())) if stuck]
 
     def feature_name(self, feature: int) -> str:

@@ -82,13 +82,15 @@ def lines_of(model: str, glance: Glance) -> Lines:
     values = {metric: stats.get(key) for metric, key in _STATS.items()}
     values |= {"pinned": glance.description.pinned is not None, "classes": len(classes) or None}
     if missing:
-        values |= {"dead_features": sum(share >= _DEAD for share in missing), "stuck_features": len(stuck)}
+        values["dead_features"] = sum(share >= _DEAD for share in missing)
+    if stuck is not None:
+        values["stuck_features"] = len(stuck)
     totals = {metric: _line(metric, model, value) for metric, value in values.items() if value is not None}
     totals["model_info"] = _line("model_info", model, 1, kind=glance.description.kind)
 
     by_feature = {
         "feature_missing_ratio": _largest(missing),
-        "feature_stuck": [(feature, 1.0) for feature in stuck[:DETAILS_PER_MODEL]],
+        "feature_stuck": [(feature, 1.0) for feature in (stuck or [])[:DETAILS_PER_MODEL]],
         "feature_relevance_ratio": _largest(stats.get("relevances") or ()),
     }
     details = {

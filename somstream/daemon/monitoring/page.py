@@ -48,19 +48,25 @@ class Page:
         models, wanted = self._readings.current(), query.get("find", "").lower()
         names = sorted(name for name in models if wanted in name.lower())
         listed = [scenes.listing(name, *models[name]) for name in names[:_LISTED]]
-        reply = {"release": RELEASE, "count": len(models), "matching": len(names), "models": listed}
-        name = query.get("model") or next(iter(names), None)
+        name = query.get("model") or min(names or models, default="")
+        reply = {
+            "release": RELEASE,
+            "count": len(models),
+            "matching": len(names),
+            "models": listed,
+            "name": name,
+        }
         try:
             if problem := self._subject.why_not_ready():
                 raise NotReady(f"the daemon is not ready: {problem}")
-            if name is None:
+            if not name:
                 return reply
             if name not in models:
                 raise UnknownModel("there is no model of this name")
             status, reading = models[name]
             glance = self._readings.glance(name, status, reading)
         except Error as error:
-            return reply | {"name": name, "problem": error.message}
+            return reply | {"problem": error.message}
         except (TimeoutError, CancelledError):
-            return reply | {"name": name, "busy": True}
-        return reply | {"name": name, "model": self._stage.scene(glance, reading, query.get("have"))}
+            return reply | {"busy": True}
+        return reply | {"model": self._stage.scene(glance, reading, query.get("have"))}

@@ -57,7 +57,7 @@ class Stage:
         if glance.samples is not None and glance.samples.count:
             scene["recent"] = _recent(glance.served, glance.samples, views, features)
         scene["class_counts"] = _class_counts(stats, views)
-        scene["features"] = [_feature(glance, feature) for feature in features]
+        scene["features"] = _sensors(glance, features)
         return scene
 
 
@@ -69,13 +69,17 @@ def _class_counts(stats: dict[str, Any], views: Views) -> list[int] | None:
     return [counts.get(label, 0) for label in views.codebook.classes]
 
 
-def _feature(glance: Glance, feature: int) -> dict[str, Any]:
+def _sensors(glance: Glance, features: list[int]) -> list[dict[str, Any]]:
     missing, relevances = glance.stats.get("missing_by_feature"), glance.stats.get("relevances")
-    return {
-        "missing": missing[feature] if missing else 0,
-        "stuck": feature in glance.stuck,
-        "relevance": relevances[feature] if relevances else None,
-    }
+    stuck = set(glance.stuck or ())
+    return [
+        {
+            "missing": missing[feature] if missing else 0,
+            "stuck": feature in stuck,
+            "relevance": relevances[feature] if relevances else None,
+        }
+        for feature in features
+    ]
 
 
 def _shaded(values: Array) -> dict[str, Any]:
