@@ -11,12 +11,14 @@ from somstream.models.pool import some_of
 from somstream.models.space import directions
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
 from somstream.protocol.lattice import Lattice
 
 _LONGEST_ROW = 12  # units of a chain, past which it is folded
 _FOLD_STEP = 1.3
 _FITTED_UNITS = 512
 _SMALLEST_PATCH = 4
+_UNEVEN = 2.5  # between the energies of two columns' steps
 
 
 class Layout(NamedTuple):
@@ -91,21 +93,23 @@ class Views:
             spread = spread * np.linalg.norm(book.projection, axis=0)
         return sorted(np.argsort(-spread, kind="stable")[:most].tolist())
 
-    @cached_property
-    def filters(self) -> Floats | None:
-        """[units, rank, samples] as waves, or [units, rank, side, side] if they seem to be image patches.
+    def filters(self, patches: bool | None = None) -> Floats | None:
+        """[units, rank, samples] as waves, or [units, rank, side, side] as patches, scaled to a peak of 1.
 
-        Each module's largest magnitude is 1.
+        By default they are patches if they look it. Those of a signal never are.
         """
         book = self.codebook
         if book.bases is None:
             return None
         bases: Floats = book.bases / np.maximum(np.abs(book.bases).max((1, 2), keepdims=True), 1e-30)
         side = math.isqrt(book.dim)
-        if book.signal or side * side != book.dim or side < _SMALLEST_PATCH:
+        if side * side != book.dim:
+            if patches:
+                raise BadRequest(f"{book.dim} values do not make a square patch")
             return bases
-        patches = bases.reshape(*bases.shape[:2], side, side)
-        return patches if _is_patchwork(patches) else bases
+        if patches is None:
+            patches = not book.signal and side >= _SMALLEST_PATCH and _has_rows_of(bases, side)
+        return bases.reshape(*bases.shape[:2], side, side) if patches else bases
 
     @property
     def points(self) -> Floats:
@@ -147,8 +151,11 @@ class Views:
         return middle, np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 
 
-def _is_patchwork(patches: Floats) -> bool:
-    """Whether rows break off at their ends, as an image's do, rather than run on as a wave's would."""
-    within = np.abs(np.mean(patches[..., 1:] * patches[..., :-1], axis=(1, 2, 3)))
-    across = np.abs(np.mean(patches[..., 1:, 0] * patches[..., :-1, -1], axis=(1, 2)))
-    return bool(across.mean() < within.mean() / 2)
+def _has_rows_of(bases: Floats, side: int) -> bool:
+    """Whether steps between values depend on their column, as at an image's edges. A wave has no columns."""
+    steps = np.diff(bases[..., : side * (side - 1) + 1]).reshape(len(bases), -1, side)
+    by_column = np.log(np.square(steps).sum(1) + 1e-12).mean(0)
+    # A short pulse is uneven too, but lies within a row or two.
+    by_row = np.square(bases).reshape(len(bases), -1, side, side).sum((1, 3)) + 1e-12
+    rows_in_use = np.square(by_row.sum(1)) / np.square(by_row).sum(1)
+    return bool(np.ptp(by_column) > math.log(_UNEVEN) and np.median(rows_in_use) > 2.5)

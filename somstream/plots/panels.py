@@ -95,10 +95,13 @@ def mesh(source: Source, x: Any = None, *, ax: Axes | None = None) -> Figure:
     return figure_of(ax)
 
 
-def filters(source: Source, *, ax: Axes | None = None) -> Figure:
-    """The first two basis vectors of each ASSOM module, at its place: as waves, or as image patches."""
+def filters(source: Source, *, patches: bool | None = None, ax: Axes | None = None) -> Figure:
+    """The first two basis vectors of each ASSOM module, at its place.
+
+    They are drawn as square image patches if they look it, or as `patches` says, and otherwise as waves.
+    """
     scene = Scene.of(source)
-    if (bases := scene.views.filters) is None:
+    if (bases := scene.views.filters(patches)) is None:
         raise scene.lacks("filters; only an assom has")
     ax = titled(ax, "Filters", (9, 7))
     (_draw_waves if bases.ndim == 3 else _draw_patches)(ax, scene.views.layout.centers, bases[:, :2])

@@ -21,7 +21,8 @@ class Scene:
     """Shared by the panels of a figure, so that they show one version and encode the data once."""
 
     def __init__(self, codebook: Codebook, x: Any) -> None:
-        self.codebook, self.views, self._x = codebook, Views(codebook), x
+        self.codebook, self.views = codebook, Views(codebook)
+        self._samples = None if x is None else self._read(x)
 
     @classmethod
     def of(cls, source: "Source", x: Any = None) -> "Scene":
@@ -33,13 +34,15 @@ class Scene:
 
     @property
     def has_data(self) -> bool:
-        return self._x is not None
+        return self._samples is not None
 
-    @cached_property
+    @property
     def samples(self) -> Samples:
-        x = self._x
-        if x is None:
+        if self._samples is None:
             raise BadRequest("this view needs samples")
+        return self._samples
+
+    def _read(self, x: Any) -> Samples:
         if isinstance(x, Samples):
             return x
         in_episodes = isinstance(x, list | tuple | np.ndarray) and len(x) and np.ndim(x[0]) == 2

@@ -108,12 +108,14 @@ def _map(views: Views, features: list[int]) -> dict[str, Any]:
             {"name": views.feature_names[feature], **_shaded(book.weights[:, feature])}
             for feature in features
         ],
-        "filters": None if views.filters is None else _thinned(views.filters),
+        "filters": _thinned(views.filters()),
     }
 
 
-def _thinned(filters: Floats) -> Array | None:
+def _thinned(filters: Floats | None) -> Array | None:
     """The first two basis vectors of each module in percent, or one, or none if even that is too much."""
+    if filters is None:
+        return None
     fitting = min(2, 2 * _VALUES // filters[:, 0].size)
     return np.rint(filters[:, :fitting] * 100).astype(np.int8) if fitting else None
 
