@@ -23,7 +23,6 @@ from somstream.protocol.errors import BadRequest
 
 _MOST_ROWS = 1_000_000
 _CHUNK = 1000
-_ALARM_WINDOW = 20  # An alarm takes more than half of this many readings in a row.
 
 
 class _Recording(Struct):
@@ -126,13 +125,14 @@ def _report_novelty(model: RemoteModel, recording: _Recording, version: str) -> 
     novelty = model.encode(later, version=version).novelty
     if np.isnan(novelty).all():
         return _report("Novelty", "takes a few hundred more rows to calibrate")
-    novel = np.convolve(novelty > 1, np.ones(_ALARM_WINDOW))[: len(later)]
-    alarms = np.flatnonzero(novel > _ALARM_WINDOW / 2)
+    # The 1 % of normal readings that are novel come in runs, as when a machine changes state.
+    width = min(max(recording.normal // 100, 20), 200)
+    alarms = np.flatnonzero(np.convolve(novelty > 1, np.ones(width))[: len(later)] > width / 2)
     baseline = f"against the first {recording.normal:,} readings"
     if not len(alarms):
         return _report("Novelty", f"stayed low {baseline}: {np.mean(novelty > 1):.1%} of the rest were novel")
     alarm = int(alarms[0])
-    window = later[max(alarm + 1 - _ALARM_WINDOW, 0) : alarm + 1]
+    window = later[max(alarm + 1 - width, 0) : alarm + 1]
     residual = model.encode(window, version=version, with_=["residual"]).residual
     column = int(np.nansum(np.abs(residual), 0).argmax())
     sensor = shown(recording.features[column]) if recording.features else f"column {column + 1}"

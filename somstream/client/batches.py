@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from somstream.client.exchange import Request
-from somstream.protocol.arrays import pack
+from somstream.protocol.arrays import Array, pack
 from somstream.protocol.errors import TooLarge
 from somstream.protocol.labels import Label, as_labels, label_array
 from somstream.protocol.limits import Limits
@@ -20,9 +20,10 @@ R = TypeVar("R", bound=Result)
 PART_BYTES = 2**20
 """Small enough for client and daemon to overlap, and large enough to be worth a request."""
 PART_ROWS = 8192
+EPISODE_BYTES = 48
+"""A packed array's header."""
 
 _FIELD_BYTES = 512  # op, model, producer and the like
-_EPISODE_BYTES = 48  # a packed array's header
 _SHORT = 32  # up to this many values, a list is cheaper than a packed array
 _FLOATS = {float}
 
@@ -52,17 +53,12 @@ class Batch(Struct):
         row_bytes = samples.values.itemsize * samples.values.shape[1]
         if samples.offsets is None:
             rows = min(max(room // (row_bytes + label_bytes + 1), 1), PART_ROWS)
-            cuts = [*range(0, samples.count, rows), samples.count]
+            bounds = [*range(0, samples.count, rows), samples.count]
         else:
-            sizes = samples.offsets * row_bytes + np.arange(samples.count + 1) * (
-                _EPISODE_BYTES + label_bytes
-            )
-            cuts = [0]
-            while (start := cuts[-1]) < samples.count:
-                stop = int(np.searchsorted(sizes, sizes[start] + room, "right")) - 1
-                cuts.append(min(max(stop, start + 1), start + PART_ROWS))
+            bounds = cuts(np.diff(samples.offsets) * row_bytes + EPISODE_BYTES + label_bytes, room)
         return [
-            Batch(samples.part(start, stop), labels and labels[start:stop]) for start, stop in pairwise(cuts)
+            Batch(samples.part(start, stop), labels and labels[start:stop])
+            for start, stop in pairwise(bounds)
         ]
 
     def require_fit(self, limits: Limits) -> None:
@@ -97,13 +93,22 @@ class Batch(Struct):
         return limits.message_bytes - _FIELD_BYTES - names
 
     def _size(self, label_bytes: int) -> int:
-        each = label_bytes + (0 if self.samples.offsets is None else _EPISODE_BYTES)
+        each = label_bytes + (0 if self.samples.offsets is None else EPISODE_BYTES)
         return self.samples.values.nbytes + each * self.samples.count
 
     def _label_bytes(self) -> int:
         """The most that one label takes."""
         distinct = set(self.labels or ())
         return max((len(label.encode()) + 3 if type(label) is str else 9 for label in distinct), default=0)
+
+
+def cuts(sizes: Array, room: int) -> list[int]:
+    """The bounds, from 0 to the end, of the longest runs of items that fit `room` or have just one item."""
+    totals, bounds = np.concatenate([[0], np.cumsum(sizes)]), [0]
+    while (start := bounds[-1]) < len(sizes):
+        stop = int(np.searchsorted(totals, totals[start] + room, "right")) - 1
+        bounds.append(min(max(stop, start + 1), start + PART_ROWS))
+    return bounds
 
 
 def parts_of(batch: Batch, limits: Limits) -> list[Batch]:

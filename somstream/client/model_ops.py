@@ -13,7 +13,6 @@ from somstream.client.decoding import decode
 from somstream.client.exchange import Plan, Reply, Request, call, call_all
 from somstream.client.session import PathLike, Session, new_token
 from somstream.client.transfers import download, download_file
-from somstream.protocol.arrays import Array
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
 from somstream.protocol.labels import Label, as_label, as_labels
@@ -80,8 +79,8 @@ class ModelOps:
         """Each sample's label and confidence, from `version`, or the pinned one, or the live model."""
         return self._answer("classify", Classified, x, episodes, features, version, with_)
 
-    def decode(self, code: Any, version: str, coefficients: Any = None) -> Plan[Array]:
-        """The samples that codes stand for, in their own units."""
+    def decode(self, code: Any, version: str, coefficients: Any = None) -> Plan[Any]:
+        """The samples that codes stand for, in their own units: an array, or a list of episodes."""
         return decode(
             self._session, self._request("decode", version=version, packed=True), code, coefficients
         )
