@@ -140,5 +140,4 @@ def _counted_for(route: Route | None, count: int) -> str:
 
 
 def _line_after(route: Route, batch: Batch) -> int:
-    last = int(batch.lines[-1])
-    return route.cutter.line_after(last) if route.cutter else last + 1
+    return route.cutter.next_line if route.cutter else int(batch.lines[-1]) + 1

@@ -10,7 +10,7 @@ import pandas as pd
 
 from somstream.files.layout import Layout, find_layout, split_rows
 from somstream.files.source import Block, ReadOptions, Source
-from somstream.files.spelling import USUAL_MISSING, is_number_like, is_time_name
+from somstream.files.spelling import USUAL_MISSING, is_comment, is_number_like, is_time_name
 from somstream.files.text import Lines
 from somstream.protocol.errors import BadRequest
 
@@ -47,7 +47,7 @@ def _has_row(head: Lines) -> bool:
 
 def _is_no_row(cells: list[str], width: int) -> bool:
     """Blank lines, bare separators, comments and code fences. In one column, "" is a missing value."""
-    if len(cells) == 1 and cells[0].startswith(("# ", "```")):
+    if len(cells) == 1 and is_comment(cells[0]):
         return True
     return not any(cells) and len(cells) * width != 1
 

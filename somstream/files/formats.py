@@ -10,6 +10,7 @@ from somstream.files.delimited import read_delimited
 from somstream.files.pak import PakHeader, pak_header, pak_rows
 from somstream.files.records import read_json_lines, read_pak
 from somstream.files.source import ReadOptions, Source
+from somstream.files.spelling import is_comment
 from somstream.files.text import Input, Lines, read_lines
 from somstream.files.wav import read_wav
 from somstream.protocol.errors import BadRequest
@@ -45,11 +46,12 @@ def _open_text(text: Iterator[Lines], options: ReadOptions) -> Source:
         head = Lines(head.text + next(text, Lines("", 0)).text, head.first)
     text = chain([head], text)
     if options.sep is None and options.header is None:
-        if re.match(r"\s*(\[\s*\{|[\[{] *\n)", head.text):
+        first = next((line for _, line in _start_of(head).numbered() if not is_comment(line)), "").strip()
+        if re.match(r"\[\s*\{|[\[{]$", first):
             raise BadRequest("it is one JSON document; write one object on each line, as `jq -c '.[]'` does")
-        if re.match(r'\s*\{\s*["}]', head.text):
+        if re.match(r'\{\s*["}]', first):
             return read_json_lines(text, options, named=True)
-        if re.match(r"\s*\[\s*(-?\d|null|NaN).*\]\s*\n", head.text):
+        if re.match(r"\[\s*(-?\d|null|NaN).*(\]|[\d,])$", first):
             return read_json_lines(text, options, named=False)
         if header and _is_pak(head, header):
             return read_pak(text, header, options)

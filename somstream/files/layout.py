@@ -218,7 +218,9 @@ def _even_steps(cells: list[str]) -> list[float]:
 
 
 def _are_row_names(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells) and not any(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in cells)
+    return len(set(cells)) == len(cells) and not any(
+        re.fullmatch(r"-?\d*[.,]0*[1-9]\d*", cell) for cell in cells
+    )
 
 
 def _refuse_misfit(above: Row, first: Row, sep: str) -> None:

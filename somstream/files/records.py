@@ -8,6 +8,7 @@ import pandas as pd
 
 from somstream.files.pak import PakHeader, pak_rows
 from somstream.files.source import Block, ReadOptions, Source, numbered_names
+from somstream.files.spelling import is_comment
 from somstream.files.text import Lines
 from somstream.protocol.errors import TooLarge
 
@@ -24,6 +25,8 @@ def read_json_lines(text: Iterable[Lines], options: ReadOptions, named: bool) ->
 def _json_block(lines: Lines, options: ReadOptions, kind: type) -> Block:
     records, faults = {}, {}
     for number, line in lines.numbered():
+        if is_comment(line):
+            continue
         try:
             record = json.loads(line)  # which, unlike faster decoders, reads the NaN that Python writes
             if isinstance(record, kind):

@@ -19,6 +19,8 @@ class Cutter:
         """How many samples one episode covers."""
         self._position = self._next_start = start
         self._held: Batch | None = None
+        self.next_line = 0
+        """The first line that no episode has taken or passed over."""
 
     def cut(self, batch: Batch) -> Batch | None:
         """The episodes that these samples complete, with the time and line of each one's first sample."""
@@ -32,12 +34,9 @@ class Cutter:
         starts = self._next_start + firsts
         self._held = held[len(episodes) * self._stride :]
         self._next_start += len(episodes) * self._stride
+        self.next_line = int(self._held.lines[0] if len(self._held) else held.lines[-1] + 1)
         labels = None if held.labels is None else self._shared(held.labels, firsts)
         return replace(held[firsts], values=episodes, features=None, labels=labels, starts=starts)
-
-    def line_after(self, episode_line: int) -> int:
-        """Where the episode after the one that starts on this line does, if no line between is blank."""
-        return episode_line + self._stride
 
     def _shared(self, labels: Array, firsts: Integers) -> Array:
         """Each episode's label, or None if its samples disagree."""

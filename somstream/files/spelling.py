@@ -53,6 +53,11 @@ def is_time_name(name: str) -> bool:
     return bool(_TIME_NAME.fullmatch(folded(name)))
 
 
+def is_comment(line: str) -> bool:
+    """Whether a line is a remark, or the fence around a table that was copied from a page."""
+    return line.startswith(("# ", "// ", "```"))
+
+
 def read_label(cell: str) -> Label | None:
     """A cell that spells an integer is that integer, an empty one is no label, and any other is text."""
     cell = cell.strip()

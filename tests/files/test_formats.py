@@ -27,7 +27,7 @@ def test_json_lines(tmp_path):
 
 
 def test_json_lists(tmp_path):
-    result = read(tmp_path, "[1, 2.5]\n[null, 4]\n")
+    result = read(tmp_path, "```json\n[1, 2.5]\n// later\n[null, 4]\n```\n")
     assert result.features is None
     np.testing.assert_array_equal(result.values, [[1, 2.5], [NAN, 4]])
 
