@@ -62,7 +62,9 @@ def regime(rng: np.random.Generator, intrinsic: int, shift: float = 0.0) -> Call
     """A source of 8 noisy features that lie near a subspace of their own."""
     mixing = np.linalg.qr(rng.normal(size=(8, 8)))[0][:intrinsic] * np.sqrt(8 / intrinsic)
     center = shift * rng.normal(size=8)
-    return lambda count: center + rng.normal(size=(count, intrinsic)) @ mixing + rng.normal(0, 0.02, (count, 8))
+    return lambda count: (
+        center + rng.normal(size=(count, intrinsic)) @ mixing + rng.normal(0, 0.02, (count, 8))
+    )
 
 
 def quality(data: Path) -> None:
@@ -73,8 +75,12 @@ def quality(data: Path) -> None:
             som, deviation = learned(fed), winsorized(fed).std(0)
             ratios.append(error(fed, som.codebook().weights, deviation) / kmeans_error(fed, deviation))
             disorder.append(som.quality(fed).topographic_error)
-        print(f"{name:14} over k-means {np.round(ratios[-4:], 3)}, topographic error {np.mean(disorder[-4:]):.3f}")
-    print(f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, topographic {np.mean(disorder):.3f}")
+        print(
+            f"{name:14} over k-means {np.round(ratios[-4:], 3)}, topographic error {np.mean(disorder[-4:]):.3f}"
+        )
+    print(
+        f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, topographic {np.mean(disorder):.3f}"
+    )
 
 
 def peers(data: Path) -> None:
@@ -100,7 +106,9 @@ def peers(data: Path) -> None:
 
 def ageing(_: Path) -> None:
     ones = np.ones(8)
-    for seed, (before, after, shift) in enumerate([(2, 2, 3), (2, 8, 0), (8, 2, 0), (4, 4, 3), (8, 8, 3), (3, 5, 100)]):
+    for seed, (before, after, shift) in enumerate(
+        [(2, 2, 3), (2, 8, 0), (8, 2, 0), (4, 4, 3), (8, 8, 3), (3, 5, 100)]
+    ):
         rng = np.random.default_rng(seed)
         old, new = regime(rng, before), regime(rng, after, shift)
         som, old_rows, new_rows = somstream.SOM(), old(10_000), new(10_000)
@@ -109,7 +117,11 @@ def ageing(_: Path) -> None:
         start, halved = error(new_rows, som.codebook().weights, ones), None
         for count in range(500, 50_001, 500):
             som.learn(new(500))
-            if halved is None and count <= 10_000 and error(new_rows, som.codebook().weights, ones) <= start / 2:
+            if (
+                halved is None
+                and count <= 10_000
+                and error(new_rows, som.codebook().weights, ones) <= start / 2
+            ):
                 halved = count
         weights = som.codebook().weights
         print(
@@ -143,29 +155,46 @@ def novelty(data: Path) -> None:
             novel.extend(np.atleast_1d(som.learn(x[start : start + 100], encode=True).novelty))
         arriving = np.mean(np.array(novel[1000:]) > 1)
         som.publish()
-        print(f"{name:14} novel on arrival {arriving:.1%}, to the last version {np.mean(som.encode(x).novelty > 1):.1%}")
+        print(
+            f"{name:14} novel on arrival {arriving:.1%}, to the last version {np.mean(som.encode(x).novelty > 1):.1%}"
+        )
     skab = np.load(data / "skab" / "data.npz")
     results: dict[str, list[tuple[float, float, float]]] = {"somstream": [], "distance to the mean": []}
     for run in np.unique(skab["file_id"])[1:]:
-        x, faulty = skab["X"][skab["file_id"] == run].astype(np.float64), skab["y"][skab["file_id"] == run][400:] > 0
+        x, faulty = (
+            skab["X"][skab["file_id"] == run].astype(np.float64),
+            skab["y"][skab["file_id"] == run][400:] > 0,
+        )
         plain = np.linalg.norm((x - x[:400].mean(0)) / x[:400].std(0), axis=1)
         scores = learned(x[:400]).encode(x[400:]).novelty, plain[400:] / np.quantile(plain[:400], 0.99)
         for result, score in zip(results.values(), scores, strict=True):
-            result.append((roc_auc_score(faulty, score), np.mean(score[~faulty] > 1), np.mean(score[faulty] > 1)))
+            result.append(
+                (roc_auc_score(faulty, score), np.mean(score[~faulty] > 1), np.mean(score[faulty] > 1))
+            )
     for name, result in results.items():
-        print("SKAB, {}: ROC AUC {:.3f}, false alarms {:.1%}, faults flagged {:.1%}".format(name, *np.mean(result, 0)))
+        print(
+            "SKAB, {}: ROC AUC {:.3f}, false alarms {:.1%}, faults flagged {:.1%}".format(
+                name, *np.mean(result, 0)
+            )
+        )
 
 
 def dirt(data: Path) -> None:
     def glitched(x: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
         rows, x = np.flatnonzero(rng.random(len(x)) < share), x.copy()
         columns = rng.integers(x.shape[1], size=len(rows))
-        x[rows, columns] += winsorized(x).std(0)[columns] * rng.choice([-1, 1], len(rows)) * 10 ** rng.uniform(3, 7, len(rows))
+        x[rows, columns] += (
+            winsorized(x).std(0)[columns]
+            * rng.choice([-1, 1], len(rows))
+            * 10 ** rng.uniform(3, 7, len(rows))
+        )
         return x
 
     def mean_error(x: np.ndarray, fed: np.ndarray, factor: object = 1.0, offset: object = 0.0) -> float:
         maps = [learned(fed * factor + offset, seed=seed).codebook().weights for seed in range(3)]
-        return float(np.mean([error(x, (weights - offset) / factor, winsorized(x).std(0)) for weights in maps]))
+        return float(
+            np.mean([error(x, (weights - offset) / factor, winsorized(x).std(0)) for weights in maps])
+        )
 
     for name, x in streams(data):
         rng, first = np.random.default_rng(0), np.arange(x.shape[1]) == 0
@@ -179,7 +208,11 @@ def dirt(data: Path) -> None:
         }
         valve = rng.random(len(x)) < 0.001
         units = np.count_nonzero(learned(np.c_[x, valve]).codebook().weights[:, -1] > 0.5)
-        print(f"{name:14}", *(f"{case} {value / clean - 1:+.1%}," for case, value in cases.items()), f"valve units {units}")
+        print(
+            f"{name:14}",
+            *(f"{case} {value / clean - 1:+.1%}," for case, value in cases.items()),
+            f"valve units {units}",
+        )
 
 
 SECTIONS = {section.__name__: section for section in (quality, peers, ageing, versions, novelty, dirt)}

@@ -4,17 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.chance import FOR_MEMORY, is_held, uniform
+from somstream.kernels.chance import FOR_MEMORY, FOR_RULE, is_held, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lanes import prefetch, put
+from somstream.kernels.lanes import item, prefetch, put
 from somstream.kernels.neighborhood import Grid
 from somstream.kernels.pool import SIZE, Rows, entry_chance, offer
 from somstream.kernels.rows import into_frame
-from somstream.kernels.som_step import NO_JUMP, Map, step
+from somstream.kernels.som_step import NO_JUMP, Map, pull, step
+from somstream.kernels.tiles import TILE, measure_tiles, place_of
 
 _LIVE_RATE = 0.02  # times the sample's chance of entering the reservoir
 _COOLING = 0.85  # share of an annealing after which the width is final
 _COLDEST = 0.3  # the narrowest width that is cooled towards
+_ANCHORED, _ANCHOR_EVERY = 0.7, 8  # share of an annealing, and steps between two anchors
 _BURST = 16  # samples between turns of the challenger, so that each map stays in the cache for a while
 _GOLDEN = 0x61C88647  # 2^32 over the golden ratio squared: stepping by it visits rows evenly
 
@@ -40,17 +42,49 @@ def _slot(pool: Rows, turn: int) -> int:
 
 
 @inline
+def _anchor(
+    chart: Map,
+    live: Map,
+    grid: Grid,
+    unit: int,
+    rate: float,
+    sigma: float,
+    cap: float,
+    row: Array,
+    squared: Array,
+) -> None:
+    """Pull a place on the hot challenger towards what the live map has there, so that it does not turn."""
+    for feature in range(live.tiles.shape[1]):
+        put(row, feature, item(live.tiles, place_of(live.tiles, unit) + feature * TILE))
+    near = min(np.sqrt(measure_tiles(chart.tiles, row, 0, squared)), cap)
+    pull(chart, grid, row, unit, near, (rate, rate), sigma, squared)
+
+
+@inline
 def _anneal(
-    chart: Map, grid: Grid, frame: Array, pool: Rows, plan: Round, turns: range, salt: int, row: Array, squared: Array
+    chart: Map,
+    live: Map,
+    grid: Grid,
+    frame: Array,
+    pool: Rows,
+    plan: Round,
+    turns: range,
+    salt: int,
+    row: Array,
+    squared: Array,
 ) -> None:
     cooling = (max(plan.sigma, _COLDEST) / plan.hot) ** (1 / (_COOLING * plan.steps))
-    sigma = plan.hot * cooling**np.float64(turns.start)
+    sigma = plan.hot * cooling ** np.float64(turns.start)
     for turn in turns:
         slot, left = _slot(pool, salt + turn), 1 - turn / plan.steps
         prefetch(pool.values, _slot(pool, salt + turn + 1) * pool.values.shape[1])
         into_frame(frame, pool.values, slot, row)
         width = sigma if left > 1 - _COOLING else plan.sigma
-        step(chart, grid, row, slot, left * np.sqrt(left), width, plan.cap, squared)
+        rate = left * np.sqrt(left)
+        step(chart, grid, row, slot, rate, width, plan.cap, squared)
+        if turn % _ANCHOR_EVERY == 0 and left > 1 - _ANCHORED:
+            unit = int(uniform(salt, turn, FOR_RULE) * grid.units)
+            _anchor(chart, live, grid, unit, rate, sigma, plan.cap, row, squared)
         sigma *= cooling
 
 
@@ -81,5 +115,7 @@ def learn_auto(
             offer(pool, x, sample, -1, uniform(seed, count, FOR_MEMORY))
         elapsed += 1
         if (elapsed % _BURST == 0 or elapsed == plan.length) and pool.tally[SIZE]:
-            turns = range(plan.first + int(((elapsed - 1) & -_BURST) * pace), plan.first + int(elapsed * pace))
-            _anneal(challenger, grid, frame, pool, plan, turns, seed + count - elapsed, row, squared)
+            turns = range(
+                plan.first + int(((elapsed - 1) & -_BURST) * pace), plan.first + int(elapsed * pace)
+            )
+            _anneal(challenger, live, grid, frame, pool, plan, turns, seed + count - elapsed, row, squared)

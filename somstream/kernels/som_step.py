@@ -4,8 +4,9 @@ Fading pull. A unit's step is multiplied by (the winner's distance / its own)^2,
 stranded between clusters. The winner's distance is capped, so a glitch moves nothing.
 
 Jump. The least useful unit jumps onto the sample if the winner carries far more than its share of the
-error, or if the sample is a stray, far from every unit, and other strays lie beside it or have come in
-a long run. A glitch comes alone; a rare state comes back. A unit that has jumped learns fast at first.
+error and relieving it is worth the loss, or if the sample is a stray, far from every unit, and
+other strays lie beside it or have come in a long run. A glitch comes alone; a rare state comes back.
+A unit that has jumped learns fast at first.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,11 @@ from somstream.kernels.tiles import TILE, index_of, least_of, measure_tiles, pla
 
 STRAYS = TILE
 NO_JUMP = -1
+"""The identity of a row that takes the plain step only, and so leaves next to no mark."""
 _CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
+_CHANCE = 6.0  # typical distances of error beyond its share, which a unit may have by chance
+_RELIEF = 0.2  # share of a crowded unit's error that a second unit is expected to save
+_MEMORY = 32  # of the tallies, in steps for each unit
 _STRAY = 4.0  # times the typical distance
 _BESIDE = 1 / 3  # of a stray's distance from its winner
 _WITNESSES = 2
@@ -45,15 +50,13 @@ class Map(NamedTuple):
     totals: Array
     crowded: float
     """How many times the mean error a unit may carry."""
-    growth: float
-    """Of the tallies' weight, at each step."""
 
 
 @inline
 def _fade(chart: Map, units: int) -> float:
     """Age the tallies by one step, and return its weight."""
     totals = chart.totals
-    totals[WEIGHT] *= chart.growth
+    totals[WEIGHT] *= 1 + 1 / (_MEMORY * units)
     if totals[WEIGHT] > 2:
         for unit in range(units):
             chart.error[unit] /= 2
@@ -71,7 +74,11 @@ def _set_unit(tiles: Array, unit: int, row: Array, fallback: Array, other: int) 
     target, source = place_of(tiles, unit), place_of(fallback, other)
     for feature in range(tiles.shape[1]):
         value = item(row, feature)
-        put(tiles, target + feature * TILE, value if value == value else item(fallback, source + feature * TILE))
+        put(
+            tiles,
+            target + feature * TILE,
+            value if value == value else item(fallback, source + feature * TILE),
+        )
 
 
 @inline
@@ -110,24 +117,38 @@ def _jump(chart: Map, units: int, row: Array, winner: int, worth: float) -> None
 
 
 @inline
-def step(
-    chart: Map, grid: Grid, row: Array, identity: int, rate: float, sigma: float, cap: float, squared: Array
-) -> float:
-    """Learn a row in the frame, and return its distance from just before. `identity` tells rows apart.
-
-    A row whose identity is NO_JUMP takes the plain step only, so it leaves next to no mark.
-    """
-    nearest = measure_tiles(chart.tiles, row, 0, squared)
-    winner = index_of(squared, 0, len(squared), nearest)
-    distance = np.sqrt(nearest)
-    near, heat = min(distance, cap), item(chart.heat, winner) * (identity != NO_JUMP)
+def pull(
+    chart: Map,
+    grid: Grid,
+    row: Array,
+    winner: int,
+    near: float,
+    rates: tuple[float, float],
+    sigma: float,
+    squared: Array,
+) -> None:
+    """Move the winner, at the first of `rates`, and its neighbors, at the second, with a fading pull."""
     reach = reach_of(grid, sigma, _CUTOFF)
     start, stop = band_of(grid, winner, reach)
     for first in range(start, stop, WIDTH):
         gaps = gaps_from(grid, winner, first)
         if bits(gaps <= reach):
-            shares = influence(grid, gaps, sigma, reach) * minimum(near * near / load(squared, first, WIDTH), 1)
-            pull_lanes(chart.tiles, first, row, 0, where(gaps == 0, shares * max(rate, heat), shares * rate))
+            shares = influence(grid, gaps, sigma, reach) * minimum(
+                near * near / load(squared, first, WIDTH), 1
+            )
+            pull_lanes(chart.tiles, first, row, 0, where(gaps == 0, shares * rates[0], shares * rates[1]))
+
+
+@inline
+def step(
+    chart: Map, grid: Grid, row: Array, identity: int, rate: float, sigma: float, cap: float, squared: Array
+) -> float:
+    """Learn a row in the frame, and return its distance from just before. `identity` tells rows apart."""
+    nearest = measure_tiles(chart.tiles, row, 0, squared)
+    winner = index_of(squared, 0, len(squared), nearest)
+    distance = np.sqrt(nearest)
+    near, heat = min(distance, cap), item(chart.heat, winner) * (identity != NO_JUMP)
+    pull(chart, grid, row, winner, near, (max(rate, heat), rate), sigma, squared)
     if identity == NO_JUMP:
         return distance  # type: ignore[no-any-return]
 
@@ -141,12 +162,12 @@ def step(
         totals[ERROR] += weight * distance
         totals[STEPS] += weight
         totals[FAR_RUN] = 0
-        is_needed = item(chart.error, winner) * units > chart.crowded * totals[ERROR]
+        fair = totals[ERROR] * (chart.crowded / units + _CHANCE * weight / totals[STEPS])
+        worth = _RELIEF * item(chart.error, winner) if item(chart.error, winner) > fair else 0.0
     else:
         totals[FAR_RUN] += 1
-        is_needed = totals[FAR_RUN] >= _LONG_RUN
-    worth = np.inf if is_needed else 0.0
-    if not is_needed and (distance >= cap or distance * totals[STEPS] > _STRAY * totals[ERROR]):
+        worth = np.inf if totals[FAR_RUN] >= _LONG_RUN else 0.0
+    if not worth and (distance >= cap or distance * totals[STEPS] > _STRAY * totals[ERROR]):
         worth = near * _support(chart, row, identity, winner, min(_BESIDE * distance, cap), squared)
     if worth:
         _jump(chart, units, row, winner, worth)

@@ -1,11 +1,15 @@
 """SOM, LVQ and ASSOM models, and what they share. They know no sockets, database or metrics."""
 
+from somstream.models.assom import ASSOM
 from somstream.models.encoder import Encoder
-from somstream.models.kinds import _class_of, create_model, from_bytes, load, restore_model, warm_up
+from somstream.models.kinds import create_model, from_bytes, load, restore_model, warm_up
+from somstream.models.lvq import LVQ
 from somstream.models.model import Event, Model
 from somstream.models.som import SOM
 
 __all__ = [
+    "ASSOM",
+    "LVQ",
     "SOM",
     "Encoder",
     "Event",
@@ -16,9 +20,3 @@ __all__ = [
     "restore_model",
     "warm_up",
 ]
-
-
-def __getattr__(name: str) -> type[Model]:
-    if name in ("LVQ", "ASSOM"):
-        return _class_of(name.lower())
-    raise AttributeError(name)

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from somstream.models.lvq_vote import PrototypeClassifier
+from somstream.models.metric import MetricSpace
 from somstream.models.space import CosineSpace, EuclideanSpace, Space
+from somstream.models.subspace import SubspaceSpace
 from somstream.models.votes import Classifier, MapClassifier
 from somstream.protocol.arrays import Array, Integers, is_packed, unpack
 from somstream.protocol.codebook import Codebook
@@ -18,12 +21,8 @@ from somstream.protocol.samples import Samples, arrange, as_samples, require_sui
 
 def space_of(codebook: Codebook) -> Space:
     if codebook.bases is not None:
-        from somstream.models.subspace import SubspaceSpace
-
         return SubspaceSpace(codebook)
     if codebook.projection is not None:
-        from somstream.models.metric import MetricSpace
-
         return MetricSpace(codebook)
     if codebook.distance == "cosine":
         return CosineSpace(codebook)
@@ -108,8 +107,6 @@ class Encoder:
     @cached_property
     def _classifier(self) -> Classifier:
         if self.codebook.kind == "lvq":
-            from somstream.models.lvq_vote import PrototypeClassifier
-
             return PrototypeClassifier(self.space)
         if self.codebook.votes is None:
             raise NotReady("the model has learned no labels yet; give y to learn")

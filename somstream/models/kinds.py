@@ -2,25 +2,24 @@
 
 import os
 from collections.abc import Mapping
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from somstream.models.assom import ASSOM
 from somstream.models.history import Shelf
+from somstream.models.lvq import LVQ
 from somstream.models.model import Model
+from somstream.models.som import SOM
 from somstream.protocol.errors import BadRequest, Damaged
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import parse_options
 from somstream.protocol.saved import SavedModel
 from somstream.protocol.sealed import unseal
 
-
-def _class_of(kind: str) -> Any:
-    return getattr(import_module(f"somstream.models.{kind}"), kind.upper())
+_CLASSES: dict[str, type[Model]] = {model.kind: model for model in (SOM, LVQ, ASSOM)}
 
 
 def create_model(
@@ -28,7 +27,7 @@ def create_model(
 ) -> Model:
     """A new model. With the option `weights`, it has a version already."""
     checked = parse_options(kind, options)
-    return _class_of(kind).create(checked, limits, {} if shelf is None else shelf)
+    return _CLASSES[kind].create(checked, limits, {} if shelf is None else shelf)
 
 
 def restore_model(
@@ -38,7 +37,7 @@ def restore_model(
     fields = unseal(state, what)
     try:
         options = parse_options(fields["kind"], fields["options"])
-        return _class_of(options.kind).create(options, limits, shelf, fields)
+        return _CLASSES[options.kind].create(options, limits, shelf, fields)
     except (BadRequest, msgspec.ValidationError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise Damaged(f"{what} is malformed: {error}") from None
 
@@ -62,8 +61,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def warm_up() -> None:
     """Compile every kernel, or load it from the cache, so that no later call has to wait."""
-    kinds = [kind for kind in ("som", "lvq", "assom") if find_spec(f"somstream.models.{kind}")]
-    for kind, (options, dim) in [(kind, each) for kind in kinds for each in _class_of(kind).exercises]:
+    for kind, (options, dim) in [(kind, each) for kind in _CLASSES for each in _CLASSES[kind].exercises]:
         model = create_model(kind, options)
         x = np.random.default_rng(0).normal(size=(3, dim))
         model.learn(x, [0, 1, 0])

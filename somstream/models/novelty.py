@@ -24,7 +24,10 @@ def calibrate(space: Space, learner: Learner, watch: Watch) -> Floats | None:
     held, dim = watch.held.values, space.codebook.dim
     takes_gaps = space.codebook.bases is None
     rows = held if len(held) >= MEASURED_ENOUGH else watch.recent()[0]
-    curve = _shrinkage(space, some_of(rows, _CURVE_ROWS)) if takes_gaps else np.ones(dim)
+    # Under a learned metric, a row with gaps costs units x rank x gaps.
+    book = space.codebook
+    most = _CURVE_ROWS if book.projection is None else 2**25 // (book.units * book.projection.size)
+    curve = _shrinkage(space, some_of(rows, min(max(most, 32), _CURVE_ROWS))) if takes_gaps else np.ones(dim)
 
     def level(distances: Floats, missing: Array) -> float:
         return _high_quantile(distances / curve.take(missing, mode="clip"))

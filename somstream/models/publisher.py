@@ -36,6 +36,7 @@ class Publisher(Struct, forbid_unknown_fields=True):
     next_tick: _Count = 1
     last_tick: _Count = 0
     next_review: _Count = 0
+    last_review: _Count = 0
     wait: _Count = 0
     birthday: _Count = 1
     tokens: Annotated[float, Meta(ge=0, le=_BUCKET)] = _BUCKET
@@ -56,7 +57,11 @@ class Publisher(Struct, forbid_unknown_fields=True):
         """Return the share of recent samples that are novel, if drift has just begun."""
         if latest.codebook.thresholds is None or not len(rows := watch.recent(_PROBE)[0]):
             return None
-        novel = np.count_nonzero(latest.space.match(learner.as_samples(rows))[2] > 1) / len(rows)
+        _, distances, novelty = latest.space.match(learner.as_samples(rows))
+        novel = np.count_nonzero(novelty > 1) / len(rows)
+        # The stream can also move to where the version is merely coarse, which only the live model shows.
+        if distances.sum() > (1 + 2 * _FLATTERY) * watch.measured(len(rows))[0].sum():
+            self.next_review = min(self.next_review, self.last_review + 2 * TICK)
         was_drifting = self.drifting
         self.drifting = bool(novel > (_SETTLED if was_drifting else _DRIFTING)) or learner.is_drifting()
         return novel if self.drifting and not was_drifting else None
@@ -87,9 +92,12 @@ class Publisher(Struct, forbid_unknown_fields=True):
                 draft is not None
                 and _lead(latest, draft, learner, watch) > _MARGIN * (_BUCKET / self.tokens) ** 2
             )
+            self.last_review = seen
             self.wait = self.wait // 2 if due else min(max(2 * self.wait, TICK), _LONGEST_WAIT)
             self.next_review = seen + min(max(self.wait, seen // 4 if seen < _LONGEST_WAIT else 0), seen // 2)
         due = due and self.tokens >= 1 and live() is not None
+        if due and calibrated:
+            self.birthday = max(self.birthday, 2 * seen)
         self.tokens -= due
         return due
 

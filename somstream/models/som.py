@@ -28,7 +28,7 @@ class SOM(Model):
         units, side = options.unit_count, max(options.shape)
         options.fill(memory=_MEMORY_PER_UNIT * max(units, 64))
         if options.rule == "auto":
-            options.fill(sigma=0.44 if options.neighborhood == "gaussian" else 0.0)
+            options.fill(sigma=0.48 if options.neighborhood == "gaussian" else 0.0)
         else:
             options.fill(sigma=0.5, rate=0.02, steps=max(1000, 40 * units))
             options.fill(

@@ -1,6 +1,7 @@
 """How a version measures samples against its units."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -81,8 +82,12 @@ class EuclideanSpace(PointSpace):
 
     def __init__(self, codebook: Codebook) -> None:
         super().__init__(codebook)
-        self._nearest = NearestUnit(codebook.weights, codebook.scale, codebook.thresholds, MAX_MAGNITUDE)
         self._cost = codebook.units * max(codebook.dim, 16)
+
+    @cached_property
+    def _nearest(self) -> NearestUnit:
+        book = self.codebook
+        return NearestUnit(book.weights, book.scale, book.thresholds, MAX_MAGNITUDE)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         matches = search(self._nearest, samples.values, self._cost, excluded)
@@ -105,7 +110,10 @@ class CosineSpace(PointSpace):
         super().__init__(codebook)
         self._directions = directions(codebook.weights)
         self._has_zero = not self._directions.any(axis=1).all()
-        self._nearest = NearestUnit(self._directions, codebook.scale)
+
+    @cached_property
+    def _nearest(self) -> NearestUnit:
+        return NearestUnit(self._directions, self.codebook.scale)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         require_in_range(samples)
