@@ -24,7 +24,9 @@ function showList({ models, matching, count }) {
     Object.assign(link, { href: `#${name}`, title: name, className: trouble ? "trouble" : "" });
     link.dataset.name = name;
     link.ariaCurrent = name === shown.name;
-    link.lastChild.textContent = [kind?.toUpperCase(), trouble ?? `${compact(seen)} learned`].filter(Boolean).join(" · ");
+    link.lastChild.textContent = [kind?.toUpperCase(), trouble ?? `${compact(seen)} learned`]
+      .filter(Boolean)
+      .join(" · ");
     return link;
   });
   fill(nav, listed);
@@ -53,7 +55,8 @@ function show(reply) {
   byId("message").textContent = problem ?? (reply.count ? waiting : NO_MODELS);
   byId("message").hidden = Boolean(shown.map);
   byId("model").hidden = !shown.map;
-  if (model) shown.rates = { seen: shown.seen.update(model.seen), answered: shown.answered.update(model.answered) };
+  if (model)
+    shown.rates = { seen: shown.seen.update(model.seen), answered: shown.answered.update(model.answered) };
   draw(Boolean(model?.map));
 }
 

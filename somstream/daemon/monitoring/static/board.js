@@ -1,10 +1,12 @@
 // A version's units, laid out on a canvas.
 
-import { AMBER, BLUE, LINE, RED, TEAL } from "./colors.js";
+import { AMBER, BLUE, DIM, RED, TEAL } from "./colors.js";
 import { surface } from "./dom.js";
 import { extent } from "./numbers.js";
 
-const HEXAGON = [0, 1, 2, 3, 4, 5, 6].map((i) => [Math.sin, Math.cos].map((f) => f((i * Math.PI) / 3) / Math.sqrt(3)));
+const HEXAGON = [0, 1, 2, 3, 4, 5, 6].map((i) =>
+  [Math.sin, Math.cos].map((f) => f((i * Math.PI) / 3) / Math.sqrt(3)),
+);
 const TRAIL = 14; // changes of winner
 const SMOOTH = 4096; // units, past which cells are plain rectangles
 
@@ -45,7 +47,7 @@ export class Board {
   }
 
   paint(colorOf) {
-    if (this.map.chained) this.#stroke(this.spots, LINE, this.width / 5);
+    if (this.map.chained) this.#stroke(this.spots, DIM, this.width / 5);
     this.spots.forEach((_, unit) => {
       this.pen.fillStyle = colorOf(unit);
       this.#outline(unit);
@@ -59,6 +61,7 @@ export class Board {
     const { pen } = this;
     const path = codes.filter((code, i) => code >= 0 && code !== codes[i - 1]).slice(-TRAIL);
     const size = Math.min(Math.max(this.height / 7, 2), 4.5);
+    Object.assign(pen, { shadowColor: "#000", shadowBlur: 4 });
     path.forEach((code, i) => {
       const youth = (i + 1) / path.length;
       pen.globalAlpha = 0.1 + 0.9 * youth ** 2;
@@ -77,7 +80,11 @@ export class Board {
   ring(codes) {
     codes.forEach((code, i) => {
       if (code < 0) return;
-      Object.assign(this.pen, { strokeStyle: AMBER, lineWidth: 2, globalAlpha: ((i + 1) / codes.length) ** 3 });
+      Object.assign(this.pen, {
+        strokeStyle: AMBER,
+        lineWidth: 2,
+        globalAlpha: ((i + 1) / codes.length) ** 3,
+      });
       this.#outline(code);
       this.pen.stroke();
     });
@@ -92,7 +99,14 @@ export class Board {
       this.pen.globalAlpha = 1 - (points.length - 1 - i) / (2 * TRAIL);
       this.#stroke([spot, this.spots[codes[i]]], color, 1);
       for (const turn of [-4, 4]) {
-        this.#stroke([[spot[0] - 4, spot[1] - turn], [spot[0] + 4, spot[1] + turn]], color, 1.6);
+        this.#stroke(
+          [
+            [spot[0] - 4, spot[1] - turn],
+            [spot[0] + 4, spot[1] + turn],
+          ],
+          color,
+          1.6,
+        );
       }
     }
     this.pen.globalAlpha = 1;
@@ -133,7 +147,8 @@ export class Board {
     const [width, height] = [this.width - gap, this.height - gap];
     pen.beginPath();
     if (this.map.cell === "dot") pen.arc(x, y, width / 2, 0, 2 * Math.PI);
-    else if (this.map.cell === "hex") HEXAGON.forEach(([dx, dy]) => pen.lineTo(x + dx * width, y + dy * height));
+    else if (this.map.cell === "hex")
+      HEXAGON.forEach(([dx, dy]) => pen.lineTo(x + dx * width, y + dy * height));
     else if (this.spots.length > SMOOTH) pen.rect(x - width / 2, y - height / 2, width, height);
     else pen.roundRect(x - width / 2, y - height / 2, width, height, Math.max(gap * 2, 0));
   }

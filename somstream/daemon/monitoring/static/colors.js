@@ -24,7 +24,18 @@ export const RELIEF = ramp("#14264a", "#1b5480", "#2490a5", "#62cdb8", "#e2f7dc"
 export const HEAT = ramp(EMPTY, "#492a7c", "#a63a80", "#f0705f", "#ffd98e");
 export const PLANE = ramp("#3b1d6e", "#3b528b", "#21918c", "#5ec962", "#fde725");
 
-const CLASSES = [TEAL, "#ff8a80", BLUE, "#ffd166", "#b794f6", "#9be564", "#ff8fd0", "#f59e4c", "#8be3f5", "#c9cfd9"];
+const CLASSES = [
+  TEAL,
+  "#ff8a80",
+  BLUE,
+  "#ffd166",
+  "#b794f6",
+  "#9be564",
+  "#ff8fd0",
+  "#f59e4c",
+  "#8be3f5",
+  "#c9cfd9",
+];
 
 /** Past the chosen colors, hues go round by the golden angle, which keeps neighbors apart. */
 export const classColor = (index) =>

@@ -13,16 +13,20 @@ const MUCH = 0.1; // of novel samples or missing values
 const ODD = 3; // times the median feature's residual
 
 export function showChips(model, map) {
-  const lattice = map?.shape && `${map.shape.join(" × ")}${map.cell === "hex" ? " hex" : ""}${map.wrap ? ", wrapped" : ""}`;
+  const lattice =
+    map?.shape && `${map.shape.join(" × ")}${map.cell === "hex" ? " hex" : ""}${map.wrap ? ", wrapped" : ""}`;
   const chips = [
     [model?.kind.toUpperCase(), "good"],
     [lattice, ""],
-    [map && `${whole(map.dim)} features`, ""],
+    [map && `${whole(map.dim)} feature${map.dim > 1 ? "s" : ""}`, ""],
     [model?.version && `version ${model.version}`, ""],
     [model?.pinned && "pinned", "good"],
     [model?.stats.drifting && "drifting", "warn"],
   ];
-  fill(byId("chips"), chips.filter(([text]) => text).map(([text, tone]) => element("span", `chip ${tone}`, text)));
+  fill(
+    byId("chips"),
+    chips.filter(([text]) => text).map(([text, tone]) => element("span", `chip ${tone}`, text)),
+  );
 }
 
 function showTiles({ seen, answered, stats }, rates) {
@@ -39,7 +43,12 @@ function showTiles({ seen, answered, stats }, rates) {
     ["Units in use", stats.units - stats.dead_units, whole, `of ${whole(stats.units)}`],
   ];
   const tile = ([name, value, format, note = "", warn]) =>
-    element("div", "", element("dt", "", name), element("dd", warn ? "warn" : "", format(value), element("small", "", note)));
+    element(
+      "div",
+      "",
+      element("dt", "", name),
+      element("dd", warn ? "warn" : "", format(value), element("small", "", note)),
+    );
   fill(byId("tiles"), tiles.filter(([, value]) => value !== null).map(tile));
 }
 
@@ -70,9 +79,12 @@ function showClasses(map, counts) {
 function showFeatures({ features, stats }, residuals = []) {
   const usual = residuals.toSorted((a, b) => a - b)[(residuals.length - 1) >> 1];
   features.forEach(({ missing, stuck, relevance }, index) => {
-    const odd = stats.novel_ratio > MUCH && residuals[index] > ODD * usual && residuals[index] === extent(residuals)[1];
+    const odd =
+      stats.novel_ratio > MUCH && residuals[index] > ODD * usual && residuals[index] === extent(residuals)[1];
     const trouble =
-      (missing > MUCH && `${percent(missing)} missing`) || (stuck && "stuck at one value") || (odd && "furthest off the map");
+      (missing > MUCH && `${percent(missing)} missing`) ||
+      (stuck && "stuck at one value") ||
+      (odd && "furthest off the map");
     const node = byId("planes").children[index];
     node.classList.toggle("warn", Boolean(trouble));
     node.lastChild.textContent = trouble || (relevance === null ? "" : `relevance ${percent(relevance)}`);
@@ -91,7 +103,9 @@ export function showFlow(model, map, rates) {
     drawHits(byId("lately"), map, hits);
   }
   const scored = recent.novelty.some((value) => value !== null);
-  byId("novelty-note").textContent = scored ? `the latest ${recent.codes.length}; over 1 is novel` : "needs more samples";
+  byId("novelty-note").textContent = scored
+    ? `the latest ${recent.codes.length}; over 1 is novel`
+    : "needs more samples";
   drawNovelty(byId("novelty"), recent.novelty);
   byId("accuracy-card").hidden = model.stats.accuracy === null;
   drawTrend(byId("error"), trend.time, trend.quantization_error, BLUE, figure, 0);

@@ -10,7 +10,12 @@ function facts(map, unit) {
   const values = map.planes.slice(0, FEATURES).map(({ name, low, high, shades }) => {
     return [name, `≈ ${figure(low + ((high - low) * shades[unit]) / 255, high - low)}`];
   });
-  return [["code", String(unit)], ...(label === undefined ? [] : [["label", label]]), ["hits", whole(map.hits[unit])], ...values];
+  return [
+    ["code", String(unit)],
+    ...(label === undefined ? [] : [["label", label]]),
+    ["hits", whole(map.hits[unit])],
+    ...values,
+  ];
 }
 
 export function explainUnits(canvas, board) {
@@ -21,7 +26,9 @@ export function explainUnits(canvas, board) {
     tip.hidden = unit < 0;
     if (tip.hidden) return;
     const rows = facts(board.map, unit);
-    tip.replaceChildren(...rows.flatMap(([name, value]) => [element("small", "clip", name), element("span", "clip", value)]));
+    tip.replaceChildren(
+      ...rows.flatMap(([name, value]) => [element("small", "clip", name), element("span", "clip", value)]),
+    );
     tip.style.left = `${Math.min(clientX + 16, innerWidth - tip.offsetWidth - 20)}px`;
     tip.style.top = `${Math.min(clientY + 16, innerHeight - tip.offsetHeight - 8)}px`;
   };

@@ -11,12 +11,15 @@ const KEYED = 12; // classes
 const entry = (color, text) => element("span", "clip", painted("swatch", color), text);
 
 // The power keeps one high ridge from darkening all the rest.
-export const relief = (map) => (unit) => RELIEF.shades[Math.round(255 * (map.heights.shades[unit] / 255) ** 0.7)];
+export const relief = (map) => (unit) =>
+  RELIEF.shades[Math.round(255 * (map.heights.shades[unit] / 255) ** 0.7)];
 export const byClass = (map) => (unit) => classColor(map.labels?.[unit] ?? -1);
 
 export function drawHits(canvas, map, hits) {
   const most = extent(hits)[1] || 1;
-  const board = new Board(canvas, map).paint((unit) => HEAT.shades[Math.round(255 * Math.sqrt(hits[unit] / most))]);
+  const board = new Board(canvas, map).paint(
+    (unit) => HEAT.shades[Math.round(255 * Math.sqrt(hits[unit] / most))],
+  );
   explainUnits(canvas, board);
 }
 
@@ -31,13 +34,21 @@ function heroTexts(map) {
   if (map.filters) {
     const waves = !Array.isArray(map.filters[0][0][0]);
     const vectors = waves ? [entry(TEAL, "first basis vector"), entry(BLUE, "second")] : [];
-    return ["Filters", "each module's subspace", [...vectors.slice(0, map.filters[0].length), entry(AMBER, "latest winners")]];
+    return [
+      "Filters",
+      "each module's subspace",
+      [...vectors.slice(0, map.filters[0].length), entry(AMBER, "latest winners")],
+    ];
   }
   if (!map.heights) {
     const axes = map.dim > 2 ? "their two main axes" : map.axes.filter(Boolean).join(" and ");
     return ["Prototypes", `on ${axes}; × marks the latest samples`, classKey(map, KEYED)];
   }
-  const ramp = [element("span", "", "alike"), painted("ramp", RELIEF.gradient), element("span", "", "far apart")];
+  const ramp = [
+    element("span", "", "alike"),
+    painted("ramp", RELIEF.gradient),
+    element("span", "", "far apart"),
+  ];
   return ["U-matrix", "ridges part clusters", [...ramp, entry(AMBER, "path of the latest winners")]];
 }
 
@@ -47,16 +58,28 @@ function drawPlanes(map) {
   const figures = map.planes.map(({ name, low, high }) => {
     const ends = [low, high].map((value) => element("span", "", figure(value, high - low)));
     const caption = Object.assign(element("figcaption", "clip", name), { title: name });
-    return element("figure", "", caption, element("canvas", ""), element("div", "range", ...ends), element("div", "state clip"));
+    return element(
+      "figure",
+      "",
+      caption,
+      element("canvas", ""),
+      element("div", "range", ...ends),
+      element("div", "state clip"),
+    );
   });
   const planes = byId("planes");
   planes.style.setProperty("--aspect", aspect);
   planes.classList.toggle("few", figures.length < 6);
   planes.replaceChildren(...figures);
   byId("planes-note").textContent =
-    map.planes.length < map.dim ? `the ${map.planes.length} of ${whole(map.dim)} that vary most` : "low is dark, high is bright";
+    map.planes.length < map.dim
+      ? `the ${map.planes.length} of ${whole(map.dim)} that vary most`
+      : "low is dark, high is bright";
   planes.querySelectorAll("canvas").forEach((canvas, index) => {
-    explainUnits(canvas, new Board(canvas, map).paint((unit) => PLANE.shades[map.planes[index].shades[unit]]));
+    explainUnits(
+      canvas,
+      new Board(canvas, map).paint((unit) => PLANE.shades[map.planes[index].shades[unit]]),
+    );
   });
 }
 
