@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: somstream
+    options:
+      path: /etc/grafana/dashboards
