@@ -10,8 +10,9 @@ import pandas as pd
 
 from somstream.files.codebooks import feature_columns
 from somstream.files.compact import MAGIC, Codes, read_compact
+from somstream.files.roles import Role, role_of
 from somstream.files.selection import Selection
-from somstream.files.source import ReadOptions, find_column, same_name
+from somstream.files.source import ReadOptions, listed, same_name
 from somstream.files.table import Key, Table
 from somstream.files.text import Input
 from somstream.files.writer import Column, CsvWriter
@@ -64,7 +65,9 @@ def _read_table(table: Table, find: Finder, version: str | None) -> Iterator[Cod
 
     def choose(_: Key, rows: pd.DataFrame) -> Selection:
         names = list(rows.columns)
-        code = find_column(names, "code", "the codes") if len(names) > 1 else names[0]
+        code = same_name(names, "code") if len(names) > 1 else names[0]
+        if code is None:
+            raise BadRequest(f"it has no column 'code', only {listed(names)}")
         versions = same_name(names, "version")
         if not (versions or version):
             raise BadRequest(
@@ -72,7 +75,9 @@ def _read_table(table: Table, find: Finder, version: str | None) -> Iterator[Cod
             )
         return Selection(
             columns=[code, *(name for name in names if name.startswith("coefficients."))],
-            times=names[: names.index(versions or code)],
+            times=[
+                n for n in names if n == "start" or role_of(n, rows[n], table.source.notation) is Role.TIME
+            ],
             label=versions,
             left_out=dict.fromkeys(names, "not needed"),
         )

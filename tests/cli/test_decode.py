@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import somstream
+from tests.cli.tables import FEATURES, frame_of, new_name, tone, write_log
+from tests.files.examples import wav_bytes
+
+NO_DAEMON = "--connect ipc://nobody --timeout 0.1"
+
+
+@pytest.fixture
+def name(run):
+    name = new_name()
+    write_log("log.csv")
+    run(f"feed {name} log.csv")
+    run(f"encode {name} log.csv --output codes.csv")
+    return name
+
+
+def test_gives_back_the_readings_in_their_own_units(run, name):
+    log, decoded = write_log("log.csv"), frame_of(run(f"decode {name} codes.csv"))
+    assert list(decoded.columns) == ["time", *FEATURES]
+    assert decoded["time"].tolist() == log["time"].tolist()
+    assert ((decoded[FEATURES] - log[FEATURES]).abs().mean() < 0.1 * log[FEATURES].std()).all()
+
+
+def test_every_way_without_a_daemon_gives_the_same_table(run, name):
+    expected = run(f"decode {name} codes.csv").stdout
+    run(f"encode {name} log.csv --output codes.bin")
+    for file in ("pump.som", "pump.npz"):
+        run(f"export {name} {file}")
+        assert run(f"decode --codebook {file} codes.csv {NO_DAEMON}").stdout == expected
+    assert run(f"decode codes.bin {NO_DAEMON}").stdout == expected
+    assert run(f"decode - {NO_DAEMON}", answer=Path("codes.bin").read_bytes()).stdout == expected
+
+
+def test_each_row_is_decoded_by_its_own_version(run, client, name):
+    model = client.model(name)
+    old, new = model.versions()[0].version, model.versions()[-1].version
+    rows = [(old, 3), (new, 3), (old, -1), (old, 200)]
+    decoded = frame_of(
+        run(f"decode {name} -", answer="version,code\n" + "".join(f"{v},{c}\n" for v, c in rows))
+    )
+    np.testing.assert_array_equal(decoded, [model.decode(code, version) for version, code in rows])
+    bare = frame_of(run(f"decode {name} - --version {new}", answer="3\n"))
+    np.testing.assert_array_equal(bare, decoded[1:2])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("version,code\n{0},1\n{0},256\n", "line 3: the code must be a whole number from -1 to 255"),
+        ("version,code\n{0},1.5\n", "line 2: the code must be"),
+        ("version,code\nk3f9c21e07b4,1\n", "k3f9c21e07b4"),
+        ("code\n1\n", "give --version"),
+        ("a,b\n1,2\n", "no column 'code'"),
+    ],
+)
+def test_bad_codes_are_named(run, client, name, content, message):
+    content = content.format(client.model(name).codebook().version)
+    assert message in run(f"decode {name} -", status=1, answer=content).stderr
+
+
+def test_an_assoms_windows_are_rebuilt_from_coefficients(run):
+    name, sound = new_name(), tone(16)
+    Path("a.wav").write_bytes(wav_bytes(sound))
+    run(f"feed {name} a.wav --set window=32 --set hop=5 --set episode=4 --set shape=2")
+    run(f"encode {name} a.wav --output codes.bin")
+    run(f"encode {name} a.wav --output codes.csv --with coefficients")
+    windows = somstream.cut_episodes(sound, 32, 5, 4).reshape(-1, 32)
+    for arguments in ("codes.bin", f"{name} codes.csv"):
+        decoded = frame_of(run(f"decode {arguments}"))
+        np.testing.assert_array_equal(decoded["start"] + 5 * decoded["window"], 5 * np.arange(len(windows)))
+        np.testing.assert_allclose(decoded.iloc[:, 2:], windows, atol=0.1)
+    run(f"encode {name} a.wav --output codes.csv")
+    assert "--with coefficients" in run(f"decode {name} codes.csv", status=1).stderr
