@@ -42,9 +42,10 @@ def frame_of(result):
 def piped(*arguments):
     """The command as a process whose standard input stays open."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(
-        [sys.executable, "-m", "somstream", *arguments], text=True, bufsize=1, **pipes
-    ) as process:
+    # A test run in the background ignores Ctrl-C, and its children would inherit that.
+    start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{start}; from somstream.cli import main; main()", *arguments]
+    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
         try:
             yield process
         finally:
