@@ -1,0 +1,73 @@
+"""Encoding and classifying a Dask collection, partition by partition."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from dask import delayed
+
+from somstream.dask.archive import Partition, blocks_of, naming
+from somstream.models import Encoder
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
+
+_COLUMNS = {"encode": ("version", "code", "distance", "novelty"), "classify": ("label", "confidence")}
+
+
+def encode(model: Any, data: Any, *, with_: Sequence[str] = ()) -> Any:
+    """A lazy DataFrame of `version`, `code`, `distance` and `novelty`, with the rows and index of `data`.
+
+    `model` is a codebook, or a local or remote model, whose current version answers for every partition.
+    A field of `with_` that has several values gives several columns, such as `residual_NAME`.
+    """
+    return _answers("encode", model, data, with_)
+
+
+def classify(model: Any, data: Any, *, with_: Sequence[str] = ()) -> Any:
+    """A lazy DataFrame of `label` and `confidence`. The arguments are those of `encode`."""
+    return _answers("classify", model, data, with_)
+
+
+def _answers(op: str, model: Any, data: Any, with_: Sequence[str]) -> Any:
+    blocks, extras = blocks_of(data), (with_,) if isinstance(with_, str) else tuple(with_)
+    if "coefficients" in extras:
+        raise BadRequest(
+            "coefficients differ in size, so they fit no table; use an Encoder on each partition"
+        )
+    encoder = Encoder(model if isinstance(model, Codebook) else model.codebook())
+    is_table = isinstance(data, dd.DataFrame)
+    # Answering for no rows gives the columns, and refuses a bad request before anything is computed.
+    meta = _answer(data._meta if is_table else np.empty((0, encoder.codebook.dim)), encoder, op, extras)
+    shared = delayed(encoder, traverse=False)
+    parts = [delayed(_answer)(block, shared, op, extras, number) for number, block in enumerate(blocks)]
+    if is_table:
+        return dd.from_delayed(parts, meta, data.divisions if data.known_divisions else None)
+    if not np.isnan(data.shape[0]):
+        starts = np.cumsum([0, *data.chunks[0]]).tolist()
+        parts = [delayed(_counted_from)(part, start) for part, start in zip(parts, starts, strict=False)]
+    return dd.from_delayed(parts, meta)
+
+
+def _answer(block: Any, encoder: Encoder, op: str, extras: tuple[str, ...], number: int = 0) -> pd.DataFrame:
+    with naming(f"partition {number}"):
+        result = getattr(encoder, op)(**Partition(number, block).given, with_=extras)
+    book, columns = encoder.codebook, {}
+    for field in (*_COLUMNS[op], *extras):
+        values = getattr(result, field)
+        if field == "version":
+            columns[field] = pd.Categorical.from_codes(np.zeros(len(block), np.int8), pd.Index([values]))
+        elif field == "label":
+            # Categories keep each label's type, and leave room for rows that have none.
+            columns[field] = pd.Categorical(values, pd.Index(book.classes))
+        elif values.ndim == 1:
+            columns[field] = values
+        else:
+            names = {"residual": book.features, "scores": book.classes}.get(field) or range(values.shape[1])
+            columns |= {f"{field}_{name}": column for name, column in zip(names, values.T, strict=True)}
+    return pd.DataFrame(columns, block.index if isinstance(block, pd.DataFrame) else None)
+
+
+def _counted_from(answers: pd.DataFrame, start: int) -> pd.DataFrame:
+    return answers.set_axis(pd.RangeIndex(start, start + len(answers)))

@@ -1,0 +1,90 @@
+"""The first pass over an archive: check every row, count them, and draw a random sample."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from somstream.dask.archive import Archive, Partition
+from somstream.models import Model
+from somstream.models.intake import Batch, Intake
+from somstream.models.pool import rows_within
+from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.labels import Label
+
+_ROWS_PER_UNIT, _FEWEST_ROWS = 64, 20_480
+_BUDGET = 2**27  # bytes
+_LOTS = 0x107  # sets the lots apart from any data that was generated with the same seed
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Every row draws a lot, and the sample is those with the lowest. Surveys therefore merge exactly."""
+
+    count: int
+    """How many rows have a value."""
+    features: tuple[str, ...] | None
+    classes: tuple[Label, ...]
+    lots: Floats
+    rows: Floats
+    """The sample, in the order of its lots, which is a random one."""
+    places: Integers
+    """[row, 2]: the partition that each came from, and where in it."""
+
+
+def survey(model: Model, archive: Archive) -> Survey:
+    """Raises what `learn` would, if the model cannot take some partition. The model is not changed."""
+    units = model.options.unit_count
+    merge = partial(_merge, units)
+    found = merge([archive.reduce(partial(_survey_of, model.intake(), model.options.seed, units), merge)])
+    if not found.count:
+        raise BadRequest("data has no row with a value")
+    # Partitions that each keep within the limit on labels may exceed it together.
+    if found.classes:
+        model.intake().check(found.rows[[0] * len(found.classes)], found.classes, features=found.features)
+    return found
+
+
+def checked(intake: Intake, part: Partition) -> Batch:
+    """A partition as the model would take it. The intake is shared between threads, so it stays as it is."""
+    return deepcopy(intake).check(y=part.y, **part.given)
+
+
+def _sample_size(units: int, dim: int) -> int:
+    return rows_within(max(_ROWS_PER_UNIT * units, _FEWEST_ROWS), max(dim, 1), _BUDGET, 2048)
+
+
+def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey:
+    batch = checked(intake, part)
+    values = batch.samples.values
+    usable = np.flatnonzero(~np.isnan(values).all(axis=1))
+    lots = np.random.default_rng([seed, part.number, _LOTS]).random(len(usable))
+    size = _sample_size(units, values.shape[1])
+    lowest = np.argpartition(lots, size)[:size] if len(lots) > size else slice(None)
+    drawn = usable[lowest]
+    return Survey(
+        len(usable),
+        batch.samples.features,
+        tuple(label for label in dict.fromkeys(batch.labels or ()) if label is not None),
+        lots[lowest],
+        values[drawn].astype(np.float64),
+        np.column_stack([np.full_like(drawn, part.number), drawn]),
+    )
+
+
+def _merge(units: int, surveys: list[Survey]) -> Survey:
+    filled = [each for each in surveys if each.count] or surveys[:1]
+    if len({(each.features, each.rows.shape[1]) for each in filled}) > 1:
+        raise BadRequest("the partitions of data do not all have the same columns")
+    lots = np.concatenate([each.lots for each in filled])
+    lowest = np.argsort(lots, kind="stable")[: _sample_size(units, filled[0].rows.shape[1])]
+    return replace(
+        filled[0],
+        count=sum(each.count for each in filled),
+        classes=tuple(dict.fromkeys(label for each in filled for label in each.classes)),
+        lots=lots[lowest],
+        rows=np.concatenate([each.rows for each in filled])[lowest],
+        places=np.concatenate([each.places for each in filled])[lowest],
+    )
