@@ -1,0 +1,79 @@
+"""The adaptive-subspace SOM as a transformer."""
+
+from typing import Any
+
+import numpy as np
+
+from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.errors import BadRequest
+from somstream.sklearn.base import Map
+
+
+class ASSOM(Map):
+    """Learns invariant features. Each row of X is one episode.
+
+    With `window`, a row is a stretch of signal, and its episode is the windows that start every `hop`
+    values. Without, the row is the episode's only sample.
+
+    >>> features = ASSOM(shape=(4, 4), window=32, hop=4).fit_transform(recordings)
+    """
+
+    _kind = "assom"
+    _takes_gaps = False
+
+    def __init__(
+        self,
+        shape: int | tuple[int, ...] = (8, 8),
+        *,
+        rank: int = 2,
+        center: bool = True,
+        window: int | None = None,
+        hop: int | None = None,
+        lattice: str = "rect",
+        wrap: bool = False,
+        neighborhood: str = "gaussian",
+        sigma: float | None = None,
+        memory: float | None = None,
+        rule: str = "auto",
+        sigma_start: float | None = None,
+        rate_start: float | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        passes: int = 1,
+        shuffle: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.rank, self.center, self.window, self.hop = rank, center, window, hop
+        self.shape, self.lattice, self.wrap, self.memory = shape, lattice, wrap, memory
+        self.neighborhood, self.sigma_start, self.sigma = neighborhood, sigma_start, sigma
+        self.rule, self.rate_start, self.rate, self.steps = rule, rate_start, rate, steps
+        self.passes, self.shuffle, self.random_state = passes, shuffle, random_state
+
+    @property
+    def components_(self) -> Floats:
+        """Each module's orthonormal basis: [modules, rank, features or window]."""
+        return np.array(self._live().codebook.bases)
+
+    def transform(self, X: Any) -> Floats:
+        """The share of each episode's energy that every module captures: [rows, modules]."""
+        return np.asarray(self._live().encode(**self._given(self._checked(X)), with_=["energy"]).energy)
+
+    def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool = False, **checks: Any) -> Any:
+        fewest = (self.window or self.rank) if reset else 1
+        return super()._checked(X, y, reset=reset, ensure_min_features=fewest, **checks)
+
+    def _options(self) -> dict[str, Any]:
+        options = super()._options()
+        if self.window is None:
+            if self.hop is not None:
+                raise BadRequest("hop applies only with window")
+            return options
+        hop = 1 if self.hop is None else self.hop
+        episode = (self.n_features_in_ - self.window) // max(hop, 1) + 1
+        return {**options, "features": None, "hop": hop, "episode": episode}
+
+    def _given(self, X: Array) -> dict[str, Any]:
+        if self.window is None:
+            return {"x": X}
+        windows = np.lib.stride_tricks.sliding_window_view(X, self.window, axis=1)
+        return {"episodes": windows[:, :: self.hop or 1]}

@@ -1,0 +1,83 @@
+"""Learning vector quantization as a classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+
+from somstream.protocol.arrays import Array, Floats
+from somstream.sklearn.base import Estimator
+
+
+class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Classifies by labelled prototypes, which it grows as it needs them. NaN is a missing value.
+
+    >>> LVQ().fit(X, y).predict(X)
+    """
+
+    _kind = "lvq"
+    classes_: Array
+
+    def __init__(
+        self,
+        units: int = 1024,
+        *,
+        scale: Any = None,
+        distance: str = "euclidean",
+        weights: Any = None,
+        labels: Any = None,
+        memory: float | None = None,
+        rule: str = "auto",
+        rate_start: float | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        passes: int = 1,
+        shuffle: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.units, self.weights, self.labels = units, weights, labels
+        self.scale, self.distance, self.memory = scale, distance, memory
+        self.rule, self.rate_start, self.rate, self.steps = rule, rate_start, rate, steps
+        self.passes, self.shuffle, self.random_state = passes, shuffle, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start again, and learn the rows `passes` times."""
+        X, y = self._checked(X, y, reset=True)
+        classes = self._classes_of(y)
+        self._fit(X, _as_labels(y))
+        self.classes_ = classes
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learn the rows once, in order. `classes` is optional, since a new one may appear at any time."""
+        is_new = not self.__sklearn_is_fitted__()
+        X, y = self._checked(X, y, reset=is_new)
+        known = self._classes_of(y, classes, None if is_new else self.classes_)
+        self._partial_fit(X, _as_labels(y))
+        self.classes_ = known
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The chance of each of `classes_`. A row with no values gets equal chances."""
+        result = self._live().classify(self._checked(X), with_=["scores"])
+        column = {label: place for place, label in enumerate(_as_labels(self.classes_).tolist())}
+        shares = np.zeros((len(result.scores), len(column)))
+        shares[:, [column[label] for label in result.classes.tolist()]] = result.scores
+        shares[np.isnan(result.confidence)] = 1
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    def predict(self, X: Any) -> Array:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+    def _classes_of(self, y: Array, *others: Any) -> Array:
+        check_classification_targets(y)
+        starting = None if self.labels is None else [label for label in self.labels if label is not None]
+        classes = unique_labels(y, *(each for each in (*others, starting) if each is not None))
+        return np.asarray(classes, object if y.dtype == object else None)
+
+
+def _as_labels(y: Array) -> Array:
+    """A model's labels are strings and integers, so booleans become integers."""
+    return y.astype(np.int64) if y.dtype.kind == "b" else y

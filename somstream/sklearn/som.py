@@ -1,0 +1,69 @@
+"""The self-organizing map as a transformer."""
+
+from typing import Any
+
+import numpy as np
+
+from somstream.models.space import directions
+from somstream.protocol.arrays import Floats
+from somstream.sklearn.base import Map
+
+
+class SOM(Map):
+    """Quantizes like `KMeans`, with similar rows on neighboring units. NaN is a missing value.
+
+    >>> som = SOM(shape=(8, 8)).fit(X)
+    >>> codes, distances = som.predict(X), som.transform(X)
+    """
+
+    _kind = "som"
+
+    def __init__(
+        self,
+        shape: int | tuple[int, ...] = (16, 16),
+        *,
+        lattice: str = "rect",
+        wrap: bool = False,
+        neighborhood: str = "gaussian",
+        sigma: float | None = None,
+        scale: Any = None,
+        distance: str = "euclidean",
+        weights: Any = None,
+        memory: float | None = None,
+        rule: str = "auto",
+        sigma_start: float | None = None,
+        rate_start: float | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        passes: int = 1,
+        shuffle: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.shape, self.lattice, self.wrap = shape, lattice, wrap
+        self.neighborhood, self.sigma = neighborhood, sigma
+        self.scale, self.distance, self.weights, self.memory = scale, distance, weights, memory
+        self.rule, self.sigma_start, self.steps = rule, sigma_start, steps
+        self.rate_start, self.rate = rate_start, rate
+        self.passes, self.shuffle, self.random_state = passes, shuffle, random_state
+
+    @property
+    def cluster_centers_(self) -> Floats:
+        """The units' weights, in the units of X: [units, features]."""
+        return np.array(self._live().codebook.weights)
+
+    def transform(self, X: Any) -> Floats:
+        """Each row's distance from every unit, over the features present: [rows, units]."""
+        book, rows = self._live().codebook, self._checked(X)
+        present = ~np.isnan(rows)
+        if book.distance == "cosine":
+            lengths = np.sqrt(present @ np.square(book.weights).T)
+            cosines = np.nan_to_num(directions(rows)) @ book.weights.T / np.where(lengths > 0, lengths, 1)
+            distances = np.maximum(1 - cosines, 0)
+        else:
+            # Centered first, since the expansion below cancels badly at a large offset.
+            center = np.median(book.weights, axis=0)
+            x, units = np.nan_to_num((rows - center) / book.scale), (book.weights - center) / book.scale
+            squared = np.square(x).sum(1, keepdims=True) - 2 * x @ units.T + present @ np.square(units).T
+            distances = np.sqrt(np.maximum(squared, 0))
+        distances[~present.any(axis=1)] = np.nan
+        return np.asarray(distances)
