@@ -1,13 +1,37 @@
-"""The LVQ `auto` rule: GMLVQ with replay, prototypes that pay rent, and an alarm for drift."""
+"""The LVQ `auto` rule: GMLVQ with replay, prototypes that pay rent, and an alarm for drift.
 
-from typing import NamedTuple
+A sample's ally and rival are the nearest prototypes with and without its label. Its depth is
+(a - r) / (a + r), of their squared distances: from -1, surely right, to 1, surely wrong.
+
+Replay. Each new sample takes one GMLVQ step, and then some remembered ones take one each.
+
+Rent. A new error or near miss adds a prototype in place of a step. A prototype earns credit when it alone
+prevents an error, and pays rent in proportion to the error rate, so a noisy stream gets a small codebook.
+
+Alarm. When one class keeps landing deep inside a prototype of another, that other forgets its older rows.
+
+Absence. A class that has not come lately is neither doubted nor pushed back by new samples. In a run of
+one class, the first replay adds prototypes as a new sample would, so that the other classes keep up.
+"""
 
 import numpy as np
 
 from somstream.kernels.chance import FOR_RULE, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lanes import bits, item, load, lowest_bit, maximum, prefetch, put, store
-from somstream.kernels.lvq_memory import KEPT, Memory, forget_older, remember
+from somstream.kernels.lanes import item, prefetch, put
+from somstream.kernels.lvq_change import Witnesses, testify
+from somstream.kernels.lvq_ledger import (
+    ALARMS,
+    ERROR,
+    LEAD,
+    WINDOW,
+    Ledger,
+    accuse,
+    collect_rent,
+    free_unit,
+    settle,
+)
+from somstream.kernels.lvq_memory import KEPT, Memory, remember
 from somstream.kernels.lvq_step import (
     AGE,
     CLASSES,
@@ -18,113 +42,41 @@ from somstream.kernels.lvq_step import (
     contenders,
     descend,
     grade,
-    move,
     refresh,
     sigmoid_slope,
 )
 from somstream.kernels.lvq_vote import reach_of, vote
-from somstream.kernels.metric import Layout, Probe, lanes_in_use, measure, place, take, vacate
-from somstream.kernels.pool import copy_row
-from somstream.kernels.tiles import TILE, index_of, least_of
+from somstream.kernels.metric import Layout, Probe, measure, take
 
 SOFT, SHARP = 4, 10
+"""The power of the vote on a noisy stream and on a clean one."""
 CALM = 18
+"""A stream's calm is (1 - its error rate) to this power: 0.4 at 5 %, and 0.02 at 20 %."""
 
-
-class Tuning(NamedTuple):
-    replays: int = 8
-    rate: float = 0.14
-    metric_rate: float = 0.012
-    slope: float = 10.0
-    margin: float = 0.35
-    regrow: float = 0.15
-    rent: float = 3.0
-    savings: float = 6.0
-    fine: float = 2.0
-    patience: float = 2.0
-    probation: float = 0.3
-    floor: float = 300.0
-    pace: float = 0.125
-    run: float = 1.0
-    track: float = 0.0
-    unrest: float = 0.002
-    a: float = 0.0
-    b: float = 0.0
-    c: float = 0.0
-    d: float = 0.0
-
-
-ERROR, UNREST = range(2)
-"""The places in `Ledger.levels`."""
-
-
-class Ledger(NamedTuple):
-    doubt: Array
-    """[unit]: the summed depth of the errors that it has won in a row."""
-    latest: Array
-    """[class]: the age at which it was last seen."""
-    lately: Array
-    """[class]: the mean age at which its last few samples came."""
-    stray: Array
-    """The last sample that was far from every prototype."""
-    levels: Array
-
-
-@inline
-def _remove(layout: Layout, book: Book, ledger: Ledger, probe: Probe, unit: int) -> None:
-    book.owned[item(layout.labels, unit)] -= 1
-    book.tally[SIZE] = last = book.tally[SIZE] - 1
-    copy_row(layout.weights, last, layout.weights, unit)
-    for values in (layout.credit, ledger.doubt):
-        put(values, unit, item(values, last))
-    put(layout.labels, unit, item(layout.labels, last))
-    place(layout, probe, unit)
-    vacate(layout, last)
-
-
-@inline
-def _free_unit(layout: Layout, book: Book) -> int:
-    """The lane after the last prototype, or else the poorest one that is not the last of its class."""
-    size = book.tally[SIZE]
-    while size == len(layout.weights):
-        unit = index_of(layout.credit, 0, len(layout.credit), least_of(layout.credit, len(layout.credit)))
-        if book.owned[item(layout.labels, unit)] > 1:
-            return unit
-        layout.credit[unit] += 1
-    return size  # type: ignore[no-any-return]
-
-
-@inline
-def _collect_rent(layout: Layout, book: Book, ledger: Ledger, probe: Probe, rent: float) -> None:
-    broke = -1
-    for first in range(0, lanes_in_use(book.tally[SIZE]), TILE):
-        left = load(layout.credit, first, TILE) - rent
-        store(layout.credit, first, maximum(left, 0))
-        mask = bits(left < 0)
-        while mask:
-            unit, mask = first + lowest_bit(mask), mask & (mask - 1)
-            broke = unit if book.owned[item(layout.labels, unit)] > 1 else broke
-    if broke >= 0:
-        _remove(layout, book, ledger, probe, broke)
+_REPLAYS = 6
+_RATE, _METRIC_RATE = 0.14, 0.012
+_SLOPE = 10.0  # of the sigmoid in the cost
+_DECIDED = 0.53  # the depth beyond which a step would be under 2 % of the largest
+_MARGIN = 0.35  # times the calm: a new sample with a thinner margin adds a prototype
+_REGROWTH = 0.15  # times the calm: the chance that a replayed error adds one
+_RENT = 4.0  # remembered rows that a prototype must save, for each unit of the error rate
+_FEWEST_ROWS = 300  # in the reckoning of rent
+_LATELY = 8  # samples of a class
+_FAMILIAR = 100  # samples of a class, after which answers in a run of it say something of later ones
+_LEAD_WINDOW = 50
+_YOUNG = 1024  # samples, until which the metric is refreshed more often
 
 
 @inline
 def _has_witness(layout: Layout, ledger: Ledger, probe: Probe, cap: float) -> bool:
-    """Whether the far sample in hand lies beside the last one. A glitch comes alone; a new state comes back."""
+    """Whether the far sample in hand lies beside the last. A glitch comes alone; a new state comes back."""
     squared = 0.0
     for feature in range(len(ledger.stray)):
-        apart = (item(probe.sample, feature) - ledger.stray[feature]) * layout.frame[1, feature]
+        value = item(probe.sample, feature)
+        apart = (value - item(ledger.stray, feature)) * item(layout.frame, layout.frame.shape[1] + feature)
         squared += apart * apart if apart == apart else 0.0
-        ledger.stray[feature] = item(probe.sample, feature)
+        put(ledger.stray, feature, value)
     return squared < cap * cap
-
-
-@inline
-def _raise_alarm(layout: Layout, book: Book, memory: Memory, label: int, probation: float) -> None:
-    for unit in range(book.tally[SIZE]):
-        if item(layout.labels, unit) == label:
-            layout.credit[unit] *= probation
-    forget_older(memory, label)
 
 
 @kernel
@@ -134,7 +86,7 @@ def learn_auto(
     memory: Memory,
     probe: Probe,
     ledger: Ledger,
-    s: Tuning,
+    witnesses: Witnesses,
     cap: float,
     seed: int,
     x: Array,
@@ -142,78 +94,72 @@ def learn_auto(
     distances: Array,
 ) -> None:
     """Learn the rows of x, and note each one's distance in the frame. Beyond `cap`, it may be a glitch."""
-    tally, levels, credit = book.tally, ledger.levels, layout.credit
+    tally, levels = book.tally, ledger.levels
     for sample in range(len(x)):
-        age, label = tally[AGE], np.int64(labels[sample])
-        tally[AGE], tally[CLASSES] = age + 1, max(tally[CLASSES], label + 1)
-        ledger.latest[label] = age
-        ledger.lately[label] += (age - ledger.lately[label]) * (s.pace if memory.counts[label] else 1.0)
-        calm = (1 - levels[ERROR]) ** CALM
-        remember(memory, x, sample, label, tally[CLASSES], seed, age)
+        age, label = tally[AGE], np.int64(item(labels, sample))
+        classes = max(tally[CLASSES], label + 1)
+        tally[AGE], tally[CLASSES] = age + 1, classes
+        remember(memory, x, sample, label, classes, seed, age)
+        count = item(memory.counts, label)
+        lately = item(ledger.lately, label)
+        lately += (age - lately) / (_LATELY if count > 1 else 1)
+        put(ledger.lately, label, lately)
+        put(ledger.latest, label, age)
+        calm, in_run, draw = (1 - levels[ERROR]) ** CALM, False, 0.0
         take(probe, x, sample)
-        slot = 0
-        for turn in range(1 + s.replays):
+        for turn in range(1 + _REPLAYS):
             if turn:
+                slot = int(draw * memory.tally[KEPT])
                 label = np.int64(item(memory.labels, slot))
                 take(probe, memory.values, slot)
-            slot = int(uniform(seed, age, FOR_RULE + turn) * memory.tally[KEPT])
-            prefetch(memory.values, slot * x.shape[1])
-            prefetch(memory.values, slot * x.shape[1] + 8)
+            draw = uniform(seed, age, FOR_RULE + turn)
+            for at in range(0, min(x.shape[1], 32), 8):
+                prefetch(memory.values, int(draw * memory.tally[KEPT]) * x.shape[1] + at)
             size = tally[SIZE]
             nearest = measure(layout, probe, size)
-            ally, rival, decisive = contenders(layout.labels, probe.squared, size, label)
-            to_ally = np.float64(item(probe.squared, ally)) if ally >= 0 else np.inf
-            to_rival = np.float64(item(probe.squared, rival)) if rival >= 0 else np.inf
-            depth = (to_ally - to_rival) / (to_ally + to_rival + 1e-30)
-            contested = rival >= 0 and ledger.latest[item(layout.labels, rival)] >= ledger.lately[label] - 1
+            ally, rival, decisive, depth = contenders(layout.labels, probe.squared, size, label)
             if not turn:
-                distances[sample] = np.sqrt(nearest) if size else np.nan
+                in_run = rival < 0 or item(ledger.latest, item(layout.labels, rival)) < lately - 1
+                lead = testify(witnesses, probe, label, age) * (not in_run)
+                levels[LEAD] += (lead - levels[LEAD]) / _LEAD_WINDOW
+                put(distances, sample, np.sqrt(nearest) if size else np.nan)
                 if size:
                     power = int(SOFT + (SHARP - SOFT) * calm + 0.5)
-                    answer, share = vote(layout, probe, size, tally[CLASSES], nearest, power, reach_of(power))
-                    grade(book, answer == label, share, contested)
-                    levels[ERROR] += ((to_rival < to_ally) - levels[ERROR]) / min(tally[GRADED], 500)
+                    answer, share = vote(layout, probe, size, classes, nearest, power, reach_of(power))
+                    grade(book, answer == label, share, not in_run or count > _FAMILIAR)
+                    levels[ERROR] += ((depth > 0) - levels[ERROR]) / min(tally[GRADED] + 20, WINDOW)
+
             if ally < 0:
                 grows = True
             elif nearest > cap * cap:
-                if turn or not _has_witness(layout, ledger, probe, cap):
-                    continue
-                grows = True
+                grows = not turn and _has_witness(layout, ledger, probe, cap)
+                depth = np.inf
             elif rival < 0:
                 continue
             else:
-                if decisive and depth < 0:
-                    credit[ally] = min(credit[ally] + 1, s.savings)
-                elif decisive:
-                    credit[rival] = max(credit[rival] - 1, 0)
-                if not turn and depth < 0:
-                    ledger.doubt[ally] = 0
-                elif not turn and contested:
-                    credit[rival] = max(credit[rival] - s.fine * depth, 0)
-                    ledger.doubt[rival] += depth
-                    if ledger.doubt[rival] > s.patience:
-                        ledger.doubt[rival] = 0
-                        levels[UNREST] += s.unrest
-                        _raise_alarm(layout, book, memory, item(layout.labels, rival), s.probation)
-                        slot = min(slot, memory.tally[KEPT] - 1)
-                chance = uniform(seed, age, FOR_RULE + 64 + turn)
+                if decisive:
+                    settle(layout.credit, ally, rival, depth)
                 if turn:
-                    grows = depth > 0 and chance < s.regrow * calm
+                    chance = 1.0 if in_run and turn == 1 else _REGROWTH * calm
+                    grows = depth > 0 and uniform(seed, age, FOR_RULE + _REPLAYS + turn) < chance
                 else:
-                    grows = depth > -s.margin * calm and (contested or chance < s.run * calm)
-                grows = grows and len(layout.weights) > tally[CLASSES]
-            if grows:
-                unit = _free_unit(layout, book)
+                    grows = depth > -_MARGIN * calm
+                    if depth < 0:
+                        put(ledger.doubt, ally, 0)
+                    elif not in_run:
+                        accuse(layout, ledger, memory, size, rival, label, depth)
+
+            if grows and (ally < 0 or classes < len(layout.weights)):
+                unit = free_unit(layout, book)
                 adopt(layout, book, probe, unit, label, ally)
-                ledger.doubt[unit] = 0
-            elif abs(s.slope * depth) < 5.3 and (turn or contested):
-                gain = sigmoid_slope(s.slope * depth)
-                descend(layout, book, probe, ally, rival, s.rate * gain, s.metric_rate * gain)
-            elif not turn and s.track:
-                move(layout, probe, ally, min(s.track * levels[UNREST], 0.3))
-        levels[UNREST] *= 1 - s.unrest
-        _collect_rent(
-            layout, book, ledger, probe, s.rent * levels[ERROR] * s.replays / max(memory.tally[KEPT], s.floor)
-        )
-        if len(layout.matrix) and age % (8 if age < 1024 else 64) == 0:
+                put(ledger.doubt, unit, 0)
+                put(ledger.accusers, unit, -1)
+            elif abs(depth) < _DECIDED and (turn or not in_run):
+                gain = sigmoid_slope(_SLOPE * depth)
+                descend(layout, book, probe, ally, rival, _RATE * gain, _METRIC_RATE * gain)
+
+        levels[ALARMS] *= 1 - 1 / WINDOW
+        rent = _RENT * levels[ERROR] * _REPLAYS / max(memory.tally[KEPT], _FEWEST_ROWS)
+        collect_rent(layout, book, ledger, rent)
+        if len(layout.matrix) and age % (8 if age < _YOUNG else 64) == 0:
             refresh(layout, book, probe)

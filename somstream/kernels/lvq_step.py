@@ -74,8 +74,11 @@ def grade(book: Book, right: bool, share: float, calibrates: bool) -> None:
 
 
 @inline
-def contenders(labels: Array, squared: Array, size: int, label: int) -> tuple[int, int, bool]:
-    """The nearest prototypes with and without a label, or -1, and whether they are the nearest two of all."""
+def contenders(labels: Array, squared: Array, size: int, label: int) -> tuple[int, int, bool, float]:
+    """The nearest prototypes with and without a label, or -1, and whether they are the nearest two of all.
+
+    Last comes the depth: (a - r) / (a + r), of their squared distances.
+    """
     lanes = lanes_in_use(size)
     allies = rivals = splat(NOBODY, np.float32, WIDTH)
     for first in range(0, lanes, WIDTH):
@@ -97,7 +100,8 @@ def contenders(labels: Array, squared: Array, size: int, label: int) -> tuple[in
                 where((distances == to_rival) & (classes != label), numbers, lanes), rivals_at
             )
     ally, rival = np.int64(least(allies_at)), np.int64(least(rivals_at))
-    return choose(ally < size, ally, -1), choose(rival < size, rival, -1), within == 2
+    depth = (np.float64(to_ally) - to_rival) / (np.float64(to_ally) + to_rival + 1e-30)
+    return choose(ally < size, ally, -1), choose(rival < size, rival, -1), within == 2, depth
 
 
 @inline

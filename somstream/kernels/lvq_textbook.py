@@ -114,7 +114,7 @@ def learn_textbook(
         if size:
             answer, share = vote(layout, probe, size, tally[CLASSES], nearest, NEAREST_DECIDES, reach)
             grade(book, answer == label, share, True)
-        ally, rival, _ = contenders(layout.labels, probe.squared, size, label)
+        ally, rival, _, depth = contenders(layout.labels, probe.squared, size, label)
         if ally >= 0 and distances[sample] > cap:
             continue
         rate = decayed(course.rate_start, course.rate, age, course.steps)
@@ -125,8 +125,7 @@ def learn_textbook(
         elif course.rule < _GLVQ:
             _kohonen_step(layout, probe, course, rates, size, label, rate)
         elif rival >= 0:
-            to_ally, to_rival = np.float64(item(probe.squared, ally)), np.float64(item(probe.squared, rival))
-            rate *= sigmoid_slope(SLOPE * (to_ally - to_rival) / (to_ally + to_rival + 1e-30))
+            rate *= sigmoid_slope(SLOPE * depth)
             descend(layout, book, probe, ally, rival, rate, METRIC_RATE * rate)
             if len(layout.matrix):
                 refresh(layout, book, probe)

@@ -59,6 +59,7 @@ class Probe(NamedTuple):
     """One row in the user's units."""
     absent: Array
     """The features that it lacks, and in the last place how many they are."""
+    present: Array
     point: Array
     """Its image under the metric."""
     squared: Array
@@ -79,6 +80,7 @@ def new_probe(layout: Layout, dim: int, classes: int) -> Probe:
     return Probe(
         sample=np.zeros((1, padded)),
         absent=np.zeros(dim + 1, np.int64),
+        present=np.empty(dim, np.int64),
         point=floats[:size],
         squared=floats[3 * size :],
         row=floats[size : 2 * size],
@@ -181,31 +183,39 @@ def lanes_in_use(size: int) -> int:
 
 
 @inline
+def _gather(layout: Layout, probe: Probe, first: int, size: int, feature: int, at: int) -> None:
+    """Put one feature of the TILE prototypes from `first`, in the frame, at offset `at` of `gathered`."""
+    weights, frame, gathered = layout.weights, layout.frame, probe.gathered
+    origin, gain = item(frame, feature), item(frame, frame.shape[1] + feature)
+    for lane in range(min(TILE, size - first)):
+        put(gathered, at + lane, (item(weights, (first + lane) * weights.shape[1] + feature) - origin) * gain)
+    store(gathered, at, minimum(LIMIT, maximum(-LIMIT, load(gathered, at, TILE))))
+
+
+@inline
 def _measure_projected_gaps(layout: Layout, probe: Probe, size: int) -> None:
-    """What the sample lacks is taken out of each prototype's image."""
-    weights, frame, matrix, rank = layout.weights, layout.frame, layout.matrix, layout.tiles.shape[1]
-    gaps = gaps_in(probe)
+    """Take the sample's gaps out of each prototype's image or, if they are most, build it from the rest."""
+    matrix, rank, features, count = layout.matrix, layout.tiles.shape[1], probe.absent, gaps_in(probe)
+    rebuilds = 2 * count > len(matrix)
+    if rebuilds:
+        features, count = probe.present, 0
+        for feature in range(len(matrix)):
+            put(features, count, feature)
+            count += item(probe.sample, feature) == item(probe.sample, feature)
+    sign = np.float32(-1 if rebuilds else 1)
     for first in range(0, size, TILE):
-        for gap in range(gaps):
-            feature = item(probe.absent, gap)
-            origin, gain = item(frame, feature), item(frame, frame.shape[1] + feature)
-            store(probe.gathered, gap * TILE, splat(0, np.float32, TILE))
-            for lane in range(min(TILE, size - first)):
-                value = item(weights, (first + lane) * weights.shape[1] + feature)
-                put(probe.gathered, gap * TILE + lane, (value - origin) * gain)
-            store(
-                probe.gathered,
-                gap * TILE,
-                minimum(LIMIT, maximum(-LIMIT, load(probe.gathered, gap * TILE, TILE))),
-            )
+        for entry in range(count):
+            _gather(layout, probe, first, size, item(features, entry), entry * TILE)
         sums = splat(0, np.float32, TILE)
         for axis in range(rank):
-            apart = item(probe.point, axis) - load(layout.tiles, first * rank + axis * TILE, TILE)
-            for gap in range(gaps):
-                weight = item(matrix, item(probe.absent, gap) * matrix.shape[1] + axis)
-                apart = fma(weight, load(probe.gathered, gap * TILE, TILE), apart)
+            apart = splat(item(probe.point, axis), np.float32, TILE)
+            if not rebuilds:
+                apart = apart - load(layout.tiles, first * rank + axis * TILE, TILE)
+            for entry in range(count):
+                weight = sign * item(matrix, item(features, entry) * matrix.shape[1] + axis)
+                apart = fma(weight, load(probe.gathered, entry * TILE, TILE), apart)
             sums = fma(apart, apart, sums)
-        store(probe.squared, first, sums)
+        store(probe.squared, first, where(load(layout.labels, first, TILE) < 0, np.inf, sums))
 
 
 @inline

@@ -13,7 +13,7 @@ from somstream.protocol.limits import DEFAULT_LIMITS
 from somstream.protocol.options import LvqOptions, parse_options
 from somstream.protocol.samples import Samples
 
-_MEMORY = 20_000.0
+_MEMORY = 50_000.0
 _FIRST_RATES = {"lvq1": 0.05, "olvq1": 0.3, "lvq2.1": 0.05, "lvq3": 0.05, "glvq": 0.3, "gmlvq": 0.3}
 _COOLING = 10  # the first rate over the final one
 _STEPS_PER_UNIT = 40
@@ -33,7 +33,7 @@ class LVQ(Model):
 
     @classmethod
     def from_som(cls, som: Model | Codebook, **options: Any) -> Self:
-        """Start from the labelled units of a SOM, or of its codebook, with its features, distance and scale."""
+        """Start from the labelled units of a SOM or its codebook, with its features, distance and scale."""
         book = som if isinstance(som, Codebook) else som.live_encoder().codebook
         if book.weights is None or book.labels is None:
             raise BadRequest("an lvq model starts from a som with labels; give y when the som learns")

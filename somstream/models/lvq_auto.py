@@ -4,9 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from somstream.kernels.lvq_auto import CALM, ERROR, SHARP, SOFT, UNREST, Ledger, Tuning, learn_auto
+from somstream.kernels.lanes import aligned
+from somstream.kernels.lvq_auto import CALM, SHARP, SOFT, learn_auto
+from somstream.kernels.lvq_change import SETS, Witnesses
+from somstream.kernels.lvq_ledger import ALARMS, ERROR, LEAD, WINDOW, Ledger
+from somstream.kernels.lvq_step import CLASSES
+from somstream.kernels.tiles import FARTHEST, TILE
 from somstream.models.lvq_memory import merged
-from somstream.models.lvq_prototypes import PrototypeLearner
+from somstream.models.lvq_prototypes import Bounded, PrototypeLearner
 from somstream.models.metric import run
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -15,46 +20,50 @@ from somstream.protocol.options import LvqOptions
 
 _ROWS_PER_UNIT = 8
 _FEWEST_ROWS = 8192
-_NOISIEST = 0.3  # the error rate that the softest vote stands for
-TUNING = Tuning()
+_DRIFTING = 2.5 / WINDOW  # alarms for each sample
 
 
 class AutoLearner(PrototypeLearner):
     def __init__(self, options: LvqOptions) -> None:
         super().__init__(options, max(_ROWS_PER_UNIT * options.units, _FEWEST_ROWS), learns_metric=True)
+        self._witnesses = Witnesses(
+            tiles=aligned((SETS, self.layout.tiles.shape[1], TILE), np.float32),
+            labels=np.full(SETS * TILE, -1, np.int32),
+            squared=aligned(TILE, np.float32),
+        )
         self._ledger = Ledger(
             doubt=np.zeros(options.units, np.float32),
+            accusers=np.full(options.units, -1, np.int32),
             latest=np.zeros(options.units),
             lately=np.zeros(options.units),
             stray=np.full(self.width, 2 * MAX_MAGNITUDE),
-            levels=np.zeros(2),
+            levels=np.zeros(3),
         )
 
     def learn_in_round(self, x: Floats, classes: Array, distances: Floats) -> None:
-        parts = self.layout, self.book, self.memory.rows, self.probe, self._ledger, TUNING
+        parts = self.layout, self.book, self.memory.rows, self.probe, self._ledger, self._witnesses
         run(learn_auto, *parts, self.cap, self.options.seed, x, classes, distances)
 
     def traits(self) -> dict[str, Array]:
-        return {"doubt": self._ledger.doubt}
+        return {"doubt": self._ledger.doubt, "accusers": self._ledger.accusers}
 
-    def arrays(self) -> dict[str, tuple[Array, float, float]]:
-        ledger = self._ledger
+    def arrays(self) -> dict[str, Bounded]:
+        ledger, witnesses = self._ledger, self._witnesses
         return {
             **super().arrays(),
-            "latest": (ledger.latest, 0, 2**62),
-            "lately": (ledger.lately, 0, 2**62),
-            "stray": (ledger.stray, -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE),
-            "levels": (ledger.levels, 0, 1),
+            "latest": Bounded(ledger.latest, 0, 2**63),
+            "lately": Bounded(ledger.lately, 0, 2**63),
+            "stray": Bounded(ledger.stray, -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE, gaps=True),
+            "rates": Bounded(ledger.levels[:LEAD], 0, 1),
+            "lead": Bounded(ledger.levels[LEAD:], -1, 1),
+            "witnesses": Bounded(witnesses.tiles, -FARTHEST, FARTHEST),
+            "witnesses' labels": Bounded(witnesses.labels, -1, self.book.tally[CLASSES] - 1),
         }
 
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
-        fields = super().describe(classes)
-        power = SOFT + (SHARP - SOFT) * (1 - float(self._ledger.levels[ERROR])) ** CALM
-        return fields and {
-            **fields,
-            "credit": self.layout.credit[: self.size].astype(np.float64),
-            "power": power,
-        }
+        fields, calm = super().describe(classes), (1 - float(self._ledger.levels[ERROR])) ** CALM
+        credit = self.layout.credit[: self.size].astype(np.float64)
+        return fields and {**fields, "credit": credit, "power": SOFT + (SHARP - SOFT) * calm}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         super().start_from(codebook, remembered)
@@ -63,9 +72,12 @@ class AutoLearner(PrototypeLearner):
             self._ledger.levels[ERROR] = 1 - calm ** (1 / CALM)
 
     def relabel(self, new_index: Integers) -> None:
-        super().relabel(new_index)
-        for ages in (self._ledger.latest, self._ledger.lately):
+        ledger = self._ledger
+        for labels in (ledger.accusers[: self.size], self._witnesses.labels):
+            labels[:] = np.append(new_index, -1).take(labels, mode="wrap")
+        for ages in (ledger.latest, ledger.lately):
             ages[:] = merged(ages, new_index, np.maximum)
+        super().relabel(new_index)
 
     def is_drifting(self) -> bool:
-        return bool(self._ledger.levels[UNREST] > 0.01)
+        return bool(self._ledger.levels[ALARMS] > _DRIFTING)

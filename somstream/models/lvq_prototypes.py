@@ -1,7 +1,7 @@
 """What the LVQ rules share: prototypes, their metric, and the memory that the scale follows."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,15 @@ _FAR = 8.0  # times the data's radius: beyond it, a sample may be a glitch
 _GULLIBLE = 64  # the age until which the scale is too rough to tell a glitch
 _YOUNG = 1024  # the age until which a projection of low rank follows the principal axes
 _LOSS_FLOOR = 0.5  # added to each error, so that a lead of some points is needed, not of some errors
+
+
+class Bounded(NamedTuple):
+    """An array that is saved, and what it may hold."""
+
+    array: Array
+    low: float
+    high: float
+    gaps: bool = False
 
 
 class PrototypeLearner(Learner):
@@ -185,7 +194,7 @@ class PrototypeLearner(Learner):
             "frame": self.frame.state(),
             "memory": self.memory.state(),
             "counts": [*self.book.tally[[AGE, GRADED]].tolist(), self._left],
-            **{name: array for name, (array, _, _) in self.arrays().items()},
+            **{name: saved.array for name, saved in self.arrays().items()},
         }
 
     def restore(self, state: State, classes: int) -> None:
@@ -196,24 +205,24 @@ class PrototypeLearner(Learner):
         age, graded, self._left = (whole(count, "a count of samples") for count in state["counts"])
         size = whole(len(state["weights"]), "the number of prototypes", high=units)
         self.book.tally[[SIZE, AGE, GRADED]] = size, age, graded
-        for name, (array, low, high) in self.arrays().items():
-            fill(array, state[name], f"the model's {name}", low, high, gaps=name in ("omega", "stray"))
+        for name, (array, low, high, gaps) in self.arrays().items():
+            fill(array, state[name], f"the model's {name}", low, high, gaps=gaps)
         require(not np.isnan(self.memory.values).all(1).any(), "the memory")
         self._lay_out()
 
-    def arrays(self) -> dict[str, tuple[Array, float, float]]:
-        """The arrays that are saved, each with its bounds."""
+    def arrays(self) -> dict[str, Bounded]:
+        """The arrays that are saved, by name."""
         size, book = self.size, self.book
         return {
-            "weights": (self.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE),
-            "labels": (self.labels, 0, book.tally[CLASSES] - 1),
-            "credit": (self.layout.credit[:size], 0, 1e6),
-            "matrix": (self.layout.matrix, -MOST_RANK, MOST_RANK),
-            "omega": (book.omega, -np.inf, np.inf),
-            "accuracy": (book.accuracy, 0, 1),
-            "bins": (book.bins, 0, 1e6),
-            "known": (self._known, 0, 1),
-            **{name: (array[:size], 0, 1e6) for name, array in self.traits().items()},
+            "weights": Bounded(self.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE),
+            "labels": Bounded(self.labels, 0, book.tally[CLASSES] - 1),
+            "credit": Bounded(self.layout.credit[:size], 0, 1e6),
+            "matrix": Bounded(self.layout.matrix, -MOST_RANK, MOST_RANK),
+            "omega": Bounded(book.omega, -np.inf, np.inf, gaps=True),
+            "accuracy": Bounded(book.accuracy, 0, 1),
+            "bins": Bounded(book.bins, 0, 1e6),
+            "known": Bounded(self._known, 0, 1),
+            **{name: Bounded(array[:size], -1, 1e6) for name, array in self.traits().items()},
         }
 
     def _next_round(self, rows: Floats, scale: Floats | None = None) -> None:

@@ -21,7 +21,7 @@ class TextbookLearner(PrototypeLearner):
 
     @property
     def cap(self) -> float:
-        """With a scale of the user's own, the rule is the textbook's to the letter, and takes every sample."""
+        """With a fixed scale, the rule is the textbook's to the letter, and takes every sample."""
         return super().cap if self.options.scale == "auto" else np.inf
 
     def learn_in_round(self, x: Floats, classes: Array, distances: Floats) -> None:

@@ -12,27 +12,33 @@ from somstream.models.scaling import Frame, Spread, robust_spread
 from somstream.protocol.arrays import Array, Floats
 
 MOST_RANK = TILE
-_ROWS = 1024
+_FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 512, 2048, 2**18
 _TURNS = 3
+_GLITCH = 50.0  # deviations
 _RARE = 20.0  # the size of a very rare feature's steps, over its deviation
 
 
+def _enough_of(rows: Floats) -> Floats:
+    return some_of(rows, min(max(_MOST_VALUES // rows.shape[1], _FEWEST_ROWS), _MOST_ROWS))
+
+
 def spread_for_metric(rows: Floats) -> Spread:
-    """Robust statistics with E[e²] / E[|e|] as the deviation, which does not blow up a rarely used feature."""
+    """Robust statistics whose deviation is E[e²] / E[|e|], which does not blow up a rarely used feature."""
+    rows = _enough_of(rows)
     spread = robust_spread(rows)
-    clipped = np.clip(some_of(rows, _ROWS), spread.low, spread.high)
-    present = clipped == clipped
-    mean = np.where(present, clipped - spread.center, 0).sum(0) / np.maximum(present.sum(0), 1)
-    sizes = np.abs(np.where(present, clipped - spread.center - mean, 0))
+    offsets = rows - spread.center
+    kept = np.abs(offsets) <= _GLITCH * spread.deviation
+    offsets = np.where(kept, offsets, 0)
+    sizes = np.abs(offsets - offsets.sum(0) / np.maximum(kept.sum(0), 1)) * kept
     ratio = np.einsum("nf,nf->f", sizes, sizes) / np.maximum(sizes.sum(0), 1e-300)
-    deviation = np.where(spread.high > spread.low, np.fmax(ratio, spread.deviation), _RARE * spread.deviation)
-    return spread._replace(deviation=deviation)
+    least = np.where(spread.high > spread.low, 1, _RARE) * spread.deviation
+    return spread._replace(deviation=np.maximum(ratio, least))
 
 
 def principal_axes(rows: Floats, center: Floats, frame: Frame) -> Array:
     """[MOST_RANK, feature]: orthonormal axes along which the scaled rows vary most."""
     dim, row = rows.shape[1], new_row(rows.shape[1])
-    table, rows = np.zeros((2, len(row))), np.ascontiguousarray(some_of(rows, _ROWS))
+    table, rows = np.zeros((2, len(row))), np.ascontiguousarray(_enough_of(rows))
     table[:, :dim] = np.nan_to_num(center), 1 / (frame.scale * frame.radius)
     axes, turned = aligned((dim, MOST_RANK), np.float32), aligned((dim, MOST_RANK), np.float32)
     axes[:] = np.random.default_rng(0).standard_normal(axes.shape) / np.sqrt(dim)
