@@ -5,34 +5,29 @@ neighborhood weight:
 
     sum       B += rate h (B X') X
     product   B += rate h (B x / |B x|) x', for each direction x in turn
-    auto      as sum, with the rate w / (samples * energy)
-
-In `auto`, w falls with the module's own experience to a floor, and `energy` is the running mean of what
-one basis vector captures of a sample. Dividing by it makes w the share of the way that the module goes,
-for any number of features and any noise.
+    auto      as sum, with a rate and an h of each module's own
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from somstream.kernels.assom_auto import count_win, faded, own_rate, recruit
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.kohonen import Schedule, decayed
 from somstream.kernels.lanes import WIDTH, bits, fma, item, load, lowest_bit, put, store
 from somstream.kernels.neighborhood import Grid, band_of, gaps_from, influence, reach_of
 from somstream.kernels.subspace_rounded import round_module
 from somstream.kernels.subspace_samples import Source, count_audible, read_directions
-from somstream.kernels.subspace_search import Modules, Scratch, find_winner, project
+from somstream.kernels.subspace_search import Modules, Scratch, find_winner, project, runner_up_error
 from somstream.kernels.subspace_vectors import SPAN, add_row, add_rows, dot
 
 RULES = ("auto", "sum", "product")
 _AUTO, _SUM, _PRODUCT = range(3)
-EXPERIENCE, ENERGY, EVIDENCE = range(3)
-"""The columns of `Rule.tallies`: the sum of a module's weights h, and its energy as a fading sum and count."""
 
 _AUTO_CUTOFF, _CUTOFF = 3.9, 6.9  # neighbors that would move under 2 % or 0.1 % as far as the winner stay
-_YOUTH = 7.0  # the experience at which a module's rate has halved
 _ORDERING = 1000.0  # episodes in which the width's excess over its final value falls by a factor of e
+_SLIGHT = 1e-4  # a faded weight that is not worth the work
 _FAINTEST = 1e-6  # a projection shorter than this has no direction to speak of
 
 
@@ -86,34 +81,48 @@ def _turn_by_each(bases: Array, unit: int, scratch: Scratch, count: int, rate: f
 
 
 @inline
-def _auto_rate(rule: Rule, unit: int, weight: float, energy: float, dim: int) -> float:
-    """Count an episode in a module's tallies, and return its rate for one sample."""
-    tallies = rule.tallies
-    tallies[unit, EXPERIENCE] += weight
-    share = weight * max(_YOUTH / (tallies[unit, EXPERIENCE] + _YOUTH), rule.schedule.rate)
-    tallies[unit, ENERGY] += share * (energy - tallies[unit, ENERGY])
-    tallies[unit, EVIDENCE] += share * (1 - tallies[unit, EVIDENCE])
-    return share / max(tallies[unit, ENERGY] / tallies[unit, EVIDENCE], 1 / dim)  # type: ignore[no-any-return]
-
-
-@inline
 def _turn(
-    modules: Modules, scratch: Scratch, rule: Rule, unit: int, count: int, weight: float, rate: float
+    modules: Modules,
+    scratch: Scratch,
+    rule: Rule,
+    unit: int,
+    count: int,
+    weight: float,
+    rate: float,
+    error: float,
 ) -> None:
+    """Turn a module with this neighborhood weight. `error` is the winner's squared distance."""
     bases = modules.bases
     _, rank, size = bases.shape
     if rule.kind == _PRODUCT:
         _turn_by_each(bases, unit, scratch, count, weight * rate)
     else:
-        energy, gain = project(bases, unit, scratch, 0, count), weight * rate
+        audible = count_audible(scratch.directions, 0, count)
+        energy, gain = project(bases, unit, scratch, 0, count) / audible, weight * rate
         if rule.kind == _AUTO:
-            audible = count_audible(scratch.directions, 0, count)
-            gain = _auto_rate(rule, unit, weight, energy / (rank * audible), modules.dim) / audible
+            weight = faded(weight, 1 - energy, error)
+            if weight < _SLIGHT:
+                return
+            gain = own_rate(rule.tallies, unit, weight, energy / rank, rate, modules.dim) / audible
         for vector in range(rank):
             start = (unit * rank + vector) * size
             add_rows(bases, start, scratch.directions.rows, count, scratch.dots, vector * count, gain)
     _orthonormalize(modules, unit, rule.dither, scratch.dots)
     round_module(bases, unit, modules.panels, scratch.words)
+
+
+@inline
+def _share_work(
+    modules: Modules, scratch: Scratch, rule: Rule, winner: int, error: float, audible: int
+) -> None:
+    saved = max(runner_up_error(scratch, winner, audible) - error, 0.0)
+    count_win(rule.tallies, winner, error, saved, rule.schedule.rate)
+    idle = recruit(rule.tallies, winner)
+    if idle >= 0:
+        bases, size = modules.bases, modules.bases.shape[1] * modules.bases.shape[2]
+        for at in range(0, size, SPAN):
+            store(bases, idle * size + at, load(bases, winner * size + at, SPAN))
+        round_module(bases, idle, modules.panels, scratch.words)
 
 
 @kernel
@@ -135,7 +144,8 @@ def learn_episodes(
     for episode in range(len(distances)):
         first, count = item(offsets, episode), item(offsets, episode + 1) - item(offsets, episode)
         read_directions(x, first, count, modules.dim, modules.center, scratch.directions)
-        if not count_audible(scratch.directions, 0, count):
+        audible = count_audible(scratch.directions, 0, count)
+        if not audible:
             put(distances, episode, -1)
             continue
         winner, distance = find_winner(modules, scratch, 0, count, count, -1)
@@ -148,6 +158,8 @@ def learn_episodes(
         step += 1
         if winner < 0 or not rate:
             continue
+        if rule.kind == _AUTO:
+            _share_work(modules, scratch, rule, winner, distance**2, audible)
         reach = reach_of(grid, sigma, _AUTO_CUTOFF if rule.kind == _AUTO else _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for group in range(start, stop, WIDTH):
@@ -156,5 +168,6 @@ def learn_episodes(
             near = bits(gaps <= reach) & ((1 << min(grid.units - group, WIDTH)) - 1)
             while near:
                 lane, near = lowest_bit(near), near & (near - 1)
-                _turn(modules, scratch, rule, group + lane, count, np.float64(item(rule.weights, lane)), rate)
+                weight = np.float64(item(rule.weights, lane))
+                _turn(modules, scratch, rule, group + lane, count, weight, rate, distance**2)
     return step

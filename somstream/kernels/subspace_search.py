@@ -142,6 +142,21 @@ def _score(modules: Modules, scratch: Scratch, first: int, count: int, filled: i
 
 
 @inline
+def _highest_energy(scores: Array) -> float:
+    lowest = splat(0, np.float32, WIDTH)
+    for unit in range(0, len(scores), WIDTH):
+        lowest = minimum(load(scores, unit, WIDTH), lowest)
+    return -least(lowest)  # type: ignore[no-any-return]
+
+
+@inline
+def runner_up_error(scratch: Scratch, winner: int, audible: int) -> float:
+    """Roughly the squared distance of the second best module, just after `find_winner`."""
+    put(scratch.scores, winner, np.inf)
+    return 1 - _highest_energy(scratch.scores) / (ONE**4 * audible)
+
+
+@inline
 def find_winner(
     modules: Modules, scratch: Scratch, first: int, count: int, filled: int, excluded: int
 ) -> tuple[int, float]:
@@ -155,11 +170,8 @@ def find_winner(
         put(scores, unit, np.inf)
     if excluded >= 0:
         put(scores, excluded, np.inf)
-    lowest = splat(0, np.float32, WIDTH)
-    for unit in range(0, len(scores), WIDTH):
-        lowest = minimum(load(scores, unit, WIDTH), lowest)
     audible = count_audible(scratch.directions, first, count)
-    best = np.sqrt(-least(lowest)) * (1 - (count * rank + 4) * _ROUNDING)
+    best = np.sqrt(_highest_energy(scores)) * (1 - (count * rank + 4) * _ROUNDING)
     limit = -(max(best - 2 * modules.slack * ONE * ONE * np.sqrt(audible), 0.0) ** 2)
     winner, smallest = -1, np.inf
     for group in range(0, len(scores), WIDTH):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from somstream.kernels.assom import ENERGY, EVIDENCE, EXPERIENCE, RULES, Rule, learn_episodes
+from somstream.kernels.assom import RULES, Rule, learn_episodes
+from somstream.kernels.assom_auto import BLAME, ENERGY, EVIDENCE, EXPERIENCE, TALLIES, USE, WINS
 from somstream.kernels.lanes import WIDTH, aligned
 from somstream.kernels.subspace_samples import source_of
 from somstream.kernels.subspace_search import new_modules
@@ -42,7 +43,7 @@ class AssomLearner(Learner):
         self._set_bases(np.linalg.qr(draws)[0].swapaxes(1, 2))
         dither = aligned(self._modules.bases.shape[1:], np.float32)
         dither[:, : self._dim] = _DITHER * rng.standard_normal((options.rank, self._dim))
-        tallies, weights = np.zeros((options.unit_count, 3)), aligned(WIDTH, np.float32)
+        tallies, weights = np.zeros((TALLIES, options.unit_count + 1)), aligned(WIDTH, np.float32)
         self._rule = Rule(RULES.index(options.rule), schedule_of(options), tallies, dither, weights)
         self.set_memory(options.memory)
 
@@ -72,7 +73,11 @@ class AssomLearner(Learner):
         self._set_bases(codebook.bases)
         self._step = codebook.seen
         shares = (codebook.hits + 1.0) / (codebook.hits + 1.0).sum()
-        self._rule.tallies[:, EXPERIENCE] = codebook.seen * shares
+        tallies = self._rule.tallies
+        tallies[EXPERIENCE, :-1] = codebook.seen * shares
+        # Each module counts as needed, for the episodes that it won, until the stream shows otherwise.
+        recent = min(codebook.seen, self.options.memory or 0)
+        tallies[[WINS, BLAME, USE]] = recent * np.append(shares, 1)
 
     def set_memory(self, half_life: float) -> None:
         options = self.options
@@ -85,7 +90,7 @@ class AssomLearner(Learner):
             self._rule = self._rule._replace(schedule=schedule)
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
-        """The tangent of the angle to the subspace. In noise, the distance is near 1 for good and bad alike."""
+        """The tangent of the angle to the subspace: in noise, any distance is near 1."""
         distances = encoder.space.match(samples)[1]
         return np.asarray(distances / np.sqrt(1 - np.square(distances) + 1 / self._dim))
 
@@ -120,7 +125,7 @@ class AssomLearner(Learner):
         require(is_orthonormal(bases), "the bases' skew")
         self._set_bases(bases)
         fill(tallies, state["tallies"], "the modules' tallies", 0)
-        require((tallies[:, [ENERGY, EVIDENCE]] <= 2).all(), "a module's energy")
+        require((tallies[[ENERGY, EVIDENCE]] <= 2).all(), "a module's energy")
         self._step = whole(state["step"], "the step")
 
     @property

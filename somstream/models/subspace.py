@@ -19,12 +19,11 @@ from somstream.kernels.subspace_search import (
     search_subspaces,
 )
 from somstream.models.cores import in_parts
-from somstream.models.intake import require_suitable
 from somstream.models.space import Matches, Space
 from somstream.protocol.arrays import Array, Floats, Integers, is_packed
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, TooLarge
-from somstream.protocol.samples import Samples, as_samples, require_in_range
+from somstream.protocol.samples import Samples, as_samples, require_in_range, require_suitable
 
 _USUAL_LENGTH = 3 * BLOCK  # of the episodes for which scratch space is kept
 _MOST_VALUES = 2**27  # in one answer
@@ -52,7 +51,7 @@ class Workspace(threading.local):
 
 def offsets_of(samples: Samples) -> Integers:
     """Where each episode starts, in the one form for which the kernels are compiled."""
-    return read_only(np.require(samples.row_offsets(), np.int64, "CA"))
+    return read_only(np.require(samples.row_offsets(), np.int64, ["C", "A"]))
 
 
 class SubspaceSpace(Space):
