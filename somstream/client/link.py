@@ -116,7 +116,9 @@ class Link:
     def silence(self, seconds: float) -> str:
         """The likeliest reason why nothing came."""
         if self._rebuffed:
-            return f"{self.endpoint} breaks off the handshake; if it is a daemon's port, {self._key_advice()}"
+            return (
+                f"{self.endpoint} breaks off the handshake; if that is the right port, {self._key_advice()}"
+            )
         if self.reached:
             return f"the daemon at {self.endpoint} did not answer within {seconds:g} s"
         return f"found no daemon at {self.endpoint} within {seconds:g} s; is `somstream serve` running?"

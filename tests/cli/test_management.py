@@ -1,0 +1,137 @@
+import json
+import stat
+import subprocess
+import sys
+from uuid import uuid4
+
+import numpy as np
+import pytest
+
+import somstream
+from somstream.cli import main
+
+ROWS = np.random.default_rng(0).normal(size=(600, 2))
+SOMSTREAM = [sys.executable, "-m", "somstream"]
+
+
+@pytest.fixture
+def model(client):
+    model = client.create(f"cli-{uuid4().hex[:8]}", shape=(3, 4))
+    model.learn(ROWS, [8 if x > 0 else "8" for x in ROWS[:, 0]])
+    return model
+
+
+def test_help_lists_every_command_without_loading_numba_or_pandas():
+    script = (
+        "import sys; from somstream.cli import main; main(['--help'], standalone_mode=False);"
+        "assert not {'numba', 'pandas'} & set(sys.modules)"
+    )
+    listed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert all(f"\n  {command} " in listed for command in main.list_commands(None))
+
+
+def test_create_reads_toml_and_bare_words(run):
+    name = uuid4().hex
+    settings = "shape=4,6", "lattice=hex", "wrap=true", "features=[a,b]", "memory=1e4"
+    line = " --set ".join([f"create {name}", *settings])
+    assert "Created" in run(line).stderr
+    assert "exists already" in run(line).stderr
+    options = json.loads(run(f"describe {name} --json").stdout)["options"]
+    assert (
+        options | {"shape": [4, 6], "lattice": "hex", "wrap": True, "features": ["a", "b"], "memory": 1e4}
+        == options
+    )
+    assert name in run("models").stdout.split()
+    assert name in json.loads(run("models --json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("describe absent", "absent"),
+        ("create m --set shap=3", "shap"),
+        ("create m --set name=3", "name"),
+        ("create m --set seed=2020-01-01", "seed"),
+        ("configure {} --set shape=3", "shape"),
+        ("pin {} nonesuch", "nonesuch"),
+        ("rollback {} nonesuch --yes", "nonesuch"),
+        ("export {} no/such/folder", "no/such/folder: No such file"),
+        (f"import new {__file__}", "not somstream data"),
+        ("models --connect nonsense://x", "tcp://HOST:PORT"),
+    ],
+)
+def test_a_mistake_gives_one_line(run, model, line, cause):
+    result = run(line.format(model.name), status=1)
+    assert cause in result.stderr
+    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["drop {0}", "rollback {0} {1}", "prune {0} {2}", "relabel {0} 8 --retire", "export {0} out --move"],
+)
+def test_destructive_commands_ask_first(run, model, line):
+    def state():
+        try:
+            return model.learn([]), model.describe(), model.versions()
+        except (somstream.UnknownModel, somstream.Conflict):
+            return None
+
+    line = line.format(model.name, model.versions()[0].version, model.publish())
+    before = state()
+    assert "--yes" in run(line, status=1).stderr
+    run(line, status=1, answer="n\n")
+    assert state() == before
+    run(line, answer="y\n")
+    assert state() != before
+
+
+def test_pin_publish_and_configure(run, model):
+    version = run(f"pin {model.name}").stdout.strip()
+    assert version == model.describe().pinned == run(f"publish {model.name}").stdout.strip()
+    assert run(f"versions {model.name}").stdout.splitlines()[-1].split()[::3] == [version, "pinned"]
+    assert json.loads(run(f"versions {model.name} --json").stdout)[-1]["seen"] == len(ROWS)
+    run(f"pin {model.name} --off")
+    run(f"configure {model.name} --set publish=manual")
+    run("snapshot")
+    assert (model.describe().pinned, model.describe().options["publish"]) == (None, "manual")
+
+
+def test_relabel_tells_integers_from_text_and_describe_escapes(run, model):
+    run(["relabel", model.name, "8", "\x1b[2Jnumber", "--yes"])
+    run(f"relabel {model.name} 8 9 --text --yes")
+    assert set(model.classify(ROWS).label) == {"\x1b[2Jnumber", "9"}
+    assert "Nothing changed" in run(f"relabel {model.name} 9 --retire --yes").stderr
+    assert r"\x1b[2Jnumber" in run(f"describe {model.name}").stdout
+
+
+@pytest.mark.parametrize("file", ["model.som", "map.cod"])
+def test_export_and_import_keep_the_answers(run, client, model, file):
+    run(f"export {model.name} {file}")
+    run(f"import {model.name}-copy {file}")
+    np.testing.assert_array_equal(
+        client.model(f"{model.name}-copy").encode(ROWS).code, model.encode(ROWS).code
+    )
+    run(f"import {model.name}-copy {file}", status=1)
+
+
+def test_files_are_private(run, model, tmp_path):
+    first = model.versions()[0].version
+    for line in (
+        "backup all",
+        f"export {model.name} map.npz --version {first}",
+        f"export {model.name} map.csv",
+    ):
+        run(line)
+    assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o600] * 3
+    np.testing.assert_array_equal(np.load("map.npz")["weights"], model.codebook(first).weights)
+
+
+def test_watch_prints_events_as_json_lines(run, model):
+    command = [*SOMSTREAM, "watch", model.name, "--count", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
+        assert "Watching" in watch.stderr.readline()
+        model.learn(ROWS[0])
+        version = model.publish()
+        event = json.loads(watch.communicate(timeout=60)[0])
+    assert (event["topic"], event["version"]) == (f"{model.name}/version", version)
