@@ -29,8 +29,10 @@ _FEATURES = set(
 WIDTH = 16 if "+avx512bw" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 """How many 32-bit lanes one register holds."""
 HAS_BYTE_DOT = "+avx2" in _FEATURES
-"""Whether `add_byte_dots` can be used."""
+"""Whether `add_byte_dots` and `add_pair_dots` can be used."""
 
+_BYTE_DOT = "llvm.x86.avx512.pmaddubs.w.512" if WIDTH == 16 else "llvm.x86.avx2.pmadd.ub.sw"
+_WORD_DOT = "llvm.x86.avx512.pmaddw.d.512" if WIDTH == 16 else "llvm.x86.avx2.pmadd.wd"
 _INT32 = ir.IntType(32)
 
 
@@ -39,7 +41,7 @@ def aligned(shape: int | tuple[int, ...], dtype: Any, fill: float = 0) -> Array:
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.__array_interface__["data"][0] % 64
-    array = raw[start : start + size].view(dtype).reshape(shape)
+    array: Array = raw[start : start + size].view(dtype).reshape(shape)
     if fill:
         array.fill(fill)
     return array
@@ -203,6 +205,15 @@ def lane_numbers(_: Any, count: Any) -> _Built:
     """0, 1, 2... as int32."""
     lanes = Lanes(types.int32, count.literal_value)
     return _built(lanes, (count,), lambda e: ir.Constant(e.result, list(range(lanes.count))))
+
+
+@_primitive
+def every(_: Any, vector: Any, stride: Any, first: Any) -> _Built:
+    """Every `stride`-th lane, from `first`."""
+    order = range(first.literal_value, vector.count, stride.literal_value)
+    return _built(
+        Lanes(vector.dtype, len(order)), (vector, stride, first), lambda e: e.pick(e.values[0], order)
+    )
 
 
 @_primitive
@@ -381,11 +392,6 @@ def add_byte_dots(_: Any, sums: Any, a: Any, b: Any, c: Any, d: Any) -> _Built:
     The bytes of a and c must lie in 0..127 and those of b and d in -63..63, so that the 16-bit
     partial sums cannot overflow.
     """
-    multiply, widen = (
-        ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
-        if WIDTH == 16
-        else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
-    )
 
     def emit(e: _Emitter) -> Any:
         if sums.dtype == types.int32 and "+avx512vnni" in _FEATURES:
@@ -393,14 +399,27 @@ def add_byte_dots(_: Any, sums: Any, a: Any, b: Any, c: Any, d: Any) -> _Built:
             return e.call(name, e.result, e.call(name, e.result, *e.values[:3]), *e.values[3:])
         words, octets = ir.VectorType(ir.IntType(16), 2 * WIDTH), ir.VectorType(ir.IntType(8), 4 * WIDTH)
         a, b, c, d = (e.builder.bitcast(value, octets) for value in e.values[1:])
-        dots = e.builder.add(
-            e.call(f"llvm.x86.{multiply}", words, a, b), e.call(f"llvm.x86.{multiply}", words, c, d)
-        )
+        dots = e.builder.add(e.call(_BYTE_DOT, words, a, b), e.call(_BYTE_DOT, words, c, d))
         if sums.dtype == types.int32:
-            dots = e.call(f"llvm.x86.{widen}", e.result, dots, ir.Constant(words, [1] * words.count))
+            dots = e.call(_WORD_DOT, e.result, dots, ir.Constant(words, [1] * words.count))
         return e.builder.add(e.values[0], dots)
 
     return _built(sums, (sums, a, b, c, d), emit)
+
+
+@_primitive
+def add_pair_dots(_: Any, sums: Any, a: Any, b: Any) -> _Built:
+    """sums + a . b, for two registers in which each int32 lane of a and b holds two int16."""
+
+    def emit(e: _Emitter) -> Any:
+        words, register = ir.VectorType(ir.IntType(16), 2 * WIDTH), ir.VectorType(_INT32, WIDTH)
+        halves = [
+            e.call(_WORD_DOT, register, *(e.builder.bitcast(e.pick(v, lanes), words) for v in e.values[1:]))
+            for lanes in (range(WIDTH), range(WIDTH, 2 * WIDTH))
+        ]
+        return e.builder.add(e.values[0], e.pick(halves[0], range(2 * WIDTH), halves[1]))
+
+    return _built(sums, (sums, a, b), emit)
 
 
 def _define_operator(function: Any, on_floats: str, on_integers: str = "") -> None:

@@ -63,8 +63,8 @@ def warm_up() -> None:
     """Compile every kernel, or load it from the cache, so that no later call has to wait."""
     for kind, (options, dim) in [(kind, each) for kind in _CLASSES for each in _CLASSES[kind].exercises]:
         model = create_model(kind, options)
-        x = np.random.default_rng(0).normal(size=(3, dim))
-        model.learn(x, [0, 1, 0])
+        x = np.random.default_rng(0).normal(size=(256, dim))
+        model.learn(x[:3], [0, 1, 0])
         model.publish()
         for dtype in (np.float64, np.float32):
             model.encode(x.astype(dtype), with_=["second"])

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from somstream.kernels.nearest import NearestUnit
@@ -27,11 +27,11 @@ def assert_exact(weights, scale, x):
         table[rows, codes], excluded = np.inf, codes
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=150, deadline=None, database=None, phases=[Phase.generate])
 @given(
-    units=st.integers(1, 300),
-    dim=st.sampled_from([1, 2, 3, 5, 8, 9, 16, 17, 33, 100]),
-    count=st.integers(0, 70),
+    units=st.integers(1, 300) | st.just(1024),
+    dim=st.sampled_from([1, 2, 3, 5, 8, 9, 12, 16, 17, 33, 100]),
+    count=st.sampled_from([1, 2, 3, 31, 70, 300, 521]),
     offset=st.sampled_from([0, 101325, -1e9]),
     size=st.sampled_from([1e-12, 1, 1e12]),
     noise=st.sampled_from([1e-6, 0.3, 30]),
@@ -45,8 +45,8 @@ def test_agrees_with_brute_force(units, dim, count, offset, size, noise, gaps, d
     weights = rng.normal(size=(units, rank)) @ rng.normal(size=(rank, dim)) * scale + offset * size
     x = weights[rng.integers(units, size=count)] + noise * rng.normal(size=(count, dim)) * scale
     x[rng.random(x.shape) < gaps] = np.nan
-    if count:
-        assert_exact(weights, scale, x.astype(dtype))
+
+    assert_exact(weights, scale, x.astype(dtype))
 
 
 @pytest.mark.parametrize("dim", [2, 8, 16, 40])
@@ -66,8 +66,8 @@ def test_corners_do_not_overflow_the_scores(dim):
 
 @pytest.mark.parametrize("dim", [1, 8, 40])
 def test_the_lowest_of_tied_units_wins(dim):
-    weights = np.tile(np.random.default_rng(0).normal(size=(70, dim)), (3, 1))
-    assert search(weights, np.ones(dim), weights)[0].tolist() == list(range(70)) * 3
+    weights = np.tile(np.random.default_rng(0).normal(size=(70, dim)), (4, 1))
+    assert search(weights, np.ones(dim), weights)[0].tolist() == list(range(70)) * 4
 
 
 def test_novelty_uses_the_threshold_for_the_number_missing():
@@ -79,7 +79,7 @@ def test_novelty_uses_the_threshold_for_the_number_missing():
 @pytest.mark.parametrize("dim", [2, 8, 40])
 @pytest.mark.parametrize("value", [np.inf, -1e31])
 def test_a_value_out_of_range_is_reported(dim, value):
-    x = np.zeros((50, dim))
+    x = np.zeros((500, dim))
     x[41, -1] = value
     nearest = NearestUnit(np.random.default_rng(0).normal(size=(64, dim)), np.ones(dim), largest=1e30)
-    assert not nearest.search(x, np.empty(50, np.int64), np.empty(50), np.empty(50))
+    assert not nearest.search(x, np.empty(500, np.int64), np.empty(500), np.empty(500))
