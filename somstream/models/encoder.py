@@ -89,6 +89,7 @@ class Encoder:
         """`classify`, for what `read` returned."""
         extras = self._asked(with_, ("novelty", "scores")) if with_ else ()
         classes, confidence, scores = self._classifier.classify(samples, "scores" in extras)
+        sure: Any
         if samples.single:
             label, sure = self._labels[classes.item()], confidence.item()
         else:
@@ -167,7 +168,7 @@ class Encoder:
 def _pick(labels: Array, indices: Integers) -> Array:
     """`labels[indices]`, with None for -1."""
     if len(indices) and indices.min() < 0:
-        labels = np.append(labels.astype(object), [None])  # type: ignore[arg-type]
+        labels = np.append(labels.astype(object), [None])
     return labels[indices]
 
 

@@ -50,7 +50,7 @@ class Batch(Struct):
 
 
 class Intake:
-    """Checks batches one after another, each as if those before it had been learned. The model is not changed."""
+    """Checks batches in turn, each as if those before it had been learned. The model is not changed."""
 
     def __init__(self, options: Options, ordered: bool, classes: Sequence[Label], limits: Limits) -> None:
         self._options, self._limits, self._known = options, limits, classes

@@ -46,11 +46,10 @@ def from_bytes(data: bytes, limits: Limits = DEFAULT_LIMITS, what: str = "the mo
     """The model in a model file's contents, with every version checked."""
     saved = SavedModel.from_bytes(data, what)
     model = restore_model(saved.state, saved.versions, limits, what)
-    for version in model.history.infos:
-        try:
-            model.require_own(model.history.codebook(version))
-        except ValueError as error:
-            raise Damaged(f"version {version} of {what} is malformed: {error}") from None
+    try:
+        model.check_versions()
+    except ValueError as error:
+        raise Damaged(f"a version of {what} is malformed: {error}") from None
     return model
 
 
@@ -61,7 +60,8 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def warm_up() -> None:
     """Compile every kernel, or load it from the cache, so that no later call has to wait."""
-    for kind, (options, dim) in [(kind, each) for kind in _CLASSES for each in _CLASSES[kind].exercises]:
+    exercises = [(kind, *exercise) for kind, model in _CLASSES.items() for exercise in model.exercises]
+    for kind, options, dim in exercises:
         model = create_model(kind, options)
         x = np.random.default_rng(0).normal(size=(256, dim))
         model.learn(x[:3], [0, 1, 0])

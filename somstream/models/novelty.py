@@ -18,7 +18,7 @@ _SMALLEST = 1e-9
 
 
 def calibrate(space: Space, learner: Learner, watch: Watch) -> Floats | None:
-    """The 99th percentile of the distances of samples not yet learned, for each number of missing features."""
+    """The 99th percentile of the distances of samples not yet learned, by the number of features missing."""
     if max(watch.measured_count, len(watch.held.values)) < MEASURED_ENOUGH:
         return None
     held, dim = watch.held.values, space.codebook.dim

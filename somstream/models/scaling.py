@@ -81,11 +81,11 @@ class Frame:
         """The root mean square distance of samples from their center, in scaled units."""
         self._active = np.zeros(dim, np.uint8)
         self.table = aligned((2, round_up(dim, STRIDE)), np.float64)
-        """The origin and the gain, for the kernels. An idle feature's gain is NaN, so it counts as missing."""
+        """The origin and the gain, for the kernels. An idle feature's gain is NaN, as if missing."""
         self._tabulate()
 
     def to_frame(self, values: Floats) -> Floats:
-        return np.clip((values - self.origin) * (self.zoom / self.scale), -FARTHEST, FARTHEST)
+        return np.asarray((values - self.origin) * (self.zoom / self.scale)).clip(-FARTHEST, FARTHEST)
 
     def from_frame(self, framed: Floats) -> Floats:
         return np.asarray(framed * (self.scale / self.zoom) + self.origin)

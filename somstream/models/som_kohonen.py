@@ -13,8 +13,9 @@ _ROWS_PER_UNIT = 12  # for the scale and the hits only
 
 def schedule_of(options: SomOptions | AssomOptions) -> Schedule:
     """Of options whose defaults have been filled in."""
-    rates_and_widths = options.rate_start, options.rate, options.sigma_start, options.sigma
-    return Schedule(*(float(value or 0) for value in rates_and_widths), options.steps or 1)  # type: ignore[call-arg]
+    values = options.rate_start, options.rate, options.sigma_start, options.sigma
+    rate_start, rate, sigma_start, sigma = (float(value or 0) for value in values)
+    return Schedule(rate_start, rate, sigma_start, sigma, options.steps or 1)
 
 
 class KohonenLearner(SheetLearner):

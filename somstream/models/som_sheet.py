@@ -118,7 +118,7 @@ class SheetLearner(Learner):
         rows = self._imagine(codebook) if remembered is None else remembered
         self.pool.start_with(self._as_learned(rows), -1, codebook.seen, real=remembered is not None)
         spread = robust_spread(self.pool.values)
-        # However rare an outlying unit is, the frame must tell the units apart in each feature where they differ.
+        # However rare an odd unit is, the frame must tell the units apart wherever they differ.
         span = np.ptp(self._given, axis=0)
         spread = spread._replace(deviation=np.where(spread.deviation > 0, spread.deviation, span))
         self.frame.refit(spread, codebook.scale if codebook.seen else None)
@@ -197,4 +197,4 @@ class SheetLearner(Learner):
                 codebook.thresholds[0] / 3 / np.sqrt(self.width) * codebook.scale, rows.std(0) / 2
             )
             rows += rng.standard_normal(rows.shape) * blur
-        return np.clip(rows, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+        return np.asarray(rows.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE))

@@ -47,7 +47,7 @@ class Space(ABC):
 
 
 def search(nearest: NearestUnit, x: Array, cost: int, excluded: Integers | None = None) -> Matches | None:
-    """Run a search of `cost` multiply-adds a row, on all cores if it is large. None if a value is out of range."""
+    """Search at `cost` multiply-adds a row, on all cores if that pays. None if a value is out of range."""
     count = len(x)
     codes, distances, novelty = np.empty(count, np.int64), np.empty(count), np.empty(count)
     if count * cost < 2 * WORTH_A_THREAD:

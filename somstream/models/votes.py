@@ -80,7 +80,7 @@ class MapClassifier:
 
 
 def _prior_strength(table: Floats, shares: Floats) -> float:
-    """How many votes the classes' overall shares should count for: what best predicts each vote from the rest."""
+    """How many votes the classes' overall shares count for: what best predicts each vote from the rest."""
     units, classes = np.nonzero(table >= 1)
     counts, totals, strengths = table[units, classes], table.sum(1)[units], _STRENGTHS[:, None]
     likelihood = np.log((counts - 1 + strengths * shares[classes]) / (totals - 1 + strengths)) @ counts

@@ -43,7 +43,7 @@ def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
     if is_packed(y):
         y = unpack(y, field)
     elif hasattr(y, "to_numpy"):
-        y = np.where(y.isna(), None, y.to_numpy(object))  # type: ignore[call-overload]
+        y = np.where(y.isna(), None, y.to_numpy(object))
     if isinstance(y, np.ndarray):
         y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
         if y.ndim > 1:

@@ -252,7 +252,7 @@ def _read_frame(frame: Any, field: str) -> Samples:
             array = frame.to_numpy(np.float64, na_value=np.nan)
         samples = _read_array(array, field)
     else:
-        cells = np.where(frame.isna(), None, frame.to_numpy(object))  # type: ignore[call-overload]
+        cells = np.where(frame.isna(), None, frame.to_numpy(object))
         samples = Samples(_read_named(np.atleast_2d(cells).tolist(), columns, field), None, frame.ndim == 1)
     samples.features = names
     return samples

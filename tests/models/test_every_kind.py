@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def versions_of(model):
 
 def test_batches_and_restarts_change_nothing(new, model, tmp_path):
     pieces, edges = new(), [0, 1, 2, 9, 100, 200, 201, 777, 1500]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         pieces.learn(X[start:stop], Y[start:stop])
         pieces.save(tmp_path / "model")
         pieces = somstream.load(tmp_path / "model")
