@@ -1,0 +1,98 @@
+/** null and NaN mean missing, and so does a name that is left out. */
+export type Sample =
+  | readonly (number | null)[]
+  | Float32Array
+  | Float64Array
+  | { readonly [feature: string]: number | null };
+
+export type Label = string | number | null;
+
+export interface ClientOptions {
+  /** How long a call may take, in milliseconds, with its retries. 30,000 by default. */
+  timeout?: number;
+  /** For CURVE: the folder that `somstream keygen DIR --client NAME` made for this client. */
+  keys?: string;
+}
+
+export interface LearnOptions {
+  /** The names of the columns of x. */
+  features?: readonly string[];
+}
+
+export interface AnswerOptions<Extra> extends LearnOptions {
+  version?: string;
+  /** More fields for the reply. */
+  with?: readonly Extra[];
+}
+
+export type EncodeOptions = AnswerOptions<"residual" | "missing" | "label" | "position" | "second" | "energy">;
+export type ClassifyOptions = AnswerOptions<"novelty" | "scores">;
+
+export interface Learned {
+  /** How many samples the model has learned so far. */
+  seen: number;
+  /** Whether the daemon already had these samples, from an attempt whose reply was lost. */
+  duplicate: boolean;
+}
+
+/** One sample's answer, as a batch gets it: an array for each field. */
+export type Each<Fields> = { [Name in keyof Fields]: Exclude<Fields[Name], undefined>[] };
+
+export interface Code {
+  /** The winning unit, or -1 for a sample with no values. */
+  code: number;
+  distance: number | null;
+  /** About 1 % of normal samples exceed 1. null while the model is young. */
+  novelty: number | null;
+  residual?: (number | null)[];
+  missing?: number;
+  label?: Label;
+  position?: number[];
+  second?: number;
+  energy?: number[];
+}
+
+export interface Verdict {
+  label: Label;
+  confidence: number | null;
+  novelty?: number | null;
+  scores?: (number | null)[];
+}
+
+export type Encoded<Answer = Code> = Answer & { version: string };
+
+/** `version` is null when the live model answered. */
+export type Classified<Answer = Verdict> = Answer & { version: string | null; seen: number; classes?: Label[] };
+
+export interface Model {
+  readonly name: string;
+  /** Resolves when the samples are on disk. Calls are learned in the order they were made, each exactly once. */
+  learn(x: Sample, y?: Label, options?: LearnOptions): Promise<Learned>;
+  learn(x: readonly Sample[], y?: readonly Label[], options?: LearnOptions): Promise<Learned>;
+  encode(x: Sample, options?: EncodeOptions): Promise<Encoded>;
+  encode(x: readonly Sample[], options?: EncodeOptions): Promise<Encoded<Each<Code>>>;
+  classify(x: Sample, options?: ClassifyOptions): Promise<Classified>;
+  classify(x: readonly Sample[], options?: ClassifyOptions): Promise<Classified<Each<Verdict>>>;
+  decode(code: number, version: string): Promise<(number | null)[]>;
+  decode(code: readonly number[], version: string): Promise<(number | null)[][]>;
+  /** Makes the live model the latest version, and gives its name. */
+  publish(): Promise<string>;
+}
+
+export class Client {
+  /** Connects in the background, and again whenever the daemon restarts. */
+  constructor(endpoint?: string, options?: ClientOptions);
+  ping(): Promise<{ protocol: number; release: string; limits: Record<string, number> }>;
+  /** Also succeeds if the model exists and has these options. */
+  create(name: string, kind: "som" | "lvq" | "assom", options?: Record<string, unknown>): Promise<Model>;
+  model(name: string): Model;
+  /** Calls that are under way fail. An open client keeps the process alive. */
+  close(): void;
+}
+
+export class SomstreamError extends Error {
+  constructor(code: string, message: string, details?: Record<string, unknown>);
+  /** The protocol's error code, or `unavailable` if there was no answer and nothing changed. */
+  readonly code: string;
+  readonly details: Record<string, unknown>;
+}

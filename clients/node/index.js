@@ -1,0 +1,153 @@
+// A client for the somstream daemon. index.d.ts documents its interface.
+
+import { randomUUID } from "node:crypto";
+import { endianness } from "node:os";
+
+import { Connection, SomstreamError } from "./connection.js";
+
+export { SomstreamError };
+
+const LONGEST_PAUSE = 6 * 3600 * 1000; // A daemon forgets an idle producer after a day.
+const SMALL = 32 * 1024; // bytes that are sent without asking for the daemon's limit
+const DOUBLES = endianness() === "LE" ? "<f8" : ">f8";
+
+export class Client {
+  #connection;
+  /** @type {Map<string, Model>} */
+  #models = new Map();
+
+  /** @param {string} [endpoint] @param {import("./index.js").ClientOptions} [options] */
+  constructor(endpoint = "tcp://127.0.0.1:7766", { timeout = 30_000, keys } = {}) {
+    // Retries must end long before the daemon could have forgotten what it learned.
+    if (!(timeout > 0 && timeout <= LONGEST_PAUSE)) {
+      throw new SomstreamError("bad_request", `timeout must be between 1 and ${LONGEST_PAUSE} milliseconds`);
+    }
+    this.#connection = new Connection(endpoint, timeout, keys);
+  }
+
+  ping() {
+    return this.#connection.call({ op: "ping" });
+  }
+
+  /** @param {string} name @param {string} kind @param {Record<string, unknown>} [options] */
+  async create(name, kind, options = {}) {
+    await this.#connection.call({ op: "create", model: name, kind, options });
+    return this.model(name);
+  }
+
+  /** @param {string} name */
+  model(name) {
+    const model = this.#models.get(name) ?? new Model(this.#connection, name);
+    this.#models.set(name, model);
+    return model;
+  }
+
+  close() {
+    this.#connection.close();
+  }
+}
+
+class Model {
+  #connection;
+  #producer = newProducer();
+  /** @type {Promise<unknown>} */
+  #learning = Promise.resolve();
+  /** @type {number | undefined} */
+  #mostBytes;
+
+  /** @param {Connection} connection @param {string} name */
+  constructor(connection, name) {
+    this.#connection = connection;
+    this.name = name;
+  }
+
+  /** @param {any} x @param {any} [y] @param {{features?: string[]}} [options] */
+  async learn(x, y, { features } = {}) {
+    // Copied now, since the caller may reuse its arrays while this waits for its turn.
+    const request = { op: "learn", x: onWire(x), y: structuredClone(y), features: features?.slice() };
+    const learned = this.#learning.then(() => this.#deliver(request));
+    this.#learning = learned.catch(() => {});
+    return learned;
+  }
+
+  /** @param {any} x @param {object} [options] */
+  async encode(x, options) {
+    return this.#call({ ...options, op: "encode", x: onWire(x) });
+  }
+
+  /** @param {any} x @param {object} [options] */
+  async classify(x, options) {
+    return this.#call({ ...options, op: "classify", x: onWire(x) });
+  }
+
+  /** @param {number | number[]} code @param {string} version */
+  async decode(code, version) {
+    return (await this.#call({ op: "decode", code, version })).x;
+  }
+
+  async publish() {
+    return (await this.#call({ op: "publish" })).version;
+  }
+
+  /** A repeat carries the same number, by which the daemon knows not to learn it again. @param {object} request */
+  async #deliver(request) {
+    if (Date.now() - this.#producer.heardAt > LONGEST_PAUSE) this.#producer = newProducer();
+    const { id, seq } = this.#producer;
+    let repeated = false;
+    try {
+      const reply = await this.#call({ ...request, producer: id, seq }, () => (repeated = true));
+      this.#producer = { id, seq: seq + 1, heardAt: Date.now() };
+      return reply;
+    } catch (error) {
+      const code = error instanceof SomstreamError && error.code;
+      // Unless this number is surely unused, it must never be given to other samples.
+      if (repeated || (code !== "bad_request" && code !== "too_large")) this.#producer = newProducer();
+      if (code !== "out_of_order") throw error;
+      throw new SomstreamError(code, `samples were lost: ${this.name} was restored from an older copy, or replaced`);
+    }
+  }
+
+  /** @param {Record<string, any>} request @param {() => void} [onRepeat] */
+  async #call(request, onRepeat) {
+    const bytes = request.x?.data?.byteLength ?? 0;
+    if (bytes > SMALL) {
+      // Far past its limit, a daemon cuts the connection without a word.
+      this.#mostBytes ??= (await this.#connection.call({ op: "ping" })).limits.message_bytes;
+      if (bytes > Number(this.#mostBytes)) {
+        throw new SomstreamError("too_large", `x has ${bytes} bytes; the limit is ${this.#mostBytes}`);
+      }
+    }
+    const { ok, id, ...reply } = await this.#connection.call({ ...request, model: this.name }, onRepeat);
+    return reply;
+  }
+}
+
+function newProducer() {
+  return { id: randomUUID(), seq: 1, heardAt: Date.now() };
+}
+
+/** @param {any} value @returns {boolean} */
+function isList(value) {
+  return Array.isArray(value) || ArrayBuffer.isView(value);
+}
+
+/** A copy of the samples. A batch of lists is packed, which the daemon reads much faster. @param {any} x */
+function onWire(x) {
+  if (!isList(x)) return structuredClone(x);
+  if (!isList(x[0])) return structuredClone(Array.from(x));
+  const dim = x[0].length;
+  const values = new Float64Array(x.length * dim);
+  for (const [row, sample] of x.entries()) {
+    if (!isList(sample) || sample.length !== dim) {
+      throw new SomstreamError("bad_request", `x, row ${row}, is not a list of ${dim} values like the first`);
+    }
+    for (let feature = 0; feature < dim; feature++) {
+      const value = sample[feature] ?? NaN;
+      if (typeof value !== "number") {
+        throw new SomstreamError("bad_request", `x, row ${row}, feature ${feature}, is not a number`);
+      }
+      values[row * dim + feature] = value;
+    }
+  }
+  return { dtype: DOUBLES, shape: [x.length, dim], data: new Uint8Array(values.buffer) };
+}
