@@ -1,0 +1,99 @@
+import json
+import socket
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+
+from somstream.daemon.monitoring import Monitor
+from somstream.daemon.monitoring.access import may_see_page
+from tests.daemon.monitoring.hosting import Host
+from tests.daemon.monitoring.scraping import Scrape, get
+
+PAGE = ("/", "/app.js", "/live.json")
+
+
+def verdicts(host):
+    return [(reply.status, reply.text) for reply in (get(host.http, "/healthz"), get(host.http, "/readyz"))]
+
+
+def test_the_probes_tell_starting_from_broken(host):
+    assert verdicts(host) == [(200, "ok\n"), (200, "ok\n")]
+    host.not_ready = "starting"
+    assert verdicts(host) == [(200, "ok\n"), (503, "starting\n")]
+    assert Scrape(host.http).value("ready") == 0
+    assert "starting" in json.loads(get(host.http, "/live.json").text)["problem"]
+    host.not_ready, host.unhealthy = None, "the writer died"
+    assert verdicts(host) == [(503, "the writer died\n")] * 2
+
+
+@pytest.mark.parametrize(
+    ("peer", "name", "allowed"),
+    [
+        ("127.0.0.1", "127.0.0.1:9766", True),
+        ("127.0.0.1", "LOCALHOST", True),
+        ("::1", "[::1]:9766", True),
+        ("::ffff:127.0.0.1", "localhost:8000", True),
+        ("127.0.0.1", "site.example", False),
+        ("127.0.0.1", "localhost.site.example", False),
+        ("127.0.0.1", "127.0.0.1.site.example:9766", False),
+        ("127.0.0.1", "localhost:80@site.example", False),
+        ("127.0.0.1", "", False),
+        ("192.0.2.7", "localhost", False),
+        ("192.0.2.7", "Maps.example:9766", True),
+    ],
+)
+def test_the_page_is_for_loopback_or_an_allowed_name(peer, name, allowed):
+    assert may_see_page(peer, name, {"maps.example", ""}) is allowed
+
+
+def test_a_foreign_host_name_gets_metrics_and_probes_but_no_page(host):
+    assert {get(host.http, path).status for path in PAGE} == {200}
+    assert {get(host.http, path, Host="maps.example").status for path in PAGE} == {403}
+    assert "--page-host" in get(host.http, "/", Host="maps.example").text
+    open_to_all = ("/metrics", "/healthz", "/readyz")
+    assert {get(host.http, path, Host="maps.example").status for path in open_to_all} == {200}
+
+
+def test_the_operator_can_allow_a_name(tmp_path):
+    with Host(tmp_path, page_hosts=["Maps.example:80"]) as host:
+        assert get(host.http, "/", Host="maps.example").status == 200
+        assert get(host.http, "/", Host="other.example").status == 403
+
+
+def test_it_is_read_only_and_serves_only_its_own_files(host):
+    assert {get(host.http, "/", method).status for method in ("POST", "PUT", "DELETE")} == {501}
+    assert {get(host.http, path).status for path in ("/../page.py", "/static/app.js", "/nothing")} == {404}
+    head = get(host.http, "/", "HEAD")
+    assert (head.status, head.text) == (200, "")
+    assert "default-src 'none'" in head.headers["Content-Security-Policy"]
+
+
+def test_a_silent_connection_holds_up_no_other(host):
+    with socket.create_connection(("127.0.0.1", urlsplit(host.http).port)) as silent:
+        silent.sendall(b"GET /metr")
+        assert get(host.http, "/healthz").status == 200
+
+
+def test_a_port_in_use_is_refused_and_a_closed_one_is_free(tmp_path):
+    with Host(tmp_path) as host:
+        address = {"host": "127.0.0.1", "port": urlsplit(host.http).port, "state": tmp_path}
+        get(host.http, "/healthz")
+        with pytest.raises(OSError, match="in use"):
+            Monitor(host, host.meters, **address)
+    Monitor(host, host.meters, **address).close()
+
+
+def test_the_page_gets_a_version_once_and_a_bounded_list(host):
+    for index in range(250):
+        host.create(f"pump-{index:03}", shape=(2, 2))
+    host.write("pump-249", "learn", np.random.default_rng(0).random((50, 100)))
+
+    def live(query):
+        return json.loads(get(host.http, f"/live.json?{query}").text)
+
+    assert (len(live("")["models"]), live("")["matching"]) == (200, 250)
+    model = live("find=249")["model"]
+    assert (len(model["map"]["planes"]), model["map"]["dim"], len(model["recent"]["codes"])) == (24, 100, 50)
+    assert "map" not in live(f"model=pump-249&have={model['version']}")["model"]
+    assert "no model" in live("model=other")["problem"]

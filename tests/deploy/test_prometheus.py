@@ -1,0 +1,93 @@
+import json
+import re
+from urllib.parse import urlencode
+
+import numpy as np
+import yaml
+
+import somstream
+from tests.daemon.monitoring.programs import program, run
+from tests.daemon.monitoring.scraping import eventually, get
+from tests.deploy.recipes import DEPLOY, ROOT, load, running
+
+RULES = [rule for group in load("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
+ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+
+
+def test_each_alert_fires_and_stays_quiet():
+    run("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    run("promtool", "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
+    cases = [case for case in load("prometheus/alerts.test.yml")["tests"] if "promql_expr_test" in case]
+    assert {case["name"] for case in cases} == set(ALERTS)
+
+
+def test_each_alert_links_to_its_own_entry_in_the_runbook():
+    assert re.findall(r"^### (\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE) == list(ALERTS)
+    for name, rule in ALERTS.items():
+        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+
+
+def test_the_docs_list_every_metric(daemon):
+    exported = set(re.findall(r"^# TYPE somstream_(\w+)", get(daemon.http, "/metrics").text, re.MULTILINE))
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"`somstream_(\w+)", "".join(first_cells))) == exported
+
+
+def filled_in(query):
+    """As Grafana would send it, with `All` chosen."""
+    return query.replace("$__rate_interval", "1m").replace("$instance", ".+").replace("$model", ".+")
+
+
+def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_path):
+    prometheus, daemon = program("prometheus"), start_daemon()
+    config = load("prometheus/prometheus.yml")
+    config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
+    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [daemon.http.removeprefix("http://")]}]
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    command = [
+        prometheus,
+        f"--config.file={tmp_path}/prometheus.yml",
+        f"--storage.tsdb.path={tmp_path}/tsdb",
+        "--web.listen-address=127.0.0.1:0",
+    ]
+    panels = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+    variables = [
+        re.sub(r"label_values\((.*), (\w+)\)", r"count by (\2) (\1)", variable["query"])
+        for variable in DASHBOARD["templating"]["list"]
+        if variable["type"] == "query"
+    ]
+    selector = r"\b(?:up\b|model:|somstream_|process_)[\w:]*(?:\{.*?\})?"
+    watched = [series for rule in RULES for series in re.findall(selector, rule["expr"])]
+    empty = set(map(filled_in, panels + variables + watched))
+    assert len(empty) > 50
+
+    x = np.random.default_rng(0).normal(size=(600, 4))
+    with (
+        running(command, tmp_path / "prometheus.log") as (_, logged),
+        somstream.Client(daemon.endpoint, timeout=120) as client,
+    ):
+        pump, sorter = client.create("pump", "som", shape=(4, 4)), client.create("sorter", "lvq")
+        sorter.learn(x, np.where(x[:, 0] > 0, "right", "left"))
+        client.snapshot()
+        url = "http://" + logged(r'msg="Listening on" .*?address=(\S+)')
+        eventually(lambda: get(url, "/-/ready").status == 200)
+
+        def has_data(query):
+            reply = json.loads(get(url, "/api/v1/query?" + urlencode({"query": query})).text)
+            assert reply["status"] == "success", (query, reply)
+            return any(series["value"][1] != "NaN" for series in reply["data"]["result"])
+
+        def all_have_data():
+            pump.learn(x)
+            pump.encode(x * [np.nan, 0, 1, 1])
+            empty.difference_update([query for query in empty if has_data(query)])
+            return not empty
+
+        try:
+            eventually(all_have_data)
+        finally:
+            assert empty == set()
+        groups = json.loads(get(url, "/api/v1/rules").text)["data"]["groups"]
+        assert "err" not in {rule["health"] for group in groups for rule in group["rules"]}
