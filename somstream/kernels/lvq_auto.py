@@ -24,6 +24,7 @@ from somstream.kernels.lvq_ledger import (
     ALARMS,
     ERROR,
     LEAD,
+    UPHEAVAL,
     WINDOW,
     Ledger,
     accuse,
@@ -64,6 +65,7 @@ _FEWEST_ROWS = 300  # in the reckoning of rent
 _LATELY = 8  # samples of a class
 _FAMILIAR = 100  # samples of a class, after which answers in a run of it say something of later ones
 _LEAD_WINDOW = 50
+_LARGE_LEAD = 0.3
 _YOUNG = 1024  # samples, until which the metric is refreshed more often
 
 
@@ -96,7 +98,7 @@ def learn_auto(
     """Learn the rows of x, and note each one's distance in the frame. Beyond `cap`, it may be a glitch."""
     tally, levels = book.tally, ledger.levels
     for sample in range(len(x)):
-        age, label = tally[AGE], np.int64(item(labels, sample))
+        age, label = tally[AGE], int(item(labels, sample))
         classes = max(tally[CLASSES], label + 1)
         tally[AGE], tally[CLASSES] = age + 1, classes
         remember(memory, x, sample, label, classes, seed, age)
@@ -110,7 +112,7 @@ def learn_auto(
         for turn in range(1 + _REPLAYS):
             if turn:
                 slot = int(draw * memory.tally[KEPT])
-                label = np.int64(item(memory.labels, slot))
+                label = int(item(memory.labels, slot))
                 take(probe, memory.values, slot)
             draw = uniform(seed, age, FOR_RULE + turn)
             for at in range(0, min(x.shape[1], 32), 8):
@@ -129,12 +131,13 @@ def learn_auto(
                     grade(book, answer == label, share, not in_run or count > _FAMILIAR)
                     levels[ERROR] += ((depth > 0) - levels[ERROR]) / min(tally[GRADED] + 20, WINDOW)
 
-            if ally < 0:
+            is_new = item(book.owned, label) == 0
+            if is_new:
                 grows = True
             elif nearest > cap * cap:
                 grows = not turn and _has_witness(layout, ledger, probe, cap)
                 depth = np.inf
-            elif rival < 0:
+            elif ally < 0 or rival < 0:
                 continue
             else:
                 if decisive:
@@ -149,7 +152,7 @@ def learn_auto(
                     elif not in_run:
                         accuse(layout, ledger, memory, size, rival, label, depth)
 
-            if grows and (ally < 0 or classes < len(layout.weights)):
+            if grows and (is_new or classes < len(layout.weights)):
                 unit = free_unit(layout, book)
                 adopt(layout, book, probe, unit, label, ally)
                 put(ledger.doubt, unit, 0)
@@ -159,6 +162,7 @@ def learn_auto(
                 descend(layout, book, probe, ally, rival, _RATE * gain, _METRIC_RATE * gain)
 
         levels[ALARMS] *= 1 - 1 / WINDOW
+        levels[UPHEAVAL] = max(levels[UPHEAVAL] * (1 - 1 / WINDOW), levels[LEAD] > _LARGE_LEAD)
         rent = _RENT * levels[ERROR] * _REPLAYS / max(memory.tally[KEPT], _FEWEST_ROWS)
         collect_rent(layout, book, ledger, rent)
         if len(layout.matrix) and age % (8 if age < _YOUNG else 64) == 0:

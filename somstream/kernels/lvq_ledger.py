@@ -23,9 +23,10 @@ _HALVINGS = 2  # of its memories
 WINDOW = 500
 """The samples over which the rates of errors and of alarms are taken."""
 
-ERROR, ALARMS, LEAD = range(3)
-"""The places in `Ledger.levels`: how often the nearest prototype is wrong, how often an alarm is raised, and
-how much more often the latest samples know a label than older ones do."""
+ERROR, ALARMS, UPHEAVAL, LEAD = range(4)
+"""The places in `Ledger.levels`: how often the nearest prototype is wrong, how often an alarm is raised,
+a mark that fades from 1 after a large lead, and how much more often the latest samples know a label than
+older ones do."""
 
 
 class Ledger(NamedTuple):

@@ -117,7 +117,7 @@ def _normalize(weights: Array, unit: int) -> None:
 
 @inline
 def _length_present(layout: Layout, probe: Probe, unit: int) -> float:
-    """What the sample in hand is multiplied by to meet a prototype. It is 1, but for a direction with gaps."""
+    """What the sample in hand is multiplied by to meet a prototype: 1, but for a direction with gaps."""
     squared = 1.0
     for gap in range(gaps_in(probe) if layout.cosine else 0):
         squared -= item(layout.weights, unit * layout.weights.shape[1] + item(probe.absent, gap)) ** 2

@@ -1,4 +1,4 @@
-"""The textbook LVQ rules. A class's first samples become its prototypes, up to an equal share of the units."""
+"""The textbook LVQ rules. A class's first samples become its prototypes, up to its share of the units."""
 
 from typing import NamedTuple
 
@@ -102,10 +102,10 @@ def learn_textbook(
     labels: Array,
     distances: Array,
 ) -> None:
-    """Learn the rows of x, but for those farther than `cap` from all. Note each one's distance in the frame."""
+    """Learn the rows of x that lie within `cap` of a prototype. Note each one's distance in the frame."""
     tally, reach = book.tally, reach_of(NEAREST_DECIDES)
     for sample in range(len(x)):
-        label, size, age = np.int64(labels[sample]), tally[SIZE], tally[AGE]
+        label, size, age = int(labels[sample]), tally[SIZE], tally[AGE]
         tally[AGE], tally[CLASSES] = age + 1, max(tally[CLASSES], label + 1)
         remember(memory, x, sample, label, tally[CLASSES], seed, age)
         take(probe, x, sample)

@@ -1,4 +1,4 @@
-"""The prototypes' vote: each near one adds credit * (least squared distance / its own) ** power to its class."""
+"""The vote: each near prototype adds credit * (least squared distance / its own) ** power to its class."""
 
 import numpy as np
 
@@ -34,6 +34,8 @@ def vote(
         mask = bits(load(probe.squared, first, TILE) <= (nearest + _TINY) * reach)
         while mask:
             unit, mask = first + lowest_bit(mask), mask & (mask - 1)
+            if unit >= size:
+                break
             label = item(layout.labels, unit)
             ratio = (nearest + _TINY) / (item(probe.squared, unit) + _TINY)
             weight, before = ratio, item(votes, label)

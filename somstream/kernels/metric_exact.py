@@ -66,7 +66,7 @@ def match_gaps(
     codes: Array,
     distances: Array,
 ) -> None:
-    """Find the nearest prototype of rows with gaps: any that float32 cannot rule out is measured in float64."""
+    """Find the nearest prototype of rows with gaps. Any that float32 leaves in is measured in float64."""
     size = len(layout.weights)
     lanes = lanes_in_use(size)
     for sample in range(len(x)):

@@ -7,7 +7,7 @@ import numpy as np
 from somstream.kernels.lanes import aligned
 from somstream.kernels.lvq_auto import CALM, SHARP, SOFT, learn_auto
 from somstream.kernels.lvq_change import SETS, Witnesses
-from somstream.kernels.lvq_ledger import ALARMS, ERROR, LEAD, WINDOW, Ledger
+from somstream.kernels.lvq_ledger import ALARMS, ERROR, LEAD, UPHEAVAL, WINDOW, Ledger
 from somstream.kernels.lvq_step import CLASSES
 from somstream.kernels.tiles import FARTHEST, TILE
 from somstream.models.lvq_memory import merged
@@ -20,7 +20,8 @@ from somstream.protocol.options import LvqOptions
 
 _ROWS_PER_UNIT = 8
 _FEWEST_ROWS = 8192
-_DRIFTING = 2.5 / WINDOW  # alarms for each sample
+_DRIFTING = 1.2 / WINDOW  # alarms for each sample
+_FRESH = 0.35  # an upheaval takes longer to fade to this than the publisher takes between two looks
 
 
 class AutoLearner(PrototypeLearner):
@@ -37,7 +38,7 @@ class AutoLearner(PrototypeLearner):
             latest=np.zeros(options.units),
             lately=np.zeros(options.units),
             stray=np.full(self.width, 2 * MAX_MAGNITUDE),
-            levels=np.zeros(3),
+            levels=np.zeros(4),
         )
 
     def learn_in_round(self, x: Floats, classes: Array, distances: Floats) -> None:
@@ -80,4 +81,5 @@ class AutoLearner(PrototypeLearner):
         super().relabel(new_index)
 
     def is_drifting(self) -> bool:
-        return bool(self._ledger.levels[ALARMS] > _DRIFTING)
+        levels = self._ledger.levels
+        return bool(levels[ALARMS] > _DRIFTING or levels[UPHEAVAL] > _FRESH)

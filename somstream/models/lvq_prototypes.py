@@ -31,6 +31,7 @@ _LONGEST_ROUND = 2048
 _FAR = 8.0  # times the data's radius: beyond it, a sample may be a glitch
 _GULLIBLE = 64  # the age until which the scale is too rough to tell a glitch
 _YOUNG = 1024  # the age until which a projection of low rank follows the principal axes
+_STEEPEST = MOST_RANK**0.5 + 1  # no entry of a projection whose squares add up to its rank is larger
 _LOSS_FLOOR = 0.5  # added to each error, so that a lead of some points is needed, not of some errors
 
 
@@ -98,14 +99,15 @@ class PrototypeLearner(Learner):
         return np.inf if self.layout.cosine else _FAR * self.frame.radius * self.zoom or np.inf
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
-        if classes.min() < 0:
-            labelled = classes >= 0
+        x, start, usable = as_float64(samples.values), 0, classes >= 0
+        if self.layout.cosine:
+            usable &= (np.abs(x) > 0).any(1)  # zeros have no direction
+        if not usable.all():
             distances[:] = np.nan
-            if len(measured := distances[labelled]):
-                self.learn(Samples(samples.values[labelled]), classes[labelled], seen, measured)
-                distances[labelled] = measured
+            if len(measured := distances[usable]):
+                self.learn(Samples(x[usable]), classes[usable], seen, measured)
+                distances[usable] = measured
             return
-        x, start = as_float64(samples.values), 0
         if not self._left:
             self._next_round(x[:1])
         while start < len(x):
@@ -154,7 +156,7 @@ class PrototypeLearner(Learner):
         self._known[:] = 1
         self._next_round(self.memory.values, codebook.scale if codebook.seen else None)
         if codebook.projection is not None and len(codebook.projection) == self.rank:
-            self._set_projection(codebook.projection.clip(-MOST_RANK, MOST_RANK))
+            self._set_projection(codebook.projection.clip(-_STEEPEST, _STEEPEST))
 
     def remembered(self) -> Floats:
         return self.memory.values
@@ -193,18 +195,18 @@ class PrototypeLearner(Learner):
         return {
             "frame": self.frame.state(),
             "memory": self.memory.state(),
-            "counts": [*self.book.tally[[AGE, GRADED]].tolist(), self._left],
+            "counts": [*self.book.tally[[CLASSES, AGE, GRADED]].tolist(), self._left],
             **{name: saved.array for name, saved in self.arrays().items()},
         }
 
     def restore(self, state: State, classes: int) -> None:
         units = self.options.units
         self.frame.restore(state["frame"])
-        self.book.tally[CLASSES] = whole(classes, "the number of classes", high=units)
-        self.memory.restore(state["memory"], classes)
-        age, graded, self._left = (whole(count, "a count of samples") for count in state["counts"])
+        met, age, graded, self._left = (whole(count, "a count") for count in state["counts"])
+        require(met <= classes <= units, "the number of classes")
+        self.memory.restore(state["memory"], met)
         size = whole(len(state["weights"]), "the number of prototypes", high=units)
-        self.book.tally[[SIZE, AGE, GRADED]] = size, age, graded
+        self.book.tally[[SIZE, CLASSES, AGE, GRADED]] = size, met, age, graded
         for name, (array, low, high, gaps) in self.arrays().items():
             fill(array, state[name], f"the model's {name}", low, high, gaps=gaps)
         require(not np.isnan(self.memory.values).all(1).any(), "the memory")
@@ -217,7 +219,7 @@ class PrototypeLearner(Learner):
             "weights": Bounded(self.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE),
             "labels": Bounded(self.labels, 0, book.tally[CLASSES] - 1),
             "credit": Bounded(self.layout.credit[:size], 0, 1e6),
-            "matrix": Bounded(self.layout.matrix, -MOST_RANK, MOST_RANK),
+            "matrix": Bounded(self.layout.matrix, -_STEEPEST, _STEEPEST),
             "omega": Bounded(book.omega, -np.inf, np.inf, gaps=True),
             "accuracy": Bounded(book.accuracy, 0, 1),
             "bins": Bounded(book.bins, 0, 1e6),

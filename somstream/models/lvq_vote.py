@@ -18,7 +18,7 @@ _FAINTEST_LEAD = 1e-3
 
 def classes_of(codebook: Codebook) -> Array:
     """Each unit's index into the classes, and -1 where it has no label."""
-    index = {None: -1, **{label: place for place, label in enumerate(codebook.classes)}}
+    index = {label: place for place, label in enumerate((None, *codebook.classes), -1)}
     labels = [None] * codebook.units if codebook.labels is None else codebook.labels.tolist()
     return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
 
