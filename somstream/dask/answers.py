@@ -1,6 +1,8 @@
 """Encoding and classifying a Dask collection, partition by partition."""
 
 from collections.abc import Sequence
+from functools import partial
+from operator import call
 from typing import Any
 
 import dask.dataframe as dd
@@ -31,26 +33,28 @@ def classify(model: Any, data: Any, *, with_: Sequence[str] = ()) -> Any:
 
 
 def _answers(op: str, model: Any, data: Any, with_: Sequence[str]) -> Any:
-    blocks, extras = blocks_of(data), (with_,) if isinstance(with_, str) else tuple(with_)
+    extras = (with_,) if isinstance(with_, str) else tuple(with_)
     if "coefficients" in extras:
         raise BadRequest(
             "coefficients differ in size, so they fit no table; use an Encoder on each partition"
         )
     encoder = Encoder(model if isinstance(model, Codebook) else model.codebook())
-    is_table = isinstance(data, dd.DataFrame)
+    answer = partial(_answer, encoder, op, extras)
     # Answering for no rows gives the columns, and refuses a bad request before anything is computed.
-    meta = _answer(data._meta if is_table else np.empty((0, encoder.codebook.dim)), encoder, op, extras)
-    shared = delayed(encoder, traverse=False)
-    parts = [delayed(_answer)(block, shared, op, extras, number) for number, block in enumerate(blocks)]
-    if is_table:
-        return dd.from_delayed(parts, meta, data.divisions if data.known_divisions else None)
+    if isinstance(data, dd.DataFrame):
+        return data.map_partitions(answer, meta=answer(data._meta))
+    blocks, shared = blocks_of(data), delayed(answer, traverse=False)
+    parts = [delayed(call)(shared, block, {"number": number}) for number, block in enumerate(blocks)]
     if not np.isnan(data.shape[0]):
         starts = np.cumsum([0, *data.chunks[0]]).tolist()
         parts = [delayed(_counted_from)(part, start) for part, start in zip(parts, starts, strict=False)]
-    return dd.from_delayed(parts, meta)
+    return dd.from_delayed(parts, answer(np.empty((0, encoder.codebook.dim))))
 
 
-def _answer(block: Any, encoder: Encoder, op: str, extras: tuple[str, ...], number: int = 0) -> pd.DataFrame:
+def _answer(
+    encoder: Encoder, op: str, extras: tuple[str, ...], block: Any, partition_info: Any = None
+) -> pd.DataFrame:
+    number = partition_info["number"] if partition_info else 0
     with naming(f"partition {number}"):
         result = getattr(encoder, op)(**Partition(number, block).given, with_=extras)
     book, columns = encoder.codebook, {}

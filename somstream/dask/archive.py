@@ -12,7 +12,8 @@ from somstream.protocol.errors import BadRequest, Error
 
 Result = TypeVar("Result")
 
-_FAN_IN = 8
+_FAN_IN = 4
+_LABELS = "__somstream_labels__"
 
 
 class Partition(NamedTuple):
@@ -60,10 +61,13 @@ class Archive:
     """Partitions are read again in each pass, so that a worker holds only those that it is working on."""
 
     def __init__(self, data: Any, y: Any, client: Any) -> None:
+        if isinstance(data, dd.DataFrame) and isinstance(y, dd.Series):
+            # Joined first, since Dask regroups the partitions of a file by the columns that are read.
+            data, y = data.assign(**{_LABELS: y}), _LABELS
         blocks = blocks_of(data)
         if isinstance(y, str):
             require_column(data, y, "y")
-        labels = [y] * len(blocks) if y is None or isinstance(y, str) else _label_blocks(y, data)
+        labels = [y] * len(blocks) if y is None or isinstance(y, str) else _label_blocks(y, data, len(blocks))
         self._client = client
         self._parts = list(zip(range(len(blocks)), blocks, labels, strict=True))
 
@@ -92,7 +96,7 @@ def _apply(measure: Callable[[Partition], Result], number: int, block: Any, y: A
         return measure(Partition(number, block, y))
 
 
-def _label_blocks(y: Any, data: Any) -> list[Any]:
+def _label_blocks(y: Any, data: Any, count: int) -> list[Any]:
     if isinstance(y, dd.Series):
         blocks = list(y.to_delayed())
     else:
@@ -100,6 +104,6 @@ def _label_blocks(y: Any, data: Any) -> list[Any]:
         # Lengths that are not known yet are NaN, and then the chunks have to match as they are.
         fits = isinstance(data, da.Array) and y.shape == data.shape[:1]
         blocks = list((y.rechunk(data.chunks[:1]) if fits and y.size > 0 else y).to_delayed().ravel())
-    if len(blocks) != (data.numblocks[0] if isinstance(data, da.Array) else data.npartitions):
+    if len(blocks) != count:
         raise BadRequest("y must have a label for each row, in the same partitions as data")
     return blocks

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from dask import delayed
+from distributed import Client
 
 from somstream.dask.archive import naming, require_column
 from somstream.models import Model
@@ -33,8 +34,10 @@ def fit_groups(
         require_column(data, y, "y")
     # A shuffle does not keep the order of rows, on which a model depends.
     numbered = data.map_partitions(_numbered, meta=_numbered(data._meta, {"number": 0}))
+    # Dask picks a method by the default scheduler, and without a cluster's it would shuffle on a local disk.
+    grouped = numbered.shuffle(by, shuffle_method="p2p" if isinstance(client, Client) else None)
     template = delayed(model, traverse=False)
-    tasks = [delayed(_fit_each)(template, block, by, y, then) for block in numbered.shuffle(by).to_delayed()]
+    tasks = [delayed(_fit_each)(template, block, by, y, then) for block in grouped.to_delayed()]
     return dict(pair for pairs in delayed(tasks).compute(scheduler=client) for pair in pairs)
 
 

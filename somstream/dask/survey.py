@@ -8,7 +8,7 @@ import numpy as np
 
 from somstream.dask.archive import Archive, Partition
 from somstream.models import Model
-from somstream.models.intake import Batch, Intake
+from somstream.models.intake import Intake
 from somstream.models.pool import rows_within
 from somstream.protocol.arrays import Floats, Integers
 from somstream.protocol.errors import BadRequest
@@ -47,17 +47,12 @@ def survey(model: Model, archive: Archive) -> Survey:
     return found
 
 
-def checked(intake: Intake, part: Partition) -> Batch:
-    """A partition as the model would take it. The intake is shared between threads, so it stays as it is."""
-    return deepcopy(intake).check(y=part.y, **part.given)
-
-
 def _sample_size(units: int, dim: int) -> int:
     return rows_within(max(_ROWS_PER_UNIT * units, _FEWEST_ROWS), max(dim, 1), _BUDGET, 2048)
 
 
 def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey:
-    batch = checked(intake, part)
+    batch = deepcopy(intake).check(y=part.y, **part.given)  # a copy, since threads share the intake
     values = batch.samples.values
     usable = np.flatnonzero(~np.isnan(values).all(axis=1))
     lots = np.random.default_rng([seed, part.number, _LOTS]).random(len(usable))

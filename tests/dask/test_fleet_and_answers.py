@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import somstream
-from somstream.dask import classify, encode, fit_groups
+from somstream.dask import classify, encode, fit, fit_groups
 from tests.dask.archives import NAMES, regimes
 
 X, Y = regimes(3000)
@@ -95,3 +95,19 @@ def test_episodes_get_one_answer_each():
 def test_a_bad_request_is_refused_before_anything_is_computed(som):
     with pytest.raises(somstream.BadRequest, match="with has 'colour'"):
         encode(som, da.from_array(X), with_=["colour"])
+
+
+def test_parquet_files_whose_partitions_dask_regroups(som, tmp_path):
+    """Reading only some of the columns makes Dask join neighboring files."""
+    wide = FLEET.assign(**{f"unused{number}": 0.0 for number in range(20)})
+    dd.from_pandas(wide, npartitions=12).to_parquet(tmp_path)
+    data = dd.read_parquet(tmp_path, calculate_divisions=True)
+    assert len(data.state.to_delayed()) < data.npartitions
+
+    coded = data.assign(code=encode(som, data[NAMES]).code)[["flow", "code"]].compute()
+    assert coded.code.tolist() == som.encode(X).code.tolist()
+    assert np.mean(fit(somstream.SOM(shape=(4, 4)), data[NAMES], data.state).classify(X).label == Y) > 0.9
+    alone = somstream.SOM(shape=4)
+    alone.learn(FLEET.loc[FLEET.pump == "a", NAMES])
+    grouped = fit_groups(somstream.SOM(shape=4), data[[*NAMES, "pump"]], "pump")
+    assert grouped["a"].codebook().version == alone.publish()
