@@ -1,0 +1,80 @@
+"""Running a daemon, and making its keys."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from somstream.cli.printing import tell
+
+_PATH = click.Path(path_type=Path)
+
+
+def _flag(name: str, help: str, **settings: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """With no default of its own, so that one that is not given leaves the file's value."""
+    variable = f"SOMSTREAM_{name.upper().replace('-', '_')}"
+    return click.option(f"--{name}", envvar=variable, show_envvar=True, help=help, **settings)
+
+
+def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, int]:
+    try:
+        return {name: int(value) for name, value in (pair.split("=") for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter("give NAME=NUMBER, such as models=500") from None
+
+
+@click.command()
+@_flag("bind", "Where to take requests.  [default: tcp://127.0.0.1:7766]", metavar="ENDPOINT")
+@_flag("http", "Metrics, probes and the live page.  [default: 127.0.0.1:9766]", metavar="HOST:PORT|off")
+@_flag("state", "The state folder.  [default: the user's state directory]", metavar="DIR", type=_PATH)
+@_flag("ingest", "Open a PULL socket for learn, encode and classify.", metavar="ENDPOINT")
+@_flag("events", "Open a PUB socket for versions, drift and ingested replies.", metavar="ENDPOINT")
+@_flag("keys", "Encrypt, and admit only the keys from `somstream keygen`.", metavar="DIR", type=_PATH)
+@_flag("insecure", "Allow an address beyond loopback with no keys.", is_flag=True)
+@_flag(
+    "page-host",
+    "Also serve the live page, which shows your data, to other machines that ask for it under this name.",
+    metavar="NAME",
+    multiple=True,
+)
+@_flag("limit", "Set one of the limits.", metavar="NAME=NUMBER", multiple=True, callback=_read_limits)
+@_flag("replay-seconds", "The most learning that a restart repeats.  [default: 4]", type=float)
+@_flag("log-format", "[default: plain]", type=click.Choice(["plain", "json"]))
+@_flag("config", "A TOML file of settings and models. Flags win over it.", metavar="FILE", type=_PATH)
+@_flag("check", "Check the settings and the keys, and exit.", is_flag=True)
+def serve(config: Path | None, check: bool, limit: dict[str, int], **flags: Any) -> None:
+    """Run the daemon."""
+    from somstream.daemon.config import load_config
+    from somstream.daemon.keys import Keyring
+    from somstream.daemon.logs import start_logging
+
+    given = {name: value for name, value in flags.items() if value is not False and value not in (None, ())}
+    settings = load_config(config, given, limit)
+    if check:
+        if settings.keys:
+            Keyring(settings.keys)
+        tell("The settings are valid.")
+        return
+    start_logging(settings.log_format)
+    from somstream.daemon import server
+
+    server.serve(settings)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--client", metavar="NAME", help="Also make a key for this client, and allow it.")
+@click.option("--role", type=click.Choice(["read", "write", "admin"]), default="write", show_default=True)
+def keygen(folder: Path, client: str | None, role: str) -> None:
+    """Make the daemon's key, and keys for its clients."""
+    from somstream.daemon.keys import make_client_key, make_server_key
+
+    os.umask(0o077)
+    if make_server_key(folder):
+        tell(f"Made the daemon's key. Run `somstream serve --keys {folder}`.")
+    elif client is None:
+        tell(f"{folder} has the daemon's key already. Add a client with --client NAME.")
+    if client is not None:
+        tell(f"Made a {role} key. Hand the folder {make_client_key(folder, client, role)} to {client} alone.")

@@ -1,0 +1,111 @@
+"""CURVE keys: making them, and admitting only those on the allow-list, each with a role."""
+
+import re
+import shutil
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import zmq
+from zmq.auth.certs import create_certificates, load_certificate
+from zmq.utils import z85
+
+from somstream.daemon.calls import log
+from somstream.protocol.errors import BadRequest, Conflict, Forbidden
+from somstream.protocol.requests import Export, Request
+
+ROLES = ("read", "write", "admin")
+"""Each may do all that those before it may."""
+
+_READ = ("ping", "encode", "classify", "decode", "codebook", "versions", "describe", "models")
+_NEEDED = dict.fromkeys((*_READ, "export", "download"), 0) | dict.fromkeys(("create", "learn", "publish"), 1)
+_CLIENT_NAME = re.compile(r"(?!clients$|server\.key)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_RESCAN = 2000  # ms
+_UNREADABLE = (OSError, ValueError, IndexError)
+
+
+def make_server_key(folder: Path) -> bool:
+    """False if there is one already, which is kept."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if (folder / "server.key_secret").exists():
+        return False
+    create_certificates(folder, "server")
+    return True
+
+
+def make_client_key(folder: Path, name: str, role: str) -> Path:
+    """Put a new key on the allow-list, and return the folder to hand to its client."""
+    if not _CLIENT_NAME.fullmatch(name):
+        raise BadRequest(f"a client cannot be named {name!r:.40}; use letters, digits and ._-")
+    own, listed = folder / name, folder / "clients" / role / f"{name}.key"
+    if taken := [path for path in (own, *folder.glob(f"clients/*/{name}.key")) if path.exists()]:
+        raise Conflict(f"client {name} has a key already; delete {taken[0]} to replace it")
+    own.mkdir(0o700)
+    listed.parent.mkdir(parents=True, exist_ok=True)
+    public, _ = create_certificates(own, "client")
+    shutil.copyfile(folder / "server.key", own / "server.key")
+    Path(public).rename(listed)
+    return own
+
+
+class Keyring:
+    """The allow-list is read again every few seconds, so keys come and go without a restart."""
+
+    def __init__(self, folder: Path, on_refusal: Callable[[], None] = lambda: None) -> None:
+        self._folder, self._on_refusal = folder, on_refusal
+        self._secret = b""
+        with suppress(*_UNREADABLE):
+            self._secret = load_certificate(folder / "server.key_secret")[1] or b""
+        if len(self._secret) != 40:
+            raise BadRequest(f"{folder} has no readable server.key_secret; run `somstream keygen {folder}`")
+        self._ranks = self._scan()
+        self.thread: threading.Thread | None = None
+
+    def guard(self, context: zmq.Context[zmq.Socket[bytes]]) -> None:
+        """Answer for every handshake in `context`, until it ends."""
+        handler = context.socket(zmq.REP)
+        handler.bind("inproc://zeromq.zap.01")
+        self.thread = threading.Thread(target=self._admit, args=(handler,), name="keys", daemon=True)
+        self.thread.start()
+
+    def secure(self, socket: zmq.Socket[bytes]) -> None:
+        socket.curve_secretkey, socket.curve_server = self._secret, True
+        socket.zap_enforce_domain = 1  # With no handler, refuse everyone rather than no one.
+
+    def require_allowed(self, frame: zmq.Frame, op: str, request: Request) -> None:
+        try:
+            rank = self._ranks[str(frame.get("User-Id"))]
+        except (KeyError, zmq.ZMQError):
+            raise Forbidden("this key is no longer on the allow-list") from None
+        has_samples = type(request) is Export and (request.resume or request.move)
+        needed = 2 if has_samples else _NEEDED.get(op, 2)
+        if rank < needed:
+            raise Forbidden(f"this {op} needs the role {ROLES[needed]}, and this key has {ROLES[rank]}")
+
+    def _scan(self) -> dict[str, int]:
+        ranks: dict[str, int] = {}
+        for rank, role in enumerate(ROLES):
+            for path in (self._folder / "clients" / role).glob("*.key"):
+                try:
+                    ranks.setdefault(load_certificate(path)[0].decode(), rank)
+                except _UNREADABLE:
+                    log.warning("%s is not a readable key, so it admits no one", path)
+        return ranks
+
+    def _admit(self, handler: zmq.Socket[bytes]) -> None:
+        with suppress(zmq.ContextTerminated):
+            while True:
+                if not handler.poll(_RESCAN):
+                    self._ranks = self._scan()
+                    continue
+                version, sequence, _, address, _, mechanism, *credentials = handler.recv_multipart()
+                key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
+                self._ranks = self._scan()
+                if key.decode() in self._ranks:
+                    handler.send_multipart([version, sequence, b"200", b"OK", key, b""])
+                else:
+                    log.warning("refused a key that is not on the allow-list, from %s", address.decode())
+                    self._on_refusal()
+                    handler.send_multipart([version, sequence, b"400", b"not on the allow-list", b"", b""])
+        handler.close(0)

@@ -1,0 +1,139 @@
+"""Exactly once: where each of a model's producers stands."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from somstream.daemon.budget import Quota
+from somstream.daemon.calls import encode
+from somstream.models.intake import Batch
+from somstream.protocol.errors import Conflict, Damaged, OutOfOrder
+from somstream.protocol.limits import PRODUCER_LIFETIME, WINDOW, Count
+from somstream.protocol.requests import Learn, Name
+
+_DIGEST = 4  # bytes
+
+
+class Mark(Struct, array_like=True):
+    """A producer's last number, when it came, and the digests of the batches up to it."""
+
+    producer: Name
+    seq: Count
+    time: Annotated[float, Meta(ge=0, le=1e12)]
+    digests: Annotated[bytearray, Meta(min_length=_DIGEST, max_length=WINDOW * _DIGEST)]
+
+
+def digest_of(batch: Batch) -> bytes:
+    """Of the values, whether they came as lists, maps or packed."""
+    values, offsets = np.ascontiguousarray(batch.samples.values, np.float64), batch.samples.offsets
+    start = zlib.crc32(encode(batch.labels)) if batch.labels else 0
+    if offsets is not None and len(values):
+        start = zlib.crc32(offsets.tobytes(), start)
+    return zlib.crc32(values.tobytes(), start).to_bytes(_DIGEST, "little")
+
+
+def row_digests(batch: Batch) -> list[bytes]:
+    """What `digest_of` would give for each sample alone."""
+    data = batch.samples.values.astype(np.float64, copy=False).tobytes()
+    width, crc = len(data) // batch.samples.count, zlib.crc32
+    starts = [crc(encode([label])) for label in batch.labels] if batch.labels else [0] * batch.samples.count
+    return [
+        crc(data[row * width : (row + 1) * width], start).to_bytes(_DIGEST, "little")
+        for row, start in enumerate(starts)
+    ]
+
+
+class Producers:
+    """Snapshots hold all the marks, and each log entry holds how they advanced."""
+
+    def __init__(self, model: str, quota: Quota) -> None:
+        self._model, self._quota = model, quota
+        self._marks: dict[str, Mark] = {}
+        self._advanced: dict[str, int] = {}
+
+    def is_repeat(self, producer: str, seq: int) -> bool:
+        """False for the next number. One that is neither is refused."""
+        expected = self._expected(producer)
+        if seq > expected:
+            raise OutOfOrder(f"seq is {seq}, but {producer}'s next number is {expected}", expected=expected)
+        return seq < expected
+
+    def require_same(self, producer: str, seq: int, digest: bytes | None) -> None:
+        mark = self._marks[producer]
+        start = len(mark.digests) - (mark.seq - seq + 1) * _DIGEST
+        if start < 0 or mark.digests[start : start + _DIGEST] != digest:
+            fault = "is too old to be a retry" if start < 0 else "was used for other samples"
+            raise Conflict(
+                f"seq {seq} of {producer} {fault}; its next number is {mark.seq + 1}", expected=mark.seq + 1
+            )
+
+    def all_follow(self, requests: Sequence[Learn]) -> bool:
+        """Whether each request that is numbered has the next number of a known producer."""
+        last: dict[str, int] = {}
+        for request in requests:
+            if (producer := request.producer) is None:
+                if request.seq is not None:
+                    return False
+            elif (
+                producer in self._marks
+                and request.seq == (last.get(producer) or self._marks[producer].seq) + 1
+            ):
+                last[producer] = request.seq
+            else:
+                return False
+        return True
+
+    def make_room(self, producer: str) -> None:
+        if producer not in self._marks:
+            self._quota.claim(self._model, len(self._marks) + 1)
+
+    def advance(self, producer: str, digests: bytes | bytearray, now: float) -> None:
+        if (mark := self._marks.get(producer)) is None:
+            mark = self._marks[producer] = Mark(producer, 0, now, bytearray())
+        count = len(digests) // _DIGEST
+        mark.seq, mark.time = mark.seq + count, now
+        mark.digests += digests
+        del mark.digests[: -WINDOW * _DIGEST]
+        self._advanced[producer] = self._advanced.get(producer, 0) + count
+
+    def take_advances(self) -> list[Mark]:
+        """The marks that moved since the last call, each with only its new digests."""
+        advanced, self._advanced = self._advanced, {}
+        self.recount()
+        return [
+            Mark(producer, mark.seq, mark.time, mark.digests[-count * _DIGEST :])
+            for producer, count in advanced.items()
+            if (mark := self._marks.get(producer))
+        ]
+
+    def restore(self, marks: Sequence[Mark]) -> None:
+        """Take up marks from `marks` or `take_advances`."""
+        for mark in marks:
+            earlier = self._marks.get(mark.producer)
+            if earlier and earlier.seq + len(mark.digests) // _DIGEST == mark.seq:
+                mark.digests = (earlier.digests + mark.digests)[-WINDOW * _DIGEST :]
+            self._marks[mark.producer] = mark
+
+    def adopt(self, exported: list[Any]) -> None:
+        try:
+            self.restore(msgspec.convert(exported, list[Mark]))
+        except msgspec.ValidationError as error:
+            raise Damaged(f"the producers in the model file are malformed: {error}") from None
+        self._quota.claim(self._model, len(self._marks))
+
+    def marks(self) -> list[Mark]:
+        return list(self._marks.values())
+
+    def forget_idle(self, now: float) -> None:
+        self._marks = {mark.producer: mark for mark in self.marks() if now - mark.time < PRODUCER_LIFETIME}
+        self.recount()
+
+    def recount(self) -> None:
+        self._quota.claim(self._model, len(self._marks), force=True)
+
+    def _expected(self, producer: str) -> int:
+        return self._marks[producer].seq + 1 if producer in self._marks else 1

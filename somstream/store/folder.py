@@ -1,0 +1,60 @@
+"""The state folder: private, held by one daemon, and with a tally of commits beside the database."""
+
+import fcntl
+import os
+import struct
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from somstream.protocol.errors import Conflict, Damaged
+
+_TALLY = struct.Struct("<qqI")  # lineage, commits, and their checksum
+
+
+class Folder:
+    """SQLite drops the commits behind a damaged spot in its WAL without a word. The tally tells.
+
+    It is written after each commit and never synced, so it can lag but cannot lead.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.database = path / "somstream.db"
+        self._tally_path = path / "tally"
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        self._tally = os.open(self._tally_path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._tally, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise Conflict(f"another daemon is using the state folder {path}") from None
+
+    def make_private(self) -> None:
+        """SQLite gives its other files the mode of this one."""
+        self.database.touch(0o600)
+        for path, mode in ((self.database, 0o600), (self.database.parent, 0o700)):
+            with suppress(PermissionError):  # A mounted volume may belong to another user.
+                path.chmod(mode)
+
+    def require_complete(self, lineage: int | None, commits: int) -> None:
+        """Refuse a database that has less than it had. A backup has its own lineage, and so passes."""
+        data = os.pread(self._tally, _TALLY.size, 0)
+        if len(data) < _TALLY.size:
+            return
+        noted_lineage, noted, _ = _TALLY.unpack(data)
+        if data == _packed(noted_lineage, noted) and lineage in (None, noted_lineage) and commits < noted:
+            raise Damaged(
+                f"{self.database} is damaged or was replaced: it has {commits} of the {noted} commits that "
+                f"were acknowledged; restore a backup, or delete {self._tally_path} to accept the loss"
+            )
+
+    def note(self, lineage: int, commits: int) -> None:
+        with suppress(OSError):  # The commit stands, and a tally that lags does no harm.
+            os.pwrite(self._tally, _packed(lineage, commits), 0)
+
+    def close(self) -> None:
+        os.close(self._tally)
+
+
+def _packed(lineage: int, commits: int) -> bytes:
+    return _TALLY.pack(lineage, commits, zlib.crc32(b"%d %d" % (lineage, commits)))

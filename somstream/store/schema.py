@@ -1,0 +1,74 @@
+"""The tables, and how a database is opened."""
+
+import sqlite3
+import struct
+from contextlib import ExitStack
+
+from somstream.protocol.errors import Conflict, Damaged
+from somstream.store.folder import Folder
+
+FORMAT = 1
+
+_APPLICATION = 0x736F6D73
+_HEADER = struct.Struct(">60xI4xI")  # where SQLite keeps user_version and application_id
+
+# The log is in order of arrival, so that a commit for many models fills few pages.
+_CREATE = f"""
+PRAGMA page_size = 16384;
+BEGIN;
+CREATE TABLE tally (lineage INTEGER, commits INTEGER);
+INSERT INTO tally VALUES (random(), 0);
+CREATE TABLE heads (model TEXT PRIMARY KEY, position INTEGER) WITHOUT ROWID;
+CREATE TABLE snapshots (model TEXT, position INTEGER, part INTEGER, checksum BLOB, data BLOB);
+CREATE INDEX snapshots_by_model ON snapshots (model, part);
+CREATE TABLE log (model TEXT, position INTEGER, checksum BLOB, data BLOB);
+CREATE INDEX log_by_model ON log (model, position);
+CREATE TABLE versions (model TEXT, version TEXT, data BLOB, UNIQUE (model, version));
+CREATE TABLE receipts (model TEXT, token TEXT, checksum BLOB, data BLOB, UNIQUE (model, token));
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+_SETTINGS = """
+PRAGMA journal_mode = WAL;
+PRAGMA journal_size_limit = 33554432;
+PRAGMA secure_delete = OFF;
+PRAGMA cell_size_check = ON;
+PRAGMA temp_store = MEMORY;
+"""
+
+
+def connect(folder: Folder) -> sqlite3.Connection:
+    """The one connection. No other process can open the database while it lasts."""
+    _refuse_unknown(folder)
+    folder.make_private()
+    with ExitStack() as on_failure:
+        connection = sqlite3.connect(folder.database, 0, isolation_level=None, check_same_thread=False)
+        on_failure.callback(connection.close)
+        connection.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+        )
+        if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            folder.require_complete(None, 0)
+            connection.executescript(_CREATE)
+        connection.executescript(_SETTINGS)
+        on_failure.pop_all()
+    return connection
+
+
+def _refuse_unknown(folder: Folder) -> None:
+    """From the file's bytes, since merely opening it with SQLite can change it."""
+    if not folder.database.exists():
+        return
+    with folder.database.open("rb") as file:
+        start = file.read(_HEADER.size)
+    if len(start) < _HEADER.size:
+        return
+    number, application = _HEADER.unpack(start)
+    if application != _APPLICATION:
+        raise Damaged(f"{folder.database} is not a somstream database, or its start is damaged")
+    if number > FORMAT:
+        raise Conflict(
+            f"{folder.database} has format {number}, and this release reads up to {FORMAT}; upgrade somstream"
+        )
