@@ -49,20 +49,31 @@ def textbook(bases, episodes, gaps, rule, shape, *, rate_start, rate, sigma_star
 def auto(bases, episodes, gaps, hot, sigma, floor):
     """The bases, and how many jumps there were."""
     bases, (units, rank, dim), jumps = bases.copy(), bases.shape, 0
+    previous = dwell = 0
     tallies = experience, energy, evidence, wins, blame, use = np.zeros((6, units))
     for step, x in enumerate(map(directions, episodes)):
         error = errors(bases, x)
         winner, (least, second) = error.argmin(), np.sort(error)[:2]
+        fit = 1 - (error[previous] - least) / (error.mean() - least + 0.02 * (1 - least))
+        previous, dwell = winner, dwell + (max(fit, -1) - dwell) / 16
+        near = (gaps[winner] < 1.42) | (dwell > 0.5)
         tallies[3:, winner] += 1, least, second - least
         tallies[3:] *= 1 - floor / units
-        spare = np.flatnonzero((wins < 0.5 * wins.mean()) & (use < 0.1 * blame[winner]))
+        spare = np.flatnonzero(near & (wins < 0.5 * wins.mean()) & (use < 0.1 * blame[winner]))
         if wins[winner] > 16 and blame[winner] > 1.5 * blame.mean() and len(spare := spare[spare != winner]):
-            idle, jumps = spare[use[spare].argmin()], jumps + 1
-            experience[winner] = min(experience[winner], 20)
-            tallies[3:, winner] /= 2
-            bases[idle], tallies[:, idle], error[idle] = bases[winner], tallies[:, winner], least
-        weights = neighborhood(gaps[winner], sigma + (hot - sigma) * np.exp(-step / 1000), "gaussian", 3.9)
-        weights *= ((least + 1e-4) / (error + 1e-4)) ** 8
+            idle = spare[use[spare].argmin()]
+            overlaps = np.square(bases @ bases[idle].T).sum((1, 2)) / rank - 9 * (np.arange(units) == idle)
+            loss = (wins[idle] - blame[idle]) * (1 - overlaps.max())
+            if loss >= 0.1 * blame[winner]:
+                use[idle] = loss
+            else:
+                tallies[3:5, overlaps.argmax()] += tallies[3:5, idle]
+                experience[winner], jumps = min(experience[winner], 20), jumps + 1
+                tallies[3:, winner] /= 2
+                bases[idle], tallies[:, idle], error[idle] = bases[winner], tallies[:, winner], least
+        width = sigma if dwell > 0.5 else sigma + (hot - sigma) * np.exp(-step / 1000)
+        weights = neighborhood(gaps[winner], width, "gaussian", 3.9)
+        weights *= ((least + 1e-4) / (error + 1e-4)) ** (8 if dwell > 0.5 else 0)
         for unit in np.flatnonzero(weights >= 1e-4):
             experience[unit] += weights[unit]
             share = weights[unit] * max(7 / (experience[unit] + 7), floor)

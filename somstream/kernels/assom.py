@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.assom_auto import count_win, faded, own_rate, recruit
+from somstream.kernels.assom_auto import count_win, faded, follow_streak, own_rate, recruit
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.kohonen import Schedule, decayed
 from somstream.kernels.lanes import WIDTH, bits, fma, item, load, lowest_bit, put, store
@@ -37,6 +37,7 @@ class Rule(NamedTuple):
     schedule: Schedule
     """For `auto`, `rate` is the floor, and `rate_start` and `steps` are unused."""
     tallies: Array
+    streak: Array
     dither: Array
     """[rank, feature]: far below rounding. It keeps weights off zero, from where they could never grow."""
     weights: Array
@@ -91,7 +92,7 @@ def _turn(
     rate: float,
     error: float,
 ) -> None:
-    """Turn a module with this neighborhood weight. `error` is the winner's squared distance."""
+    """Turn a module. Its neighborhood weight fades if its squared distance is over `error`."""
     bases = modules.bases
     _, rank, size = bases.shape
     if rule.kind == _PRODUCT:
@@ -113,16 +114,19 @@ def _turn(
 
 @inline
 def _share_work(
-    modules: Modules, scratch: Scratch, rule: Rule, winner: int, error: float, audible: int
-) -> None:
+    modules: Modules, scratch: Scratch, grid: Grid, rule: Rule, winner: int, error: float, audible: int
+) -> bool:
+    """Count a win, and perhaps give the winner a copy. Return whether the stream dwells."""
+    dwells = follow_streak(rule.streak, scratch.scores, grid.units, winner)
     saved = max(runner_up_error(scratch, winner, audible) - error, 0.0)
     count_win(rule.tallies, winner, error, saved, rule.schedule.rate)
-    idle = recruit(rule.tallies, winner)
+    idle = recruit(rule.tallies, modules.bases, grid, winner, dwells)
     if idle >= 0:
         bases, size = modules.bases, modules.bases.shape[1] * modules.bases.shape[2]
         for at in range(0, size, SPAN):
             store(bases, idle * size + at, load(bases, winner * size + at, SPAN))
         round_module(bases, idle, modules.panels, scratch.words)
+    return dwells
 
 
 @kernel
@@ -158,8 +162,10 @@ def learn_episodes(
         step += 1
         if winner < 0 or not rate:
             continue
-        if rule.kind == _AUTO:
-            _share_work(modules, scratch, rule, winner, distance**2, audible)
+        dwells = rule.kind == _AUTO and _share_work(
+            modules, scratch, grid, rule, winner, distance**2, audible
+        )
+        sigma = plan.sigma if dwells else sigma
         reach = reach_of(grid, sigma, _AUTO_CUTOFF if rule.kind == _AUTO else _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for group in range(start, stop, WIDTH):
@@ -169,5 +175,7 @@ def learn_episodes(
             while near:
                 lane, near = lowest_bit(near), near & (near - 1)
                 weight = np.float64(item(rule.weights, lane))
-                _turn(modules, scratch, rule, group + lane, count, weight, rate, distance**2)
+                _turn(
+                    modules, scratch, rule, group + lane, count, weight, rate, distance**2 if dwells else 1.0
+                )
     return step

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from somstream.kernels.assom import RULES, Rule, learn_episodes
-from somstream.kernels.assom_auto import BLAME, ENERGY, EVIDENCE, EXPERIENCE, TALLIES, USE, WINS
+from somstream.kernels.assom_auto import BLAME, ENERGY, EVIDENCE, EXPERIENCE, PREVIOUS, TALLIES, USE, WINS
+from somstream.kernels.jit import bind
 from somstream.kernels.lanes import WIDTH, aligned
 from somstream.kernels.subspace_samples import source_of
 from somstream.kernels.subspace_search import new_modules
@@ -44,15 +45,18 @@ class AssomLearner(Learner):
         dither = aligned(self._modules.bases.shape[1:], np.float32)
         dither[:, : self._dim] = _DITHER * rng.standard_normal((options.rank, self._dim))
         tallies, weights = np.zeros((TALLIES, options.unit_count + 1)), aligned(WIDTH, np.float32)
-        self._rule = Rule(RULES.index(options.rule), schedule_of(options), tallies, dither, weights)
+        self._rule = Rule(
+            RULES.index(options.rule), schedule_of(options), tallies, np.zeros(2), dither, weights
+        )
+        self._run: Any = None
         self.set_memory(options.memory)
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
         x, offsets = source_of(samples.values), offsets_of(samples)
         scratch = self._workspace.scratch_for(offsets)
-        self._step = learn_episodes(
-            self._modules, scratch, self._grid, self._rule, self._step, x, offsets, distances
-        )
+        arguments = self._modules, scratch, self._grid, self._rule, self._step, x, offsets, distances
+        self._run = self._run or bind(learn_episodes, *arguments)
+        self._step = self._run(*arguments)
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
         options = self.options
@@ -117,7 +121,13 @@ class AssomLearner(Learner):
 
     def state(self) -> State:
         bases = np.ascontiguousarray(self._bases)
-        return {"bases": bases, "tallies": self._rule.tallies, "step": self._step, "kept": self.kept}
+        return {
+            "bases": bases,
+            "tallies": self._rule.tallies,
+            "streak": self._rule.streak,
+            "step": self._step,
+            "kept": self.kept,
+        }
 
     def restore(self, state: State, classes: int) -> None:
         bases, tallies = np.empty(self._bases.shape, np.float32), self._rule.tallies
@@ -126,6 +136,8 @@ class AssomLearner(Learner):
         self._set_bases(bases)
         fill(tallies, state["tallies"], "the modules' tallies", 0)
         require((tallies[[ENERGY, EVIDENCE]] <= 2).all(), "a module's energy")
+        fill(self._rule.streak, state["streak"], "the streak", -2, self.options.unit_count)
+        whole(int(self._rule.streak[PREVIOUS]), "the last winner", high=self.options.unit_count - 1)
         self._step = whole(state["step"], "the step")
 
     @property

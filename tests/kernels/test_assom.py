@@ -89,9 +89,10 @@ def test_textbook_rules_agree_with_their_twins(rule, neighborhood, lattice, rank
     np.testing.assert_allclose(assom.codebook(assom.publish()).bases, expected, atol=2e-4)
 
 
-def test_the_auto_rule_agrees_with_its_twin():
+@pytest.mark.parametrize("arrange", [np.repeat, np.tile])
+def test_the_auto_rule_agrees_with_its_twin(arrange):
     assom, start = started(16, shape=(10,), memory=500)
-    episodes = naive.tones(np.repeat([0.6, 1.4, 2.3], 50), noise=0.3)
+    episodes = naive.tones(arrange([0.6, 1.4, 2.3], 50), noise=0.3)
     assom.learn(episodes=episodes)
     expected, jumps = naive.auto(start, episodes, lattice_gaps((10,)), 2.5, 0.5, math.log(2) * 10 / 500)
     assert jumps

@@ -155,7 +155,16 @@ def test_a_frozen_frame_does_not_wipe_the_map(assom):
 def test_classes_that_come_one_after_another_are_all_kept():
     model, labels = ASSOM(shape=(4, 4)), np.repeat(range(4), 300)
     model.learn(episodes=tones(PITCHES[labels]), y=labels)
-    assert np.mean(model.classify(episodes=tones(PITCHES[labels], seed=1)).label == labels) > 0.99
+    fresh = tones(PITCHES[labels], seed=1)
+    assert np.array_equal(model.classify(episodes=fresh).label, labels)
+    assert model.encode(episodes=fresh, version=model.publish()).distance.max() < 0.3
+
+
+@pytest.mark.parametrize("shape", [(24,), (8, 8)])
+def test_similar_tones_win_neighboring_modules(shape):
+    model, episodes = ASSOM(shape=shape), tones(np.random.default_rng(1).uniform(0.3, 2.8, 8000))
+    model.learn(episodes=episodes)
+    assert model.quality(episodes=episodes, version=model.publish()).topographic_error < 0.25
 
 
 def test_a_new_pattern_is_novel_and_is_then_published(assom):
@@ -191,6 +200,7 @@ def test_a_restored_count_past_two_to_the_31_goes_on(assom):
         ("bases", lambda bases: bases / 2),
         ("bases", lambda bases: bases[1:]),
         ("tallies", lambda tallies: tallies * np.nan),
+        ("streak", lambda _: np.array([8.0, 0])),
         ("step", lambda _: -1),
         ("kept", lambda _: 9),
     ],
