@@ -9,7 +9,7 @@ from somstream.daemon.stacking import form_of, stack
 from somstream.daemon.view import View
 from somstream.models import Encoder
 from somstream.protocol.arrays import is_packed, to_list, unpack
-from somstream.protocol.errors import Error, TooLarge
+from somstream.protocol.errors import TooLarge
 from somstream.protocol.limits import Limits
 from somstream.protocol.requests import Decode, Encode, GetCodebook, Question
 from somstream.protocol.results import value_to_wire
@@ -72,7 +72,7 @@ class Answers:
                     {"label": label, "confidence": confidence, "version": found.version, "seen": found.seen}
                     for label, confidence in zip(found.label.tolist(), to_list(found.confidence), strict=True)
                 ]
-        except Error:
+        except Exception:
             return False
         view.tap.note(samples, view.seen)
         for call, fields in zip(calls, replies, strict=True):

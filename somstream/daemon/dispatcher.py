@@ -193,9 +193,8 @@ class Dispatcher:
 
     def _pong(self) -> Fields:
         events = self._sockets.addresses.get("events")
-        return {"protocol": PROTOCOL, "release": RELEASE, "limits": self._limits, "events": events} | {
-            "state": self.state
-        }
+        identity = {"protocol": PROTOCOL, "release": RELEASE}
+        return {**identity, "limits": self._limits, "events": events, "state": self.state}
 
     def _snapshot(self, peer: bytes) -> None:
         for future in self._fleet.snapshot(peer):

@@ -62,6 +62,7 @@ class Lane:
     def ask(self, run: Callable[[Slot], T], peer: bytes | None = None) -> Future[T]:
         """Have `run` called in a turn. Its result comes once all that it saw is committed."""
         future: Future[T] = Future()
+        future.set_running_or_notify_cancel()  # So that it can no longer be cancelled.
         self.inbox.append(_Task(peer, run, future))
         self.wake()
         return future
@@ -112,14 +113,15 @@ class Lane:
             self._release(change)
 
     def _rebuild(self) -> None:
+        has_failed = self._chain.failure is not None
         self.slot, self._chain = Slot(self.name, self._services), Chain()
         self.slot.load(self._expected)
         self._expected = self._stale = False
         self._last = Change(self._chain, self._settle, settled=True)
         change = Change(self._chain, self._settle)
-        if self.slot.resident and self.slot.resident.needs_snapshot and self.view is not None:
-            # What failed once may fail again, so that snapshot waits for the next write.
-            self._last.view = self.view
+        if has_failed and (resident := self.slot.resident) and resident.needs_snapshot:
+            # What failed once may fail again, so that snapshot waits for the next request.
+            self._last.view = self.view = View(next(_revisions), resident.tap, resident.model.seen)
             return
         self._seal(change, renew=True)
         self._release(change)
@@ -158,7 +160,7 @@ class Lane:
         change.notices = [Notice(f"{self.name}/{topic}", fields) for topic, fields in events]
 
     def _latest(self) -> str | None:
-        return self.slot.resident and self.slot.resident.model.history.latest
+        return self.slot.resident.model.history.latest if self.slot.resident else None
 
     def _learn(self, calls: list[Call], events: list[Event]) -> Iterator[None]:
         """Learn the one call in `calls`, and as many more as fit the turn."""

@@ -2,7 +2,7 @@
 
 import socket
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import perf_counter
 
@@ -16,7 +16,7 @@ from somstream.protocol.errors import Busy
 
 # Plain integers and the compiled method: pyzmq's enums and wrapper cost more than a send itself.
 _LAST, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
-_send = zmq.backend.Socket.send
+_send: Callable[..., object] = zmq.backend.Socket.send
 
 _TRACKED_FROM = 4096  # bytes. The high-water mark bounds the memory of smaller replies.
 _REPEATABLE = {"encode", "classify", "decode", "codebook", "versions", "describe", "models", "download"}

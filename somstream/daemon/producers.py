@@ -62,10 +62,10 @@ class Producers:
             raise OutOfOrder(f"seq is {seq}, but {producer}'s next number is {expected}", expected=expected)
         return seq < expected
 
-    def require_same(self, producer: str, seq: int, digest: bytes | None) -> None:
+    def require_same(self, producer: str, seq: int, digest: bytes) -> None:
         mark = self._marks[producer]
         start = len(mark.digests) - (mark.seq - seq + 1) * _DIGEST
-        if start < 0 or mark.digests[start : start + _DIGEST] != digest:
+        if start < 0 or not mark.digests.startswith(digest, start):
             fault = "is too old to be a retry" if start < 0 else "was used for other samples"
             raise Conflict(
                 f"seq {seq} of {producer} {fault}; its next number is {mark.seq + 1}", expected=mark.seq + 1

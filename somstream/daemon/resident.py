@@ -134,7 +134,7 @@ class Resident:
             return None
         self.position += 1
         self._latest = history.latest
-        update = Update(self.name, self.position, added=self.shelf.added, removed=self.shelf.removed)
+        update = Update(self.name, self.position, added={**self.shelf.added}, removed=[*self.shelf.removed])
         if self.needs_snapshot or self.debt > most_debt:
             update.snapshot = encode(_Snapshot(self.model.state(), self.producers.marks(), self.moved))
             self.needs_snapshot, self.debt, self.log_bytes = False, 0.0, 0

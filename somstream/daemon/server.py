@@ -73,7 +73,8 @@ class Server:
         if address := config.http_address():
             self._addresses["http"] = resources.enter_context(closing(self._monitor(*address))).url
         self._poller = select.poll()
-        for source in filter(None, (self._outbox.ear, self._sockets.requests, self._sockets.ingest)):
+        self._poller.register(self._outbox.ear, select.POLLIN)
+        for source in filter(None, (self._sockets.requests, self._sockets.ingest)):
             self._poller.register(source.fileno(), select.POLLIN)
 
     def run(self) -> None:
@@ -146,7 +147,7 @@ class Server:
             most, now = _ROUND, time.monotonic()
             if now - self._ticked_at >= self._tick_seconds:
                 self._tick(now)
-            elif not count and (ingest is None or not requests.poll(0)):
+            elif not count:
                 for descriptor, _ in self._poller.poll(1000 * self._tick_seconds):
                     if descriptor == ear:
                         outbox.ear.recv(4096)
@@ -162,6 +163,8 @@ class Server:
                 doing = "recovering the models" if self._compiled else "compiling or loading the kernels"
                 log.info("%s, which can take a minute", doing)
             systemd.notify(f"STATUS={state}", "EXTEND_TIMEOUT_USEC=30000000")
+        if self._sockets.events is not None:
+            self._sockets.events.poll(0)  # Only when it is used does it let go of subscribers that left.
         self._outlet.release_sent()
         if services.transfers:
             services.readers.submit(None, services.transfers.expire)

@@ -12,6 +12,7 @@ from somstream.daemon.shelf import StoreShelf
 from somstream.models import Model, create_model, from_bytes
 from somstream.protocol import requests
 from somstream.protocol.errors import Conflict, Damaged, Error, UnknownModel
+from somstream.protocol.options import parse_options
 from somstream.protocol.saved import SavedModel
 from somstream.store import Update
 
@@ -63,8 +64,8 @@ class Slot:
 
     def create(self, kind: str, options: dict[str, Any]) -> bool:
         if self.is_taken:
-            if not self.require().model.agrees_with(kind, options):
-                raise Conflict(f"model {self.name} exists with another kind or other options; see describe")
+            if not (model := self.require().model).agrees_with(kind, options):
+                raise Conflict(f"model {self.name} exists, with {_difference(model, kind, options)}")
             return False
         self._services.models.claim(self.name, 1)
         shelf = self._empty_shelf()
@@ -91,10 +92,9 @@ class Slot:
 
     def take_update(self) -> Update | None:
         """What must be committed for all that happened since the last call."""
-        if self._dropped:
-            update: Update | None = Update(self.name, 0, dropped=True)
-        else:
-            update = self.resident and self.resident.take_update(self._services.replay_seconds / 2)
+        update = Update(self.name, 0, dropped=True) if self._dropped else None
+        if self.resident is not None:
+            update = self.resident.take_update(self._services.replay_seconds / 2)
         if update is not None:
             update.receipt = self._receipt
         self._dropped, self._receipt = False, None
@@ -172,6 +172,17 @@ class Slot:
 
     def _producers(self) -> Producers:
         return Producers(self.name, self._services.producers)
+
+
+def _difference(model: Model, kind: str, options: dict[str, Any]) -> str:
+    if kind != model.kind:
+        return f"the kind {model.kind}"
+    asked = parse_options(kind, options)
+    return " and ".join(
+        f"{name} = {own!r:.60}"
+        for name, value in options.items()
+        if value is not None and (own := getattr(model.options, name)) != getattr(asked, name)
+    )
 
 
 def unknown_model(name: str) -> UnknownModel:
