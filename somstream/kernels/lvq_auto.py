@@ -49,7 +49,7 @@ from somstream.kernels.lvq_step import (
 from somstream.kernels.lvq_vote import reach_of, vote
 from somstream.kernels.metric import Layout, Probe, measure, take
 
-SOFT, SHARP = 4, 10
+SOFT, SHARP = 3, 11
 """The power of the vote on a noisy stream and on a clean one."""
 CALM = 18
 """A stream's calm is (1 - its error rate) to this power: 0.4 at 5 %, and 0.02 at 20 %."""

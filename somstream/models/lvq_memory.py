@@ -11,7 +11,7 @@ from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.limits import MAX_MAGNITUDE
 
 _BUDGET = 2**27  # bytes
-_FEWEST = 16
+_FEWEST, _ENOUGH = 16, 1024  # rows
 
 
 def merged(values: Array, new_index: Integers, combine: np.ufunc = np.add) -> Array:
@@ -52,6 +52,14 @@ class LabelledMemory:
     def labels(self) -> Array:
         return self.rows.labels[: self.size]
 
+    def real_values(self) -> Floats | None:
+        """The rows that are no stand-ins, unless they are still too few to speak for the stream."""
+        real = self.rows.times[: self.size] >= 0
+        count = np.count_nonzero(real)
+        if count == self.size:
+            return self.values
+        return self.values[real] if count >= min(self.size - count, _ENOUGH) else None
+
     def set_half_life(self, half_life: float) -> None:
         tally = self.rows.tally
         tally[HORIZON] = max(round(half_life / math.log(2)), _FEWEST)
@@ -62,7 +70,7 @@ class LabelledMemory:
         """Start from rows that stand in for samples. They count as the oldest."""
         kept = spread_over(len(values), self.slots)
         self.rows.tally[[KEPT, OFFERED]] = len(kept)
-        self.values[:], self.labels[:] = values[kept], labels[kept]
+        self.values[:], self.labels[:], self.rows.times[: len(kept)] = values[kept], labels[kept], -1
         self._count()
 
     def relabel(self, new_index: Integers) -> None:
@@ -81,7 +89,7 @@ class LabelledMemory:
         rows.tally[OFFERED] = whole(state["offered"], "the memory's age")
         fill(self.values, state["values"], "the memory", -largest, largest, gaps=True)
         fill(self.labels, state["labels"], "the memory's labels", 0, classes - 1)
-        fill(rows.times[: self.size], state["times"], "the memory's times", 0, 2**62)
+        fill(rows.times[: self.size], state["times"], "the memory's times", -1, 2**62)
         fill(rows.counts, state["counts"], "the classes' counts", 0, 2**62 / len(rows.counts))
         self._count()
 

@@ -116,8 +116,13 @@ class PrototypeLearner(Learner):
             if self.zoom != 1:
                 distances[part] /= self.zoom
             start, self._left = part.stop, self._left - (part.stop - start)
-            if not self._left:
-                self._next_round(self.memory.values)
+            if self._left:
+                continue
+            # Prototypes that stand in for samples are smoother than those, and would give another scale.
+            if (rows := self.memory.real_values()) is None:
+                self._next_round(self.memory.values, self.frame.scale)
+            else:
+                self._next_round(rows)
         if self.layout.cosine:
             distances[:] = np.square(distances) / 2
 

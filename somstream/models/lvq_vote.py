@@ -14,6 +14,7 @@ from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import Samples, require_in_range
 
 _FAINTEST_LEAD = 1e-3
+_CLEAR_SHARE = 0.51
 
 
 def classes_of(codebook: Codebook) -> Array:
@@ -51,7 +52,8 @@ class PrototypeClassifier:
                 run(classify_rows, layout, probe, self._power, rows, *answers)
 
         in_parts(answer, len(x), layout.tiles.size + layout.matrix.size)
-        if self._power == NEAREST_DECIDES:
+        # The live model has no exact index yet, so it builds one only for a close call.
+        if self._power == NEAREST_DECIDES and (book.version or (shares < _CLEAR_SHARE).any()):
             codes = self._space.match(samples)[0]
             winners = np.where(codes < 0, -1, layout.labels[codes]).astype(np.int64)
         confidence = shares if book.calibration is None else np.interp(shares, *book.calibration.T)

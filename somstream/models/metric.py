@@ -58,21 +58,15 @@ def new_layout(weights: Floats, dim: int, rank: int | None, cosine: bool) -> Lay
 def layout_of(codebook: Codebook) -> tuple[Layout, float]:
     """A codebook ready to measure against, and its distances there over the true ones."""
     dim, projection, cosine = codebook.dim, codebook.projection, codebook.distance == "cosine"
-    weights = np.ascontiguousarray(directions(codebook.weights) if cosine else codebook.weights, np.float64)
-    layout = new_layout(
-        weights.copy() if not weights.flags.writeable else weights,
-        dim,
-        None if projection is None else len(projection),
-        cosine,
-    )
+    weights = np.require(directions(codebook.weights) if cosine else codebook.weights, np.float64, "CAW")
+    layout = new_layout(weights, dim, None if projection is None else len(projection), cosine)
     origin, gain, stretch = 0.0, 1.0, 1.0
     if not cosine:
         landmarks = np.sort(weights[:: len(weights) // _LANDMARKS + 1], axis=0)
         origin = landmarks[len(landmarks) // 2]
         spans = np.sort((np.abs(landmarks - origin) / codebook.scale).max(1))
-        gain = 1 / max(
-            spans[len(spans) // 2] or (np.abs(weights - origin) / codebook.scale).max() or 1, 1e-100
-        )
+        span = spans[len(spans) // 2] or (np.abs(weights - origin) / codebook.scale).max()
+        gain = 1 / max(span or 1, 1e-100)
     if projection is not None:
         stretch = 1 / max(np.abs(projection).max(), 1e-100)
         layout.matrix[:, : len(projection)] = projection.T * stretch
