@@ -24,7 +24,7 @@ from somstream.daemon.services import Services
 from somstream.daemon.slot import unknown_model
 from somstream.daemon.sockets import Sockets
 from somstream.models import Model, warm_up
-from somstream.protocol.errors import Conflict, NotReady
+from somstream.protocol.errors import Conflict, Error, NotReady
 from somstream.protocol.requests import OPS
 from somstream.store import Store
 
@@ -168,6 +168,8 @@ class Server:
         self._outlet.release_sent()
         if services.transfers:
             services.readers.submit(None, services.transfers.expire)
+        if not services.are_alive():  # Requests would wait for ever, and a restart loses nothing.
+            raise Error("one of the daemon's threads has died; see the log above")
         if (fault := self.why_unhealthy()) is not None:
             log.error("the daemon needs a restart: %s", fault)
         elif systemd.watchdog_seconds():
@@ -211,8 +213,6 @@ class Server:
 
     def why_unhealthy(self) -> str | None:
         now = time.monotonic()
-        if not self._services.are_alive():
-            return "a thread has died"
         if now - (self._services.committer.busy_since or now) > _HUNG:
             return "a commit hangs"
         return "the socket thread hangs" if now - self._ticked_at > _HUNG else None
