@@ -66,6 +66,8 @@ def warm_up() -> None:
         x = np.random.default_rng(0).normal(size=(256, dim))
         model.learn(x[:3], [0, 1, 0])
         model.publish()
+        if kind != "assom":
+            model.encode(np.where(np.eye(3, dim), np.nan, x[:3]))
         for dtype in (np.float64, np.float32):
             model.encode(x.astype(dtype), with_=["second"])
             model.classify(x.astype(dtype))

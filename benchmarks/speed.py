@@ -1,0 +1,72 @@
+"""Time every feature through every interface, each beside its peer, and print a Markdown table.
+
+    python -m benchmarks.speed [--only SECTION]... [--data DATA] [--chart FILE]
+
+It needs Linux and a machine with nothing else to do. DATA holds `letter`, for the LVQ's rows.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+from benchmarks import assom_speed, lvq_speed, speed_commands, speed_daemon, speed_in_process
+from benchmarks.timing import Row
+from somstream.models import warm_up
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        speed_in_process.encode,
+        speed_in_process.encode_one,
+        speed_in_process.learn_kohonen,
+        speed_in_process.learn_auto,
+        speed_in_process.slowest_learn,
+        speed_in_process.two_cores,
+        speed_in_process.growth,
+        lvq_speed.lvq,
+        assom_speed.assom,
+        speed_daemon.small_requests,
+        speed_daemon.batches,
+        speed_daemon.under_load,
+        speed_daemon.many_models,
+        speed_daemon.starting,
+        speed_commands.commands,
+    )
+}
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    """A bar for each row in which the peer is faiss or numbasom."""
+    rows = [row for row in rows if row.peer.endswith(("faiss", "numbasom"))][::-1]
+    figure, axes = plt.subplots(figsize=(8, 0.25 * len(rows) + 1), layout="constrained")
+    colors = ["#2b6cb0" if row.peer.endswith("faiss") else "#c05621" for row in rows]
+    bars = axes.barh([row.what for row in rows], [row.figure for row in rows], color=colors)
+    axes.bar_label(bars, fmt="%.1fx", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xlabel="times as fast as faiss (blue) or numbasom (orange)", ymargin=0.01, xmargin=0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=SECTIONS)
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--chart", type=Path)
+    arguments = parser.parse_args()
+    sections = SECTIONS | {"lvq": partial(lvq_speed.lvq, arguments.data) if arguments.data else list}
+    warm_up()
+    rows = []
+    print("| what | somstream | beside | result | target |\n|---|---|---|---|---|")
+    for name in arguments.only or sections:
+        for row in sections[name]():
+            rows.append(row)
+            print(row, flush=True)
+    if arguments.chart:
+        draw(rows, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
