@@ -71,7 +71,8 @@ class Dispatcher:
             except zmq.Again:
                 break
             count += 1
-            peer, envelope = INGEST, list[bytes]()
+            peer = INGEST
+            envelope: list[bytes] = []
             if is_routed:
                 peer, frame = frame.bytes, receive(_DONTWAIT, False)
             while frame.more:

@@ -138,9 +138,10 @@ class Lane:
                 self._queue.put(item.peer, item)
 
     def _work(self, change: Change) -> Iterator[None]:
-        item, events = self._queue.take(), list[Event]()
+        item = self._queue.take()
+        events: list[Event] = []
         if isinstance(item, _Task):
-            change.results.append((item.future, None))
+            change.results.append((item.future, None))  # First, so that a failure finds it.
             change.results[0] = item.future, _outcome(item.run, self.slot)
             return
         change.calls.append(item)

@@ -156,3 +156,14 @@ def test_a_client_that_floods_and_never_reads_is_turned_away_alone(start_daemon)
             daemon.ask("codebook", "m", packed=True)
         codes = [code_of(msgpack.unpackb(flooder.recv())) for _ in range(100)]
     assert codes.count("busy") > 50
+
+
+@every_kind
+def test_a_live_classify_reflects_every_acknowledged_learn(daemon, name, kind):
+    trained(daemon, name, kind)
+    with daemon.connected() as learner:
+        for seed in range(40):
+            learner.send(msgpack.packb({"op": "learn", "model": name, **batch(seed, 200)}))
+        for _ in range(40):
+            acknowledged = msgpack.unpackb(learner.recv())["seen"]
+            assert daemon.ask("classify", name, x=[0, 1, 2, 3, 4, 5])["seen"] >= acknowledged
