@@ -49,7 +49,7 @@ def labelled_episodes(recordings):
     return np.concatenate(parts), np.repeat(list(recordings), list(map(len, parts)))
 
 
-def assom_accuracy(train, test, rank=8, passes=10, seed=0):
+def assom_accuracy(train, test, rank, passes=10, seed=0):
     """With no `passes`, the recordings are learned once, one after another, as a live stream would come."""
     (episodes, labels), rng = train, np.random.default_rng(seed)
     assom = somstream.ASSOM(rank=rank, seed=seed, **CUT)
@@ -74,10 +74,12 @@ def fft_accuracy(train, test):
 @click.command(help=__doc__)
 @click.argument("file", required=False, type=click.Path(exists=True))
 @click.option("--seconds", default=10.0, help="Of each simulated recording.")
-def main(file, seconds):
+@click.option("--rank", type=int, help="Basis vectors in a module: 8 for a FILE, and otherwise 2.")
+def main(file, seconds, rank):
+    rank = rank or (8 if file else 2)  # a real fault rings at several frequencies, a simulated one at one
     light, heavy = map(labelled_episodes, recorded(file) if file else simulated(seconds))
     for way, pair in {"light to heavy": (light, heavy), "heavy to light": (heavy, light)}.items():
-        print(f"{way}, ASSOM, %: {100 * assom_accuracy(*pair):.1f}")
+        print(f"{way}, ASSOM, %: {100 * assom_accuracy(*pair, rank):.1f}")
         print(f"{way}, FFT and LVQ, %: {100 * fft_accuracy(*pair):.1f}")
 
 
