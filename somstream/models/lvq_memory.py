@@ -55,7 +55,7 @@ class LabelledMemory:
     def real_values(self) -> Floats | None:
         """The rows that are no stand-ins, unless they are still too few to speak for the stream."""
         real = self.rows.times[: self.size] >= 0
-        count = np.count_nonzero(real)
+        count = int(np.count_nonzero(real))
         if count == self.size:
             return self.values
         return self.values[real] if count >= min(self.size - count, _ENOUGH) else None

@@ -58,7 +58,7 @@ def new_layout(weights: Floats, dim: int, rank: int | None, cosine: bool) -> Lay
 def layout_of(codebook: Codebook) -> tuple[Layout, float]:
     """A codebook ready to measure against, and its distances there over the true ones."""
     dim, projection, cosine = codebook.dim, codebook.projection, codebook.distance == "cosine"
-    weights = np.require(directions(codebook.weights) if cosine else codebook.weights, np.float64, "CAW")
+    weights = np.require(directions(codebook.weights) if cosine else codebook.weights, float, ("C", "W"))
     layout = new_layout(weights, dim, None if projection is None else len(projection), cosine)
     origin, gain, stretch = 0.0, 1.0, 1.0
     if not cosine:
