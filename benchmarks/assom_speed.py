@@ -1,22 +1,17 @@
-"""How fast an ASSOM learns and encodes on one core, beside NumPy.
-
-    python -m benchmarks.assom_speed [--episodes N] [--repeats N]
+"""An ASSOM on one core, beside NumPy.
 
 Both get float32 episodes of five samples. NumPy's are centered and normalized beforehand, untimed.
 """
 
-import argparse
-import os
-import timeit
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import somstream
+from benchmarks.timing import faster, one_core, race
 
 SIZES = (((24,), 2, 64), ((10, 10), 2, 200), ((8, 8), 4, 256))  # lattice, rank, features
-SAMPLES = 5
+EPISODES, SAMPLES = 10_000, 5
 ORDERING = 6000  # episodes, after which the neighborhood has its final width
 
 
@@ -57,8 +52,8 @@ def neighbors_on(lattice):
     ]
 
 
-def compare(shape, rank, dim, count, repeats):
-    episodes = tones(count, dim)
+def compare(shape, rank, dim):
+    episodes = tones(EPISODES, dim)
     directions = episodes - episodes.mean(-1, keepdims=True)
     directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
     assom = somstream.ASSOM(shape=shape, rank=rank)
@@ -66,7 +61,7 @@ def compare(shape, rank, dim, count, repeats):
     book = assom.codebook(assom.publish())
     bases = book.bases.astype(np.float32)
     columns = np.ascontiguousarray(bases.transpose(2, 1, 0).reshape(dim, -1))
-    agreed = np.mean(assom.encode(episodes=episodes).code == numpy_encode(columns, rank, directions))
+    assert np.mean(assom.encode(episodes=episodes).code == numpy_encode(columns, rank, directions)) > 0.999
     size = f"{len(bases)}x{rank}x{dim}"
     contests = {
         "encode": (
@@ -78,26 +73,11 @@ def compare(shape, rank, dim, count, repeats):
             partial(numpy_learn, bases, neighbors_on(book.grid), directions),
         ),
     }
-    for name, runs in contests.items():
-        ours, theirs = count / np.min(
-            [[timeit.timeit(run, number=1) for run in runs] for _ in range(repeats)], 0
-        )
-        print(f"{size} {name}: {ours:,.0f} episodes/s, NumPy {theirs:,.0f}, {ours / theirs:.1f}x")
-    print(f"{size} winners that agree: {agreed:.2%}")
+    for (name, runs), target in zip(contests.items(), (1, 10), strict=True):
+        yield faster(f"ASSOM {name}, {size}", *np.divide(race(*runs, rounds=3), EPISODES), "NumPy", target)
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--episodes", type=int, default=10_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    arguments = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with threadpool_limits(1):
+def assom():
+    with one_core():
         for size in SIZES:
-            compare(*size, arguments.episodes, arguments.repeats)
-
-
-if __name__ == "__main__":
-    main()
+            yield from compare(*size)

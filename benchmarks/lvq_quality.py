@@ -1,6 +1,6 @@
 """How well a default LVQ classifies, on raw features, beside 1-NN and River.
 
-    python benchmarks/lvq_quality.py DATA [--only SECTION]...
+    python -m benchmarks.lvq_quality DATA [--only SECTION]...
 
 DATA has a folder for each data set, holding `data.npz` with `X`, `y` and perhaps `n_train`.
 """
@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from lvq_streams import Split, Stream, enlarged, in_time_order, orbiting, split, trading_places
 from river import forest, neighbors
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 import somstream
+from benchmarks.lvq_streams import Split, Stream, enlarged, in_time_order, orbiting, split, trading_places
 
 SETS = ("pendigits", "letter", "optdigits")
 RULES = ("lvq1", "olvq1", "lvq2.1", "lvq3", "glvq", "gmlvq")

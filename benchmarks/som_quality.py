@@ -1,6 +1,6 @@
 """How well a default SOM quantizes streams, beside its peers.
 
-    python benchmarks/som_quality.py DATA [--only SECTION]...
+    python -m benchmarks.som_quality DATA [--only SECTION]...
 
 DATA has a folder for each data set, holding `data.npz` with `X` (and `y` and `file_id` for SKAB).
 """
