@@ -122,7 +122,7 @@ def arrange(samples: Samples, dim: int, features: tuple[str, ...] | None, ordere
     elif not ordered:
         raise BadRequest(
             "the model took its features from a map, so they have no order; send a map, or name the "
-            f"columns in features (it has {_listed(features or ())})"
+            f"columns in features (it has {listed(features or ())})"
         )
     elif values.shape[1] != dim:
         field = "x" if samples.offsets is None else "episodes"
@@ -133,14 +133,17 @@ def arrange(samples: Samples, dim: int, features: tuple[str, ...] | None, ordere
 def _by_name(values: Array, names: tuple[str, ...], features: tuple[str, ...]) -> Array:
     place = {name: column for column, name in enumerate(features)}
     if unknown := [name for name in names if name not in place]:
-        raise BadRequest(f"unknown feature {_listed(unknown)}; the model has {_listed(features)}")
+        raise BadRequest(f"unknown feature {listed(unknown)}; the model has {listed(features)}")
     arranged = _all_missing(len(values), len(features), values.dtype)
     arranged[:, [place[name] for name in names]] = values
     return arranged
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names for a message, quoted, with a count in place of all but the first few."""
+    return ", ".join(map(repr, names[:most])) + (
+        f" and {len(names) - most} more" if len(names) > most else ""
+    )
 
 
 def _all_missing(rows: int, columns: int, dtype: Any) -> Array:
