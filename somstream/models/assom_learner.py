@@ -82,6 +82,10 @@ class AssomLearner(Learner):
         # Each module counts as needed, for the episodes that it won, until the stream shows otherwise.
         recent = min(codebook.seen, self.options.memory or 0)
         tallies[[WINS, BLAME, USE]] = recent * np.append(shares, 1)
+        if codebook.thresholds is not None:
+            # With no energy on record, a module would leap at the first episodes that its neighbors win.
+            error = min(float(codebook.thresholds[0]), 1.0) ** 2
+            tallies[ENERGY, :-1], tallies[EVIDENCE, :-1] = (1 - error) / self.options.rank, 1
 
     def set_memory(self, half_life: float) -> None:
         options = self.options

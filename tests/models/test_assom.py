@@ -186,6 +186,26 @@ def test_it_goes_on_from_a_codebook_alone(assom):
         assert np.array_equal(from_bytes(model.to_bytes(True)).classify(episodes=episodes).label, labels)
 
 
+def test_after_a_rollback_patterns_that_are_away_are_kept_as_well_as_without_one():
+    rng, pitches = np.random.default_rng(0), np.linspace(0.2, 2.45, 10)
+
+    def some_tones(count, kinds):
+        phases = rng.uniform(0, 7, (count, 5, 1))
+        clean = np.sin(rng.choice(pitches[:kinds], (count, 1, 1)) * np.arange(32) + phases)
+        return clean + rng.normal(0, 0.3, clean.shape)
+
+    twin = ASSOM(shape=(5, 5))
+    twin.learn(episodes=some_tones(8000, 10))
+    version = twin.publish()
+    rolled = from_bytes(twin.to_bytes(resume=True))
+    rolled.rollback(version)
+    later, test, errors = some_tones(5000, 3), some_tones(1000, 10), []
+    for model in (rolled, twin):
+        model.learn(episodes=later)
+        errors.append(model.encode(episodes=test, version=model.publish()).distance.mean())
+    assert errors[0] < 1.05 * errors[1]
+
+
 def test_a_restored_count_past_two_to_the_31_goes_on(assom):
     state = unseal(assom.state(), "it")
     state["seen"] = state["live"]["learner"]["step"] = 2**31 - 2
