@@ -9,7 +9,7 @@ from somstream.daemon.outlet import Outbox
 from somstream.daemon.pool import Pool
 from somstream.daemon.transfers import Transfers
 from somstream.models.cores import usable_cores
-from somstream.store import Store
+from somstream.store import PREFIX, Store
 
 _MOST_THREADS = 16
 
@@ -21,7 +21,7 @@ class Services:
         self.template_for = config.template_for
         self.answers = Answers(config.limits)
         self.committer = Committer(store, meters, outbox.ring)
-        self.transfers = Transfers(config.state / "transfers", config.limits)
+        self.transfers = Transfers(config.state / f"{PREFIX}transfers", config.limits)
         self.models = Quota("models", config.limits.models)
         self.producers = Quota("producers", config.limits.producers)
         threads = min(max(usable_cores(), 2), _MOST_THREADS)

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from somstream.protocol.errors import Conflict, Damaged
 
+PREFIX = "somstream."
+"""Of all that a daemon keeps in the folder, which may also hold its user's files."""
+
 _TALLY = struct.Struct("<qqI")  # lineage, commits, and their checksum
 
 
@@ -19,8 +22,8 @@ class Folder:
     """
 
     def __init__(self, path: Path) -> None:
-        self.database = path / "somstream.db"
-        self._tally_path = path / "tally"
+        self.database = path / f"{PREFIX}db"
+        self._tally_path = path / f"{PREFIX}tally"
         path.mkdir(0o700, parents=True, exist_ok=True)
         self._tally = os.open(self._tally_path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -30,11 +33,13 @@ class Folder:
             raise Conflict(f"another daemon is using the state folder {path}") from None
 
     def make_private(self) -> None:
-        """SQLite gives its other files the mode of this one."""
+        """SQLite gives its other files the database's mode. A folder that has other uses keeps its own."""
+        folder = self.database.parent
         self.database.touch(0o600)
-        for path, mode in ((self.database, 0o600), (self.database.parent, 0o700)):
-            with suppress(PermissionError):  # A mounted volume may belong to another user.
-                path.chmod(mode)
+        with suppress(PermissionError):  # A mounted volume may belong to another user.
+            self.database.chmod(0o600)
+            if all(path.name.startswith(PREFIX) for path in folder.iterdir()):
+                folder.chmod(0o700)
 
     def require_complete(self, lineage: int | None, commits: int) -> None:
         """Refuse a database that has less than it had. A backup has its own lineage, and so passes."""

@@ -10,7 +10,10 @@ from somstream.store.folder import Folder
 FORMAT = 1
 
 _APPLICATION = 0x736F6D73
-_HEADER = struct.Struct(">60xI4xI")  # where SQLite keeps user_version and application_id
+_HEADER = struct.Struct(
+    ">18xB41xI4xI"
+)  # where SQLite keeps its journal mode, user_version and application_id
+_IN_WAL_MODE = 2
 
 # The log is in order of arrival, so that a commit for many models fills few pages.
 _CREATE = f"""
@@ -65,10 +68,17 @@ def _refuse_unknown(folder: Folder) -> None:
         start = file.read(_HEADER.size)
     if len(start) < _HEADER.size:
         return
-    number, application = _HEADER.unpack(start)
+    mode, number, application = _HEADER.unpack(start)
     if application != _APPLICATION:
         raise Damaged(f"{folder.database} is not a somstream database, or its start is damaged")
     if number > FORMAT:
         raise Conflict(
             f"{folder.database} has format {number}, and this release reads up to {FORMAT}; upgrade somstream"
+        )
+    # A backup is not in WAL mode, but SQLite would lay any WAL that it finds over it.
+    wal = folder.database.with_suffix(".db-wal")
+    if mode != _IN_WAL_MODE and wal.exists() and wal.stat().st_size:
+        raise Conflict(
+            f"{folder.database} is a backup, but {wal.name} is left from another database and would "
+            "corrupt it; restore into an empty folder"
         )

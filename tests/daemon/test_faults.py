@@ -94,3 +94,15 @@ def test_a_second_daemon_and_a_file_in_the_way_are_refused(daemon, start_daemon,
     with pytest.raises(DidNotStart, match="in the way"):
         start_daemon("--bind", f"ipc://{tmp_path}/f")
     assert (tmp_path / "f").read_text() == "precious"
+
+
+def test_a_state_folder_with_other_uses_keeps_its_files_and_its_mode(start_daemon, tmp_path):
+    (tmp_path / "transfers").mkdir()
+    own = [tmp_path / "tally", tmp_path / "transfers" / "june.csv"]
+    for path in own:
+        path.write_text("mine")
+    tmp_path.chmod(0o755)
+    trained(start_daemon(state=tmp_path), "m", "som")
+    assert [path.read_text() for path in own] == ["mine", "mine"]
+    assert tmp_path.stat().st_mode & 0o777 == 0o755
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.glob("somstream.*")} == {0}

@@ -69,7 +69,7 @@ def test_commits_that_sqlite_drops_from_a_damaged_wal_are_missed(tmp_path):
     (crashed / "somstream.db-wal").write_bytes(wal)
     with pytest.raises(Damaged, match="of the 8 commits"):
         Store(crashed)
-    (crashed / "tally").unlink()
+    (crashed / "somstream.tally").unlink()
     with closing(Store(crashed)) as store:
         assert store.models() == ["a"]
 
@@ -100,3 +100,17 @@ def test_a_backup_holds_nothing_of_a_dropped_model(folder, tmp_path):
         store.commit([Update("c", 1, snapshot=b"secret" * 10_000)])
         store.commit([Update("c", 0, dropped=True)])
         assert b"secret" not in store.back_up(tmp_path).read_bytes()
+
+
+def test_a_backup_is_refused_beside_the_wal_of_a_crash(tmp_path):
+    with closing(Store(tmp_path / "live")) as store:
+        fill(store)
+        backup = store.back_up(tmp_path)
+        store.commit([Update("a", 5, entry=b"later")])
+        crashed = copytree(tmp_path / "live", tmp_path / "crashed")
+    backup.replace(crashed / "somstream.db")
+    with pytest.raises(Conflict, match="restore into an empty folder"):
+        Store(crashed)
+    (crashed / "somstream.db-wal").unlink()
+    with closing(Store(crashed)) as store:
+        assert store.load("a").position == 4

@@ -14,6 +14,7 @@ from somstream.daemon.monitoring.readings import Readings
 from somstream.daemon.monitoring.subject import Subject
 from somstream.protocol import errors
 from somstream.protocol.release import RELEASE
+from somstream.store import PREFIX
 
 _COUNTERS = {
     "received_bytes": "Bytes of requests received.",
@@ -98,7 +99,7 @@ class DaemonMetrics:
             disk = shutil.disk_usage(self._state)
             yield GaugeMetricFamily("somstream_disk_free_bytes", "Free space for the state.", disk.free)
             yield GaugeMetricFamily("somstream_disk_size_bytes", "The size of the state's disk.", disk.total)
-            used = sum(path.stat().st_size for path in self._state.iterdir() if path.is_file())
+            used = sum(path.stat().st_size for path in self._state.glob(f"{PREFIX}*") if path.is_file())
             yield GaugeMetricFamily("somstream_state_bytes", "The size of the state's files.", used)
 
 
