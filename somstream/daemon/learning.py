@@ -66,13 +66,10 @@ class Lesson:
     def _learn_alone(self, call: Call) -> Iterator[None]:
         request: Learn = call.request
         producer, seq = request.producer, request.seq
-        try:
-            if (producer is None) != (seq is None):
-                raise BadRequest("producer and seq go together; give both or neither")
-            is_repeat = producer and seq and self._producers.is_repeat(producer, seq)
-        except Error as error:
-            call.refuse(error)
+        if (producer is None) != (seq is None):
+            call.refuse(BadRequest("producer and seq go together; give both or neither"))
             return
+        is_repeat = producer and seq and self._producers.is_repeat(producer, seq)
         stands_apart = is_repeat or request.encode or not self._resident.takes_joined
         if stands_apart:
             yield from self._teach()
@@ -95,8 +92,9 @@ class Lesson:
 
     def _check(self, request: Learn) -> Batch:
         self._resident.require_writable()
-        if request.producer is None:
+        if request.producer is None or request.seq is None:
             return self._checked(request, self._intake)
+        self._producers.require_next(request.producer, request.seq)
         self._producers.make_room(request.producer)
         batch = self._checked(request, self._intake)
         self._producers.advance(request.producer, digest_of(batch), self._now)

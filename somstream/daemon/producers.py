@@ -56,11 +56,11 @@ class Producers:
         self._advanced: dict[str, int] = {}
 
     def is_repeat(self, producer: str, seq: int) -> bool:
-        """False for the next number. One that is neither is refused."""
-        expected = self._expected(producer)
-        if seq > expected:
+        return seq < self._expected(producer)
+
+    def require_next(self, producer: str, seq: int) -> None:
+        if seq != (expected := self._expected(producer)):
             raise OutOfOrder(f"seq is {seq}, but {producer}'s next number is {expected}", expected=expected)
-        return seq < expected
 
     def require_same(self, producer: str, seq: int, digest: bytes) -> None:
         mark = self._marks[producer]

@@ -1,7 +1,7 @@
-"""Control ops, backups and moves, across crashes."""
+"""Control ops, backups, exports and moves."""
 
 import somstream
-from tests.daemon.streams import OPTIONS, batch, code_of, trained, twin_of
+from tests.daemon.streams import OPTIONS, batch, code_of, every_kind, trained, twin_of
 
 
 def test_control_ops_survive_a_crash_and_are_safe_to_retry(start_daemon):
@@ -60,8 +60,24 @@ def test_a_backup_restores_and_a_moved_model_loses_and_repeats_nothing(start_dae
     source.start()
     for kind, batches in taught.items():
         learn = {"op": "learn", "model": kind, "producer": "p"}
-        assert code_of(source.request(**learn, seq=4, **batch(4))) == "conflict"
+        in_flight = source.pipeline([{**learn, "seq": seq, **batch(seq)} for seq in (4, 5)])
+        assert [code_of(reply) for reply in in_flight] == ["conflict", "conflict"]
         assert source.ask(**learn, seq=3, **batches[2])["duplicate"]
         assert target.ask(**learn, seq=3, **batches[2])["duplicate"]
         assert not target.ask(**learn, seq=4, **batch(4))["duplicate"]
         assert target.ask("publish", kind)["version"] == twin_of(kind, [*batches, batch(4)]).publish()
+
+
+@every_kind
+def test_reads_leave_the_saved_state_unchanged(daemon, kind):
+    name = f"read-only-{kind}"
+    trained(daemon, name, kind, 8)
+    with somstream.Client(daemon.endpoint) as client:
+        before = client.model(name).to_bytes(resume=True)
+        reads = [
+            {"op": op, "model": name, "x": batch(seed, None)["x"], "with": extras if seed % 2 else None}
+            for seed in range(500)
+            for op, extras in (("encode", ["second"]), ("classify", ["novelty"]))
+        ]
+        assert {code_of(reply) for reply in daemon.pipeline(reads)} == {"ok"}
+        assert client.model(name).to_bytes(resume=True) == before

@@ -80,4 +80,4 @@ def test_a_producer_that_is_idle_for_a_day_is_forgotten_and_makes_room():
     producers.forget_idle(PRODUCER_LIFETIME)
     producers.make_room("new")
     with pytest.raises(OutOfOrder):
-        producers.is_repeat("old", 2)
+        producers.require_next("old", 2)
