@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from somstream import Error
 from somstream.models import from_bytes
+from somstream.protocol.codebook import version_of
 from somstream.protocol.limits import Limits
 from somstream.protocol.requests import OPS, decode_request, outline, require_within
 from somstream.protocol.saved import SavedModel
@@ -85,6 +86,34 @@ def test_the_loader_refuses_a_spoiled_file_or_gives_a_model_that_works(kind, dat
         model = from_bytes(saved.to_bytes())
         model.learn(**batch(1, 200))
         assert np.isfinite(model.encode(batch(2)["x"], version=model.publish()).distance).all()
+
+
+def renamed(node, old, new):
+    if isinstance(node, dict):
+        return {key: renamed(value, old, new) for key, value in node.items()}
+    if isinstance(node, list):
+        return [renamed(value, old, new) for value in node]
+    return new if isinstance(node, str) and node == old else node
+
+
+@every_kind
+@searching(EXAMPLES // 2)
+@given(data=st.data())
+def test_the_loader_refuses_a_spoiled_version_or_gives_one_that_works(kind, data):
+    saved = SavedModel.from_bytes(model_file(kind))
+    old, sound = saved.versions.popitem()
+    spoiled = seal(spoil(unseal(sound, "the version"), data))
+    version = version_of(spoiled)  # Under its old name, the checksum alone would refuse it.
+    saved.versions[version] = spoiled
+    saved.state = seal(renamed(unseal(saved.state, "the state"), old, version))
+    with suppress(Error):
+        model, x = from_bytes(saved.to_bytes()), batch(2)["x"]
+        model.encode(x, version=version, with_=["second", "label"])
+        model.classify(x, version=version, with_=["scores", "novelty"])
+        model.learn(**batch(1, 200))
+        model.rollback(version)
+        model.learn(**batch(3, 200))
+        assert np.isfinite(model.encode(x, version=model.publish()).distance).all()
 
 
 @every_kind
