@@ -24,7 +24,7 @@ class Confusion:
             if truth is not None:
                 counts[shown(truth), "(none)" if answer is None else shown(answer)] += count
         if not counts:
-            return []
+            return ["No row has a true label, so there is no accuracy."] if self._pairs else []
         right = sum(count for (truth, answer), count in counts.items() if truth == answer)
         accuracy = f"Accuracy: {right / counts.total():.2%} ({right:,} of {counts.total():,})."
         classes = _in_order({label for pair in counts for label in pair})

@@ -12,7 +12,7 @@ from somstream.files.codebooks import feature_columns
 from somstream.files.compact import MAGIC, Codes, read_compact
 from somstream.files.roles import Role, role_of
 from somstream.files.selection import Selection
-from somstream.files.source import ReadOptions, listed, same_name
+from somstream.files.source import ReadOptions, same_name
 from somstream.files.table import Key, Table
 from somstream.files.text import Input
 from somstream.files.writer import Column, CsvWriter
@@ -20,6 +20,7 @@ from somstream.models import Encoder
 from somstream.protocol.arrays import Array
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import listed
 
 _PART_CELLS = 2**19
 _CACHED_VERSIONS = 16

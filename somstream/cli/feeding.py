@@ -12,10 +12,10 @@ from somstream.cli.routes import Route, Router
 from somstream.client import Client, RemoteModel
 from somstream.files.batches import Batch
 from somstream.files.selection import Wanted
-from somstream.files.source import listed
 from somstream.files.table import BadLine, Table
 from somstream.protocol.errors import BadRequest, Error, OutcomeUnknown, UnknownModel
 from somstream.protocol.options import options_to_wire, parse_options
+from somstream.protocol.samples import listed
 from somstream.protocol.signal import default_cut
 
 _INTERRUPTED = 130
@@ -99,7 +99,8 @@ class Feeding:
         self._count(route, batch)
 
     def _count(self, route: Route, batch: Batch) -> None:
-        empty = 0 if route.cutter else int(np.isnan(batch.values).all(1).sum())
+        values = batch.values
+        empty = 0 if route.cutter else int(np.isnan(values[np.isnan(values[:, 0])]).all(1).sum())
         self._learned[route] = self._learned.get(route, 0) + len(batch) - empty
         self._empty += empty
 

@@ -1,6 +1,8 @@
 """The flags by which feed, encode and classify read a table."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import wraps
 from typing import Any
@@ -48,14 +50,26 @@ _FLAGS = [
 ]
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Keep the garbage collector from searching pandas' many objects, while they are made and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def with_table(command: Callable[..., None]) -> Callable[..., None]:
     """Add the arguments MODEL and FILE and the flags for reading, and pass `model` and an open `table`."""
 
     @wraps(command)
     def opened(file: str, **arguments: Any) -> None:
-        from somstream.files.source import ReadOptions
-        from somstream.files.table import Table
-        from somstream.files.text import Input
+        with _uncollected():
+            from somstream.files.source import ReadOptions
+            from somstream.files.table import Table
+            from somstream.files.text import Input
 
         options = ReadOptions(**{field.name: arguments.pop(field.name) for field in fields(ReadOptions)})
         if options.label and options.label_value:

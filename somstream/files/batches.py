@@ -65,9 +65,8 @@ def make_batch(cells: pd.DataFrame, selection: Selection, notation: Notation) ->
     lines = cells.index.to_numpy()
     faults = {}
 
-    size = np.abs(values)
-    if (bad := ~(size <= MAX_MAGNITUDE) if selection.wanted.complete else size > MAX_MAGNITUDE).any():
-        row, column = np.argwhere(bad)[0]
+    if bad := _first_unfit(values, selection.wanted.complete):
+        row, column = bad
         name = selection.columns[column]
         faults[lines[row]] = f"column {selection.shown(name)} {_fault(cells[name].iloc[row], notation)}"
     for name in selection.doubtful:
@@ -85,6 +84,14 @@ def make_batch(cells: pd.DataFrame, selection: Selection, notation: Notation) ->
             faults[lines[(labels == long).argmax()]] = f"its label is over {MAX_NAME_LENGTH} characters long"
     times = {name: as_texts(cells[name]) for name in selection.times}
     return Batch(values, selection.features, lines, times, labels), faults
+
+
+def _first_unfit(values: Array, complete: bool) -> list[int]:
+    """The row and column of the first value that is out of range, or missing where none may be."""
+    if values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
+        return []
+    size = np.abs(values)
+    return list(np.argwhere(~(size <= MAX_MAGNITUDE) if complete else size > MAX_MAGNITUDE)[:1].ravel())
 
 
 def _fault(cell: Any, notation: Notation) -> str:

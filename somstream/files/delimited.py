@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import numpy as np
 import pandas as pd
 
 from somstream.files.layout import Layout, find_layout, split_rows
 from somstream.files.source import Block, ReadOptions, Source
 from somstream.files.spelling import USUAL_MISSING, is_comment, is_number_like, is_time_name
-from somstream.files.text import Lines
+from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
 _ENOUGH_HEAD = 2**20
@@ -53,8 +54,12 @@ def _is_no_row(cells: list[str], width: int) -> bool:
 
 
 def _has_empty_row(cells: pd.DataFrame) -> bool:
-    numbers = cells.select_dtypes("number").iloc[:, :2]  # which rule out most rows at little cost
-    return bool(cells[numbers.isna().all(axis=1)].isna().all(axis=1).any())
+    empty = np.ones(len(cells), bool)
+    for name in cells.columns[::-1]:  # The last is seldom text, and mostly settles it alone.
+        empty &= cells[name].isna().to_numpy()
+        if not empty.any():
+            return False
+    return True
 
 
 class _Parser:
@@ -90,9 +95,8 @@ class _Parser:
     def _parse_regular(self, lines: Lines) -> pd.DataFrame | None:
         """The cells, if each line is one whole row. pandas itself would pad a short row in silence."""
         data = lines.text.encode()
-        skeleton = data.translate(None, self.not_skeleton).replace(b'""', b"")
-        count = len(skeleton) // len(self.row_skeleton)
-        if not count or self.layout.sep == " " or skeleton != self.row_skeleton * count:
+        count = count_of("\n", data)
+        if not count or self.layout.sep == " " or not self._has_all_fields(data, count):
             return None
         try:
             cells = self._parse(data)
@@ -101,6 +105,13 @@ class _Parser:
         if len(cells) != count or _has_empty_row(cells):
             return None
         return cells.set_axis(pd.RangeIndex(lines.first, lines.first + count))
+
+    def _has_all_fields(self, data: bytes, count: int) -> bool:
+        if b'"' in data:
+            return data.translate(None, self.not_skeleton).replace(b'""', b"") == self.row_skeleton * count
+        # pandas refuses a row that is longer than the first, so with the right total none is short.
+        sep, each = self.layout.sep, len(self.layout.names) - 1
+        return count_of(sep, data[: data.index(b"\n")]) == each and count_of(sep, data) == each * count
 
     def _parse_irregular(self, lines: Lines) -> tuple[Block, Lines | None]:
         """The rows taken one by one, and any last lines that end within quotes."""

@@ -12,7 +12,6 @@ from somstream.files.source import (
     Source,
     find_column,
     find_columns,
-    listed,
     same_name,
     same_names,
     unnamed,
@@ -20,6 +19,7 @@ from somstream.files.source import (
 from somstream.files.spelling import read_label
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label
+from somstream.protocol.samples import listed
 
 
 class Wanted(NamedTuple):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from somstream.files.spelling import Notation, folded
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +68,6 @@ class Source:
     """The column that the format itself keeps labels in."""
     sample_rate: int | None = None
     notes: list[str] = field(default_factory=list)
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    shown = [f"{name!r:.80}" for name in names[:most]]
-    return ", ".join([*shown, f"and {len(names) - most} more"] if names[most:] else shown)
 
 
 def numbered_names(count: int) -> list[str]:

@@ -17,6 +17,7 @@ EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0*)?")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?")
 _NUMBER_LIKE = re.compile(
     r"(?!(\d+\.){3}\d+$)"  # An IP address is not a number with thousands points.
     r"[-+(]?[$€£]?-?(\d{1,3}([.,' ]\d{3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?[%$€£]?[-)]?"
@@ -42,7 +43,7 @@ def folded(text: str) -> str:
 
 def is_number_like(cell: str) -> bool:
     """Whether a cell is meant as a number, in any notation, even one that is then refused."""
-    return bool(_NUMBER_LIKE.fullmatch(folded(cell)))
+    return bool(_PLAIN_NUMBER.fullmatch(cell) or _NUMBER_LIKE.fullmatch(folded(cell)))
 
 
 def is_time(cell: str) -> bool:
@@ -60,7 +61,7 @@ def is_comment(line: str) -> bool:
 
 def read_label(cell: str) -> Label | None:
     """A cell that spells an integer is that integer, an empty one is no label, and any other is text."""
-    cell = cell.strip()
+    cell = unicodedata.normalize("NFC", cell.strip())  # An accent may be stored apart from its letter.
     if (match := _INTEGER.fullmatch(cell)) and -(2**63) <= int(match[1]) < 2**63:
         return int(match[1])
     guarded = cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS)

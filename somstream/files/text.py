@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import select
 import stat
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
 import charset_normalizer
+import numpy as np
 
 from somstream.protocol.errors import BadRequest, TooLarge
 
@@ -90,13 +92,19 @@ class Lines(NamedTuple):
 
     def numbered(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank."""
-        return (pair for pair in enumerate(self.text.split("\n"), self.first) if pair[1].strip())
+        lines = (match[0][:-1] for match in re.finditer(".*\n", self.text + "\n"))
+        return (pair for pair in enumerate(lines, self.first) if pair[1].strip())
 
     def starting_at(self, line: int) -> "Lines":
         if line <= self.first:
             return self
         *above, rest = self.text.split("\n", line - self.first)
         return Lines(rest, self.first + len(above))
+
+
+def count_of(mark: str, data: bytes) -> int:
+    """How often an ASCII mark occurs. It is quicker than `bytes.count`, and lets other threads run."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(mark)))
 
 
 def read_lines(source: Input, encoding: str | None = None) -> Iterator[Lines]:
@@ -123,7 +131,7 @@ def read_lines(source: Input, encoding: str | None = None) -> Iterator[Lines]:
         rest = text[end:]
         if end:
             yield Lines(text[:end], number)
-            number += text.count("\n")
+            number += count_of("\n", text.encode(errors="replace"))
         if failed:
             raise BadRequest(f"{source.name}, line {number}: this is not {encoding} text; give --encoding")
         if len(rest) > MAX_LINE_LENGTH:
@@ -138,9 +146,10 @@ def _encoding_of(start: bytes, name: str) -> str:
     # Whole lines and an even length, so that no character is cut in two.
     end = max(start.rfind(b"\n"), start.rfind(b"\r"))
     sample = start[: end + end % 2] if end > 1 else start
-    # The library's own ranking is made for prose, and finds any table of numbers suspect.
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=100)
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    # All of it must decode, but none is judged as prose, which a table of numbers is not.
+    match = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
     if match is None:
         raise BadRequest(f"{name} is not UTF-8, UTF-16 or Windows text; give --encoding")
     return match.encoding

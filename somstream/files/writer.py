@@ -49,8 +49,9 @@ class CsvWriter:
         json.Encoder().encode_into(cells, text)
         marks = np.frombuffer(text, np.uint8)
         marks[np.flatnonzero(marks == ord(","))[width - 1 :: width]] = marks[-1] = ord("\n")
-        marks[0] = ord('"')  # In place of the bracket, so that it goes with the quotes.
-        self._stream.write(text.translate(_RESTORED, b'"'))
+        if any(mark in text for mark in (b'"', _QUOTE)):
+            text = text.translate(_RESTORED, b'"')
+        self._stream.write(memoryview(text)[1:])  # without the opening bracket
 
 
 def spread(prefix: str, matrix: Array, names: Sequence[object] | None = None) -> list[Column]:

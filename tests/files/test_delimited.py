@@ -201,3 +201,24 @@ def test_any_text_gives_a_table_or_a_message(tmp_path_factory, content):
         assert 0 < len(read(folder, content).values) <= content.count("\n") + 1
     except BadRequest as error:
         assert error.message.startswith(str(folder))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["±", "ÄÖÜ", "°", "ñ\N{EN DASH}"])
+def test_symbols_are_not_taken_for_another_encoding(tmp_path, name, encoding):
+    content = f"{name};b\n" + f"0.5;{name}\n" * 5
+    result = read(tmp_path, content.encode(encoding), label="b")
+    assert (result.features, set(result.labels)) == ((name,), {name})
+
+
+@pytest.mark.parametrize("line", [1, 2, 30])
+@pytest.mark.parametrize("rows", [("1,2", "1,2,3,4"), ("1,2,3,4", "1,2"), ("1,2,3,", "1,2")])
+def test_a_long_row_does_not_make_up_for_a_short_one(tmp_path, rows, line):
+    content = insert("a,b,c\n" + "1.5,2,3\n" * 40, line, *rows)
+    with pytest.raises(BadRequest, match=f"line {line + 1 + rows[0].endswith(',')}: the table has 3 fields"):
+        read(tmp_path, content)
+
+
+def test_an_accent_stored_apart_is_the_same_label(tmp_path):
+    result = read(tmp_path, "x,y\n1.5,caf\u00e9\n2.5,cafe\u0301\n", label="y")
+    assert result.labels.tolist() == ["caf\u00e9"] * 2
