@@ -68,6 +68,8 @@ class Slot:
                 raise Conflict(f"model {self.name} exists, with {_difference(model, kind, options)}")
             return False
         self._services.models.claim(self.name, 1)
+        if (template := self._services.template_for(self.name)) and template.kind == kind:
+            options = template.options | {name: value for name, value in options.items() if value is not None}
         shelf = self._empty_shelf()
         model = create_model(kind, options, self._services.limits, shelf)
         self.resident = Resident(self.name, model, shelf, self._producers())

@@ -102,3 +102,13 @@ def test_a_flood_of_one_log_line_is_cut_short_and_counted():
     assert sum(map(limit.filter, flood)) == logs.BURST
     assert limit.filter(later)
     assert f"and {100 - logs.BURST} like it" in logs.Lines(as_json=False).format(later)
+
+
+def test_create_takes_the_options_that_it_leaves_out_from_a_pattern(start_daemon, tmp_path):
+    (tmp_path / "models.toml").write_text('[models."pump-*"]\nshape = [3, 3]\nseed = 1')
+    daemon = start_daemon("--config", tmp_path / "models.toml")
+    for is_new in (True, False):
+        assert daemon.ask("create", "pump-1", kind="som", options={"seed": 2})["created"] == is_new
+    options = daemon.ask("describe", "pump-1")["options"]
+    assert (options["shape"], options["seed"]) == ([3, 3], 2)
+    daemon.ask("create", "pump-2", kind="lvq")
