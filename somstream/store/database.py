@@ -1,5 +1,6 @@
 """The store: atomic, synced commits, and reads that are checked."""
 
+import logging
 import sqlite3
 import threading
 import time
@@ -15,6 +16,8 @@ from somstream.store.records import Stored, Update, stamp, verified
 from somstream.store.schema import connect
 
 RECEIPTS_KEPT = 100_000
+
+_log = logging.getLogger(__name__)
 
 _PART = 2**20  # SQLite copies a value with the GIL held, and takes none over 1 GB.
 _BACKUP_STEP = 256  # pages
@@ -124,6 +127,7 @@ class Store:
         if not rows:
             return None
         if not isinstance(data := rows[0][0], bytes) or version_of(data) != version:
+            _log.error("%s failed its checksum", what)
             raise Damaged(f"{what} failed its checksum")
         return data
 

@@ -114,3 +114,10 @@ def test_a_backup_is_refused_beside_the_wal_of_a_crash(tmp_path):
     (crashed / "somstream.db-wal").unlink()
     with closing(Store(crashed)) as store:
         assert store.load("a").position == 4
+
+
+def test_a_damaged_version_is_logged(folder, caplog):
+    tamper(folder, "UPDATE versions SET data = x'00'")
+    with closing(Store(folder)) as store, pytest.raises(Damaged):
+        store.version("a", VERSION)
+    assert f"version {VERSION} of model a" in caplog.text
