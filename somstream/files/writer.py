@@ -1,6 +1,6 @@
-"""Results as CSV, a whole block at a time.
+"""Results as CSV, many rows at a time.
 
-Python formats floats far too slowly, and so does pandas. So all of a block's cells go through
+Python formats floats far too slowly, and so does pandas. So the cells go through
 msgspec's JSON encoder as one flat list, which already has the commas and the shortest exact digits.
 """
 
@@ -16,6 +16,8 @@ from somstream.protocol.arrays import Array
 Column = tuple[str, Array | str]
 """A heading, and a value for each row or one text for all of them."""
 
+# Parts this small stay in the cache, and let the thread that reads ahead take turns.
+_PART_CELLS, _FEWEST_ROWS = 2**14, 256
 _NEEDS_QUOTES = ',";\t\r\n'
 # The quotes that JSON adds are deleted, so those that CSV needs travel as bytes that UTF-8 never has.
 _QUOTE, _COMMA = b"\xfe", b"\xff"
@@ -37,10 +39,13 @@ class CsvWriter:
         if not self._started:
             self._write_rows([_text_cell(heading, empty) for heading, _ in columns], width)
             self._started = True
-        cells: list[Any] = [None] * (count * width)
-        for place, (_, values) in enumerate(columns):
-            cells[place::width] = _cells(values, count, empty)
-        if cells:
+        step = max(_PART_CELLS // width, _FEWEST_ROWS)
+        for start in range(0, count, step):
+            rows = min(step, count - start)
+            cells: list[Any] = [None] * (rows * width)
+            for place, (_, values) in enumerate(columns):
+                part = values if isinstance(values, str) else values[start : start + step]
+                cells[place::width] = _cells(part, rows, empty)
             self._write_rows(cells, width)
         self._stream.flush()
 

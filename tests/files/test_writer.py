@@ -34,3 +34,8 @@ def test_formulas_stay_text(text):
 )
 def test_other_text_is_unchanged(text):
     assert written(("y", np.array(["ok", text], object))) == [["y"], ["ok"], [text]]
+
+
+def test_a_long_block_keeps_every_row_in_order():
+    rows = written(("v", "k1"), ("n", np.arange(20_001)), ("y", np.array(["a", "b,c", None] * 6667, object)))
+    assert rows[1:] == [["k1", str(n), ("a", "b,c", "")[n % 3]] for n in range(20_001)]
