@@ -1,6 +1,7 @@
 """The text formats that are read line by line: JSON Lines, and SOM_PAK and LVQ_PAK data."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,10 +30,13 @@ def _json_block(lines: Lines, options: ReadOptions, kind: type) -> Block:
             continue
         try:
             record = json.loads(line)  # which, unlike faster decoders, reads the NaN that Python writes
-            if isinstance(record, kind):
-                records[number] = dict(_flattened(record, ""))
-            else:
+            if not isinstance(record, kind):
                 faults[number] = f"it is not a JSON {'object' if kind is dict else 'list'} like the first"
+            elif len(named := dict(pairs := list(_flattened(record, "")))) < len(pairs):
+                [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+                faults[number] = f"a key and a nested value are both named {name!r:.80}"
+            else:
+                records[number] = named
         except (ValueError, RecursionError) as error:
             faults[number] = f"it is not one whole JSON value ({getattr(error, 'msg', error)})"
     if kind is list and records:

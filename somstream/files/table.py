@@ -15,7 +15,6 @@ import pandas as pd
 from somstream.files.batches import Batch, make_batch
 from somstream.files.cells import as_texts
 from somstream.files.formats import open_source
-from somstream.files.roles import Role, role_of
 from somstream.files.selection import Selection, Wanted, select
 from somstream.files.source import Block, ReadOptions, find_column
 from somstream.files.text import BLOCK_BYTES, Input
@@ -145,9 +144,10 @@ class Table:
         selection = self._selections[key]
         new = set(rows.columns) - {*selection.columns, *selection.left_out} if self.source.sparse else ()
         for name in sorted(new):
-            if (role := role_of(name, rows[name], self.source.notation)) is not Role.EMPTY:
-                selection.left_out[name] = role.value
-                line = rows[name].dropna().index[0]
+            cells = rows[name].dropna().drop_duplicates().items()
+            lines = (line for line, cell in cells if not self.source.notation.is_missing(str(cell)))
+            if line := next(lines, None):
+                selection.left_out[name] = "not a feature of the model"
                 self._say(f"Left out from line {line} on: {name!r} (not a feature of the model).")
         return selection
 

@@ -38,6 +38,17 @@ def test_a_key_that_comes_late_is_named(tmp_path, monkeypatch):
     assert result.notes[-1] == "Left out from line 11 on: 'b' (not a feature of the model)."
 
 
+def test_a_late_key_is_named_even_if_it_starts_with_many_missing_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 9 * 5000)
+    content = '{"a": 1}\n' * 5000 + '{"a": 2, "b": "NA"}\n' * 1500 + '{"a": 2, "b": 3}\n'
+    assert read(tmp_path, content).notes[-1].startswith("Left out from line 6501 on: 'b'")
+
+
+def test_a_nested_value_does_not_overwrite_a_key(tmp_path):
+    with pytest.raises(BadRequest, match=r"line 2: .* both named 'm\.x'"):
+        read(tmp_path, '{"m.x": 1}\n{"m.x": 1, "m": {"x": 2}}\n')
+
+
 def test_pak_data(tmp_path):
     result = read(
         tmp_path, "# by hand\n3 \n1 2 3 A\n# between\n4 x 6 # weight=2\n7 8 9 fixed=1,2\n1 1 1 5 B\n"
