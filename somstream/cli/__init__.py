@@ -61,6 +61,8 @@ class _LazyGroup(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly, as `somstream ... | head` should.
+        except click.UsageError as error:
+            raise click.UsageError(error.format_message()) from None  # One line, without the synopsis.
         except Error as error:
             raise click.ClickException(error.message) from None
         except OSError as error:

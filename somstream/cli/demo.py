@@ -2,13 +2,13 @@
 
 import math
 import os
-import shlex
 import signal
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
+from typing import Any
 
 import click
 import numpy as np
@@ -17,6 +17,7 @@ from msgspec import Struct
 from somstream.cli.demo_daemon import temporary_daemon
 from somstream.cli.demo_pump import SENSORS, simulate
 from somstream.cli.printing import shown, tell
+from somstream.cli.reading import take_read_options, with_reading_flags
 from somstream.client import Client, RemoteModel
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
@@ -38,7 +39,8 @@ class _Recording(Struct):
 @click.command()
 @click.argument("file", required=False)
 @click.option("--keep", is_flag=True, help="Leave the daemon and its live page running, until Ctrl-C.")
-def demo(file: str | None, keep: bool) -> None:
+@with_reading_flags
+def demo(file: str | None, keep: bool, **flags: Any) -> None:
     """Try it on a simulated pump, or on your own table.
 
     It starts a daemon of its own on free loopback ports, and leaves nothing behind.
@@ -47,7 +49,7 @@ def demo(file: str | None, keep: bool) -> None:
         del os.environ[name]  # They are meant for the user's real daemon.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    recording = _simulated() if file is None else _recorded(file)
+    recording = _simulated() if file is None else _recorded(file, flags)
     tell("Starting a daemon...")
     with temporary_daemon() as addresses, Client(addresses["requests"]) as client:
         model = client.create(recording.model, "som", features=recording.features)
@@ -55,8 +57,7 @@ def demo(file: str | None, keep: bool) -> None:
         _report_compression(model, recording)
         _report_novelty(model, recording, before)
         if not keep:
-            again = shlex.join(["somstream", "demo", *([file] if file else []), "--keep"])
-            tell(f"\nTo watch the map on its live page, run: {again}")
+            tell("\nTo watch the map on its live page, run it again with --keep.")
             return
         tell(f"\nOpen the live page at {addresses['http']}")
         tell(f"Or try: somstream describe {model.name} --connect {addresses['requests']}")
@@ -70,10 +71,10 @@ def _simulated() -> _Recording:
     return _Recording("pump", simulate(200_000, 0, fault_at=198_000), SENSORS, 190_000, 198_000)
 
 
-def _recorded(file: str) -> _Recording:
+def _recorded(file: str, flags: dict[str, Any]) -> _Recording:
     from somstream.files.table import read_table
 
-    table = read_table(file, max_rows=_MOST_ROWS)
+    table = read_table(file, _MOST_ROWS, take_read_options(flags))
     for note in table.notes:
         tell(note)
     if len(table.values) == _MOST_ROWS:

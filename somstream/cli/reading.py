@@ -1,15 +1,18 @@
-"""The flags by which feed, encode and classify read a table."""
+"""The flags by which feed, encode, classify and demo read a table."""
 
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from somstream.cli.printing import tell
+
+if TYPE_CHECKING:
+    from somstream.files.source import ReadOptions
 
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -23,15 +26,9 @@ def _separator(ctx: click.Context, param: click.Parameter, given: str | None) ->
 
 _FLAGS = [
     click.option("--label", metavar="COLUMN", help="The column of labels, by name or by number from 1."),
-    click.option("--label-value", metavar="LABEL", help="One label for the whole file, such as a recording."),
     click.option("--columns", metavar="A,B", multiple=True, help="Use only these columns."),
     click.option("--ignore", metavar="A,B", multiple=True, help="Leave these columns out."),
     click.option("--missing", metavar="VALUE", multiple=True, help="One more spelling of a missing value."),
-    click.option(
-        "--model-column",
-        metavar="COLUMN",
-        help="Send each row to the model MODEL.CELL, or to MODEL with CELL in place of {}.",
-    ),
     click.option("--sep", metavar="MARK", callback=_separator, help="The separator: a mark, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--thousands", type=click.Choice([".", ","]), help="The mark between thousands."),
@@ -48,6 +45,14 @@ _FLAGS = [
         help="Read the header as usual, but start at this line (or row, if the format has no lines).",
     ),
 ]
+_MODEL_FLAGS = [
+    click.option("--label-value", metavar="LABEL", help="One label for the whole file, such as a recording."),
+    click.option(
+        "--model-column",
+        metavar="COLUMN",
+        help="Send each row to the model MODEL.CELL, or to MODEL with CELL in place of {}.",
+    ),
+]
 
 
 @contextmanager
@@ -61,24 +66,39 @@ def _uncollected() -> Iterator[None]:
         gc.enable()
 
 
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags for reading, which `take_read_options` collects."""
+    for decorate in reversed(_FLAGS):
+        command = decorate(command)
+    return command
+
+
+def take_read_options(arguments: dict[str, Any]) -> "ReadOptions":
+    """Remove the flags for reading from a command's arguments."""
+    with _uncollected():
+        from somstream.files.source import ReadOptions
+
+    given = [field.name for field in fields(ReadOptions) if field.name in arguments]
+    options = ReadOptions(**{name: arguments.pop(name) for name in given})
+    if options.label and options.label_value:
+        raise click.UsageError("give --label or --label-value, not both")
+    if options.decimal and options.decimal == options.thousands:
+        raise click.UsageError("--decimal and --thousands must differ")
+    return options
+
+
 def with_table(command: Callable[..., None]) -> Callable[..., None]:
     """Add the arguments MODEL and FILE and the flags for reading, and pass `model` and an open `table`."""
 
     @wraps(command)
     def opened(file: str, **arguments: Any) -> None:
-        with _uncollected():
-            from somstream.files.source import ReadOptions
-            from somstream.files.table import Table
-            from somstream.files.text import Input
+        options = take_read_options(arguments)
+        from somstream.files.table import Table
+        from somstream.files.text import Input
 
-        options = ReadOptions(**{field.name: arguments.pop(field.name) for field in fields(ReadOptions)})
-        if options.label and options.label_value:
-            raise click.UsageError("give --label or --label-value, not both")
-        if options.decimal and options.decimal == options.thousands:
-            raise click.UsageError("--decimal and --thousands must differ")
         with Input(file) as source, Table(source, options, tell) as table:
             command(table=table, **arguments)
 
-    for decorate in reversed([click.argument("model"), click.argument("file"), *_FLAGS]):
+    for decorate in reversed([click.argument("model"), click.argument("file"), *_FLAGS, *_MODEL_FLAGS]):
         opened = decorate(opened)
     return opened

@@ -1,5 +1,6 @@
 """The commands that keep models safe, and carry them between daemons and files."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -13,6 +14,7 @@ from somstream.protocol.errors import Conflict
 from somstream.protocol.sealed import is_sealed
 
 _TARGET = click.Path(dir_okay=False, path_type=Path)
+_PIPE = Path("-")
 
 
 @click.command()
@@ -29,7 +31,7 @@ def export(
     """Write a model, or one codebook, to a file.
 
     A FILE that ends in .cod (SOM_PAK, LVQ_PAK), .npz or .csv gets one version's codebook. Any other gets
-    the model with all its versions, for `somstream import` and `somstream.load`.
+    the model with all its versions, for `somstream import` and `somstream.load`. - is standard output.
     """
     remote = client.model(model)
     if file.suffix.lower() in CODEBOOK_SUFFIXES:
@@ -47,24 +49,31 @@ def export(
         )
     if move:
         confirm(f"Move {model}? This daemon will refuse its writes from now on.", yes)
-    remote.save(file, resume=resume, move=move)
-    tell(f"Wrote {model} to {file}" + (", with the raw samples in its memory." if resume or move else "."))
+    if file == _PIPE:
+        click.echo(remote.to_bytes(resume, move=move), nl=False)
+    else:
+        remote.save(file, resume=resume, move=move)
+    raw = ", with the raw samples in its memory" if resume or move else ""
+    tell(f"Wrote {model} to {'standard output' if file == _PIPE else file}{raw}.")
 
 
 @click.command("import")
 @click.argument("model")
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path))
 @with_client
 def import_(client: Client, model: str, file: Path) -> None:
-    """Make a model from a model file, or from a .cod codebook."""
-    data = file.read_bytes()
+    """Make a model from a model file, or from a .cod codebook.
+
+    - is a model file on standard input.
+    """
+    data = sys.stdin.buffer.read() if file == _PIPE else file.read_bytes()
     if is_sealed(data) or file.suffix.lower() != ".cod":
         client.import_model(model, data)
     else:
         kind, options = read_cod(file)
         if not client.create(model, kind, **options).created:
             raise Conflict(f"{model} exists already; import under another name, or drop it first")
-    tell(f"Imported {file} as {model}.")
+    tell(f"Imported {'standard input' if file == _PIPE else file} as {model}.")
 
 
 @click.command()
@@ -72,6 +81,8 @@ def import_(client: Client, model: str, file: Path) -> None:
 @with_client
 def backup(client: Client, file: Path) -> None:
     """Copy all of a running daemon's state to a file."""
+    if file == _PIPE:
+        raise click.UsageError("a backup goes to a file; give its name")
     client.backup(file)
     tell(f"Wrote {file}. It holds raw samples, so keep it private.")
 

@@ -33,10 +33,11 @@ def test_a_users_table_stays_on_the_live_page_until_the_demo_is_stopped(tmp_path
     rows = np.random.default_rng(0).normal(size=(2000, 3))
     rows[1500:, 1] += 20
     rows[::9, 0], rows[:, 2] = np.nan, 7
+    rows[1200:1400, 0] = -200
     np.savetxt(file := tmp_path / "mine.csv", rows, delimiter=",", header="calm,jumpy,flat", comments="")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
-        [*DEMO, file, "--keep"], env={**os.environ, "TMPDIR": str(scratch)}, **pipes
+        [*DEMO, file, "--keep", "--missing", "-200"], env={**os.environ, "TMPDIR": str(scratch)}, **pipes
     ) as demo:
         try:
             said = ""

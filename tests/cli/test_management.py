@@ -135,3 +135,16 @@ def test_watch_prints_events_as_json_lines(run, model):
         version = model.publish()
         event = json.loads(watch.communicate(timeout=60)[0])
     assert (event["topic"], event["version"]) == (f"{model.name}/version", version)
+
+
+def test_a_model_goes_through_a_pipe(run, client):
+    source = client.create("piped-from", "som", shape=(2, 2))
+    source.learn([[1.5, 2], [3, 4]])
+    run("import piped-to -", answer=run("export piped-from -").stdout_bytes)
+    assert client.model("piped-to").codebook().version == source.codebook().version
+    assert "give its name" in run("backup -", status=2).stderr
+
+
+@pytest.mark.parametrize("line", ["describe", "models --nope", "nope", "create m --kind tree"])
+def test_a_misused_command_gives_one_line(run, line):
+    assert len(run(line, status=2).stderr.splitlines()) == 1
