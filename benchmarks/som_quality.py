@@ -76,10 +76,12 @@ def quality(data: Path) -> None:
             ratios.append(error(fed, som.codebook().weights, deviation) / kmeans_error(fed, deviation))
             disorder.append(som.quality(fed).topographic_error)
         print(
-            f"{name:14} over k-means {np.round(ratios[-4:], 3)}, topographic error {np.mean(disorder[-4:]):.3f}"
+            f"{name:14} over k-means {np.round(ratios[-4:], 3)}, "
+            f"topographic error {np.mean(disorder[-4:]):.3f}"
         )
     print(
-        f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, topographic {np.mean(disorder):.3f}"
+        f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, "
+        f"topographic {np.mean(disorder):.3f}"
     )
 
 
@@ -125,8 +127,10 @@ def ageing(_: Path) -> None:
                 halved = count
         weights = som.codebook().weights
         print(
-            f"{before} to {after} dimensions, {shift} apart: new {error(new_rows, weights, ones) / best:.2f} x k-means, "
-            f"old {error(old_rows, weights, ones) / was:.2f} x before; began at {start / best:.1f}, halved by {halved}"
+            f"{before} to {after} dimensions, {shift} apart: "
+            f"new {error(new_rows, weights, ones) / best:.2f} x k-means, "
+            f"old {error(old_rows, weights, ones) / was:.2f} x before; "
+            f"began at {start / best:.1f}, halved by {halved}"
         )
 
 
@@ -156,7 +160,8 @@ def novelty(data: Path) -> None:
         arriving = np.mean(np.array(novel[1000:]) > 1)
         som.publish()
         print(
-            f"{name:14} novel on arrival {arriving:.1%}, to the last version {np.mean(som.encode(x).novelty > 1):.1%}"
+            f"{name:14} novel on arrival {arriving:.1%}, "
+            f"to the last version {np.mean(som.encode(x).novelty > 1):.1%}"
         )
     skab = np.load(data / "skab" / "data.npz")
     results: dict[str, list[tuple[float, float, float]]] = {"somstream": [], "distance to the mean": []}

@@ -54,7 +54,10 @@ class Answers:
         else:
             self._require_room(_reply_values(request, samples, encoder), request.packed)
             ask = encoder.encode_samples if type(request) is Encode else encoder.classify_samples
-            fields = ask(samples, request.with_ or ()).to_wire(request.packed)
+            answered = ask(samples, request.with_ or ()).to_wire(request.packed)
+            fields = (
+                dict.fromkeys(request.with_ or ()) | answered
+            )  # What was asked for is there, if only as nil.
         view.tap.note(samples, view.seen)
         return fields
 

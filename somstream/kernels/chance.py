@@ -14,7 +14,7 @@ _HOLDING, FOR_HOLDOUT, FOR_VOTES, FOR_MEMORY, FOR_RULE = range(5)
 
 @inline
 def uniform(seed: int, count: int, purpose: int) -> float:
-    """A number in [0, 1), by the SplitMix64 mixer. Draws for different purposes (0 to 255) are independent."""
+    """A number in [0, 1), by the SplitMix64 mixer. Each purpose (0 to 255) has its own draws."""
     mixed = np.uint64(seed * 0x2545F4914F6CDD1D + count * 256 + purpose) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -20,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No fast math, which would lose NaN. No reference counts, which cost more than a small search:
 # kernels therefore cannot allocate, and take their scratch space as arguments.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_bound: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 @cache
@@ -58,8 +60,30 @@ class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (_Locator,)
 
 
+class _CacheFile(caching.IndexDataCacheFile):  # type: ignore[misc]
+    def save(self, key: Any, data: Any) -> None:
+        """Numba numbers its files, so two processes could give one number to code for different types."""
+        name = self._data_name(zlib.crc32(repr(key).encode()))
+        self._save_data(name, data)
+        self._save_index({**self._load_index(), key: name})
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheImpl
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CacheFile
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk only costs the next start its time.
+            super().save_overload(signature, compiled)
+
+
+def awaits_caching(function: Callable[..., Any]) -> bool:
+    """Whether a kernel has a cache with nothing in it yet."""
+    cache = cast(Any, function)._cache
+    return isinstance(cache, _Cache) and not any(Path(cache.cache_path).iterdir())
 
 
 def kernel(function: Function) -> Function:
@@ -85,3 +109,10 @@ def read_only(array: Array) -> Array:
 def bind(function: Function, *arguments: Any) -> Function:
     """A kernel's code for arguments like these. It does not check their types, which saves microseconds."""
     return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
+def run(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a kernel whose arguments always have the same types, without the cost of working them out."""
+    if (compiled := _bound.get(function)) is None:
+        compiled = _bound[function] = bind(function, *arguments)
+    return compiled(*arguments)

@@ -40,6 +40,7 @@ def learn_kohonen(
     frame: Array,
     pool: Rows,
     schedule: Schedule,
+    cap: float,
     step: int,
     seed: int,
     x: Array,
@@ -47,7 +48,7 @@ def learn_kohonen(
     squared: Array,
     distances: Array,
 ) -> None:
-    """Learn the rows of x, and note each one's distance in the frame just before."""
+    """Learn the rows of x, and note each one's distance in the frame just before. Pulls fade beyond `cap`."""
     for sample in range(len(x)):
         rate = decayed(schedule.rate_start, schedule.rate, step + sample, schedule.steps)
         sigma = decayed(schedule.sigma_start, schedule.sigma, step + sample, schedule.steps)
@@ -56,6 +57,8 @@ def learn_kohonen(
         nearest = measure_tiles(tiles, row, 0, squared)
         winner = index_of(squared, 0, len(squared), nearest)
         put(distances, sample, np.sqrt(nearest))
+        if nearest > cap * cap:
+            rate *= cap * cap / nearest
         reach = reach_of(grid, sigma, _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for first in range(start, stop, WIDTH):

@@ -218,7 +218,7 @@ def every(_: Any, vector: Any, stride: Any, first: Any) -> _Built:
 
 @_primitive
 def convert(_: Any, vector: Any, dtype: Any) -> _Built:
-    """The same values in another signed type, which may be an array's `dtype`. Floats become integers by truncation."""
+    """The same values in another signed type, such as an array's `dtype`. Floats are truncated."""
     lanes = Lanes(dtype.dtype, vector.count)
     if lanes == vector:
         return _built(lanes, (vector, dtype), lambda e: e.values[0])

@@ -52,18 +52,39 @@ def vote(
     return winner, most / everything
 
 
+@inline
+def _confidence(calibration: Array, share: float) -> float:
+    """Interpolated between the calibration's points, if there are any."""
+    above = 0
+    while above < len(calibration) and calibration[above, 0] < share:
+        above += 1
+    if above == 0 or above == len(calibration):
+        return calibration[max(above - 1, 0), 1] if len(calibration) else share
+    low, high = calibration[above - 1], calibration[above]
+    return low[1] + (high[1] - low[1]) * (share - low[0]) / (high[0] - low[0])  # type: ignore[no-any-return]
+
+
 @kernel
 def classify_rows(
-    layout: Layout, probe: Probe, power: int, x: Array, winners: Array, shares: Array, votes: Array
-) -> None:
-    """Fill in each row's winning class and its share, and every class's votes if `votes` has rows."""
-    size, classes, reach = len(layout.weights), len(probe.votes), reach_of(power)
+    layout: Layout,
+    probe: Probe,
+    power: int,
+    calibration: Array,
+    x: Array,
+    winners: Array,
+    confidence: Array,
+    votes: Array,
+) -> float:
+    """Fill in each row's class and confidence, and all votes if `votes` has rows. Return the least share."""
+    size, classes, reach, closest = len(layout.weights), len(probe.votes), reach_of(power), 1.0
     for sample in range(len(x)):
         take(probe, x, sample)
         if gaps_in(probe) == x.shape[1]:
-            winners[sample], shares[sample] = -1, np.nan
+            winners[sample], confidence[sample] = -1, np.nan
             continue
         nearest = measure(layout, probe, size)
-        winners[sample], shares[sample] = vote(layout, probe, size, classes, nearest, power, reach)
+        winners[sample], share = vote(layout, probe, size, classes, nearest, power, reach)
+        confidence[sample], closest = _confidence(calibration, share), min(closest, share)
         for label in range(classes if len(votes) else 0):
             put(votes, sample * classes + label, item(probe.votes, label))
+    return closest

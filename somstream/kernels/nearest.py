@@ -14,6 +14,9 @@ from somstream.kernels.rounded import LEVELS, NARROW_FEATURES, NARROW_NORM
 
 _NONE = np.empty(0, np.int64)
 _SHORTCUT_FROM = 256  # samples, from which it repays its setting up
+_SHARED_SIZES = 8
+_shared = threading.local()
+_compiled: dict[object, Callable[..., bool]] = {}
 
 
 class NearestUnit:
@@ -83,8 +86,22 @@ class NearestUnit:
         return frame
 
     def _prepare(self, x: Array) -> Callable[..., bool]:
-        """The general search with this thread's own scratch space, for samples of this type."""
-        fixed = self._index, search.new_scratch(self._index, self._frame(self._index.step, x))
-        compiled = bind(search.search_all, *fixed, read_only(x), _NONE, _NONE, np.empty(0), np.empty(0))
-        prepared = self._threads.__dict__[x.dtype.char] = partial(compiled, *fixed)
+        """The general search for samples of this type, with this thread's scratch space."""
+        index = self._index._replace(frame=self._frame(self._index.step, x))
+        scratch, kind = _scratch_for(index), (x.dtype, index.rounded.starts.dtype)
+        if kind not in _compiled:
+            rest = read_only(x), _NONE, _NONE, np.empty(0), np.empty(0)
+            _compiled[kind] = bind(search.search_all, index, scratch, *rest)
+        prepared = self._threads.__dict__[x.dtype.char] = partial(_compiled[kind], index, scratch)
         return prepared
+
+
+def _scratch_for(index: search.Index) -> search.Scratch:
+    """Codebooks of one size share it, which counts with thousands of models."""
+    shared, size = _shared.__dict__, f"{len(index.exact.weights)}x{index.tiles.shape[1]}"
+    if size not in shared:
+        if len(shared) >= _SHARED_SIZES:
+            shared.clear()
+        shared[size] = search.new_scratch(index)
+    scratch: search.Scratch = shared[size]
+    return scratch

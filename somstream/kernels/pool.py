@@ -27,7 +27,7 @@ def copy_row(source: Array, row: int, target: Array, slot: int) -> None:
 @inline
 def entry_chance(pool: Rows) -> float:
     """The chance that the next row is kept."""
-    return min(1.0, pool.tally[SLOTS] / min(pool.tally[OFFERED] + 1, pool.tally[HORIZON]))  # type: ignore[no-any-return]
+    return min(1.0, pool.tally[SLOTS] / min(pool.tally[OFFERED] + 1, pool.tally[HORIZON]))
 
 
 @inline

@@ -65,8 +65,8 @@ def to_bytes(rounded: Array) -> ByteCodebook:
     padded = np.zeros((round_up(units, TILE), dim), np.int8)
     padded[:units] = rounded
     strip, depth = 8 * WIDTH // score.itemsize, dim // score.itemsize
-    lanes = aligned((len(padded) // strip, depth, strip), score)
-    lanes[:] = (-padded).view(score).reshape(-1, strip, depth).transpose(0, 2, 1)
+    lanes = aligned((-(-units // strip), depth, strip), score)
+    lanes[:] = (-padded[: len(lanes) * strip]).view(score).reshape(-1, strip, depth).transpose(0, 2, 1)
     squares = np.square(padded, dtype=np.int16)
     norms, never = squares[:units].sum(1), int(np.iinfo(score).max)
     starts = aligned(len(padded), score, never)
@@ -107,13 +107,16 @@ def _keep(scores: Array, at: int, sums: Vector, lowest: Vector) -> Vector:
 
 @inline
 def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lowest: Array) -> None:
-    """Score the ROWS samples from `first` against every unit, and note each one's lowest score."""
+    """Score the ROWS samples from `first` against every unit, and note each one's lowest score.
+
+    The scores past the last strip are left as they are.
+    """
     units, width, words = len(book.starts), 4 * WIDTH // item_size(scores), STRIDE // item_size(scores)
     start = first * book.lanes.shape[1]
     stop = start + ROWS * book.lanes.shape[1]
     low0 = low1 = low2 = load_register(book.starts, 0) * 0 + book.never
     at = unit = 0
-    while unit < units:
+    while at < book.lanes.size:
         sums0 = sums1 = sums2 = load_register(book.starts, unit), load_register(book.starts, unit + width)
         stride = start
         while True:

@@ -36,7 +36,7 @@ def stride_of(x: Array, sample: int, at: int) -> Vector:
 
 @inline
 def into_frame(frame: Array, x: Array, sample: int, row: Array) -> None:
-    """Put (x[sample] - frame[0]) * frame[1] into `row`. The offset goes in float64, so it costs no precision."""
+    """Put (x[sample] - frame[0]) * frame[1] into `row`. In float64, an offset costs no precision."""
     for at in range(0, x.shape[1], STRIDE):
         framed = (stride_of(x, sample, at) - load(frame, at, STRIDE)) * load(
             frame, frame.shape[1] + at, STRIDE

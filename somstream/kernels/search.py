@@ -63,6 +63,8 @@ _LOWEST, _NORM, _SLACK, _MISSING, _LIMIT, _LIKELIEST, _MEASURED, _BEST = range(0
 
 class Index(NamedTuple):
     exact: Exact
+    frame: Array
+    """The center, and steps per unit of each feature, in the samples' own type."""
     tiles: Array
     """The weights in steps from the center."""
     rounded: ByteCodebook
@@ -74,8 +76,6 @@ class Index(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    frame: Array
-    """The center, and steps per unit of each feature, in the samples' own type."""
     rounded: Array
     scores: Array
     floats: Array
@@ -88,22 +88,22 @@ class Scratch(NamedTuple):
 
 
 def new_index(exact: Exact, steps: Array, step: float, largest: float) -> Index:
-    """From the weights in steps of length `step`, which should lie within LEVELS."""
+    """From the weights in steps of length `step`, which should lie within LEVELS. It has no frame yet."""
     units, dim = steps.shape
     in_bytes = HAS_BYTE_DOT and 2 < dim <= _WIDEST and units * dim > 256
     rounded = np.zeros((units if in_bytes else 0, len(exact.gain)), np.int8)
     rounded[:, :dim] = np.clip(np.rint(steps[: len(rounded)]), -LEVELS, LEVELS)
     slack = longest(steps[: len(rounded)] - rounded[:, :dim]) + 0.01
-    return Index(exact, to_tiles(steps), to_bytes(rounded), step, slack, largest)
+    return Index(exact, np.empty((2, 0)), to_tiles(steps), to_bytes(rounded), step, slack, largest)
 
 
-def new_scratch(index: Index, frame: Array) -> Scratch:
+def new_scratch(index: Index) -> Scratch:
+    """It also suits any other index of as many units and features."""
     units, dim = len(index.tiles) * TILE, len(index.exact.gain)
     rows = ROWS * min(_BLOCK // ROWS, 1 + 2048 // max(units, 4 * dim))  # what the first cache holds
     return Scratch(
-        frame=frame,
         rounded=new_samples(rows, dim),
-        scores=aligned((rows, len(index.rounded.starts)), index.rounded.starts.dtype),
+        scores=aligned((rows, len(index.rounded.starts)), index.rounded.starts.dtype, index.rounded.never),
         floats=aligned(units + dim, np.float32),
         facts=aligned(8 * _BLOCK, np.float64),
         marks=aligned((rows + 32 // (units // TILE) + 1, units // TILE), np.int64),
@@ -122,7 +122,7 @@ def _round_sample(index: Index, scratch: Scratch, x: Array, sample: int, first: 
         values = stride_of(x, sample, at)
         prefetch(x, (sample + len(scratch.scores)) * x.shape[1] + at)
         peak = maximum(absolute(values), peak)
-        steps = in_steps(scratch.frame, values, at)
+        steps = in_steps(index.frame, values, at)
         present = steps == steps
         missing += STRIDE - count_bits(bits(present))
         steps = where(present, steps, 0)
@@ -193,7 +193,7 @@ def _mark_by_floats(index: Index, scratch: Scratch, x: Array, sample: int, row: 
         values = stride_of(x, sample, at)
         if bits(absolute(values) > index.largest):
             return False
-        steps = minimum(_FARTHEST, maximum(-_FARTHEST, in_steps(scratch.frame, values, at)))
+        steps = minimum(_FARTHEST, maximum(-_FARTHEST, in_steps(index.frame, values, at)))
         store(scratch.floats, units + at, steps)
         missing += count_bits(bits(steps != steps))
         size = size + maximum(steps * steps, 0)

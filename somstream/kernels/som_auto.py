@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.chance import FOR_MEMORY, FOR_RULE, is_held, uniform
+from somstream.kernels.chance import FOR_MEMORY, is_held, uniform
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lanes import item, prefetch, put
 from somstream.kernels.neighborhood import Grid
@@ -16,7 +16,8 @@ from somstream.kernels.tiles import TILE, measure_tiles, place_of
 _LIVE_RATE = 0.02  # times the sample's chance of entering the reservoir
 _COOLING = 0.85  # share of an annealing after which the width is final
 _COLDEST = 0.3  # the narrowest width that is cooled towards
-_ANCHORED, _ANCHOR_EVERY = 0.7, 8  # share of an annealing, and steps between two anchors
+_ANCHORED = 0.75  # share of an annealing
+_LOOSE, _TIGHT = 8, 4  # steps between two anchors: while the stream changes, and while it is steady
 _BURST = 16  # samples between turns of the challenger, so that each map stays in the cache for a while
 _GOLDEN = 0x61C88647  # 2^32 over the golden ratio squared: stepping by it visits rows evenly
 
@@ -37,8 +38,8 @@ class Round(NamedTuple):
 
 
 @inline
-def _slot(pool: Rows, turn: int) -> int:
-    return (turn * _GOLDEN & 0xFFFFFFFF) * pool.tally[SIZE] >> 32  # type: ignore[no-any-return]
+def _evenly(turn: int, count: int) -> int:
+    return (turn * _GOLDEN & 0xFFFFFFFF) * count >> 32
 
 
 @inline
@@ -75,15 +76,16 @@ def _anneal(
 ) -> None:
     cooling = (max(plan.sigma, _COLDEST) / plan.hot) ** (1 / (_COOLING * plan.steps))
     sigma = plan.hot * cooling ** np.float64(turns.start)
+    spacing = _LOOSE if plan.stop - plan.first == plan.steps else _TIGHT
     for turn in turns:
-        slot, left = _slot(pool, salt + turn), 1 - turn / plan.steps
-        prefetch(pool.values, _slot(pool, salt + turn + 1) * pool.values.shape[1])
+        slot, left = _evenly(salt + turn, pool.tally[SIZE]), 1 - turn / plan.steps
+        prefetch(pool.values, _evenly(salt + turn + 1, pool.tally[SIZE]) * pool.values.shape[1])
         into_frame(frame, pool.values, slot, row)
         width = sigma if left > 1 - _COOLING else plan.sigma
         rate = left * np.sqrt(left)
         step(chart, grid, row, slot, rate, width, plan.cap, squared)
-        if turn % _ANCHOR_EVERY == 0 and left > 1 - _ANCHORED:
-            unit = int(uniform(salt, turn, FOR_RULE) * grid.units)
+        if turn % spacing == 0 and left > 1 - _ANCHORED:
+            unit = _evenly(salt + turn // spacing, grid.units)
             _anchor(chart, live, grid, unit, rate, sigma, plan.cap, row, squared)
         sigma *= cooling
 

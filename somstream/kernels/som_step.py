@@ -23,6 +23,7 @@ NO_JUMP = -1
 """The identity of a row that takes the plain step only, and so leaves next to no mark."""
 _CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
 _CHANCE = 6.0  # typical distances of error beyond its share, which a unit may have by chance
+_CURABLE = 2.5  # times a unit's use
 _RELIEF = 0.2  # share of a crowded unit's error that a second unit is expected to save
 _MEMORY = 32  # of the tallies, in steps for each unit
 _STRAY = 4.0  # times the typical distance
@@ -83,7 +84,7 @@ def _set_unit(tiles: Array, unit: int, row: Array, fallback: Array, other: int) 
 
 @inline
 def _support(chart: Map, row: Array, identity: int, winner: int, radius: float, squared: Array) -> float:
-    """Remember a stray. Return the weight of the others within `radius` of it, if there are enough of them."""
+    """Remember a stray. Return the weight of the others within `radius` of it, if there are enough."""
     measure_tiles(chart.strays, row, 0, squared)
     slot, witnesses, weight = int(chart.totals[NEXT_STRAY]) & (STRAYS - 1), 0, 0.0
     for stray in range(STRAYS):
@@ -102,12 +103,13 @@ def _jump(chart: Map, units: int, row: Array, winner: int, worth: float) -> None
     """Move the least useful unit onto `row`, unless its use is above `worth`."""
     least = least_of(chart.use, len(chart.use))
     idle = index_of(chart.use, 0, len(chart.use), least)
-    if idle == winner or least >= worth:
+    if least >= worth:
         return
     _set_unit(chart.tiles, idle, row, chart.tiles, winner)
     chart.totals[ERROR] -= chart.error[idle]
     chart.totals[JUMPS] += 1
     chart.totals[FAR_RUN] = 0
+    chart.error[idle] = 0
     chart.error[idle] = chart.error[winner] = chart.error[winner] / 2
     chart.heat[idle], chart.heat[winner] = _JUMPER_RATE, max(chart.heat[winner], _HOST_RATE)
     use = 0.0
@@ -163,7 +165,9 @@ def step(
         totals[STEPS] += weight
         totals[FAR_RUN] = 0
         fair = totals[ERROR] * (chart.crowded / units + _CHANCE * weight / totals[STEPS])
-        worth = _RELIEF * item(chart.error, winner) if item(chart.error, winner) > fair else 0.0
+        # In many dimensions a second unit would do little for an error, and so does this one: its use is low.
+        curable = min(item(chart.error, winner), _CURABLE * item(chart.use, winner))
+        worth = _RELIEF * curable if curable > fair else 0.0
     else:
         totals[FAR_RUN] += 1
         worth = np.inf if totals[FAR_RUN] >= _LONG_RUN else 0.0

@@ -53,7 +53,7 @@ def place_of(tiles: Array, unit: int) -> int:
 
 @inline
 def measure_tiles(tiles: Array, rows: Array, at: int, squared: Array) -> float:
-    """Fill `squared` with each unit's squared distance from the row at `at`, but for its NaNs. Return the least."""
+    """Fill in each unit's squared distance from the row at `at`, but for its NaNs. Return the least."""
     count, dim, _ = tiles.shape
     lowest = splat(np.inf, np.float32, WIDTH)
     for tile in range(count):

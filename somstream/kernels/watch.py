@@ -29,7 +29,8 @@ def observe(
     slot, entry = counts[RECENT] % len(rings.recent), counts[MEASURED] % len(rings.measured)
     for row in range(len(x)):
         label = item(labels, row)
-        copy_row(x, row, rings.recent, slot)
+        if len(x) - row <= len(rings.recent):
+            copy_row(x, row, rings.recent, slot)
         rings.recent_labels[slot] = label
         slot = slot + 1 if slot + 1 < len(rings.recent) else 0
         if distances[row] < 0:  # it holds nothing to judge by

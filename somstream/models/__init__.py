@@ -2,11 +2,12 @@
 
 from somstream.models.assom import ASSOM
 from somstream.models.encoder import Encoder
-from somstream.models.kinds import create_model, from_bytes, load, restore_model, warm_up
+from somstream.models.kinds import create_model, from_bytes, load, restore_model
 from somstream.models.lvq import LVQ
 from somstream.models.model import Model
 from somstream.models.som import SOM
 from somstream.models.trainer import Event
+from somstream.models.warming import warm_up
 
 __all__ = [
     "ASSOM",

@@ -7,7 +7,7 @@ import numpy as np
 
 from somstream.kernels.assom import RULES, Rule, learn_episodes
 from somstream.kernels.assom_auto import BLAME, ENERGY, EVIDENCE, EXPERIENCE, PREVIOUS, TALLIES, USE, WINS
-from somstream.kernels.jit import bind
+from somstream.kernels.jit import run
 from somstream.kernels.lanes import WIDTH, aligned
 from somstream.kernels.subspace_samples import source_of
 from somstream.kernels.subspace_search import new_modules
@@ -48,15 +48,13 @@ class AssomLearner(Learner):
         self._rule = Rule(
             RULES.index(options.rule), schedule_of(options), tallies, np.zeros(2), dither, weights
         )
-        self._run: Any = None
         self.set_memory(options.memory)
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
         x, offsets = source_of(samples.values), offsets_of(samples)
         scratch = self._workspace.scratch_for(offsets)
         arguments = self._modules, scratch, self._grid, self._rule, self._step, x, offsets, distances
-        self._run = self._run or bind(learn_episodes, *arguments)
-        self._step = self._run(*arguments)
+        self._step = run(learn_episodes, *arguments)
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
         options = self.options

@@ -48,7 +48,8 @@ class Encoder:
     def read(self, x: Any = None, episodes: Any = None, features: Sequence[str] | None = None) -> Samples:
         """Samples with their columns in this version's order. Their range is checked when they are used."""
         samples = arrange(as_samples(x, features, episodes), *self._columns)
-        require_suitable(samples, self.codebook.kind)
+        if samples.offsets is not None or self.codebook.bases is not None:
+            require_suitable(samples, self.codebook.kind)
         return samples
 
     def encode(
@@ -110,7 +111,8 @@ class Encoder:
         if self.codebook.kind == "lvq":
             return PrototypeClassifier(self.space)
         if self.codebook.votes is None:
-            raise NotReady("the model has learned no labels yet; give y to learn")
+            subject = f"version {self.version}" if self.version else "the model"
+            raise NotReady(f"{subject} has no labels; a model learns them from y")
         return MapClassifier(self.space, space_of)
 
     @cached_property

@@ -55,7 +55,7 @@ class History:
         """Of a version, or else of the one that is served: the pinned one, or the latest."""
         if version is None and (version := self.pinned or self.latest) is None:
             raise NotReady("the model has learned nothing yet")
-        if (encoder := self._open.get(self.require(version))) is None:
+        if type(version) is not str or (encoder := self._open.get(version)) is None:
             encoder = Encoder(self.codebook(version))
             self._open[version] = encoder
             idle = [name for name in list(self._open) if name not in (self.latest, self.pinned, version)]

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from somstream.models.assom import ASSOM
 from somstream.models.history import Shelf
@@ -56,18 +55,3 @@ def from_bytes(data: bytes, limits: Limits = DEFAULT_LIMITS, what: str = "the mo
 def load(path: str | os.PathLike[str]) -> Model:
     """The model that `save` or `export` wrote."""
     return from_bytes(Path(path).read_bytes(), what=str(path))
-
-
-def warm_up() -> None:
-    """Compile every kernel, or load it from the cache, so that no later call has to wait."""
-    exercises = [(kind, *exercise) for kind, model in _CLASSES.items() for exercise in model.exercises]
-    for kind, options, dim in exercises:
-        model = create_model(kind, options)
-        x = np.random.default_rng(0).normal(size=(256, dim))
-        model.learn(x[:3], [0, 1, 0])
-        model.publish()
-        if kind != "assom":
-            model.encode(np.where(np.eye(3, dim), np.nan, x[:3]))
-        for dtype in (np.float64, np.float32):
-            model.encode(x.astype(dtype), with_=["second"])
-            model.classify(x.astype(dtype))

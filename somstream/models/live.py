@@ -27,10 +27,12 @@ class Live:
         self._inherited: Floats | None = None
         self._draft: Encoder | None = None
         self._complete: Encoder | None = None
+        self.classifier: Encoder | None = None
+        """What `labelled` returned, for as long as it holds. Any thread may read it."""
 
     def learn(self, samples: Samples, classes: Array, seen: int) -> None:
         distances = np.empty(samples.count)
-        self._draft = self._complete = None
+        self._draft = self._complete = self.classifier = None
         self.learner.learn(samples, classes, seen, distances)
         self.watch.observe(self.learner.as_rows(samples), classes, distances, seen)
 
@@ -48,6 +50,7 @@ class Live:
         """The live units with their labels, which is enough to classify."""
         if (draft := self.draft(identity)) is not None:
             freezing.add_labels(draft, self.learner, self.watch)
+        self.classifier = draft
         return draft
 
     def complete(self, identity: dict[str, Any]) -> Encoder | None:
@@ -77,12 +80,12 @@ class Live:
             self.watch.labelled.start_with(rows, classes[entries].astype(np.int32), len(rows), real=True)
 
     def relabel(self, new_index: Integers) -> None:
-        self._draft = self._complete = None
+        self._draft = self._complete = self.classifier = None
         self.learner.relabel(new_index)
         self.watch.relabel(new_index)
 
     def set_memory(self, half_life: float) -> None:
-        self._draft = self._complete = None
+        self._draft = self._complete = self.classifier = None
         self.learner.set_memory(half_life)
         self.watch.set_memory(half_life)
 

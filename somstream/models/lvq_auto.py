@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from somstream.kernels.jit import run
 from somstream.kernels.lanes import aligned
 from somstream.kernels.lvq_auto import CALM, SHARP, SOFT, learn_auto
 from somstream.kernels.lvq_change import SETS, Witnesses
@@ -12,7 +13,6 @@ from somstream.kernels.lvq_step import CLASSES
 from somstream.kernels.tiles import FARTHEST, TILE
 from somstream.models.lvq_memory import merged
 from somstream.models.lvq_prototypes import Bounded, PrototypeLearner
-from somstream.models.metric import run
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.limits import MAX_MAGNITUDE

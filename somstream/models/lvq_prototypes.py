@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from somstream.kernels.jit import run
 from somstream.kernels.lanes import aligned, round_up
 from somstream.kernels.lvq_step import AGE, CLASSES, GRADED, SIZE, Book
 from somstream.kernels.metric import lay_out, new_probe
@@ -14,7 +15,7 @@ from somstream.models.learner import Learner
 from somstream.models.lvq_calibration import bins_for, calibration_of, new_bins
 from somstream.models.lvq_memory import LabelledMemory
 from somstream.models.lvq_vote import PrototypeClassifier, classes_of
-from somstream.models.metric import as_float64, new_layout, run
+from somstream.models.metric import as_float64, new_layout
 from somstream.models.metric_fit import MOST_RANK, principal_axes, spread_for_metric
 from somstream.models.scaling import Frame
 from somstream.models.space import directions

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from somstream.kernels.jit import run
 from somstream.kernels.lvq_textbook import RULES, Course, learn_textbook
 from somstream.models.lvq_prototypes import PrototypeLearner
-from somstream.models.metric import run
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import LvqOptions

@@ -1,11 +1,15 @@
 """Classifying with labelled prototypes."""
 
+import threading
+from functools import partial
+
 import numpy as np
 
+from somstream.kernels.jit import run
 from somstream.kernels.lvq_vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.metric import new_probe
 from somstream.models.cores import in_parts
-from somstream.models.metric import as_float64, layout_of, parts_of, run
+from somstream.models.metric import as_float64, layout_of, parts_of
 from somstream.models.space import Space, directions
 from somstream.models.votes import Verdicts
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -14,6 +18,7 @@ from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import Samples, require_in_range
 
 _FAINTEST_LEAD = 1e-3
+_NO_ROWS = np.empty((0, 2))
 _CLEAR_SHARE = 0.51
 
 
@@ -37,27 +42,40 @@ class PrototypeClassifier:
         if book.credit is not None:
             self._layout.credit[: book.units] = np.minimum(book.credit, 1e30)
         self._power = NEAREST_DECIDES if book.power is None else max(int(book.power + 0.5), 1)
+        self._calibration = _NO_ROWS if book.calibration is None else np.array(book.calibration, order="C")
+        self._cost = self._layout.tiles.size + self._layout.matrix.size
+        self._threads = threading.local()
 
     def classify(self, samples: Samples, with_scores: bool) -> Verdicts:
         require_in_range(samples)
-        book, layout, x = self._space.codebook, self._layout, samples.values
-        winners, shares = np.empty(len(x), np.int64), np.empty(len(x))
-        votes = np.full((len(x) if with_scores else 0, len(book.classes)), np.nan)
-
-        def answer(start: int, stop: int) -> None:
-            probe = new_probe(layout, book.dim, len(book.classes))
-            for part in parts_of(stop - start, book.dim):
-                rows, *answers = (array[start:stop][part] for array in (x, winners, shares, votes))
-                rows = as_float64(directions(rows) if layout.cosine else rows)
-                run(classify_rows, layout, probe, self._power, rows, *answers)
-
-        in_parts(answer, len(x), layout.tiles.size + layout.matrix.size)
+        book, x = self._space.codebook, samples.values
+        winners, confidence = np.empty(len(x), np.int64), np.empty(len(x))
+        votes = np.full((len(x), len(book.classes)), np.nan) if with_scores else _NO_ROWS
+        if len(x) == 1:
+            closest = self._vote(x, winners, confidence, votes)
+        else:
+            closest = min(
+                in_parts(partial(self._vote_on, (x, winners, confidence, votes)), len(x), self._cost)
+            )
         # The live model has no exact index yet, so it builds one only for a close call.
-        if self._power == NEAREST_DECIDES and (book.version or (shares < _CLEAR_SHARE).any()):
+        if self._power == NEAREST_DECIDES and (book.version or closest < _CLEAR_SHARE):
             codes = self._space.match(samples)[0]
-            winners = np.where(codes < 0, -1, layout.labels[codes]).astype(np.int64)
-        confidence = shares if book.calibration is None else np.interp(shares, *book.calibration.T)
+            winners = np.where(codes < 0, -1, self._layout.labels[codes]).astype(np.int64)
         return Verdicts(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
+
+    def _vote_on(self, arrays: tuple[Array, ...], start: int, stop: int) -> float:
+        parts = parts_of(stop - start, self._space.codebook.dim)
+        return min((self._vote(*(array[start:stop][part] for array in arrays)) for part in parts), default=1)
+
+    def _vote(self, x: Array, *answers: Array) -> float:
+        layout, own = self._layout, self._threads.__dict__
+        if not own:
+            own["probe"] = new_probe(layout, x.shape[1], len(self._space.codebook.classes))
+        rows = as_float64(directions(x) if layout.cosine else x)
+        closest: float = run(
+            classify_rows, layout, own["probe"], self._power, self._calibration, rows, *answers
+        )
+        return closest
 
 
 def _scores(votes: Floats, winners: Integers, confidence: Floats) -> Floats:

@@ -1,12 +1,10 @@
 """The geometry of a codebook with a learned metric."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from somstream.kernels.jit import bind, read_only
+from somstream.kernels.jit import read_only, run
 from somstream.kernels.lanes import aligned, round_up
 from somstream.kernels.metric import LIMIT, NARROW, Layout, lanes_for, lay_out, new_probe
 from somstream.kernels.metric_exact import Exact, match_gaps, project_rows
@@ -20,14 +18,6 @@ from somstream.protocol.samples import Samples, require_in_range
 
 _LANDMARKS = 8  # prototypes whose median is the origin
 _PART = 2**20  # values that are converted or projected at a time
-_bound: dict[Callable[..., None], Callable[..., None]] = {}
-
-
-def run(kernel: Callable[..., None], *arguments: Any) -> None:
-    """Call a kernel whose arguments always have the same types, without the cost of working them out."""
-    if kernel not in _bound:
-        _bound[kernel] = bind(kernel, *arguments)
-    _bound[kernel](*arguments)
 
 
 def as_float64(rows: Array) -> Floats:

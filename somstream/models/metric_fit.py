@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from somstream.kernels.jit import run
 from somstream.kernels.lanes import aligned
 from somstream.kernels.metric_axes import turn_axes
 from somstream.kernels.rows import new_row
 from somstream.kernels.tiles import TILE
-from somstream.models.metric import run
 from somstream.models.pool import some_of
 from somstream.models.scaling import Frame, Spread, robust_spread
 from somstream.protocol.arrays import Array, Floats

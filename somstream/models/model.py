@@ -100,6 +100,8 @@ class Model(ABC):
 
     def live_encoder(self, with_novelty: bool = False) -> Encoder:
         """What classifies for the live model, as it is now."""
+        if not with_novelty and (live := self._trainer.live) and (classifier := live.classifier):
+            return classifier
         with self._lock:
             return self._trainer.view(with_novelty)
 
@@ -127,7 +129,7 @@ class Model(ABC):
     ) -> Classified:
         """Each sample's label and confidence, from a version, or the pinned one, or else the live model."""
         if version is None and self.history.pinned is None:
-            encoder = self.live_encoder("novelty" in with_)
+            encoder = self.live_encoder("novelty" in (with_ or ()))
         else:
             encoder = self.history.encoder(version)
         return encoder.classify_samples(encoder.read(x, episodes, features), with_)

@@ -17,7 +17,7 @@ from somstream.models.watch import Watch
 from somstream.protocol.arrays import Array, Floats
 
 TICK = 512
-"""The most samples between two looks at the stream."""
+"""The samples between two looks at the stream; twice as many once it has long been steady."""
 _BUCKET = 64.0  # versions that may be published in a burst
 _REFILL = 50  # samples for each unit that earn one more
 _MARGIN = 0.03  # a lead that is not worth publishing, while the bucket is full
@@ -25,7 +25,7 @@ _FLATTERY = 0.2  # the lead that comes of merely having learned the recent sampl
 _ADULT = 200_000  # until then, each fourfold age brings a version with a better threshold
 _PROBE, _JUDGES = 64, 768  # rows on which drift is looked for, and held rows on which a lead is
 _DRIFTING, _SETTLED = 0.3, 0.1  # shares of novel samples
-_LONGEST_WAIT = 16_384
+_STEADY_WAIT, _LONGEST_WAIT = 4096, 65_536  # samples between reviews
 
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -46,8 +46,9 @@ class Publisher(Struct, forbid_unknown_fields=True):
         """Account for the samples since the last tick, and set the next."""
         self.tokens = min(_BUCKET, self.tokens + max(seen - self.last_tick, 0) / (_REFILL * units))
         self.last_tick = seen
+        is_steady = self.wait >= _STEADY_WAIT and not self.drifting
         stops = [
-            seen + min(TICK, max(seen // 2, 64)),
+            seen + min(TICK * (2 if is_steady else 1), max(seen // 2, 64)),
             self.birthday,
             seen + MEASURED_ENOUGH - watch.measured_count,
         ]
@@ -93,8 +94,8 @@ class Publisher(Struct, forbid_unknown_fields=True):
                 and _lead(latest, draft, learner, watch) > _MARGIN * (_BUCKET / self.tokens) ** 2
             )
             self.last_review = seen
-            self.wait = self.wait // 2 if due else min(max(2 * self.wait, TICK), _LONGEST_WAIT)
-            self.next_review = seen + min(max(self.wait, seen // 4 if seen < _LONGEST_WAIT else 0), seen // 2)
+            self.wait = self.wait // 4 if due else min(max(4 * self.wait, TICK), _LONGEST_WAIT)
+            self.next_review = seen + min(max(self.wait, min(seen // 3, _STEADY_WAIT)), seen // 2)
         due = due and self.tokens >= 1 and live() is not None
         if due and calibrated:
             self.birthday = max(self.birthday, 2 * seen)

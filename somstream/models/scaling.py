@@ -44,7 +44,13 @@ def robust_spread(rows: Floats) -> Spread:
     present = np.count_nonzero(ordered == ordered, axis=1)
     center = ordered[features, present // 2]
     low, high = inner(np.zeros_like(present), present, _CORE)
-    fence = np.where(high > low, _FENCE * (high - low), np.inf)
+    width = high - low
+    # The core of a feature that mostly rests, such as rain, may hold only the least of its other values.
+    is_tied = 2 * np.count_nonzero(ordered == center[:, None], axis=1) > present
+    for feature in np.flatnonzero(is_tied & (width > 0)):
+        steps = np.abs(ordered[feature] - center[feature])
+        width[feature] = max(width[feature], np.median(steps[steps > 0]))
+    fence = np.where(width > 0, _FENCE * width, np.inf)
     below, inside = ordered < (low - fence)[:, None], ordered <= (high + fence)[:, None]
     first, stop = np.count_nonzero(below, axis=1), np.count_nonzero(inside, axis=1)
     low, high = inner(first, stop, _TRIM)

@@ -7,7 +7,7 @@ from somstream.models.som_kohonen import KohonenLearner
 from somstream.protocol.options import SomOptions
 from somstream.protocol.samples import Samples
 
-_MEMORY_PER_UNIT = 400.0
+_MEMORY_PER_UNIT = 600.0
 
 
 class SOM(Model):

@@ -7,7 +7,7 @@ and its idle units jump to wherever they are needed.
 
 import numpy as np
 
-from somstream.kernels.jit import read_only
+from somstream.kernels.jit import read_only, run
 from somstream.kernels.lanes import aligned
 from somstream.kernels.som_auto import Round, learn_auto
 from somstream.kernels.som_step import ERROR, JUMPS, STEPS, STRAYS, WEIGHT, Map
@@ -18,7 +18,7 @@ from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.options import SomOptions
 
-_ROWS_PER_UNIT = 32
+_ROWS_PER_UNIT = 24
 _STEPS_PER_UNIT = 160  # in one annealing
 _MOST_STEPS = 64  # for one sample
 _HOT_WIDTH = 0.22  # of the longest side
@@ -26,7 +26,7 @@ _CALM_ROUNDS = 5  # over which an annealing is spread while the stream is steady
 _RESTLESS = 1 / 64  # jumps in a round, for each unit, from which it is not
 _ADRIFT = 0.05  # share of the data's radius by which its center may have moved
 _YOUNG = 4096  # samples, until which a stream is never taken for steady
-_LIVE_CROWDED, _CHALLENGER_CROWDED = 3.2, 4.0  # times the mean error that a unit may carry
+_LIVE_CROWDED, _CHALLENGER_CROWDED = 3.1, 4.0  # times the mean error that a unit may carry
 
 
 class AutoLearner(SheetLearner):
@@ -45,13 +45,22 @@ class AutoLearner(SheetLearner):
     def learn_in_round(self, x: Floats, seen: int, distances: Floats) -> None:
         sigma = float(self.options.sigma or 0)
         hot = max(_HOT_WIDTH * max(self.options.shape) * (2 if self.grid.bubble else 1), sigma, 0.5)
-        learn_auto(
+        run(
+            learn_auto,
             self._live,
             self._challenger,
             self.grid,
             self.frame.table,
             self.pool.rows,
-            Round(self.length, self._first, self._stop, self._steps, hot, sigma, self.cap * self.frame.zoom),
+            Round(
+                self.length,
+                self._first,
+                self._stop,
+                self._steps,
+                hot,
+                sigma,
+                float(self.cap * self.frame.zoom),
+            ),
             self.elapsed,
             self.options.seed,
             seen,

@@ -1,6 +1,8 @@
 """The SOM's textbook rule, with an ordering phase of `steps` samples and then a convergence phase."""
 
-from somstream.kernels.jit import read_only
+import math
+
+from somstream.kernels.jit import read_only, run
 from somstream.kernels.kohonen import Schedule, learn_kohonen
 from somstream.models.som_sheet import SheetLearner
 from somstream.models.state import State, whole
@@ -9,6 +11,8 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import AssomOptions, SomOptions
 
 _ROWS_PER_UNIT = 12  # for the scale and the hits only
+_LONGER_ROUNDS, _SETTLED = 5, 2000
+_GLITCH, _EXPERIENCED = 3.0, 100  # times the cap, and the samples after which that is trusted
 
 
 def schedule_of(options: SomOptions | AssomOptions) -> Schedule:
@@ -23,13 +27,20 @@ class KohonenLearner(SheetLearner):
         super().__init__(options, _ROWS_PER_UNIT)
         self._schedule, self._step = schedule_of(options), 0
 
+    def round_length(self) -> int:
+        """Rounds only keep the scale up to date, which soon needs little of that."""
+        return super().round_length() * (_LONGER_ROUNDS if self.pool.age > _SETTLED else 1)
+
     def learn_in_round(self, x: Floats, seen: int, distances: Floats) -> None:
-        learn_kohonen(
+        knows_glitches = self.options.scale == "auto" and self.pool.age > _EXPERIENCED
+        run(
+            learn_kohonen,
             self.tiles,
             self.grid,
             self.frame.table,
             self.pool.rows,
             self._schedule,
+            float(_GLITCH * self.cap * self.frame.zoom) if knows_glitches else math.inf,
             self._step,
             self.options.seed,
             read_only(x),

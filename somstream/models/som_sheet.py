@@ -1,6 +1,7 @@
 """What the SOM's rules share: a sheet of units in a frame, and the reservoir that the frame follows."""
 
 from abc import abstractmethod
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,12 @@ _STAND_INS = 8  # for each unit of a codebook that has seen no data
 def lattice_of(options: SomOptions | AssomOptions) -> tuple[Lattice, Grid]:
     """The lattice that the options describe, and the kernels' form of it."""
     lattice = Lattice(options.shape, options.lattice == "hex", options.wrap)
-    return lattice, new_grid(
-        lattice.positions, lattice.periods, options.wrap, options.neighborhood == "bubble"
-    )
+    return _shared_lattice(lattice, options.neighborhood == "bubble")
+
+
+@lru_cache(16)
+def _shared_lattice(lattice: Lattice, bubble: bool) -> tuple[Lattice, Grid]:
+    return lattice, new_grid(lattice.positions, lattice.periods, lattice.wrap, bubble)
 
 
 class SheetLearner(Learner):
@@ -116,7 +120,9 @@ class SheetLearner(Learner):
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         self._given = np.clip(codebook.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE)
         rows = self._imagine(codebook) if remembered is None else remembered
-        self.pool.start_with(self._as_learned(rows), -1, codebook.seen, real=remembered is not None)
+        # Rows that stand for a real past must last as it would have, or a rollback would forget that too.
+        is_past = remembered is not None or codebook.seen >= len(rows)
+        self.pool.start_with(self._as_learned(rows), -1, codebook.seen, real=is_past)
         spread = robust_spread(self.pool.values)
         # However rare an odd unit is, the frame must tell the units apart wherever they differ.
         span = np.ptp(self._given, axis=0)
@@ -136,11 +142,13 @@ class SheetLearner(Learner):
         offsets = np.nan_to_num(
             (samples.values - encoder.codebook.weights[codes]) / self.frame.scale, copy=False
         )
-        return np.asarray(np.minimum(np.sqrt(np.einsum("nd,nd->n", offsets, offsets)), self.cap))
+        scaled = np.sqrt(np.einsum("nd,nd->n", offsets, offsets))
+        # A glitch counts for little, but when most samples are far they are no glitches.
+        return np.asarray(np.minimum(scaled, max(self.cap, _FAR * np.median(scaled))))
 
     def set_memory(self, half_life: float) -> None:
         self.pool.set_half_life(half_life)
-        if self.length - self.elapsed > self._round_length():
+        if self.length - self.elapsed > self.round_length():
             self._next_round(robust_spread(self.pool.values))
 
     def state(self) -> State:
@@ -169,11 +177,11 @@ class SheetLearner(Learner):
     def _as_learned(self, rows: Floats) -> Floats:
         return directions(rows) if self.options.distance == "cosine" else rows
 
-    def _round_length(self) -> int:
+    def round_length(self) -> int:
         return max(1, int(_TURNOVER * self.pool.age))
 
     def _next_round(self, spread: Spread) -> None:
-        self.elapsed, self.length = 0, self._round_length()
+        self.elapsed, self.length = 0, self.round_length()
         self.begin_round(spread)
 
     def _refit(self, spread: Spread) -> Spread:
@@ -187,7 +195,7 @@ class SheetLearner(Learner):
         """Rows like those that a codebook was learned from: its units by their hits, blurred by its error."""
         assert self._given is not None
         rng = np.random.default_rng(self.options.seed)
-        count = min(self.pool.slots, max(codebook.seen, _STAND_INS * self.units))
+        count = min(self.pool.slots, max(codebook.seen or _STAND_INS * self.units, self.units))
         hits = np.cumsum(codebook.hits + 0.1)
         rows = self._given[
             rng.permutation(np.searchsorted(hits, (np.arange(count) + 0.5) * hits[-1] / count))

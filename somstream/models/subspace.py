@@ -2,13 +2,12 @@
 
 import threading
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from somstream.kernels.jit import bind, read_only
+from somstream.kernels.jit import read_only, run
 from somstream.kernels.subspace_samples import source_of
 from somstream.kernels.subspace_search import (
     BLOCK,
@@ -97,24 +96,19 @@ class SubspaceSpace(Space):
             x[rows] = rebuilt + values[rows, -1:] if code >= 0 else np.nan
         return _split(x, offsets) if codes.ndim else x
 
-    @cached_property
-    def _run(self) -> Any:
-        nothing = Samples(np.empty((0, 0)))
-        offsets = offsets_of(nothing)
-        reading = self._modules, self._workspace.scratch_for(offsets), source_of(nothing.values), offsets
-        return bind(search_subspaces, *reading, _NO_CODES, _NO_CODES, np.empty(0), _NO_ENERGIES)
-
     def _search(self, samples: Samples, excluded: Integers, energies: Floats) -> tuple[Integers, Floats]:
         x, offsets, count = source_of(samples.values), offsets_of(samples), samples.count
         codes, distances = np.empty(count, np.int64), np.empty(count)
 
-        def run(start: int, stop: int) -> Any:
+        def search(start: int, stop: int) -> Any:
             part, edges = slice(start, stop), offsets[start : stop + 1]
             scratch = self._workspace.scratch_for(edges)
             answers = codes[part], distances[part], energies[part]
-            return self._run(self._modules, scratch, x, edges, excluded[part], *answers)
+            return run(search_subspaces, self._modules, scratch, x, edges, excluded[part], *answers)
 
-        if count and not all(in_parts(run, count, self._modules.bases.size * len(samples.values) // count)):
+        if count and not all(
+            in_parts(search, count, self._modules.bases.size * len(samples.values) // count)
+        ):
             require_in_range(samples)
             require_suitable(samples, self.codebook.kind)
         return codes, distances

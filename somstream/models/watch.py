@@ -3,7 +3,7 @@
 import numpy as np
 
 from somstream.kernels.chance import HELD_SHARE
-from somstream.kernels.jit import read_only
+from somstream.kernels.jit import read_only, run
 from somstream.kernels.watch import MEASURED, RECENT, Rings, observe
 from somstream.models.pool import Pool, rows_within
 from somstream.models.state import State, fill, whole
@@ -52,7 +52,8 @@ class Watch:
             self.labelled = Pool(capacity, self._width, self._memory)
 
     def observe(self, rows: Floats, classes: Array, distances: Floats, seen: int) -> None:
-        observe(
+        run(
+            observe,
             self._rings,
             self.held.rows,
             self.labelled.rows,

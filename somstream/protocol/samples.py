@@ -15,7 +15,9 @@ from somstream.protocol.labels import as_name
 from somstream.protocol.limits import MAX_MAGNITUDE
 
 _NATIVE = (np.dtype(np.float32), np.dtype(np.float64))
+_FLOAT = {float}
 _PLAIN = {float, int, bool, type(None)}
+_FEW = 64  # values, which Python checks sooner than NumPy starts
 _MAX_FILLED = 2**26  # values, where absent names are filled in as missing
 
 
@@ -90,7 +92,12 @@ def as_features(names: Any) -> tuple[str, ...]:
 def require_in_range(samples: Samples) -> None:
     """Refuse infinities and magnitudes that no sensor gives."""
     values = samples.values
-    if values.size and np.fmax.reduce(np.abs(values), None) > MAX_MAGNITUDE:
+    if values.size <= _FEW:
+        if sum(map(abs, values.ravel().tolist())) <= MAX_MAGNITUDE:
+            return
+    elif values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
+        return
+    if (np.abs(values) > MAX_MAGNITUDE).any():  # The quick tests also fail on a missing value.
         row, column = np.argwhere(np.abs(values) > MAX_MAGNITUDE)[0]
         raise BadRequest(
             f"{samples.where(row, column)} is {values[row, column]:g}; the largest magnitude is "
@@ -155,6 +162,8 @@ def _all_missing(rows: int, columns: int, dtype: Any) -> Array:
 def _read(x: Any, field: str) -> Samples:
     if isinstance(x, np.ndarray):
         return _read_array(x, field)
+    if type(x) is list and x and _FLOAT.issuperset(map(type, x)):
+        return Samples(np.array(x, ndmin=2), None, True)
     if isinstance(x, list | tuple):
         if x and isinstance(x[0], Mapping):
             return _read_maps(x, field)
@@ -175,7 +184,7 @@ def _read(x: Any, field: str) -> Samples:
 def _read_array(array: Array, field: str) -> Samples:
     if type(array) is not np.ndarray:
         array = np.asarray(array.astype(float).filled(np.nan) if np.ma.isMaskedArray(array) else array)  # type: ignore[attr-defined]
-    if array.dtype not in _NATIVE:
+    if array.dtype is not _NATIVE[1] and array.dtype not in _NATIVE:
         if array.dtype.kind not in "biuf":
             return _read_lists(array.tolist() if array.ndim else [None, array], field)
         array = array.astype(np.float32 if array.itemsize <= 2 else np.float64, order="C")

@@ -161,6 +161,14 @@ def test_one_glitch_does_no_harm(row):
     assert maps[1].encode(dirty[row]).novelty > 100
 
 
+def test_the_textbook_rule_shrugs_off_a_glitch_under_the_default_scale():
+    x = np.random.default_rng(0).normal(4000, 30, (3000, 3))
+    x[2990, 1] = 715_897
+    som = SOM(shape=(3, 3), rule="kohonen")
+    som.learn(x)
+    assert np.abs(weights_of(som) - 4000).max() < 100
+
+
 @pytest.mark.parametrize("scale", ["none", "auto"])
 def test_all_units_come_into_use_after_a_constant_start(scale):
     rng = np.random.default_rng(0)

@@ -193,3 +193,25 @@ def test_a_rollback_forgets_garbage(rule, age):
     som.learn(after)
     fresh = steady(1000)
     assert error(som.codebook(som.publish()).weights, fresh) < 1.05 * error(twin.codebook().weights, fresh)
+
+
+def test_a_rollback_keeps_what_came_before_the_version():
+    early, late = source(0)(4000), source(1, center=5)(5000)
+    som, twin = learned(early, (16, 16)), learned(np.r_[early, late], (16, 16))
+    som.rollback(som.publish())
+    som.learn(late)
+    assert error(som.codebook(som.publish()).weights, early) < 1.08 * error(twin.codebook().weights, early)
+
+
+def test_an_idle_machine_that_starts_is_served_promptly():
+    rng, som = np.random.default_rng(0), SOM()
+    som.learn(rng.normal(0, 0.01, (100_000, 3)))
+    som.learn(rng.normal(5, 1, (6000, 3)))
+    assert error(som.codebook().weights, rng.normal(5, 1, (1000, 3))) < 1
+
+
+@pytest.mark.parametrize("resting", [0.78, 0.8, 0.82, 0.88, 0.9])
+def test_a_feature_that_mostly_rests_keeps_its_scale(resting):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 8)) * (rng.random((4000, 8)) > resting)
+    np.testing.assert_allclose(learned(x, (4, 4)).codebook().scale, x.std(0), rtol=0.35)

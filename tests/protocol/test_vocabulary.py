@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import msgpack
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,6 +96,11 @@ def test_every_flipped_byte_of_stored_data_is_noticed():
     for place in range(len(data)):
         with pytest.raises(somstream.Damaged):
             unseal(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :], "it")
+
+
+def test_large_stored_data_is_plain_msgpack():
+    document = {"nested": {"values": np.arange(100_000.0)}, "raw": bytes(300_000)}
+    assert seal(document)[16:] == msgpack.packb(document, default=pack)
 
 
 def test_a_newer_format_is_refused():
