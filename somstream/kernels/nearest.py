@@ -76,7 +76,7 @@ class NearestUnit:
 
     @cached_property
     def _pairs(self) -> tuple[shortcut.PairCodebook, float]:
-        exact, dim, step = self._index.exact, len(self._center), 1.25 * self._radius / shortcut.RANGE
+        exact, dim, step = self._index.exact, len(self._center), self._radius / shortcut.RANGE
         return shortcut.to_pairs((exact.weights[:, :dim] - self._center) * exact.gain[:dim] / step), step
 
     def _frame(self, step: float, x: Array) -> Array:

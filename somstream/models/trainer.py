@@ -21,6 +21,8 @@ from somstream.protocol.labels import Label
 from somstream.protocol.options import Options, PointOptions
 from somstream.protocol.samples import Samples
 
+_PIECE = 2**17  # values that are converted and learned at a time, so that they stay in the cache
+
 
 class Event(NamedTuple):
     """Something that happened while learning: a new `version`, or `drift`."""
@@ -55,8 +57,9 @@ class Trainer:
         live = self.live = self.live or Live(self._new_learner(samples), self.options)
         events: list[Event] = []
         is_first, start = self.seen == 0 or self.history.latest is None, 0
+        most = max(_PIECE * count // samples.values.size, 1)
         while start < count:
-            stop = min(count, start + self.publisher.next_tick - self.seen)
+            stop = min(count, start + most, start + self.publisher.next_tick - self.seen)
             classes = (
                 self._class_indices(labels[start:stop], live)
                 if labels
