@@ -39,7 +39,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     insecure: bool = False
     page_host: tuple[str, ...] = ()
     log_format: Literal["plain", "json"] = "plain"
-    replay_seconds: Annotated[float, Meta(gt=0, le=3600)] = 4.0
+    replay_seconds: Annotated[float, Meta(gt=0, le=3600)] = 2.5
     limits: Limits = DEFAULT_LIMITS
     models: dict[str, dict[str, Any]] = {}
     """Each name or pattern, with `kind` and the options."""

@@ -1,5 +1,6 @@
 """A model in the daemon's memory: how its changes are stored, and how it is rebuilt from them."""
 
+import struct
 import time
 from collections.abc import Iterator
 
@@ -23,11 +24,13 @@ SLICE = 0.002
 _LONG_SLICE = 0.01  # within one request, where no read of this model could be served anyway
 _ENTRY_SECONDS = 3e-5
 _BYTES_A_SECOND = 32 * 2**20  # Far below a disk's speed, so that bounding the time also bounds the log.
+_LENGTH = struct.Struct("<Q")
 _JOINED_VALUES = 2**18
 
 
-class _Snapshot(Struct):
-    state: bytes
+class _Standing(Struct):
+    """A snapshot is this after its length, and then the model's state."""
+
     producers: list[Mark]
     moved: bool
 
@@ -66,8 +69,9 @@ class Resident:
     def recover(
         cls, name: str, stored: Stored, shelf: StoreShelf, producers: Producers, limits: Limits
     ) -> "Resident":
-        snapshot = msgspec.msgpack.decode(stored.snapshot, type=_Snapshot)
-        model = restore_model(snapshot.state, shelf, limits, f"the snapshot of model {name}")
+        start = _LENGTH.size + _LENGTH.unpack_from(stored.snapshot)[0]
+        snapshot = msgspec.msgpack.decode(stored.snapshot[_LENGTH.size : start], type=_Standing)
+        model = restore_model(stored.snapshot[start:], shelf, limits, f"the snapshot of model {name}")
         resident = cls(name, model, shelf, producers)
         producers.restore(snapshot.producers)
         started = time.thread_time()
@@ -136,7 +140,9 @@ class Resident:
         self._latest = history.latest
         update = Update(self.name, self.position, added={**self.shelf.added}, removed=[*self.shelf.removed])
         if self.needs_snapshot or self.debt > most_debt:
-            update.snapshot = encode(_Snapshot(self.model.state(), self.producers.marks(), self.moved))
+            standing = encode(_Standing(self.producers.marks(), self.moved))
+            # Unlike an encoder, `join` lets other threads run while it copies.
+            update.snapshot = b"".join([_LENGTH.pack(len(standing)), standing, self.model.state()])
             self.needs_snapshot, self.debt, self.log_bytes = False, 0.0, 0
         else:
             published = [history.infos[version] for version in self.shelf.added]

@@ -89,7 +89,8 @@ class Encoder:
     def classify_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Classified:
         """`classify`, for what `read` returned."""
         extras = self._asked(with_, ("novelty", "scores")) if with_ else ()
-        classes, confidence, scores = self._classifier.classify(samples, "scores" in extras)
+        verdicts = self._classifier.classify(samples, "scores" in extras)
+        classes, confidence, scores = verdicts.classes, verdicts.confidence, verdicts.scores
         sure: Any
         if samples.single:
             label, sure = self._labels[classes.item()], confidence.item()

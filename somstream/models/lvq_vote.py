@@ -1,11 +1,12 @@
 """Classifying with labelled prototypes."""
 
 import threading
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from somstream.kernels.jit import run
+from somstream.kernels.jit import bind
 from somstream.kernels.lvq_vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.metric import new_probe
 from somstream.models.cores import in_parts
@@ -20,6 +21,7 @@ from somstream.protocol.samples import Samples, require_in_range
 _FAINTEST_LEAD = 1e-3
 _NO_ROWS = np.empty((0, 2))
 _CLEAR_SHARE = 0.51
+_compiled: list[Callable[..., float]] = []
 
 
 def classes_of(codebook: Codebook) -> Array:
@@ -68,14 +70,17 @@ class PrototypeClassifier:
         return min((self._vote(*(array[start:stop][part] for array in arrays)) for part in parts), default=1)
 
     def _vote(self, x: Array, *answers: Array) -> float:
-        layout, own = self._layout, self._threads.__dict__
-        if not own:
-            own["probe"] = new_probe(layout, x.shape[1], len(self._space.codebook.classes))
-        rows = as_float64(directions(x) if layout.cosine else x)
-        closest: float = run(
-            classify_rows, layout, own["probe"], self._power, self._calibration, rows, *answers
-        )
-        return closest
+        vote: Callable[..., float] = self._threads.__dict__.get("vote") or self._prepare(x, *answers)
+        return vote(directions(x) if self._layout.cosine else x.astype(np.float64, copy=False), *answers)
+
+    def _prepare(self, x: Array, *answers: Array) -> Callable[..., float]:
+        """The kernel, with this thread's scratch space."""
+        probe = new_probe(self._layout, x.shape[1], len(self._space.codebook.classes))
+        fixed = self._layout, probe, self._power, self._calibration
+        if not _compiled:
+            _compiled.append(bind(classify_rows, *fixed, as_float64(x), *answers))
+        vote = self._threads.vote = partial(_compiled[0], *fixed)
+        return vote
 
 
 def _scores(votes: Floats, winners: Integers, confidence: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Classifying with a map, by the labels of the remembered samples that each unit wins."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from somstream.protocol.samples import Samples
 _STRENGTHS = 2.0 ** np.arange(-6, 7)
 
 
-class Verdicts(NamedTuple):
+class Verdicts(msgspec.Struct):
     """For a sample with no values, the class is -1 and the rest NaN."""
 
     classes: Integers

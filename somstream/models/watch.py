@@ -11,7 +11,7 @@ from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.limits import MAX_MAGNITUDE
 
 _RECENT_ROWS, _HELD_ROWS, _MEASUREMENTS = 512, 2048, 2048
-_VOTES_PER_UNIT = 32
+_VOTES_PER_UNIT = 16
 _BUDGET = 2**23  # bytes, for the recent rows and for the held ones
 _VOTES_BUDGET = 2**26
 

@@ -1,5 +1,6 @@
 """Users' samples, in any of the forms that they come in, as one matrix."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -93,7 +94,7 @@ def require_in_range(samples: Samples) -> None:
     """Refuse infinities and magnitudes that no sensor gives."""
     values = samples.values
     if values.size <= _FEW:
-        if sum(map(abs, values.ravel().tolist())) <= MAX_MAGNITUDE:
+        if math.hypot(*values.ravel().tolist()) <= MAX_MAGNITUDE:
             return
     elif values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
         return
