@@ -5,8 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.lanes import Vector, aligned, convert, fma, load, round_up, splat, total, where
+from somstream.kernels.lanes import (
+    Vector,
+    aligned,
+    convert,
+    fma,
+    load,
+    prefetch,
+    round_up,
+    splat,
+    total,
+    where,
+)
 from somstream.kernels.rows import STRIDE, stride_of
+
+_AHEAD = 192  # weights
 
 
 class Exact(NamedTuple):
@@ -42,8 +55,11 @@ def squared_distance(exact: Exact, x: Array, sample: int, unit: int) -> float:
     """Over the features present."""
     padded = len(exact.gain)
     sums = splat(0, np.float64, STRIDE)
+    for ahead in range(0, _AHEAD if padded > _AHEAD else 0, STRIDE):
+        prefetch(exact.weights, unit * padded + ahead)
     at = 0
     while True:
+        prefetch(exact.weights, unit * padded + at + _AHEAD)
         weights = load(exact.weights, unit * padded + at, STRIDE)
         apart = convert(stride_of(x, sample, at), np.float64) - weights
         apart = where(apart == apart, apart, 0) * load(exact.gain, at, STRIDE)

@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No fast math, which would lose NaN. No reference counts, which cost more than a small search:
 # kernels therefore cannot allocate, and take their scratch space as arguments.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_bound: dict[Callable[..., Any], Callable[..., Any]] = {}
+_bound: dict[object, Callable[..., Any]] = {}
 
 
 @cache
@@ -106,13 +106,18 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def bind(function: Function, *arguments: Any) -> Function:
-    """A kernel's code for arguments like these. It does not check their types, which saves microseconds."""
-    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+def bound(function: Function, variant: object, *arguments: Any) -> Function:
+    """A kernel's code for arguments like these. It does not check their types, which saves microseconds.
+
+    It is looked up once for each `variant`, which must therefore tell all their types apart.
+    """
+    if (compiled := _bound.get((function, variant))) is None:
+        compiled = _bound[function, variant] = cast(Any, function).compile(
+            tuple(map(numba.typeof, arguments))
+        )
+    return cast(Function, compiled)
 
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a kernel whose arguments always have the same types, without the cost of working them out."""
-    if (compiled := _bound.get(function)) is None:
-        compiled = _bound[function] = bind(function, *arguments)
-    return compiled(*arguments)
+    """Call a kernel whose arguments always have the same types."""
+    return bound(function, None, *arguments)(*arguments)

@@ -2,21 +2,20 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from somstream.kernels import search, shortcut
 from somstream.kernels.exact import longest, new_exact
-from somstream.kernels.jit import Array, bind, read_only
+from somstream.kernels.jit import Array, bound, read_only
 from somstream.kernels.lanes import aligned
 from somstream.kernels.rounded import LEVELS, NARROW_FEATURES, NARROW_NORM
 
-_NONE = np.empty(0, np.int64)
+_NONE, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
 _SHORTCUT_FROM = 256  # samples, from which it repays its setting up
 _SHARED_SIZES = 8
 _shared = threading.local()
-_compiled: dict[object, Callable[..., bool]] = {}
 
 
 class NearestUnit:
@@ -61,10 +60,9 @@ class NearestUnit:
         search_all = self._threads.__dict__.get(x.dtype.char) or self._prepare(x)
         if len(x) < _SHORTCUT_FROM or not self._has_shortcut or excluded is not None:
             return search_all(x, _NONE if excluded is None else excluded, codes, distances, novelty)
-        book, step = self._pairs
+        search_clear = self._threads.__dict__.get(f"shortcut {x.dtype.char}") or self._prepare_shortcut(x)
         rest = np.empty(len(x), np.int64)
-        fixed = book, self._index.exact, self._frame(step, x), shortcut.new_scratch()
-        rest = rest[: shortcut.search_clear_cases(*fixed, read_only(x), codes, distances, novelty, rest)]
+        rest = rest[: search_clear(x, codes, distances, novelty, rest)]
         answers = np.empty(len(rest), np.int64), np.empty(len(rest)), np.empty(len(rest))
         in_range = search_all(x.take(rest, axis=0), _NONE, *answers)
         codes[rest], distances[rest], novelty[rest] = answers
@@ -73,11 +71,6 @@ class NearestUnit:
     def _is_in_range(self, scale: Array, largest: float) -> bool:
         """Whether every sample near enough for the shortcut is in range, since that does not check."""
         return bool((np.abs(self._center) + 2 * self._radius * scale).max() < largest)
-
-    @cached_property
-    def _pairs(self) -> tuple[shortcut.PairCodebook, float]:
-        exact, dim, step = self._index.exact, len(self._center), self._radius / shortcut.RANGE
-        return shortcut.to_pairs((exact.weights[:, :dim] - self._center) * exact.gain[:dim] / step), step
 
     def _frame(self, step: float, x: Array) -> Array:
         gain = self._index.exact.gain
@@ -88,11 +81,18 @@ class NearestUnit:
     def _prepare(self, x: Array) -> Callable[..., bool]:
         """The general search for samples of this type, with this thread's scratch space."""
         index = self._index._replace(frame=self._frame(self._index.step, x))
-        scratch, kind = _scratch_for(index), (x.dtype, index.rounded.starts.dtype)
-        if kind not in _compiled:
-            rest = read_only(x), _NONE, _NONE, np.empty(0), np.empty(0)
-            _compiled[kind] = bind(search.search_all, index, scratch, *rest)
-        prepared = self._threads.__dict__[x.dtype.char] = partial(_compiled[kind], index, scratch)
+        fixed, rest = (index, _scratch_for(index)), (read_only(x), _NONE, _NONE, _NO_FLOATS, _NO_FLOATS)
+        compiled = bound(search.search_all, (x.dtype, index.rounded.starts.dtype), *fixed, *rest)
+        prepared = self._threads.__dict__[x.dtype.char] = partial(compiled, *fixed)
+        return prepared
+
+    def _prepare_shortcut(self, x: Array) -> Callable[..., int]:
+        exact, dim, step = self._index.exact, len(self._center), self._radius / shortcut.RANGE
+        book = shortcut.to_pairs((exact.weights[:, :dim] - self._center) * exact.gain[:dim] / step)
+        fixed = book, exact, self._frame(step, x), shortcut.new_scratch()
+        rest = read_only(x), _NONE, _NO_FLOATS, _NO_FLOATS, _NONE
+        compiled = bound(shortcut.search_clear_cases, x.dtype, *fixed, *rest)
+        prepared = self._threads.__dict__[f"shortcut {x.dtype.char}"] = partial(compiled, *fixed)
         return prepared
 
 

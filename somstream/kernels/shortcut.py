@@ -2,8 +2,8 @@
 
 With few features, the work around a search outweighs the search. So here one lane is one sample, and
 nothing is summed or compared across lanes. Values are rounded to 16 bits, in multiples of a grain that
-leaves the low bits of each score free for the unit's number: keeping the two lowest scores then finds
-both the winner and its lead. A lead that rounding cannot explain is final.
+leaves the low bits of each score free for the unit's place in its chunk: keeping the two lowest scores
+then finds both the winner and its lead. A lead that rounding cannot explain is final.
 """
 
 from typing import NamedTuple
@@ -31,6 +31,7 @@ from somstream.kernels.lanes import (
     splat,
     square_root,
     store,
+    where,
 )
 from somstream.kernels.rows import STRIDE, stride_of
 
@@ -38,17 +39,18 @@ BLOCK = 2 * WIDTH
 """Samples that are scored at once."""
 RANGE = 32_000.0
 """The length, in steps, within which samples and units must lie for scores to fit."""
-_CLAMP = 32_736.0  # beyond RANGE, and a multiple of any grain
-_UNITS = 4  # scored at once
+_CLAMP = 32_736.0  # beyond RANGE, and a multiple of the grain
+_GRAIN = 4
+_CHUNK = _GRAIN**2  # units, whose places fit below any product
 _PAIRS = STRIDE // 2
 _TRANSPOSED = WIDTH * _PAIRS
+_BLUR = 2048.0  # what the places in the scores, and float32 after them, can add to a squared distance
 _NEVER = 2**31 - 1
 
 
 class PairCodebook(NamedTuple):
     table: Array
-    """[group, 1 + pair, unit]: int32. Each unit's starting score, then minus its weights, two to an entry."""
-    grain: float
+    """[unit, 1 + pair]: int32. Its starting score, then minus its weights, two to an entry."""
     slack: float
     """The farthest that rounding can move a sample, plus the farthest that it moved a unit."""
 
@@ -60,15 +62,14 @@ def suits(units: int, dim: int) -> bool:
 def to_pairs(steps: Array) -> PairCodebook:
     """Lay out [unit, feature] weights, in steps from the center."""
     units, dim = steps.shape
-    grain = 16 if units <= 256 else 32
-    rounded = np.zeros((round_up(units, _UNITS), round_up(dim, 2)), np.int16)
-    rounded[:units, :dim] = np.rint(steps / grain) * grain
+    rounded = np.zeros((round_up(units, _CHUNK), round_up(dim, 4)), np.int16)
+    rounded[:units, :dim] = np.rint(steps / _GRAIN) * _GRAIN
     starts = np.full(len(rounded), _NEVER, np.int32)
     halves = np.square(rounded[:units], dtype=np.int64).sum(1) // 2
-    starts[:units] = halves // grain**2 * grain**2 + np.arange(units)
+    starts[:units] = halves // _CHUNK * _CHUNK + np.arange(units) % _CHUNK
     table = np.column_stack([starts, (-rounded).view(np.int32)])
-    slack = longest(steps - rounded[:units, :dim]) + grain * 0.51 * np.sqrt(dim)
-    return PairCodebook(table.reshape(-1, _UNITS, table.shape[1]).transpose(0, 2, 1).copy(), grain, slack)
+    slack = longest(steps - rounded[:units, :dim]) + _GRAIN * 0.51 * np.sqrt(dim)
+    return PairCodebook(table, slack)
 
 
 def new_scratch() -> Array:
@@ -77,9 +78,9 @@ def new_scratch() -> Array:
 
 
 @inline
-def _round_block(frame: Array, grain: float, x: Array, start: int, scratch: Array) -> Vector:
+def _round_block(frame: Array, x: Array, start: int, scratch: Array) -> Vector:
     """Put a block of samples into lanes, and return their squared lengths. A gap makes one too long."""
-    whole = np.float32(1.5 * 2**23 * grain)
+    whole = np.float32(1.5 * 2**23 * _GRAIN)
     norms = splat(0, np.float32, BLOCK)
     for at in range(0, x.shape[1], STRIDE):
         for row in range(BLOCK):
@@ -100,37 +101,31 @@ def _round_block(frame: Array, grain: float, x: Array, start: int, scratch: Arra
 
 
 @inline
-def _score(sums: Vector, pairs: Vector, table: Array, at: int) -> Vector:
-    return add_pair_dots(sums, pairs, splat(item(table, at), np.int32, BLOCK))
-
-
-@inline
-def _keep_two(scores: Vector, best: Vector) -> Vector:
-    return minimum(scores, best[0]), minimum(maximum(scores, best[0]), best[1])
+def _scan(table: Array, scratch: Array, pairs: int) -> Vector:
+    lowest = second = splat(_NEVER, np.int32, BLOCK)
+    chunks = splat(0, np.int32, BLOCK)
+    for first in range(0, len(table), _CHUNK):
+        before = lowest
+        for place in range(_CHUNK):
+            at = (first + place) * (pairs + 1)
+            scores = splat(item(table, at), np.int32, BLOCK)
+            for pair in range(pairs):
+                weights = splat(item(table, at + 1 + pair), np.int32, BLOCK)
+                scores = add_pair_dots(scores, load(scratch, pair * BLOCK, BLOCK), weights)
+            lowest, second = minimum(scores, lowest), minimum(maximum(scores, lowest), second)
+        chunks = where(lowest == before, chunks, first)
+    return chunks + (lowest & (_CHUNK - 1)), lowest, second
 
 
 @inline
 def _two_lowest(table: Array, scratch: Array) -> Vector:
-    best = splat(_NEVER, np.int32, BLOCK), splat(_NEVER, np.int32, BLOCK)
-    at, stop = 0, (table.shape[1] - 1) * BLOCK
-    while at < table.size:
-        sums0, sums1 = splat(item(table, at), np.int32, BLOCK), splat(item(table, at + 1), np.int32, BLOCK)
-        sums2, sums3 = (
-            splat(item(table, at + 2), np.int32, BLOCK),
-            splat(item(table, at + 3), np.int32, BLOCK),
-        )
-        place = 0
-        while True:
-            at += _UNITS
-            pairs = load(scratch, place, BLOCK)
-            sums0, sums1 = _score(sums0, pairs, table, at), _score(sums1, pairs, table, at + 1)
-            sums2, sums3 = _score(sums2, pairs, table, at + 2), _score(sums3, pairs, table, at + 3)
-            place += BLOCK
-            if place == stop:
-                break
-        at += _UNITS
-        best = _keep_two(sums3, _keep_two(sums2, _keep_two(sums1, _keep_two(sums0, best))))
-    return best
+    """Each sample's winner, and its two lowest scores. A constant size keeps samples in registers."""
+    pairs = table.shape[1] - 1
+    if pairs == 2:
+        return _scan(table, scratch, 2)
+    if pairs == 4:
+        return _scan(table, scratch, 4)
+    return _scan(table, scratch, 6) if pairs == 6 else _scan(table, scratch, 8)
 
 
 @kernel
@@ -146,17 +141,15 @@ def search_clear_cases(
     unsettled: Array,
 ) -> int:
     """Answer for at least BLOCK samples. Those whose answers are not to be trusted are listed and counted."""
-    count, numbers = 0, int(book.grain**2)
-    # What the numbers in the scores, and float32 below, can add to a squared distance.
-    blur = 4.0 * numbers + 2048
+    count = 0
     for block in range(0, len(x), BLOCK):
         start = min(block, len(x) - BLOCK)  # the last block may overlap the one before
-        norms = _round_block(frame, book.grain, x, start, scratch)
-        lowest, second = _two_lowest(book.table, scratch)
-        radius = square_root(maximum(norms + 2 * convert(lowest, np.float32), 0) + blur) + 2 * book.slack
-        is_clear = norms + 2 * convert(second, np.float32) - blur > radius * radius
+        norms = _round_block(frame, x, start, scratch)
+        winners, lowest, second = _two_lowest(book.table, scratch)
+        radius = square_root(maximum(norms + 2 * convert(lowest, np.float32), 0) + _BLUR) + 2 * book.slack
+        is_clear = norms + 2 * convert(second, np.float32) - _BLUR > radius * radius
         clear = bits(is_clear) & bits(norms < RANGE * RANGE)
-        store(codes, start, convert(minimum(lowest & (numbers - 1), len(exact.weights) - 1), np.int64))
+        store(codes, start, convert(minimum(winners, len(exact.weights) - 1), np.int64))
         for sample in range(start, start + BLOCK):
             put(distances, sample, squared_distance(exact, x, sample, item(codes, sample)))
         measured = square_root(load(distances, start, BLOCK))

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from somstream.kernels.jit import bind
+from somstream.kernels.jit import bound
 from somstream.kernels.lvq_vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.metric import new_probe
 from somstream.models.cores import in_parts
@@ -21,7 +21,6 @@ from somstream.protocol.samples import Samples, require_in_range
 _FAINTEST_LEAD = 1e-3
 _NO_ROWS = np.empty((0, 2))
 _CLEAR_SHARE = 0.51
-_compiled: list[Callable[..., float]] = []
 
 
 def classes_of(codebook: Codebook) -> Array:
@@ -77,9 +76,8 @@ class PrototypeClassifier:
         """The kernel, with this thread's scratch space."""
         probe = new_probe(self._layout, x.shape[1], len(self._space.codebook.classes))
         fixed = self._layout, probe, self._power, self._calibration
-        if not _compiled:
-            _compiled.append(bind(classify_rows, *fixed, as_float64(x), *answers))
-        vote = self._threads.vote = partial(_compiled[0], *fixed)
+        compiled = bound(classify_rows, None, *fixed, as_float64(x), *answers)
+        vote = self._threads.vote = partial(compiled, *fixed)
         return vote
 
 
