@@ -31,6 +31,7 @@ SECTIONS = {
         speed_daemon.batches,
         speed_daemon.under_load,
         speed_daemon.many_models,
+        speed_daemon.scraping,
         speed_daemon.starting,
         speed_commands.commands,
     )

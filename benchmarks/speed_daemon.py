@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import cycle, islice
+from urllib.request import ProxyHandler, build_opener
 
 import msgpack
 import numpy as np
@@ -211,6 +212,23 @@ def many_models() -> Iterator[Row]:
     yield Row(
         "cost of a request at ten times the models", *map(duration, times[::-1]), times[1] / times[0], "x"
     )
+
+
+def scraping() -> Iterator[Row]:
+    """Every model has learned since the scrape before."""
+    x, names, times = readings(300, 8), [f"m{number}" for number in range(1000)], []
+    options = {"shape": [8, 8], "rule": "kohonen", "publish": "manual"}
+    with fresh_daemon() as daemon:
+        daemon.pipeline(
+            [{"op": "create", "model": name, "kind": "som", "options": options} for name in names]
+        )
+        for rows in (x, *[x[:1]] * 6):
+            daemon.pipeline([{"op": "learn", "model": name, "x": pack(rows)} for name in names])
+            times.append(
+                seconds_of(lambda: build_opener(ProxyHandler({})).open(f"{daemon.http}/metrics").read())
+            )
+            time.sleep(1)
+    yield Row("the slowest scrape of /metrics, 1,000 models", "", "", max(times), " s", 0.25, True)
 
 
 def starting() -> Iterator[Row]:
