@@ -16,11 +16,12 @@ def python_in(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
 
 
-@pytest.mark.parametrize("page", filter(python_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs(page, start_daemon, tmp_path):
-    code, environment = python_in(page), {**os.environ, "MPLBACKEND": "agg"}
-    if "Client(" in code:
-        environment["SOMSTREAM_CONNECT"] = start_daemon().endpoint
+    code, environment = (
+        python_in(page),
+        {**os.environ, "MPLBACKEND": "agg", "SOMSTREAM_CONNECT": start_daemon().endpoint},
+    )
     (tmp_path / "page.py").write_text(code, "utf-8")
     run = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
