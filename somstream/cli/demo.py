@@ -19,6 +19,7 @@ from somstream.cli.demo_pump import SENSORS, simulate
 from somstream.cli.printing import shown, tell
 from somstream.cli.reading import take_read_options, with_reading_flags
 from somstream.client import Client, RemoteModel
+from somstream.formats.versions import version_to_bytes
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
 
@@ -103,7 +104,7 @@ def _report_compression(model: RemoteModel, recording: _Recording) -> None:
     _report_rate("Encoded", recording, started)
     codebook = model.codebook(encoded.version)
     bits = math.ceil(math.log2(codebook.units))
-    raw, coded = 4 * values.size, math.ceil(len(values) * bits / 8) + len(codebook.to_bytes())
+    raw, coded = 4 * values.size, math.ceil(len(values) * bits / 8) + len(version_to_bytes(codebook))
     _report(
         "Saved",
         f"{raw - coded:,} bytes: {raw:,} as float32 became {coded:,} as {bits}-bit codes with their "

@@ -9,7 +9,7 @@ import click
 from somstream.cli.connection import with_client
 from somstream.cli.printing import tell
 from somstream.client import Client
-from somstream.protocol.atomic import written_atomically
+from somstream.formats.atomic import written_atomically
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 

@@ -10,8 +10,8 @@ from somstream.cli.control import confirm, with_yes
 from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.files.codebooks import CODEBOOK_SUFFIXES, read_cod, write_codebook
+from somstream.formats.sealed import is_sealed
 from somstream.protocol.errors import Conflict
-from somstream.protocol.sealed import is_sealed
 
 _TARGET = click.Path(dir_okay=False, path_type=Path)
 _PIPE = Path("-")

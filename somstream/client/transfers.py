@@ -7,7 +7,7 @@ from functools import partial
 from somstream.client.batches import PART_BYTES
 from somstream.client.exchange import Plan, Request, call, call_all
 from somstream.client.session import PathLike, Session, new_token
-from somstream.protocol.atomic import written_atomically
+from somstream.formats.atomic import written_atomically
 from somstream.protocol.errors import Damaged, OutcomeUnknown, Unavailable
 
 

@@ -58,7 +58,7 @@ class Answers:
             fields = (
                 dict.fromkeys(request.with_ or ()) | answered
             )  # What was asked for is there, if only as nil.
-        view.tap.note(samples, view.seen)
+        view.answered.note(samples, view.seen)
         return fields
 
     def _answer_stacked(self, calls: list[Call], encoder: Encoder, view: View) -> bool:
@@ -77,7 +77,7 @@ class Answers:
                 ]
         except Exception:
             return False
-        view.tap.note(samples, view.seen)
+        view.answered.note(samples, view.seen)
         for call, fields in zip(calls, replies, strict=True):
             call.answer(fields)
         return True

@@ -18,7 +18,7 @@ from msgspec import Struct
 from somstream.daemon.calls import Call, Notice, log
 from somstream.daemon.committer import Chain, Change
 from somstream.daemon.learning import Lesson
-from somstream.daemon.monitoring import Tap
+from somstream.daemon.monitoring import AnsweredSamples
 from somstream.daemon.pool import FairQueue
 from somstream.daemon.resident import SLICE
 from somstream.daemon.services import Services
@@ -121,7 +121,7 @@ class Lane:
         change = Change(self._chain, self._settle)
         if has_failed and (resident := self.slot.resident) and resident.needs_snapshot:
             # What failed once may fail again, so that snapshot waits for the next request.
-            self._last.view = self.view = View(next(_revisions), resident.tap, resident.model.seen)
+            self._last.view = self.view = View(next(_revisions), resident.answered, resident.model.seen)
             return
         self._seal(change, renew=True)
         self._release(change)
@@ -212,10 +212,12 @@ class Lane:
         if update is None and not renew:
             return
         if resident is None:
-            change.view = View(next(_revisions), Tap(), damaged=True) if self.slot.fault else None
+            change.view = View(next(_revisions), AnsweredSamples(), damaged=True) if self.slot.fault else None
             return
         history = resident.model.history
-        view = View(next(_revisions), resident.tap, resident.model.seen, pinned=history.pinned is not None)
+        view = View(
+            next(_revisions), resident.answered, resident.model.seen, pinned=history.pinned is not None
+        )
         if change.view is not None and not resident.shelf.removed:
             view.opened = change.view.opened
         if history.latest:

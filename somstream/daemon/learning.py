@@ -8,11 +8,11 @@ import numpy as np
 from msgspec import Struct
 
 from somstream.daemon.calls import Call, Fields
-from somstream.daemon.producers import digest_of, row_digests
 from somstream.daemon.resident import Resident
 from somstream.daemon.stacking import form_of, stack
 from somstream.models import Encoder, Event
-from somstream.models.intake import Batch, Intake
+from somstream.models.intake import Intake
+from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.requests import Learn
 
@@ -50,12 +50,12 @@ class Lesson:
             return False
         labels = None if requests[0].y is None else [request.y for request in requests]
         try:
-            batch = self._intake.check(stack(requests), labels, features=requests[0].features)
+            batch = self._intake.check(Batch.read(stack(requests), labels, None, requests[0].features))
         except Error:
             return False
         if any(request.producer for request in requests):
             digests: dict[str, list[bytes]] = {}
-            for request, digest in zip(requests, row_digests(batch), strict=True):
+            for request, digest in zip(requests, batch.row_digests(), strict=True):
                 if request.producer:
                     digests.setdefault(request.producer, []).append(digest)
             for producer, own in digests.items():
@@ -97,24 +97,20 @@ class Lesson:
         self._producers.require_next(request.producer, request.seq)
         self._producers.make_room(request.producer)
         batch = self._checked(request, self._intake)
-        self._producers.advance(request.producer, digest_of(batch), self._now)
+        self._producers.advance(request.producer, batch.digest(), self._now)
         return batch
 
     def _check_repeat(self, request: Learn) -> Batch:
         assert request.producer and request.seq
         batch = self._checked(request, self._model.intake())
-        self._producers.require_same(request.producer, request.seq, digest_of(batch))
+        self._producers.require_same(request.producer, request.seq, batch.digest())
         return batch
 
     def _checked(self, request: Learn, intake: Intake) -> Batch:
-        """Columns that came from maps must meet names, or else give the model its own."""
-        options, from_maps = self._model.options, not request.ordered and request.features is not None
-        if from_maps and options.dim is not None:
-            request.require_named(options.features)
-        batch = intake.check(request.x, request.y, episodes=request.episodes, features=request.features)
-        if from_maps and options.dim is None:
+        batch = Batch.read(request.x, request.y, request.episodes, request.features)
+        if not request.ordered and batch.samples.features:
             batch.samples.ordered = False
-        return batch
+        return intake.check(batch)
 
     def _served(self) -> Encoder | None:
         return self._model.encoder() if self._model.history.latest else None

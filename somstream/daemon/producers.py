@@ -1,16 +1,12 @@
 """Exactly once: where each of a model's producers stands."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from msgspec import Meta, Struct
 
 from somstream.daemon.budget import Quota
-from somstream.daemon.calls import encode
-from somstream.models.intake import Batch
 from somstream.protocol.errors import Conflict, Damaged, OutOfOrder
 from somstream.protocol.limits import PRODUCER_LIFETIME, WINDOW, Count
 from somstream.protocol.requests import Learn, Name
@@ -25,26 +21,6 @@ class Mark(Struct, array_like=True):
     seq: Count
     time: Annotated[float, Meta(ge=0, le=1e12)]
     digests: Annotated[bytearray, Meta(min_length=_DIGEST, max_length=WINDOW * _DIGEST)]
-
-
-def digest_of(batch: Batch) -> bytes:
-    """Of the values, whether they came as lists, maps or packed."""
-    values, offsets = np.ascontiguousarray(batch.samples.values, np.float64), batch.samples.offsets
-    start = zlib.crc32(encode(batch.labels)) if batch.labels else 0
-    if offsets is not None and len(values):
-        start = zlib.crc32(offsets.tobytes(), start)
-    return zlib.crc32(values.tobytes(), start).to_bytes(_DIGEST, "little")
-
-
-def row_digests(batch: Batch) -> list[bytes]:
-    """What `digest_of` would give for each sample alone."""
-    data = batch.samples.values.astype(np.float64, copy=False).tobytes()
-    width, crc = len(data) // batch.samples.count, zlib.crc32
-    starts = [crc(encode([label])) for label in batch.labels] if batch.labels else [0] * batch.samples.count
-    return [
-        crc(data[row * width : (row + 1) * width], start).to_bytes(_DIGEST, "little")
-        for row, start in enumerate(starts)
-    ]
 
 
 class Producers:

@@ -8,14 +8,16 @@ import msgspec
 from msgspec import Struct
 
 from somstream.daemon.calls import encode
-from somstream.daemon.monitoring import Tap
+from somstream.daemon.monitoring import AnsweredSamples
 from somstream.daemon.producers import Mark, Producers
 from somstream.daemon.shelf import StoreShelf
+from somstream.formats.sealed import seal, unseal
 from somstream.models import Event, Model, restore_model
-from somstream.models.intake import Batch
+from somstream.protocol.batch import Batch
 from somstream.protocol.errors import Conflict
 from somstream.protocol.limits import Limits
 from somstream.protocol.results import VersionInfo
+from somstream.protocol.samples import Samples
 from somstream.store import Stored, Update
 
 SLICE = 0.002
@@ -44,6 +46,11 @@ class _Entry(Struct, array_like=True):
     latest: str | None
 
 
+def _read_batch(data: bytes) -> Batch:
+    values, features, ordered, offsets, labels = unseal(data, 1, "a batch")
+    return Batch(Samples(values, features and tuple(features), ordered=ordered, offsets=offsets), labels)
+
+
 class Resident:
     """Only learning and publishing go into the log. Any other change is stored as a snapshot.
 
@@ -52,7 +59,7 @@ class Resident:
 
     def __init__(self, name: str, model: Model, shelf: StoreShelf, producers: Producers) -> None:
         self.name, self.model, self.shelf, self.producers = name, model, shelf, producers
-        self.tap = Tap()
+        self.answered = AnsweredSamples()
         self.moved = False
         self.position = 0
         self.needs_snapshot = True
@@ -91,7 +98,7 @@ class Resident:
         for count, data in enumerate(entries, 1):
             entry = msgspec.msgpack.decode(data, type=_Entry)
             self.producers.restore(entry.producers)
-            for batch in map(Batch.from_bytes, entry.batches):
+            for batch in map(_read_batch, entry.batches):
                 if self.takes_joined:
                     waiting.append(batch)
                     values += batch.samples.values.size
@@ -114,16 +121,25 @@ class Resident:
 
     def learn(self, batch: Batch, events: list[Event]) -> Iterator[None]:
         """Learn a checked batch, pausing now and then."""
-        self._batches.append(batch.to_bytes())
+        self._batches.append(
+            seal(
+                [
+                    batch.samples.values,
+                    batch.samples.features,
+                    batch.samples.ordered,
+                    batch.samples.offsets,
+                    batch.labels,
+                ],
+                1,
+            )
+        )
         start, count = 0, batch.samples.count
         while start < count:
             if start:
                 yield
             step = max(int(_LONG_SLICE / self.pace), 1) if self.takes_joined else count
             stop, started = min(start + step, count), time.thread_time()
-            events += self.model.absorb(
-                Batch(batch.samples.part(start, stop), batch.labels and batch.labels[start:stop])
-            )
+            events += self.model.absorb(batch.part(start, stop))
             spent = time.thread_time() - started
             self.debt += spent
             self.pace = max(spent / (stop - start), self.pace / 4, 1e-8)

@@ -18,7 +18,7 @@ from somstream.daemon.config import Config
 from somstream.daemon.dispatcher import Dispatcher
 from somstream.daemon.fleet import Fleet
 from somstream.daemon.keys import Keyring
-from somstream.daemon.monitoring import Figures, Meters, ModelStatus, Monitor
+from somstream.daemon.monitoring import Figures, Meters, ModelStatus, MonitoringSite
 from somstream.daemon.outlet import Outbox, Outlet
 from somstream.daemon.services import Services
 from somstream.daemon.slot import unknown_model
@@ -88,10 +88,10 @@ class Server:
         self._loop_until(lambda: self._stop_asked)
         self._stop()
 
-    def _monitor(self, host: str, port: int) -> Monitor:
+    def _monitor(self, host: str, port: int) -> MonitoringSite:
         config = self._config
         try:
-            return Monitor(
+            return MonitoringSite(
                 self, self._meters, host=host, port=port, state=config.state, page_hosts=config.page_host
             )
         except OSError as error:
@@ -183,7 +183,7 @@ class Server:
 
     def model_statuses(self) -> Mapping[str, ModelStatus]:
         return {
-            lane.name: ModelStatus(view.revision, view.seen, view.tap, view.damaged)
+            lane.name: ModelStatus(view.revision, view.seen, view.answered, view.damaged)
             for lane in self._fleet.all()
             if (view := lane.view) is not None
         }

@@ -8,7 +8,7 @@ from somstream.daemon.monitoring import Meters
 from somstream.daemon.outlet import Outbox
 from somstream.daemon.pool import Pool
 from somstream.daemon.transfers import Transfers
-from somstream.models.cores import usable_cores
+from somstream.models.answers.cores import usable_cores
 from somstream.store import PREFIX, Store
 
 _MOST_THREADS = 16

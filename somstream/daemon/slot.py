@@ -9,11 +9,11 @@ from somstream.daemon.producers import Producers
 from somstream.daemon.resident import Resident
 from somstream.daemon.services import Services
 from somstream.daemon.shelf import StoreShelf
+from somstream.formats.model_file import SavedModel
 from somstream.models import Model, create_model, from_bytes
 from somstream.protocol import requests
 from somstream.protocol.errors import Conflict, Damaged, Error, UnknownModel
 from somstream.protocol.options import parse_options
-from somstream.protocol.saved import SavedModel
 from somstream.store import Update
 
 

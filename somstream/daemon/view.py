@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from somstream.daemon.monitoring import Tap
+from somstream.daemon.monitoring import AnsweredSamples
+from somstream.formats.versions import version_from_bytes
 from somstream.models import Encoder
-from somstream.protocol.codebook import Codebook
 from somstream.protocol.requests import Classify, Decode, GetCodebook, Question
 from somstream.store import Store
 
@@ -17,7 +17,7 @@ class View(Struct):
     """Each commit brings a new one, before its replies go out. Only its two caches change."""
 
     revision: int
-    tap: Tap
+    answered: AnsweredSamples
     seen: int = 0
     served: Encoder | None = None
     """Of the pinned version or else the latest, if there is one and it is sound."""
@@ -44,7 +44,7 @@ class View(Struct):
         """Read a version from the store, where only what is committed can be."""
         if (data := store.version(model, version)) is None:
             return None
-        encoder = Encoder(Codebook.from_bytes(data, f"version {version}"))
+        encoder = Encoder(version_from_bytes(data, f"version {version}"))
         self.opened[version] = encoder
         for oldest in list(self.opened)[:-_KEPT_OPEN]:
             self.opened.pop(oldest, None)

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from somstream.dask.archive import Partition
-from somstream.kernels.cells import add_to_cells
 from somstream.kernels.jit import read_only
+from somstream.kernels.som.batch import add_to_cells
 from somstream.models import Encoder
-from somstream.models.space import directions
+from somstream.models.answers.space import directions
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.lattice import Lattice

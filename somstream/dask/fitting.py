@@ -11,9 +11,9 @@ from somstream.dask.archive import Archive, Partition
 from somstream.dask.batch import add_up, as_compared, moved, sums_of
 from somstream.dask.survey import Survey, survey
 from somstream.models import Encoder, Model
+from somstream.models.answers.votes import count_votes
 from somstream.models.novelty import MEASURED_ENOUGH
 from somstream.models.scaling import robust_spread
-from somstream.models.votes import count_votes
 from somstream.protocol.arrays import Floats
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest

@@ -9,8 +9,9 @@ import numpy as np
 from somstream.dask.archive import Archive, Partition
 from somstream.models import Model
 from somstream.models.intake import Intake
-from somstream.models.pool import rows_within
+from somstream.models.reservoir import rows_within
 from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label
 
@@ -43,7 +44,9 @@ def survey(model: Model, archive: Archive) -> Survey:
         raise BadRequest("data has no row with a value")
     # Partitions that each keep within the limit on labels may exceed it together.
     if found.classes:
-        model.intake().check(found.rows[[0] * len(found.classes)], found.classes, features=found.features)
+        model.intake().check(
+            Batch.read(found.rows[[0] * len(found.classes)], found.classes, features=found.features)
+        )
     return found
 
 
@@ -52,7 +55,9 @@ def _sample_size(units: int, dim: int) -> int:
 
 
 def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey:
-    batch = deepcopy(intake).check(y=part.y, **part.given)  # a copy, since threads share the intake
+    batch = deepcopy(intake).check(
+        Batch.read(y=part.y, **part.given)
+    )  # a copy, since threads share the intake
     values = batch.samples.values
     usable = np.flatnonzero(~np.isnan(values).all(axis=1))
     lots = np.random.default_rng([seed, part.number, _LOTS]).random(len(usable))

@@ -16,12 +16,13 @@ from somstream.files.pak import pak_header, pak_rows
 from somstream.files.spelling import Notation, read_label
 from somstream.files.text import Input, Lines, read_lines
 from somstream.files.writer import Column, CsvWriter, spread
+from somstream.formats.atomic import written_atomically
+from somstream.formats.model_file import SavedModel
+from somstream.formats.versions import version_from_bytes, version_to_bytes, with_name
 from somstream.protocol.arrays import Array
-from somstream.protocol.atomic import written_atomically
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged, UnknownVersion
 from somstream.protocol.options import LvqOptions
-from somstream.protocol.saved import SavedModel
 
 # A comment to other programs, which keeps the options that the format has no place for.
 _OPTIONS_COMMENT = "# somstream options: "
@@ -72,14 +73,14 @@ def codebook_finder(path: str | os.PathLike[str]) -> Callable[[str], Codebook]:
     data = Path(path).read_bytes()
     if data.startswith(b"PK"):
         codebook = _read_npz(data, str(path))
-        versions = {codebook.named().version: codebook.to_bytes()}
+        versions = {with_name(codebook).version: version_to_bytes(codebook)}
     else:
         versions = SavedModel.from_bytes(data, str(path)).versions
 
     def find(version: str) -> Codebook:
         if version not in versions:
             raise UnknownVersion(f"{path} does not hold version {version!r:.40}")
-        return Codebook.from_bytes(versions[version], str(path))
+        return version_from_bytes(versions[version], str(path))
 
     return find
 

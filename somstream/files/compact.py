@@ -10,10 +10,12 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from somstream.files.text import Input
+from somstream.formats.numbers import COMPACT_FORMAT
+from somstream.formats.sealed import seal, unseal
+from somstream.formats.versions import version_from_bytes, version_to_bytes
 from somstream.protocol.arrays import Array, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import Damaged, TooLarge
-from somstream.protocol.sealed import seal, unseal
 
 MAGIC = b"somcodes"
 
@@ -71,7 +73,7 @@ class CompactWriter:
     def write(self, codes: Codes) -> None:
         version = codes.codebook.version
         if version not in self._versions:
-            self._frame(_Version(codes.codebook.to_bytes()))
+            self._frame(_Version(version_to_bytes(codes.codebook)))
             self._versions.add(version)
         for part in codes.parts(_MAX_ROWS):
             lowest = int(part.code.min())
@@ -88,7 +90,7 @@ class CompactWriter:
         self._frame(_End(self.count))
 
     def _frame(self, frame: _Version | _Rows | _End) -> None:
-        sealed = seal({"type": frame.__struct_config__.tag, **msgspec.structs.asdict(frame)})
+        sealed = seal({"type": frame.__struct_config__.tag, **msgspec.structs.asdict(frame)}, COMPACT_FORMAT)
         if len(sealed) > _MAX_FRAME_BYTES:
             raise TooLarge(f"a part of the compact file would take over {_MAX_FRAME_BYTES} bytes")
         data = zlib.compress(sealed)
@@ -105,7 +107,7 @@ def read_compact(source: Input) -> Iterator[Codes]:
     try:
         while not isinstance(frame := _read_frame(source, count), _End):
             if isinstance(frame, _Version):
-                codebook = Codebook.from_bytes(frame.codebook, source.name)
+                codebook = version_from_bytes(frame.codebook, source.name)
                 codebooks[codebook.version] = codebook
             else:
                 yield _unpacked(frame, codebooks[frame.version])
@@ -124,7 +126,7 @@ def _read_frame(source: Input, count: int) -> _Version | _Rows | _End:
         raise ValueError("a length is out of range")
     if not length or len(data := source.take(length)) < length:
         raise Damaged(f"{source.name} is cut short after {count} rows")
-    fields = unseal(zlib.decompressobj().decompress(data, _MAX_FRAME_BYTES), source.name)
+    fields = unseal(zlib.decompressobj().decompress(data, _MAX_FRAME_BYTES), COMPACT_FORMAT, source.name)
     frame: _Version | _Rows | _End = msgspec.convert(fields, _Version | _Rows | _End)
     return frame
 

@@ -27,8 +27,8 @@ _bound: dict[object, Callable[..., Any]] = {}
 @cache
 def _stamp(module: str) -> str:
     """A hash of a kernel module and of all that it imports, since Numba would look at one file only."""
-    source = Path(__file__).with_name(f"{module}.py").read_text("utf-8")
-    imported = re.findall(rf"^from {re.escape(__package__ or '')}\.(\w+) import", source, re.MULTILINE)
+    source = Path(__file__).parent.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
+    imported = re.findall(rf"^from {re.escape(__package__ or '')}\.([\w.]+) import", source, re.MULTILINE)
     return hashlib.sha256("".join([source, *map(_stamp, imported)]).encode()).hexdigest()[:16]
 
 
@@ -36,7 +36,8 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
     """Keeps compiled code in a private folder, under a name that changes with its source."""
 
     def __init__(self, function: Callable[..., Any], path: str) -> None:
-        self._py_file, self._line, self._module = path, function.__code__.co_firstlineno, Path(path).stem
+        self._py_file, self._line = path, function.__code__.co_firstlineno
+        self._module = function.__module__.removeprefix(f"{__package__}.")
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.lanes import (
+from somstream.kernels.vectors.lanes import (
     WIDTH,
     Vector,
     absolute,
@@ -20,7 +20,7 @@ from somstream.kernels.lanes import (
     splat,
     where,
 )
-from somstream.kernels.tiles import TILE
+from somstream.kernels.vectors.tiles import TILE
 
 _NOWHERE = 1e9
 _WHOLE = 1.5 * 2**23 + 127  # adding this to a float32 rounds it, and leaves its exponent's bits at the bottom

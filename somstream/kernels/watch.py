@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from somstream.kernels.chance import FOR_HOLDOUT, FOR_VOTES, is_held, uniform
+from somstream.kernels.draws import FOR_HOLDOUT, FOR_VOTES, is_held, uniform
 from somstream.kernels.jit import Array, kernel
-from somstream.kernels.lanes import item
-from somstream.kernels.pool import Rows, copy_row, offer
+from somstream.kernels.reservoir import Rows, copy_row, offer
+from somstream.kernels.vectors.lanes import item
 
 RECENT, MEASURED = range(2)
 """The places in `Rings.counts`."""

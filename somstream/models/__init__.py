@@ -1,11 +1,11 @@
 """SOM, LVQ and ASSOM models, and what they share. They know no sockets, database or metrics."""
 
-from somstream.models.assom import ASSOM
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
+from somstream.models.assom.model import ASSOM
 from somstream.models.kinds import create_model, from_bytes, load, restore_model
-from somstream.models.lvq import LVQ
+from somstream.models.lvq.model import LVQ
 from somstream.models.model import Model
-from somstream.models.som import SOM
+from somstream.models.som.model import SOM
 from somstream.models.trainer import Event
 from somstream.models.warming import warm_up
 

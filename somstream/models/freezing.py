@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.votes import count_votes, elect
 from somstream.models.learner import Learner
 from somstream.models.novelty import calibrate
-from somstream.models.pool import some_of
-from somstream.models.votes import count_votes, elect
+from somstream.models.reservoir import some_of
 from somstream.models.watch import Watch
 from somstream.protocol.codebook import Codebook
 

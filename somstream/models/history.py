@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterable, MutableMapping
 from itertools import takewhile
 
-from somstream.models.encoder import Encoder
+from somstream.formats.versions import version_from_bytes, version_name, version_to_bytes
+from somstream.models.answers.encoder import Encoder
 from somstream.models.state import State, real, require, whole
-from somstream.protocol.codebook import Codebook, version_of
+from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import Damaged, NotReady, UnknownVersion
 from somstream.protocol.results import VersionInfo
 
@@ -30,8 +31,8 @@ class History:
 
     def add(self, codebook: Codebook) -> VersionInfo:
         """Make a codebook the latest version."""
-        data = codebook.to_bytes()
-        version = version_of(data)
+        data = version_to_bytes(codebook)
+        version = version_name(data)
         if version not in self.infos:
             self.shelf[version] = data
             self.adopt([VersionInfo(version, codebook.seen, time.time())])
@@ -73,7 +74,7 @@ class History:
     def codebook(self, version: str) -> Codebook:
         """A copy of a version's codebook, read from the shelf."""
         try:
-            codebook = Codebook.from_bytes(self.shelf[self.require(version)], f"version {version}")
+            codebook = version_from_bytes(self.shelf[self.require(version)], f"version {version}")
         except KeyError:
             raise Damaged(f"version {version} is listed, but its codebook is gone") from None
         if codebook.version != version:

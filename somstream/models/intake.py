@@ -1,52 +1,16 @@
 """The one place where samples to learn are checked, for the daemon and in process."""
 
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec.structs import replace
 
+from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, TooLarge
-from somstream.protocol.labels import Label, as_labels
+from somstream.protocol.labels import Label
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options
-from somstream.protocol.samples import Samples, arrange, as_samples, require_in_range, require_suitable
-from somstream.protocol.sealed import seal, unseal
-
-
-class Batch(Struct):
-    """Samples that passed every check, with their columns in the model's order. Learning them cannot fail."""
-
-    samples: Samples
-    labels: list[Label | None] | None = None
-
-    def to_bytes(self) -> bytes:
-        samples = self.samples
-        return seal([samples.values, samples.features, samples.ordered, samples.offsets, self.labels])
-
-    @staticmethod
-    def from_bytes(data: bytes, what: str = "a batch") -> "Batch":
-        values, features, ordered, offsets, labels = unseal(data, what)
-        return Batch(Samples(values, features and tuple(features), False, ordered, offsets), labels)
-
-    @staticmethod
-    def join(batches: Sequence["Batch"]) -> "Batch":
-        """Batches for one model as one, which teaches it exactly the same."""
-        filled = [batch for batch in batches if batch.samples.count]
-        if len(filled) < 2:
-            return (filled or batches)[0]
-        parts = [batch.samples for batch in filled]
-        joined = Samples(
-            np.concatenate([part.values for part in parts]), parts[0].features, False, parts[0].ordered
-        )
-        if any(part.offsets is not None for part in parts):
-            joined.offsets = np.cumsum(
-                np.concatenate([[0], *(np.diff(part.row_offsets()) for part in parts)])
-            )
-        if all(batch.labels is None for batch in filled):
-            return Batch(joined)
-        return Batch(joined, list(chain.from_iterable(b.labels or [None] * b.samples.count for b in filled)))
+from somstream.protocol.samples import Samples, arrange, require_suitable
 
 
 class Intake:
@@ -57,13 +21,12 @@ class Intake:
         self._dim, self._features, self._ordered = options.dim, options.features, ordered
         self._classes: set[Label | None] | None = None
 
-    def check(
-        self, x: Any = None, y: Any = None, *, episodes: Any = None, features: Sequence[str] | None = None
-    ) -> Batch:
-        """The batch, or an error that names the cause. A batch that is refused leaves no trace."""
-        samples = as_samples(x, features, episodes)
-        require_in_range(samples)
-        labels = None if y is None else as_labels(y, samples.count)
+    def check(self, batch: Batch) -> Batch:
+        """What `Batch.read` gave, with its columns in the model's order. Learning that cannot fail.
+
+        A batch that is refused leaves no trace, and the error names the cause.
+        """
+        samples, labels = batch.samples, batch.labels
         if self._dim is not None:
             samples = arrange(samples, self._dim, self._features, self._ordered)
         elif not samples.values.size:
@@ -75,8 +38,10 @@ class Intake:
             raise BadRequest("an lvq model learns from labels; give y")
         if labels is not None:
             self._admit(labels)
-        self._dim, self._features, self._ordered = samples.values.shape[1], samples.features, samples.ordered
-        return Batch(samples, labels)
+        if self._dim is None:
+            self._dim = samples.values.shape[1]
+            self._features, self._ordered = samples.features, samples.ordered
+        return batch if samples is batch.samples else replace(batch, samples=samples)
 
     def _admit(self, labels: list[Label | None]) -> None:
         if self._classes is None:

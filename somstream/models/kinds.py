@@ -7,16 +7,17 @@ from typing import Any
 
 import msgspec
 
-from somstream.models.assom import ASSOM
+from somstream.formats.model_file import SavedModel
+from somstream.formats.numbers import STATE_FORMAT
+from somstream.formats.sealed import unseal
+from somstream.models.assom.model import ASSOM
 from somstream.models.history import Shelf
-from somstream.models.lvq import LVQ
+from somstream.models.lvq.model import LVQ
 from somstream.models.model import Model
-from somstream.models.som import SOM
+from somstream.models.som.model import SOM
 from somstream.protocol.errors import BadRequest, Damaged
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import parse_options
-from somstream.protocol.saved import SavedModel
-from somstream.protocol.sealed import unseal
 
 _CLASSES: dict[str, type[Model]] = {model.kind: model for model in (SOM, LVQ, ASSOM)}
 
@@ -33,7 +34,7 @@ def restore_model(
     state: bytes, shelf: Shelf, limits: Limits = DEFAULT_LIMITS, what: str = "the model"
 ) -> Model:
     """The model whose `state` this is, with its versions on `shelf`. They are read only when needed."""
-    fields = unseal(state, what)
+    fields = unseal(state, STATE_FORMAT, what)
     try:
         options = parse_options(fields["kind"], fields["options"])
         return _CLASSES[options.kind].create(options, limits, shelf, fields)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
 from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from somstream.models import freezing
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
 from somstream.models.learner import Learner
 from somstream.models.state import State, fill
 from somstream.models.watch import Watch

@@ -3,21 +3,25 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import msgspec
 
+from somstream.formats.atomic import written_atomically
+from somstream.formats.model_file import SavedModel
+from somstream.formats.numbers import STATE_FORMAT
+from somstream.formats.sealed import seal
 from somstream.models import quality
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
 from somstream.models.history import History, Shelf
-from somstream.models.intake import Batch, Intake, require_room_for, require_size
+from somstream.models.intake import Intake, require_room_for, require_size
 from somstream.models.learner import Learner
 from somstream.models.start import starting_codebook
 from somstream.models.state import State
 from somstream.models.trainer import Event, Trainer
 from somstream.protocol.arrays import Floats
-from somstream.protocol.atomic import written_atomically
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label, as_label
@@ -25,8 +29,6 @@ from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import CHANGEABLE, Options, options_to_wire, parse_options
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
-from somstream.protocol.saved import SavedModel
-from somstream.protocol.sealed import seal
 
 
 class Model(ABC):
@@ -76,14 +78,24 @@ class Model(ABC):
 
         With `encode`, also return what `encode` would have just before; for the first batch, just after.
         """
+        batch = Batch.read(x, y, episodes, features)
         with self._lock:
-            batch = self.intake().check(x, y, episodes=episodes, features=features)
-            served = self.encoder() if encode and self.history.latest else None
+            batch = self.intake().check(batch)
+            result = self.prepare_result(batch, encode)
             self.absorb(batch)
+            return result()
+
+    def prepare_result(self, batch: Batch, encode: bool) -> Callable[[], Learned]:
+        """Call it before a checked batch is absorbed. What it returns gives `learn`'s result afterwards."""
+        before = self.encoder() if encode and self.history.latest else None
+
+        def result() -> Learned:
             if not (encode and self.history.latest):
                 return Learned(self.seen, False)
-            codes = (served or self.encoder()).encode_samples(batch.samples)
+            codes = (before or self.encoder()).encode_samples(batch.samples)
             return Learned(self.seen, False, codes.version, codes.code, codes.distance, codes.novelty)
+
+        return result
 
     def intake(self) -> Intake:
         """A checker for the batches to come. It is out of date after any change but absorbing those."""
@@ -265,7 +277,8 @@ class Model(ABC):
         """Everything but the versions' contents, which lie on the shelf."""
         with self._lock:
             return seal(
-                {"kind": self.kind, "options": options_to_wire(self.options), **self._trainer.state(resume)}
+                {"kind": self.kind, "options": options_to_wire(self.options), **self._trainer.state(resume)},
+                STATE_FORMAT,
             )
 
     def check_versions(self) -> None:

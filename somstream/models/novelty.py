@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from somstream.models.answers.space import Space
 from somstream.models.learner import Learner
-from somstream.models.pool import some_of
-from somstream.models.space import Space
+from somstream.models.reservoir import some_of
 from somstream.models.watch import Watch
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.samples import Samples

@@ -9,10 +9,10 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
 from somstream.models.learner import Learner
 from somstream.models.novelty import MEASURED_ENOUGH
-from somstream.models.pool import spread_over
+from somstream.models.reservoir import spread_over
 from somstream.models.watch import Watch
 from somstream.protocol.arrays import Array, Floats
 

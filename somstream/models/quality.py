@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from somstream.models.encoder import Encoder
+from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.space import directions
 from somstream.models.learner import Learner
-from somstream.models.space import directions
 from somstream.models.watch import Watch
 from somstream.protocol.arrays import Floats, Integers
 from somstream.protocol.codebook import Codebook

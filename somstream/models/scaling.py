@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.lanes import aligned, round_up
-from somstream.kernels.rows import STRIDE
-from somstream.kernels.tiles import FARTHEST
-from somstream.models.pool import some_of
+from somstream.kernels.vectors.lanes import aligned, round_up
+from somstream.kernels.vectors.rows import STRIDE
+from somstream.kernels.vectors.tiles import FARTHEST
+from somstream.models.reservoir import some_of
 from somstream.models.state import State, fill, real
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.options import PointOptions

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somstream.models.votes import count_votes
+from somstream.models.answers.votes import count_votes
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.labels import label_array
 from somstream.protocol.options import Options, PointOptions

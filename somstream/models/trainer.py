@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from somstream.models.encoder import Encoder
+from somstream.formats.versions import version_from_bytes, version_to_bytes
+from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.space import directions
 from somstream.models.history import History
-from somstream.models.intake import Batch
 from somstream.models.learner import Learner
 from somstream.models.live import Live
 from somstream.models.publisher import Publisher
-from somstream.models.space import directions
 from somstream.models.state import State, require, whole
 from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import NotReady
 from somstream.protocol.labels import Label
@@ -51,7 +52,8 @@ class Trainer:
         if self.options.dim is None:
             self.options.dim, self.options.features = batch.samples.values.shape[1], batch.samples.features
             self.ordered = batch.samples.ordered
-        samples, labels = _learnable(batch)
+        batch = _learnable(batch)
+        samples, labels = batch.samples, batch.labels
         if not (count := samples.count):
             return []
         live = self.live = self.live or Live(self._new_learner(samples), self.options)
@@ -132,7 +134,9 @@ class Trainer:
             "publisher": msgspec.structs.asdict(self.publisher),
             "history": self.history.state(),
             "live": self.live.state() if resume and self.live else None,
-            "codebook": self.view(complete=True).codebook.to_bytes() if not resume and self.draft() else None,
+            "codebook": version_to_bytes(self.view(complete=True).codebook)
+            if not resume and self.draft()
+            else None,
         }
 
     def restore(self, state: State) -> None:
@@ -149,7 +153,7 @@ class Trainer:
             self.live = Live(self._new_learner(None), self.options)
             self.live.restore(state["live"], len(self.classes))
         elif state["codebook"] is not None:
-            self.restart(self.require_own(Codebook.from_bytes(state["codebook"])))
+            self.restart(self.require_own(version_from_bytes(state["codebook"])))
         self.publisher = msgspec.convert(state["publisher"], Publisher)
         self.publisher.next_tick = max(self.publisher.next_tick, self.seen + 1)
 
@@ -197,10 +201,9 @@ class Trainer:
         }
 
 
-def _learnable(batch: Batch) -> tuple[Samples, list[Label | None] | None]:
+def _learnable(batch: Batch) -> Batch:
     """A batch without the samples that have no values."""
-    samples, labels = batch.samples, batch.labels
-    if not np.isnan(samples.values[:, 0].min()):
-        return samples, labels
-    kept = np.flatnonzero(~np.isnan(samples.values).all(1))
-    return Samples(samples.values[kept]), labels and [labels[row] for row in kept.tolist()]
+    values = batch.samples.values
+    if not np.isnan(values[:, 0].min()):
+        return batch
+    return batch.take(np.flatnonzero(~np.isnan(values).all(1)))

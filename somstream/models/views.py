@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from somstream.models import quality
-from somstream.models.pool import some_of
-from somstream.models.space import directions
+from somstream.models.answers.space import directions
+from somstream.models.reservoir import some_of
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest

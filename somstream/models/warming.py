@@ -6,12 +6,12 @@ import sys
 import numpy as np
 
 from somstream.kernels.jit import awaits_caching
-from somstream.kernels.lvq_auto import learn_auto
-from somstream.models.assom import ASSOM
-from somstream.models.cores import usable_cores
-from somstream.models.lvq import LVQ
+from somstream.kernels.lvq.auto import learn_auto
+from somstream.models.answers.cores import usable_cores
+from somstream.models.assom.model import ASSOM
+from somstream.models.lvq.model import LVQ
 from somstream.models.model import Model
-from somstream.models.som import SOM
+from somstream.models.som.model import SOM
 
 _ROWS = 256  # enough for the search that only batches use
 _HELPER = f"from {__name__} import ASSOM, LVQ, exercise; exercise(ASSOM); exercise(LVQ)"

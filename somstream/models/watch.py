@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from somstream.kernels.chance import HELD_SHARE
+from somstream.kernels.draws import HELD_SHARE
 from somstream.kernels.jit import read_only, run
 from somstream.kernels.watch import MEASURED, RECENT, Rings, observe
-from somstream.models.pool import Pool, rows_within
+from somstream.models.reservoir import Reservoir, rows_within
 from somstream.models.state import State, fill, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.limits import MAX_MAGNITUDE
@@ -28,8 +28,8 @@ class Watch:
             np.zeros((_MEASUREMENTS, 2)),
             np.zeros(2, np.int64),
         )
-        self.held = Pool(rows_within(_HELD_ROWS, width, _BUDGET, 256), width, memory * HELD_SHARE)
-        self.labelled = Pool(0, width, memory)
+        self.held = Reservoir(rows_within(_HELD_ROWS, width, _BUDGET, 256), width, memory * HELD_SHARE)
+        self.labelled = Reservoir(0, width, memory)
 
     @property
     def measured_count(self) -> int:
@@ -49,7 +49,7 @@ class Watch:
         """Make room for labelled rows, which most maps never get."""
         if not self.labelled.slots:
             capacity = rows_within(_VOTES_PER_UNIT * max(self._units, 64), self._width, _VOTES_BUDGET, 1024)
-            self.labelled = Pool(capacity, self._width, self._memory)
+            self.labelled = Reservoir(capacity, self._width, self._memory)
 
     def observe(self, rows: Floats, classes: Array, distances: Floats, seen: int) -> None:
         run(

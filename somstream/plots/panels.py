@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from somstream.models.pool import some_of
+from somstream.models.reservoir import some_of
 from somstream.plots import drawing
 from somstream.plots.drawing import ACCENT, FAINT, INK, MUTED, RELIEF, figure_of, literal, titled
 from somstream.plots.scene import Scene, Source

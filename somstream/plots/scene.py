@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from somstream.models.encoder import Encoder
-from somstream.models.space import Matches
+from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.space import Matches
 from somstream.models.views import Views
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest

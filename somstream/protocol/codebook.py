@@ -1,7 +1,5 @@
 """A version: a frozen copy of all that a model needs to answer."""
 
-import base64
-import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -10,13 +8,12 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from somstream.protocol.arrays import Array, is_packed, unpack
-from somstream.protocol.errors import BadRequest, Damaged
+from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label, label_array
 from somstream.protocol.lattice import Lattice
 from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import Shape
 from somstream.protocol.results import value_to_wire
-from somstream.protocol.sealed import seal, unseal
 
 _ARRAY_TYPES = {
     "scale": np.float64,
@@ -86,32 +83,6 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         """The geometry of the lattice, for the kinds that have one."""
         return None if self.shape is None else Lattice(self.shape, self.lattice == "hex", bool(self.wrap))
 
-    def named(self) -> Self:
-        """A copy with its `version` worked out."""
-        return msgspec.structs.replace(self, version=version_of(self.to_bytes()))
-
-    def to_bytes(self) -> bytes:
-        """The stored form, whose hash is the version. Defaults are left out, so new fields rename none."""
-        fields = {
-            field.name: value
-            for field in _FIELDS
-            if isinstance(value := getattr(self, field.name), np.ndarray) or value != field.default
-        }
-        fields.pop("version", None)
-        if self.labels is not None:
-            fields["labels"] = self.labels.tolist()
-        return seal(fields)
-
-    @classmethod
-    def from_bytes(cls, data: bytes, what: str = "the codebook") -> Self:
-        fields = unseal(data, what)
-        try:
-            if not isinstance(fields, dict):
-                raise BadRequest("it is not a map")
-            return cls.from_wire({**fields, "version": version_of(data)})
-        except BadRequest as error:
-            raise Damaged(f"{what} is malformed: {error}") from None
-
     def to_wire(self, packed: bool = False) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self).items()
         return {
@@ -178,9 +149,6 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
                 raise BadRequest(message)
 
 
-_FIELDS = msgspec.structs.fields(Codebook)
-
-
 def _require_shape(name: str, array: Array | None, shape: tuple[int | None, ...]) -> None:
     """None in `shape` stands for any length but zero."""
     if (
@@ -192,10 +160,3 @@ def _require_shape(name: str, array: Array | None, shape: tuple[int | None, ...]
         raise BadRequest(f"{name} is absent or has the wrong shape")
     if array.dtype.kind == "f" and not (np.abs(array) < MAX_MAGNITUDE**5).all():
         raise BadRequest(f"{name} is not finite")
-
-
-def version_of(data: bytes) -> str:
-    """The name of a stored codebook: 12 letters and digits, a letter first so that it stays text."""
-    digest = hashlib.sha256(data).digest()
-    # After f, so that no version can be read as a number in any base that tables use.
-    return chr(ord("g") + digest[0] % 20) + base64.b32encode(digest[1:]).decode().lower()[:11]

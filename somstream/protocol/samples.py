@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from somstream.protocol.arrays import Array, Integers, is_packed, unpack
 from somstream.protocol.errors import BadRequest, TooLarge
@@ -42,10 +43,19 @@ class Samples(Struct):
     def part(self, start: int, stop: int) -> "Samples":
         """A view of some of the samples or episodes."""
         if self.offsets is None:
-            return Samples(self.values[start:stop], self.features, False, self.ordered)
+            return replace(self, values=self.values[start:stop], single=False)
         offsets = self.offsets[start : stop + 1]
         rows = self.values[offsets[0] : offsets[-1]]
-        return Samples(rows, self.features, False, self.ordered, offsets - offsets[0])
+        return replace(self, values=rows, single=False, offsets=offsets - offsets[0])
+
+    @staticmethod
+    def join(parts: Sequence["Samples"]) -> "Samples":
+        """Parts with the same columns as one. If any has episodes, a row that stands alone becomes one."""
+        joined = replace(parts[0], values=np.concatenate([part.values for part in parts]), single=False)
+        if any(part.offsets is not None for part in parts):
+            lengths = [np.diff(part.row_offsets()) for part in parts]
+            joined.offsets = np.cumsum(np.concatenate([[0], *lengths]))
+        return joined
 
     def row_offsets(self) -> Integers:
         """`offsets`, taking a row that stands alone as an episode of one."""
@@ -135,7 +145,7 @@ def arrange(samples: Samples, dim: int, features: tuple[str, ...] | None, ordere
     elif values.shape[1] != dim:
         field = "x" if samples.offsets is None else "episodes"
         raise BadRequest(f"{field} has {values.shape[1]} values a sample; the model has {dim} features")
-    return Samples(values, features, samples.single, ordered, samples.offsets)
+    return replace(samples, values=values, features=features, ordered=ordered)
 
 
 def _by_name(values: Array, names: tuple[str, ...], features: tuple[str, ...]) -> Array:
@@ -164,7 +174,7 @@ def _read(x: Any, field: str) -> Samples:
     if isinstance(x, np.ndarray):
         return _read_array(x, field)
     if type(x) is list and x and _FLOAT.issuperset(map(type, x)):
-        return Samples(np.array(x, ndmin=2), None, True)
+        return Samples(np.array(x, ndmin=2), single=True)
     if isinstance(x, list | tuple):
         if x and isinstance(x[0], Mapping):
             return _read_maps(x, field)
@@ -193,7 +203,7 @@ def _read_array(array: Array, field: str) -> Samples:
     if not (flags.c_contiguous and flags.aligned):
         array = array.copy()
     if array.ndim == 1:
-        return Samples(array[None], None, True) if len(array) else Samples(array.reshape(0, 0))
+        return Samples(array[None], single=True) if len(array) else Samples(array.reshape(0, 0))
     if array.ndim != 2:
         raise BadRequest(f"{field} has {array.ndim} axes; a sample has 1 and a batch has 2")
     if len(array) and not array.shape[1]:
@@ -251,7 +261,7 @@ def _read_maps(maps: Sequence[Any], field: str) -> Samples:
     values = _all_missing(len(maps), len(names), np.float64)
     if names:
         values[:] = _read_named([list(map(sample.get, names)) for sample in maps], names, field)
-    return Samples(values, names, False, False)
+    return Samples(values, names, ordered=False)
 
 
 def _read_frame(frame: Any, field: str) -> Samples:
@@ -266,7 +276,7 @@ def _read_frame(frame: Any, field: str) -> Samples:
         samples = _read_array(array, field)
     else:
         cells = np.where(frame.isna(), None, frame.to_numpy(object))
-        samples = Samples(_read_named(np.atleast_2d(cells).tolist(), columns, field), None, frame.ndim == 1)
+        samples = Samples(_read_named(np.atleast_2d(cells).tolist(), columns, field), single=frame.ndim == 1)
     samples.features = names
     return samples
 
@@ -293,6 +303,4 @@ def _read_episodes(episodes: Any) -> Samples:
         if part.values.shape[1] != first.values.shape[1] or part.features != first.features:
             raise BadRequest(f"episodes[{index}] has other features than episodes[0]")
     offsets = np.cumsum([0, *(len(part.values) for part in parts)])
-    return Samples(
-        np.concatenate([part.values for part in parts]), first.features, False, first.ordered, offsets
-    )
+    return replace(Samples.join(parts), offsets=offsets)

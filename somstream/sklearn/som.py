@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from somstream.models.space import directions
+from somstream.models.answers.space import directions
 from somstream.protocol.arrays import Floats
 from somstream.sklearn.base import Map
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from somstream.protocol.codebook import version_of
+from somstream.formats.versions import version_name
 from somstream.protocol.errors import Damaged
 from somstream.store.folder import Folder
 from somstream.store.records import Stored, Update, stamp, verified
@@ -126,9 +126,12 @@ class Store:
             rows = self._rows("SELECT data FROM versions WHERE model = ? AND version = ?", model, version)
         if not rows:
             return None
-        if not isinstance(data := rows[0][0], bytes) or version_of(data) != version:
-            _log.error("%s failed its checksum", what)
-            raise Damaged(f"{what} failed its checksum")
+        try:
+            if not isinstance(data := rows[0][0], bytes) or version_name(data, what) != version:
+                raise Damaged(f"{what} failed its checksum")
+        except Damaged as error:
+            _log.error("%s", error.message)
+            raise
         return data
 
     def receipt(self, model: str, token: str) -> bytes | None:

@@ -17,6 +17,7 @@ import somstream
 from somstream import AsyncClient, Client
 from somstream.client import AsyncRemoteModel, RemoteModel
 from somstream.client.batches import PART_ROWS, join
+from somstream.formats.versions import version_to_bytes
 from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified
 from tests.client.peers import CUT, Peer, eventually
@@ -54,7 +55,7 @@ def test_answers_equal_those_in_process(twins):
         assert_same(remote.classify(x, with_=extras), local.classify(x, with_=extras))
         decoded = remote.decode(encoded.code, encoded.version)
         np.testing.assert_array_equal(decoded, local.decode(encoded.code, encoded.version), strict=True)
-    assert remote.codebook().to_bytes() == local.codebook().to_bytes()
+    assert version_to_bytes(remote.codebook()) == version_to_bytes(local.codebook())
 
 
 def test_episodes_equal_those_in_process(client, name):

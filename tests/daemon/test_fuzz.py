@@ -12,13 +12,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from somstream import Error
+from somstream.formats.model_file import SavedModel
+from somstream.formats.numbers import VERSION_FORMAT
+from somstream.formats.sealed import seal, unseal
+from somstream.formats.versions import version_name
 from somstream.models import from_bytes
-from somstream.protocol.codebook import version_of
 from somstream.protocol.limits import Limits
 from somstream.protocol.requests import OPS, decode_request, outline, require_within
-from somstream.protocol.saved import SavedModel
-from somstream.protocol.sealed import seal, unseal
 from tests.daemon.streams import DIM, batch, code_of, every_kind, trained, twin_of
+from tests.states import seal_state, unseal_state
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 100))
 pytestmark = pytest.mark.timeout(600 + EXAMPLES)
@@ -81,7 +83,7 @@ def spoil(node, data):
 @given(data=st.data())
 def test_the_loader_refuses_a_spoiled_file_or_gives_a_model_that_works(kind, data):
     saved = SavedModel.from_bytes(model_file(kind))
-    saved.state = seal(spoil(unseal(saved.state, "the state"), data))
+    saved.state = seal_state(spoil(unseal_state(saved.state), data))
     with suppress(Error):
         model = from_bytes(saved.to_bytes())
         model.learn(**batch(1, 200))
@@ -102,10 +104,10 @@ def renamed(node, old, new):
 def test_the_loader_refuses_a_spoiled_version_or_gives_one_that_works(kind, data):
     saved = SavedModel.from_bytes(model_file(kind))
     old, sound = saved.versions.popitem()
-    spoiled = seal(spoil(unseal(sound, "the version"), data))
-    version = version_of(spoiled)  # Under its old name, the checksum alone would refuse it.
+    spoiled = seal(spoil(unseal(sound, VERSION_FORMAT, "the version"), data), VERSION_FORMAT)
+    version = version_name(spoiled)  # Under its old name, the checksum alone would refuse it.
     saved.versions[version] = spoiled
-    saved.state = seal(renamed(unseal(saved.state, "the state"), old, version))
+    saved.state = seal_state(renamed(unseal_state(saved.state), old, version))
     with suppress(Error):
         model, x = from_bytes(saved.to_bytes()), batch(2)["x"]
         model.encode(x, version=version, with_=["second", "label"])

@@ -10,6 +10,7 @@ from somstream.daemon.producers import Producers
 from somstream.daemon.resident import Resident
 from somstream.daemon.shelf import StoreShelf
 from somstream.models import create_model
+from somstream.protocol.batch import Batch
 from somstream.protocol.limits import DEFAULT_LIMITS, PRODUCER_LIFETIME
 from somstream.store import Store
 from tests.daemon.streams import OPTIONS, batch, every_kind, twin_of
@@ -29,7 +30,7 @@ def stored_model(store, kind, batches, most_debt):
     shelf = StoreShelf(store, "m", set())
     resident = Resident("m", create_model(kind, OPTIONS[kind], shelf=shelf), shelf, no_producers())
     for each in [{"x": []}, *batches]:
-        list(resident.learn(resident.model.intake().check(**each), []))
+        list(resident.learn(resident.model.intake().check(Batch.read(**each)), []))
         store.commit([resident.take_update(most_debt)])
         shelf.committed()
     return resident

@@ -7,6 +7,7 @@ import numpy as np
 from somstream import Codebook
 from somstream.files.source import ReadOptions
 from somstream.files.table import read_table
+from somstream.formats.versions import with_name
 
 
 def read(folder, content, **flags):
@@ -32,4 +33,4 @@ def small_map(shape=(2, 3), **fields):
     units = math.prod(shape)
     weights = np.random.default_rng(0).normal(size=(units, 8))
     usual = {"scale": np.arange(1.0, 9), "hits": np.ones(units, np.int64), "lattice": "rect", "wrap": False}
-    return Codebook(kind="som", seen=5, shape=shape, weights=weights, **usual | fields).named()
+    return with_name(Codebook(kind="som", seen=5, shape=shape, weights=weights, **usual | fields))

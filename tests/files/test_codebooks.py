@@ -4,6 +4,7 @@ import pytest
 
 import somstream
 from somstream.files.codebooks import codebook_finder, read_cod, write_codebook
+from somstream.formats.versions import version_to_bytes
 from tests.files.examples import small_map
 
 LABELS = ["a", 3, None, "#", "a", "008"]
@@ -63,7 +64,7 @@ def test_npz_needs_only_numpy_and_keeps_the_version(tmp_path):
         assert arrays["labels"].tolist() == ["a", "3", "", "#", "a", "008"]
         np.testing.assert_array_equal(arrays["weights"], BOOK.weights)
     find = codebook_finder(tmp_path / "a.npz")
-    assert find(BOOK.version).to_bytes() == BOOK.to_bytes()
+    assert version_to_bytes(find(BOOK.version)) == version_to_bytes(BOOK)
     with pytest.raises(somstream.UnknownVersion):
         find("k3f9c21e07b4")
 

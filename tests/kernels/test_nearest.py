@@ -3,7 +3,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from somstream.kernels.nearest import NearestUnit
+from somstream.kernels.search.nearest import NearestUnit
 from tests import naive
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from somstream import ASSOM, BadRequest, Damaged, Encoder, cut_episodes
 from somstream.models import from_bytes, restore_model
-from somstream.protocol.sealed import seal, unseal
 from tests.naive_assom import tones
+from tests.states import seal_state, unseal_state
 
 RULES = ["auto", "sum", "product"]
 PITCHES = np.array([0.6, 1.2, 1.9, 2.6])
@@ -207,9 +207,9 @@ def test_after_a_rollback_patterns_that_are_away_are_kept_as_well_as_without_one
 
 
 def test_a_restored_count_past_two_to_the_31_goes_on(assom):
-    state = unseal(assom.state(), "it")
+    state = unseal_state(assom.state())
     state["seen"] = state["live"]["learner"]["step"] = 2**31 - 2
-    model = restore_model(seal(state), assom.history.shelf)
+    model = restore_model(seal_state(state), assom.history.shelf)
     assert model.learn(episodes=tones([1] * 5)).seen == 2**31 + 3
     assert not np.array_equal(live_bases(model), assom.codebook().bases)
 
@@ -226,10 +226,10 @@ def test_a_restored_count_past_two_to_the_31_goes_on(assom):
     ],
 )
 def test_a_malformed_state_is_refused(assom, name, spoil):
-    state = unseal(assom.state(), "it")
+    state = unseal_state(assom.state())
     state["live"]["learner"][name] = spoil(state["live"]["learner"][name])
     with pytest.raises(Damaged):
-        restore_model(seal(state), {})
+        restore_model(seal_state(state), {})
 
 
 def test_bases_that_are_not_orthonormal_are_refused(assom):

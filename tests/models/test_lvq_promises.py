@@ -7,8 +7,8 @@ import pytest
 
 from somstream import LVQ, BadRequest, Damaged, NotReady, TooLarge
 from somstream.models import from_bytes, restore_model
-from somstream.protocol.sealed import seal, unseal
 from tests.models.lvq_twins import accuracy, blobs, with_gaps
+from tests.states import seal_state, unseal_state
 
 RULES = ("auto", "lvq1", "olvq1", "lvq2.1", "lvq3", "glvq", "gmlvq")
 every_rule = pytest.mark.parametrize("rule", RULES)
@@ -36,7 +36,7 @@ def test_batches_restarts_and_reads_change_nothing(options, dim):
         if stop > 1:
             cut.classify(x[:3], with_=["novelty"])
     assert whole.publish() == cut.publish()
-    assert seal(unseal(whole.state(), "")["live"]) == seal(unseal(cut.state(), "")["live"])
+    assert seal_state(unseal_state(whole.state())["live"]) == seal_state(unseal_state(cut.state())["live"])
 
 
 @every_rule
@@ -175,9 +175,9 @@ def test_rollback_undoes_shuffled_labels(rule):
 def test_huge_counts_still_learn():
     model, (x, y) = LVQ(), blobs(600, gap=8)
     model.learn(x[:3], y[:3])
-    state = unseal(model.state(), "")
+    state = unseal_state(model.state())
     state["seen"] = state["live"]["learner"]["counts"][1] = 2**31 - 2
-    model = restore_model(seal(state), model.history.shelf)
+    model = restore_model(seal_state(state), model.history.shelf)
     assert model.learn(x, y).seen == 2**31 + 598 and accuracy(model, x, y) > 0.98
 
 
@@ -193,13 +193,13 @@ def arrays_in(state):
 def test_state_that_a_kernel_could_not_trust_is_refused(rule):
     model = LVQ(rule=rule, units=20)
     model.learn(*blobs(300))
-    state = unseal(model.state(), "")
+    state = unseal_state(model.state())
     for holder, name in list(arrays_in(state["live"]["learner"])):
         good = holder[name]
         huge = np.full_like(good, np.inf if good.dtype.kind == "f" else np.iinfo(good.dtype).max)
         for bad in (good[:-1], good.astype(np.complex128), *([] if name == "omega" else [huge])):
             holder[name] = bad
             with pytest.raises(Damaged):
-                restore_model(seal(state), model.history.shelf)
+                restore_model(seal_state(state), model.history.shelf)
         holder[name] = good
-    assert restore_model(seal(state), model.history.shelf).publish() == model.publish()
+    assert restore_model(seal_state(state), model.history.shelf).publish() == model.publish()

@@ -8,7 +8,7 @@ import somstream
 from somstream import SOM
 from somstream.models import restore_model
 from somstream.protocol.lattice import Lattice
-from somstream.protocol.sealed import seal, unseal
+from tests.states import seal_state, unseal_state
 
 RULES = pytest.mark.parametrize("rule", ["auto", "kohonen"])
 
@@ -126,8 +126,8 @@ def test_the_count_passes_two_to_the_31(rule):
     rng = np.random.default_rng(0)
     som = SOM(shape=4, rule=rule)
     som.learn(rng.normal(size=(100, 2)))
-    state = unseal(som.state(), "state")
-    som = restore_model(seal({**state, "seen": 2**31 - 2}), som.history.shelf)
+    state = unseal_state(som.state())
+    som = restore_model(seal_state({**state, "seen": 2**31 - 2}), som.history.shelf)
     before = weights_of(som)
     assert som.learn(rng.normal(size=(5, 2))).seen == 2**31 + 3
     assert (weights_of(som) != before).any()

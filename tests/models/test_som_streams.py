@@ -7,6 +7,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from somstream import SOM
+from somstream.protocol.batch import Batch
 from tests import naive
 
 
@@ -82,7 +83,7 @@ def test_an_old_model_takes_up_a_new_regime_and_keeps_the_old(center):
     old, new = source(0), source(1, center=center)
     som = learned(old(200_000))
     was = error(som.codebook().weights, old(1000))
-    events = som.absorb(som.intake().check(new(1500)))
+    events = som.absorb(som.intake().check(Batch.read(new(1500))))
     assert [event.topic for event in events[:2]] == ["drift", "version"]
     assert error(som.codebook().weights, new(1000)) < 2
     assert error(som.codebook().weights, old(1000)) < 1.5 * was

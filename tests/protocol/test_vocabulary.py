@@ -1,7 +1,3 @@
-import struct
-import zlib
-
-import msgpack
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +7,6 @@ from somstream.protocol.arrays import pack, unpack
 from somstream.protocol.labels import as_labels
 from somstream.protocol.options import parse_options
 from somstream.protocol.samples import as_samples
-from somstream.protocol.sealed import seal, unseal
 
 
 @pytest.mark.parametrize(
@@ -89,25 +84,6 @@ def test_wrong_options_are_refused_with_the_cause(kind, options, message):
 def test_a_model_past_the_limits_is_refused_before_it_is_built():
     with pytest.raises(somstream.TooLarge, match="units"):
         somstream.SOM(shape=(10**6, 10**6))
-
-
-def test_every_flipped_byte_of_stored_data_is_noticed():
-    data = seal({"values": np.arange(3.0)})
-    for place in range(len(data)):
-        with pytest.raises(somstream.Damaged):
-            unseal(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :], "it")
-
-
-def test_large_stored_data_is_plain_msgpack():
-    document = {"nested": {"values": np.arange(100_000.0)}, "raw": bytes(300_000)}
-    assert seal(document)[16:] == msgpack.packb(document, default=pack)
-
-
-def test_a_newer_format_is_refused():
-    data = seal(None)
-    newer = data[:8] + struct.pack("<II", 2, zlib.crc32(data[16:], 2)) + data[16:]
-    with pytest.raises(somstream.Conflict, match="upgrade"):
-        unseal(newer, "it")
 
 
 def test_an_unknown_error_code_is_kept():

@@ -5,15 +5,17 @@ from shutil import copytree
 import pytest
 
 from somstream import Conflict, Damaged
-from somstream.protocol.codebook import version_of
+from somstream.formats.sealed import seal
+from somstream.formats.versions import version_name
 from somstream.store import Store, Update
 
-VERSION = version_of(b"a codebook")
+CODEBOOK = seal("a codebook", 1)
+VERSION = version_name(CODEBOOK)
 
 
 def fill(store):
     for model in ("a", "b"):
-        store.commit([Update(model, 1, snapshot=b"state", added={VERSION: b"a codebook"})])
+        store.commit([Update(model, 1, snapshot=b"state", added={VERSION: CODEBOOK})])
         for position in (2, 3, 4):
             store.commit([Update(model, position, entry=b"entry %d" % position)])
 

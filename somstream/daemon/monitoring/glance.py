@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
-from somstream.daemon.monitoring.tap import Tap
+from somstream.daemon.monitoring.answered import AnsweredSamples
 from somstream.models import Encoder, Model, quality
 from somstream.protocol.results import Description
 from somstream.protocol.samples import Samples
@@ -20,9 +20,9 @@ class Glance(NamedTuple):
         """The part that needs the model, and so holds up its learning."""
         return cls(model.describe(), model.encoder() if model.history.latest else None, model.recent())
 
-    def with_answered(self, tap: Tap) -> Self:
+    def with_answered(self, answered: AnsweredSamples) -> Self:
         """Judged on the latest samples of any op, where `describe` knows only those that were learned."""
-        samples = tap.among(self.samples, self.description.seen)
+        samples = answered.among(self.samples, self.description.seen)
         if self.served is not None and samples is not None and samples is not self.samples:
             self.stats.update(quality.stats_on(self.served, samples))
         return self._replace(samples=samples)

@@ -110,7 +110,7 @@ def exposition(models: Iterable[tuple[str, ModelStatus, Lines]]) -> str:
     families: defaultdict[str, list[str]] = defaultdict(list)
     details: defaultdict[str, list[list[str]]] = defaultdict(list)
     for name, status, lines in models:
-        counts = {"samples_learned_total": status.seen, "samples_answered_total": status.tap.answered}
+        counts = {"samples_learned_total": status.seen, "samples_answered_total": status.answered.count}
         for metric, value in {**({} if status.damaged else counts), "model_damaged": status.damaged}.items():
             families[metric].append(_line(metric, name, value))
         for metric, line in lines.totals.items():

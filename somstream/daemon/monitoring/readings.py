@@ -11,10 +11,10 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
+from somstream.daemon.monitoring.answered import AnsweredSamples
 from somstream.daemon.monitoring.glance import Glance
 from somstream.daemon.monitoring.model_metrics import Lines, lines_of
 from somstream.daemon.monitoring.subject import ModelStatus, Subject
-from somstream.daemon.monitoring.tap import Tap
 from somstream.models import Model
 from somstream.protocol.errors import Damaged, Error
 
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 class Reading(Struct):
     """What is kept of one model. It holds no samples and no codebook."""
 
-    tap: Tap
+    answered: AnsweredSamples
     mark: tuple[int, int] | None = None
     """The revision and the count of answers that were measured."""
     due_since: float | None = None
@@ -96,8 +96,8 @@ class Readings:
             statuses, known, now = self._subject.model_statuses(), self._readings, time.monotonic()
             models = {}
             for name, status in statuses.items():
-                if (reading := known.get(name)) is None or reading.tap is not status.tap:
-                    reading = Reading(status.tap)
+                if (reading := known.get(name)) is None or reading.answered is not status.answered:
+                    reading = Reading(status.answered)
                 if reading.mark == _mark(status) or status.damaged:
                     reading.due_since = None
                 elif reading.due_since is None:
@@ -127,7 +127,7 @@ class Readings:
 
     def _finish(self, look: _Look, patience: float) -> tuple[Glance, float]:
         glance, seconds = look.future.result(max(patience, 0))
-        glance = glance.with_answered(look.reading.tap)
+        glance = glance.with_answered(look.reading.answered)
         with self._lock:
             # Two threads may measure one model, and the older measurement may finish last.
             if look.reading.mark is None or look.mark >= look.reading.mark:
@@ -172,7 +172,7 @@ class Readings:
 
 
 def _mark(status: ModelStatus) -> tuple[int, int]:
-    return status.revision, status.tap.answered
+    return status.revision, status.answered.count
 
 
 def _due(models: Mapping[str, tuple[ModelStatus, Reading]]) -> list[str]:

@@ -38,7 +38,7 @@ class Stage:
         scene = {
             "kind": description.kind,
             "seen": description.seen,
-            "answered": reading.tap.answered,
+            "answered": reading.answered.count,
             "pinned": description.pinned is not None,
             "stats": {key: stats.get(key) for key in _HEADLINE + _COUNTS},
             "trend": dict(

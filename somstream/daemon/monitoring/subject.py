@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import NamedTuple, Protocol, TypeVar
 
-from somstream.daemon.monitoring.tap import Tap
+from somstream.daemon.monitoring.answered import AnsweredSamples
 from somstream.models import Model
 
 T = TypeVar("T")
@@ -16,7 +16,7 @@ class ModelStatus(NamedTuple):
     revision: int
     """Grows with every committed write to the model."""
     seen: int
-    tap: Tap
+    answered: AnsweredSamples
     """The same object for as long as the model exists. A model that is made anew has a new one."""
     damaged: bool = False
 

@@ -1,8 +1,8 @@
-"""Real models behind a real Monitor, with a stand-in for the daemon whose states a test can set."""
+"""Real models behind a real MonitoringSite, with a stand-in for the daemon whose states a test can set."""
 
 from concurrent.futures import ThreadPoolExecutor
 
-from somstream.daemon.monitoring import Figures, Meters, ModelStatus, Monitor, Tap
+from somstream.daemon.monitoring import AnsweredSamples, Figures, Meters, ModelStatus, MonitoringSite
 from somstream.models import create_model
 from somstream.protocol.errors import UnknownModel
 
@@ -13,7 +13,7 @@ class Host:
         self.not_ready = self.unhealthy = None
         self.worker = ThreadPoolExecutor(1)
         self.meters = Meters(["learn", "encode"])
-        self.monitor = Monitor(self, self.meters, host="127.0.0.1", port=0, state=state, **options)
+        self.monitor = MonitoringSite(self, self.meters, host="127.0.0.1", port=0, state=state, **options)
         self.http = self.monitor.url
 
     def __enter__(self):
@@ -25,7 +25,7 @@ class Host:
 
     def create(self, name, kind="som", **options):
         self.models[name] = create_model(kind, options)
-        self.statuses[name] = ModelStatus(0, 0, Tap())
+        self.statuses[name] = ModelStatus(0, 0, AnsweredSamples())
 
     def write(self, name, method, *arguments, **named):
         result = getattr(self.models[name], method)(*arguments, **named)
@@ -35,7 +35,7 @@ class Host:
 
     def encode(self, name, x=None, episodes=None):
         model = self.models[name]
-        self.statuses[name].tap.note(model.encoder().read(x, episodes), model.seen)
+        self.statuses[name].answered.note(model.encoder().read(x, episodes), model.seen)
 
     def model_statuses(self):
         return self.statuses.copy()

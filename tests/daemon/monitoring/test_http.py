@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
-from somstream.daemon.monitoring import Monitor
+from somstream.daemon.monitoring import MonitoringSite
 from somstream.daemon.monitoring.access import may_see_page
 from tests.daemon.monitoring.hosting import Host
 from tests.daemon.monitoring.scraping import Scrape, get
@@ -80,8 +80,8 @@ def test_a_port_in_use_is_refused_and_a_closed_one_is_free(tmp_path):
         address = {"host": "127.0.0.1", "port": urlsplit(host.http).port, "state": tmp_path}
         get(host.http, "/healthz")
         with pytest.raises(OSError, match="in use"):
-            Monitor(host, host.meters, **address)
-    Monitor(host, host.meters, **address).close()
+            MonitoringSite(host, host.meters, **address)
+    MonitoringSite(host, host.meters, **address).close()
 
 
 def test_the_page_gets_a_version_once_and_a_bounded_list(host):

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from somstream.daemon.monitoring import ModelStatus, Tap, model_metrics
+from somstream.daemon.monitoring import AnsweredSamples, ModelStatus, model_metrics
 from somstream.protocol.errors import Damaged
 from tests.daemon.monitoring.scraping import Scrape, eventually
 
@@ -65,7 +65,7 @@ def test_a_model_that_cannot_be_measured_spoils_no_other(host, monkeypatch, capl
         host.create(name)
         monkeypatch.setattr(host.models[name], "describe", fail_with(error))
         host.write(name, "learn", ROWS)
-    host.statuses["lost"] = ModelStatus(0, 0, Tap(), damaged=True)
+    host.statuses["lost"] = ModelStatus(0, 0, AnsweredSamples(), damaged=True)
     add(host, "sound")
     scrape = Scrape(host.http)
     assert scrape.by("model", "model_damaged") == {"rotten": 1, "odd": 0, "lost": 1, "sound": 0}

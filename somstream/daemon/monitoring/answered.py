@@ -1,0 +1,99 @@
+"""The latest samples that a model was asked about, which the model itself does not keep."""
+
+import threading
+from collections import deque
+
+import numpy as np
+
+from somstream.protocol.arrays import Array, Integers
+from somstream.protocol.samples import Samples
+
+WINDOW = 512
+"""How many of the latest samples or episodes a model is judged on."""
+_BUDGET = 2**17  # values kept for each model
+
+_Stamped = tuple[Integers, Samples]
+"""Samples, and for each how many the model had learned when it came."""
+
+
+class AnsweredSamples:
+    """Counts the samples of `encode` and `classify` requests, and keeps the last few. For any thread."""
+
+    __slots__ = ("_episodes", "_kept_values", "_lock", "_place", "_rows", "_stamps", "count")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = threading.Lock()
+        self._rows: Array = np.empty((0, 0))
+        self._stamps: Integers = np.empty(0, np.int64)
+        self._place = 0
+        self._episodes: deque[tuple[int, Samples]] = deque()
+        self._kept_values = 0
+
+    def note(self, samples: Samples, seen: int) -> None:
+        """Take note of samples that were answered when the model had learned `seen`."""
+        values = samples.values
+        with self._lock:
+            if samples.offsets is None and len(values) == 1 and self._place < len(self._rows):
+                self._rows[self._place], self._stamps[self._place] = values, seen
+                self._place += 1
+                self.count += 1
+            elif samples.count:
+                (self._keep_rows if samples.offsets is None else self._keep_episodes)(samples, seen)
+                self.count += samples.count
+
+    def among(self, learned: Samples | None, seen: int) -> Samples | None:
+        """The latest samples in the order of their arrival, given those that were learned last."""
+        with self._lock:
+            parts, answered = self._kept(), self.count
+        if not parts:
+            return learned
+        if learned is not None and learned.count:
+            numbers = np.arange(seen - learned.count, seen) + 1
+            overflowed = answered > sum(len(stamps) for stamps, _ in parts)
+            # Learned samples must not fill in for newer ones that there was no room for.
+            skipped = int(np.searchsorted(numbers, parts[0][0][0], "right")) if overflowed else 0
+            parts.insert(0, (numbers[skipped:], learned.part(skipped, learned.count)))
+        return _latest(parts)
+
+    def _keep_rows(self, samples: Samples, seen: int) -> None:
+        if not len(self._rows):
+            dim = samples.values.shape[1]
+            size = min(WINDOW, max(_BUDGET // dim, 16))
+            self._rows, self._stamps = np.empty((size, dim)), np.full(size, -1)
+        values = samples.values[-len(self._rows) :]
+        while len(values):
+            start = self._place % len(self._rows)
+            self._place = min(start + len(values), len(self._rows))
+            self._rows[start : self._place] = values[: self._place - start]
+            self._stamps[start : self._place] = seen
+            values = values[self._place - start :]
+
+    def _keep_episodes(self, samples: Samples, seen: int) -> None:
+        room, offsets = max(_BUDGET // samples.values.shape[1], 1), samples.row_offsets()
+        fitting = int(np.searchsorted(offsets, offsets[-1] - room))
+        tail = samples.part(min(max(fitting, samples.count - WINDOW), samples.count - 1), samples.count)
+        kept = Samples(tail.values[:room].copy(), offsets=np.minimum(tail.row_offsets(), room))
+        self._episodes.append((seen, kept))
+        self._kept_values += kept.values.size
+        while len(self._episodes) > WINDOW or (self._kept_values > _BUDGET and len(self._episodes) > 1):
+            self._kept_values -= self._episodes.popleft()[1].values.size
+
+    def _kept(self) -> list[_Stamped]:
+        parts = [(np.full(episodes.count, seen), episodes) for seen, episodes in self._episodes]
+        order = np.roll(np.arange(len(self._rows)), -self._place)
+        if len(order := order[self._stamps[order] >= 0]):
+            parts.append((self._stamps[order], Samples(self._rows[order])))
+        return parts
+
+
+def _latest(parts: list[_Stamped]) -> Samples:
+    """The last `WINDOW` samples by their stamps. On a tie, the earlier part comes first."""
+    order = np.argsort(np.concatenate([stamps for stamps, _ in parts]), kind="stable")[-WINDOW:]
+    values = np.concatenate([samples.values for _, samples in parts], dtype=np.float64)
+    if all(samples.offsets is None for _, samples in parts):
+        return Samples(values[order])
+    lengths = np.concatenate([np.diff(samples.row_offsets()) for _, samples in parts])
+    starts, offsets = np.cumsum(lengths) - lengths, np.append(0, np.cumsum(lengths[order]))
+    rows = np.repeat(starts[order] - offsets[:-1], lengths[order]) + np.arange(offsets[-1])
+    return Samples(values[rows], offsets=offsets)

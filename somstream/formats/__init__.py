@@ -1,0 +1,1 @@
+"""What is stored, and how. Each stored thing has a format number of its own, in `numbers`."""

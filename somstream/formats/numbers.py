@@ -1,0 +1,25 @@
+"""The format that this release writes for each stored thing. It reads that one and all before it.
+
+Raise a number when an older release would misread what is written, and go on reading the earlier form.
+"""
+
+from somstream.protocol.errors import Conflict
+
+VERSION_FORMAT = 1
+STATE_FORMAT = 1
+"""A model without its versions' contents, as it lies in a snapshot or a model file."""
+MODEL_FILE_FORMAT = 1
+COMPACT_FORMAT = 1
+SNAPSHOT_FORMAT = 1
+LOG_FORMAT = 2
+"""In format 1, a record and each of its batches were lists. Since 2 they are maps."""
+DATABASE_FORMAT = 2
+"""Since 2, snapshots and log records state their own format, which a reader of format 1 would not check."""
+
+
+def require_readable(number: int, newest: int, what: str) -> None:
+    """Refuse what a later release wrote. It is not damaged, so the error is not `Damaged`."""
+    if number > newest:
+        raise Conflict(
+            f"{what} has format {number}, and this release reads up to {newest}; upgrade somstream"
+        )

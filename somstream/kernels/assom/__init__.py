@@ -1,0 +1,1 @@
+"""The learning rules of the ASSOM, and its search for the best subspace."""

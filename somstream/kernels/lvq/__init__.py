@@ -1,0 +1,1 @@
+"""The learning rules of LVQ, its learned metric and its vote."""

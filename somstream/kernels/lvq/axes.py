@@ -1,0 +1,47 @@
+"""Principal axes by subspace iteration. Unlike LAPACK's, its bits do not depend on the number of threads."""
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline, kernel
+from somstream.kernels.lvq.metric import add_outer, image_of
+from somstream.kernels.vectors.lanes import fma, item, load, put, splat, store
+from somstream.kernels.vectors.tiles import TILE
+
+_FAINT = 1e-3  # an old axis is kept this faintly, to stand in where the rows span too few
+
+
+@inline
+def _orthonormalize(axes: Array, dots: Array) -> None:
+    """Gram-Schmidt on the columns of [feature, TILE]."""
+    for axis in range(TILE):
+        sums = splat(0, np.float32, TILE)
+        for feature in range(len(axes)):
+            sums = fma(item(axes, feature * TILE + axis), load(axes, feature * TILE, TILE), sums)
+        store(dots, 0, sums)
+        squared = max(item(dots, axis), np.float32(1e-30))
+        for other in range(TILE):
+            put(dots, other, -item(dots, other) / squared if other > axis else 0)
+        for feature in range(len(axes)):
+            value = item(axes, feature * TILE + axis)
+            store(axes, feature * TILE, fma(value, load(dots, 0, TILE), load(axes, feature * TILE, TILE)))
+            put(axes, feature * TILE + axis, value / np.sqrt(squared))
+
+
+@kernel
+def turn_axes(axes: Array, frame: Array, rows: Array, turned: Array, row: Array, image: Array) -> None:
+    """Turn TILE axes one step towards the principal ones of the rows, which the frame must center.
+
+    A row longer than 1 counts as if it were that long, so that no glitch takes an axis.
+    """
+    for at in range(0, axes.size, TILE):
+        store(turned, at, load(axes, at, TILE) * (_FAINT / TILE))
+    for index in range(len(rows)):
+        image_of(frame, axes, rows, index, row, image)
+        squared = 0.0
+        for axis in range(TILE):
+            squared += item(image, axis) ** 2
+        add_outer(turned, row, image, 1 / max(squared, 1.0) / len(rows))
+    for _ in range(2):  # once leaves float32's errors in the faint axes
+        _orthonormalize(turned, image)
+    for at in range(0, axes.size, TILE):
+        store(axes, at, load(turned, at, TILE))

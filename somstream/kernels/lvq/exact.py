@@ -1,0 +1,105 @@
+"""Distances under a projection in float64, for answers that must be exact."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline, kernel
+from somstream.kernels.lvq.metric import LIMIT, NARROW, Layout, Probe, lanes_in_use, measure, take
+from somstream.kernels.vectors.lanes import (
+    bits,
+    fma,
+    item,
+    load,
+    lowest_bit,
+    put,
+    splat,
+    square_root,
+    store,
+    total,
+)
+from somstream.kernels.vectors.tiles import TILE, index_of, least_of
+
+
+class Exact(NamedTuple):
+    matrix: Array
+    """[feature, lane]: the projection over the scale, transposed."""
+    slack: Array
+    """[lane]: the farthest that float32 can have moved each prototype's image."""
+    rounding: float
+    """The same for a sample, for each unit of its length in the frame."""
+    zoom: float
+    """Distances in the frame, over the true ones."""
+
+
+@inline
+def _project_offset(matrix: Array, x: Array, sample: int, origins: Array, origin: int, image: Array) -> None:
+    """The image of x[sample] - origins[origin], over the features present."""
+    dim, lanes = matrix.shape
+    for first in range(0, lanes, NARROW):
+        sums = splat(0, np.float64, NARROW)
+        for feature in range(dim):
+            offset = item(x, sample * x.shape[1] + feature) - item(
+                origins, origin * origins.shape[1] + feature
+            )
+            if offset == offset:
+                sums = fma(offset, load(matrix, feature * lanes + first, NARROW), sums)
+        store(image, first, sums)
+
+
+@kernel
+def project_rows(matrix: Array, frame: Array, x: Array, image: Array, images: Array) -> None:
+    """Fill `images` with those of the rows of x, taken from the frame's origin."""
+    rank = images.shape[1]
+    for sample in range(len(x)):
+        _project_offset(matrix, x, sample, frame, 0, image)
+        for axis in range(rank):
+            put(images, sample * rank + axis, item(image, axis))
+
+
+@inline
+def _distance(exact: Exact, layout: Layout, probe: Probe, unit: int, image: Array) -> float:
+    _project_offset(exact.matrix, probe.sample, 0, layout.weights, unit, image)
+    sums = splat(0, np.float64, NARROW)
+    for first in range(0, len(image), NARROW):
+        sums = fma(load(image, first, NARROW), load(image, first, NARROW), sums)
+    return np.sqrt(total(sums))  # type: ignore[no-any-return]
+
+
+@kernel
+def match_gaps(
+    exact: Exact,
+    layout: Layout,
+    probe: Probe,
+    x: Array,
+    excluded: Array,
+    image: Array,
+    codes: Array,
+    distances: Array,
+) -> None:
+    """Find the nearest prototype of rows with gaps. Any that float32 leaves in is measured in float64."""
+    size = len(layout.weights)
+    lanes = lanes_in_use(size)
+    for sample in range(len(x)):
+        take(probe, x, sample)
+        measure(layout, probe, size)
+        length = 0.0
+        for feature in range(x.shape[1]):
+            length += np.float64(item(probe.row, feature)) ** 2
+        if excluded[sample] >= 0:
+            put(probe.squared, excluded[sample], np.inf)
+        likeliest = min(index_of(probe.squared, 0, lanes, least_of(probe.squared, lanes)), size - 1)
+        known = _distance(exact, layout, probe, likeliest, image)
+        reach = known * exact.zoom + np.sqrt(length) * exact.rounding if length < LIMIT**2 / 2 else np.inf
+        best, winner = np.inf, -1
+        for first in range(0, lanes, TILE):
+            mask = bits(
+                square_root(load(probe.squared, first, TILE)) <= load(exact.slack, first, TILE) + reach
+            )
+            while mask:
+                unit, mask = first + lowest_bit(mask), mask & (mask - 1)
+                if unit < size and unit != excluded[sample]:
+                    distance = known if unit == likeliest else _distance(exact, layout, probe, unit, image)
+                    if distance < best:
+                        best, winner = distance, unit
+        codes[sample], distances[sample] = winner, best if winner >= 0 else np.nan

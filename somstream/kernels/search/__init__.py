@@ -1,0 +1,1 @@
+"""The exact nearest unit of a frozen codebook."""

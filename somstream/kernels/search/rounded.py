@@ -1,0 +1,156 @@
+"""A codebook rounded to bytes, which scores units several times as fast as float32 can.
+
+With x and w rounded to whole steps, |x - w|^2 = |x|^2 + 2 score, where score = |w|^2 / 2 - w . x is
+an exact integer sum (but for half a step, lost when |w|^2 is odd). The instruction wants x unsigned,
+so x is stored with BIAS added, and each unit's starting score makes up for that.
+
+Scores are int32, or int16 where there are few features: twice as many of those fit in a register.
+They may wrap around on the way, so long as the final score fits.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline
+from somstream.kernels.vectors.lanes import (
+    WIDTH,
+    Vector,
+    add_byte_dots,
+    aligned,
+    convert,
+    item,
+    item_size,
+    least,
+    load,
+    load_register,
+    minimum,
+    put,
+    round_up,
+    splat,
+    store,
+    to_words,
+)
+from somstream.kernels.vectors.rows import STRIDE
+from somstream.kernels.vectors.tiles import TILE
+
+LEVELS = 63
+"""Values are rounded to -LEVELS..LEVELS."""
+BIAS = 64
+ROWS = 3
+"""How many samples are scored at once, against two registers of units. With more, AVX2 spills."""
+NARROW_FEATURES = 16
+"""The most features for which scores are int16."""
+NARROW_NORM = 150
+"""How long, in steps, samples and units can be for such scores to fit."""
+
+
+class ByteCodebook(NamedTuple):
+    lanes: Array
+    """[strip, features, unit]: minus the weights, as many bytes to a lane as a score has."""
+    starts: Array
+    """[unit]: the score before any feature is added."""
+    halves: Array
+    """[feature, unit]: half of each weight's square, to take out again where the feature is missing."""
+    never: int
+    """A score above any real one."""
+    longest: float
+    """The greatest squared length of a sample whose scores fit."""
+
+
+def to_bytes(rounded: Array) -> ByteCodebook:
+    """Lay out [unit, feature] int8 weights, whose features are padded to a multiple of STRIDE."""
+    units, dim = rounded.shape
+    score: np.dtype[Any] = np.dtype(np.int16 if dim <= NARROW_FEATURES else np.int32)
+    padded = np.zeros((round_up(units, TILE), dim), np.int8)
+    padded[:units] = rounded
+    strip, depth = 8 * WIDTH // score.itemsize, dim // score.itemsize
+    lanes = aligned((-(-units // strip), depth, strip), score)
+    lanes[:] = (-padded[: len(lanes) * strip]).view(score).reshape(-1, strip, depth).transpose(0, 2, 1)
+    squares = np.square(padded, dtype=np.int16)
+    norms, never = squares[:units].sum(1), int(np.iinfo(score).max)
+    starts = aligned(len(padded), score, never)
+    starts[:units] = (norms // 2 + BIAS * rounded.sum(1)).astype(score)
+    halves = aligned((dim, len(padded)), np.int16)
+    halves[:] = squares.T >> 1
+    room, norm = never - 2.0 - dim, float(norms.max(initial=1))
+    return ByteCodebook(lanes, starts, halves, never, min((room - norm / 2) ** 2 / norm, room))
+
+
+def new_samples(rows: int, dim: int) -> Array:
+    """Room for rounded samples, which are interleaved ROWS at a time."""
+    return aligned(rows * dim // 2, np.int32)
+
+
+@inline
+def put_stride(book: ByteCodebook, samples: Array, first: int, row: int, at: int, octets: Vector) -> None:
+    """Keep the STRIDE bytes from feature `at` of a sample, one of the ROWS from `first`."""
+    place = first * len(book.halves) + at * ROWS + (row - first) * STRIDE
+    store(samples, place // item_size(book.starts), to_words(octets, book.starts))
+
+
+@inline
+def _add_dots(sums: Vector, samples: Array, at: int, weights: Vector) -> Vector:
+    low, high = splat(item(samples, at), np.int32, WIDTH), splat(item(samples, at + 1), np.int32, WIDTH)
+    return (
+        add_byte_dots(sums[0], low, weights[0], high, weights[2]),
+        add_byte_dots(sums[1], low, weights[1], high, weights[3]),
+    )
+
+
+@inline
+def _keep(scores: Array, at: int, sums: Vector, lowest: Vector) -> Vector:
+    store(scores, at, sums[0])
+    store(scores, at + 4 * WIDTH // item_size(scores), sums[1])
+    return minimum(minimum(sums[0], sums[1]), lowest)
+
+
+@inline
+def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lowest: Array) -> None:
+    """Score the ROWS samples from `first` against every unit, and note each one's lowest score.
+
+    The scores past the last strip are left as they are.
+    """
+    units, width, words = len(book.starts), 4 * WIDTH // item_size(scores), STRIDE // item_size(scores)
+    start = first * book.lanes.shape[1]
+    stop = start + ROWS * book.lanes.shape[1]
+    low0 = low1 = low2 = load_register(book.starts, 0) * 0 + book.never
+    at = unit = 0
+    while at < book.lanes.size:
+        sums0 = sums1 = sums2 = load_register(book.starts, unit), load_register(book.starts, unit + width)
+        stride = start
+        while True:
+            for word in range(0, words, 2):
+                weights = (
+                    load_register(book.lanes, at),
+                    load_register(book.lanes, at + width),
+                    load_register(book.lanes, at + 2 * width),
+                    load_register(book.lanes, at + 3 * width),
+                )
+                sums0 = _add_dots(sums0, samples, stride + word, weights)
+                sums1 = _add_dots(sums1, samples, stride + words + word, weights)
+                sums2 = _add_dots(sums2, samples, stride + 2 * words + word, weights)
+                at += 4 * width
+            stride += ROWS * words
+            if stride == stop:
+                break
+        low0 = _keep(scores, first * units + unit, sums0, low0)
+        low1 = _keep(scores, (first + 1) * units + unit, sums1, low1)
+        low2 = _keep(scores, (first + 2) * units + unit, sums2, low2)
+        unit += 2 * width
+    put(lowest, first, least(low0))
+    put(lowest, first + 1, least(low1))
+    put(lowest, first + 2, least(low2))
+
+
+@inline
+def leave_out(book: ByteCodebook, features: Array, count: int, scores: Array, row: int) -> int:
+    """Take `count` missing features out of a row's scores, each to within half a step. Return the lowest."""
+    units, lowest = len(book.starts), book.never
+    for unit in range(0, units, TILE):
+        sums = load(scores, row * units + unit, TILE)
+        for index in range(count):
+            sums = sums - convert(load(book.halves, item(features, index) * units + unit, TILE), scores.dtype)
+        store(scores, row * units + unit, sums)
+        lowest = min(lowest, least(sums))
+    return lowest

@@ -1,0 +1,1 @@
+"""Explicit vectors, and the layouts in which kernels read samples and units."""

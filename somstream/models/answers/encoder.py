@@ -1,0 +1,182 @@
+"""A version's answers, with no model and no daemon behind them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from somstream.models.answers.metric import MetricSpace
+from somstream.models.answers.prototype_vote import PrototypeClassifier
+from somstream.models.answers.space import CosineSpace, EuclideanSpace, Space
+from somstream.models.answers.subspace import SubspaceSpace
+from somstream.models.answers.votes import Classifier, MapClassifier
+from somstream.protocol.arrays import Array, Integers, is_packed, unpack
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest, NotReady
+from somstream.protocol.labels import label_array
+from somstream.protocol.results import Classified, Encoded
+from somstream.protocol.samples import Samples, arrange, as_samples, require_suitable
+
+
+def space_of(codebook: Codebook) -> Space:
+    if codebook.bases is not None:
+        return SubspaceSpace(codebook)
+    if codebook.projection is not None:
+        return MetricSpace(codebook)
+    if codebook.distance == "cosine":
+        return CosineSpace(codebook)
+    return EuclideanSpace(codebook)
+
+
+class Encoder:
+    """Gives exactly the answers that a model gives with this codebook. Any thread may use it.
+
+    >>> local = Encoder(model.codebook())
+    >>> local.encode(samples).code
+    """
+
+    def __init__(self, codebook: Codebook) -> None:
+        self.codebook = codebook
+        self.version = codebook.version
+        self.space = space_of(codebook)
+        self._columns = codebook.dim, codebook.features, codebook.ordered
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoder, (self.codebook,)
+
+    def read(self, x: Any = None, episodes: Any = None, features: Sequence[str] | None = None) -> Samples:
+        """Samples with their columns in this version's order. Their range is checked when they are used."""
+        samples = arrange(as_samples(x, features, episodes), *self._columns)
+        if samples.offsets is not None or self.codebook.bases is not None:
+            require_suitable(samples, self.codebook.kind)
+        return samples
+
+    def encode(
+        self,
+        x: Any = None,
+        *,
+        episodes: Any = None,
+        features: Sequence[str] | None = None,
+        with_: Sequence[str] = (),
+    ) -> Encoded:
+        """Each sample's or episode's code, distance and novelty, and whatever `with_` asks for."""
+        return self.encode_samples(self.read(x, episodes, features), with_)
+
+    def encode_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Encoded:
+        """`encode`, for what `read` returned."""
+        extras = self._asked(with_, self._encode_extras) if with_ else ()
+        codes, distances, novelty = self.space.match(samples)
+        if samples.single:
+            result = Encoded(self.version, codes.item(), distances.item(), novelty.item())
+        else:
+            result = Encoded(self.version, codes, distances, novelty)
+        for extra in extras:
+            setattr(result, extra, _shaped(self._explain(extra, samples, codes), samples))
+        return result
+
+    def classify(
+        self,
+        x: Any = None,
+        *,
+        episodes: Any = None,
+        features: Sequence[str] | None = None,
+        with_: Sequence[str] = (),
+    ) -> Classified:
+        """Each sample's or episode's label, and the chance that it is right."""
+        return self.classify_samples(self.read(x, episodes, features), with_)
+
+    def classify_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Classified:
+        """`classify`, for what `read` returned."""
+        extras = self._asked(with_, ("novelty", "scores")) if with_ else ()
+        verdicts = self._classifier.classify(samples, "scores" in extras)
+        classes, confidence, scores = verdicts.classes, verdicts.confidence, verdicts.scores
+        sure: Any
+        if samples.single:
+            label, sure = self._labels[classes.item()], confidence.item()
+        else:
+            label, sure = _pick(self._class_array, classes), confidence
+        result = Classified(label, sure, self.version or None, self.codebook.seen)
+        if "novelty" in extras:
+            result.novelty = _shaped(self.space.match(samples)[2], samples)
+        if scores is not None:
+            result.scores, result.classes = _shaped(scores, samples), self._class_array.copy()
+        return result
+
+    def decode(self, code: Any, coefficients: Any = None) -> Any:
+        """What a code, or each of a batch, stands for, in the user's units. Code -1 gives missing values."""
+        return self.space.decode(self._as_codes(code), coefficients)
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        if self.codebook.kind == "lvq":
+            return PrototypeClassifier(self.space)
+        if self.codebook.votes is None:
+            subject = f"version {self.version}" if self.version else "the model"
+            raise NotReady(f"{subject} has no labels; a model learns them from y")
+        return MapClassifier(self.space, space_of)
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return [*self.codebook.classes, None]
+
+    @cached_property
+    def _class_array(self) -> Array:
+        return label_array(self.codebook.classes)
+
+    @cached_property
+    def _encode_extras(self) -> tuple[str, ...]:
+        on_lattice = () if self.codebook.shape is None else ("position",)
+        return *self.space.extras, "missing", "label", "second", *on_lattice
+
+    def _asked(self, with_: Sequence[str], known: tuple[str, ...]) -> tuple[str, ...]:
+        names = [with_] if isinstance(with_, str) else with_
+        for name in names:
+            if name not in known:
+                raise BadRequest(
+                    f"with has {name!r:.40}; here a {self.codebook.kind} knows {', '.join(known)}"
+                )
+        return tuple(dict.fromkeys(names))
+
+    def _explain(self, extra: str, samples: Samples, codes: Integers) -> Any:
+        book = self.codebook
+        if extra == "missing":
+            return np.isnan(samples.values).sum(1) if samples.offsets is None else np.zeros_like(codes)
+        if extra == "label":
+            return np.full(len(codes), None) if book.labels is None else _pick(book.labels, codes)
+        if extra == "second":
+            return self.space.match(samples, codes)[0]
+        if extra == "position":
+            return np.where(
+                codes[:, None] < 0, -1, np.column_stack(np.unravel_index(codes.clip(0), book.shape or ()))
+            )
+        return self.space.explain(extra, samples, codes)
+
+    def _as_codes(self, code: Any) -> Integers:
+        if isinstance(code, list) and not set(map(type, code)).isdisjoint((bool, str, bytes, list, dict)):
+            code = None
+        codes = unpack(code, "code") if is_packed(code) else np.asarray(code)
+        if codes.ndim > 1 or codes.dtype.kind not in "iuf":
+            raise BadRequest("code must be an integer or a list of integers")
+        valid = (codes >= -1) & (codes < self.codebook.units) & (codes == np.floor(codes))
+        if not valid.all():
+            row = int(np.argmin(valid))
+            raise BadRequest(
+                f"code, row {row}, is {codes.flat[row]}; version {self.version} has codes 0 to "
+                f"{self.codebook.units - 1}, and -1 for none"
+            )
+        return codes.astype(np.int64)
+
+
+def _pick(labels: Array, indices: Integers) -> Array:
+    """`labels[indices]`, with None for -1."""
+    if len(indices) and indices.min() < 0:
+        labels = np.append(labels.astype(object), [None])
+    return labels[indices]
+
+
+def _shaped(values: Any, samples: Samples) -> Any:
+    """A batch's values, or a single sample's own."""
+    if not samples.single:
+        return values
+    return values[0].item() if isinstance(values[0], np.generic) else values[0]

@@ -1,0 +1,98 @@
+"""Classifying with labelled prototypes."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from somstream.kernels.jit import bound
+from somstream.kernels.lvq.metric import new_probe
+from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
+from somstream.models.answers.cores import in_parts
+from somstream.models.answers.metric import as_float64, layout_of, parts_of
+from somstream.models.answers.space import Space, directions
+from somstream.models.answers.votes import Verdicts
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import Samples, require_in_range
+
+_FAINTEST_LEAD = 1e-3
+_NO_ROWS = np.empty((0, 2))
+_CLEAR_SHARE = 0.51
+
+
+def classes_of(codebook: Codebook) -> Array:
+    """Each unit's index into the classes, and -1 where it has no label."""
+    index = {label: place for place, label in enumerate((None, *codebook.classes), -1)}
+    labels = [None] * codebook.units if codebook.labels is None else codebook.labels.tolist()
+    return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
+
+
+class PrototypeClassifier:
+    """Answers by the prototypes' vote or, if the codebook has no `power`, with the nearest one's label."""
+
+    def __init__(self, space: Space) -> None:
+        book = space.codebook
+        classes = classes_of(book)
+        if classes.min() < 0:
+            raise BadRequest("every prototype of an lvq codebook needs a label")
+        self._space, self._layout = space, layout_of(book)[0]
+        self._layout.labels[: book.units] = classes
+        if book.credit is not None:
+            self._layout.credit[: book.units] = np.minimum(book.credit, 1e30)
+        self._power = NEAREST_DECIDES if book.power is None else max(int(book.power + 0.5), 1)
+        self._calibration = _NO_ROWS if book.calibration is None else np.array(book.calibration, order="C")
+        self._cost = self._layout.tiles.size + self._layout.matrix.size
+        self._threads = threading.local()
+
+    def classify(self, samples: Samples, with_scores: bool) -> Verdicts:
+        require_in_range(samples)
+        book, x = self._space.codebook, samples.values
+        winners, confidence = np.empty(len(x), np.int64), np.empty(len(x))
+        votes = np.full((len(x), len(book.classes)), np.nan) if with_scores else _NO_ROWS
+        if len(x) == 1:
+            closest = self._vote(x, winners, confidence, votes)
+        else:
+            closest = min(
+                in_parts(partial(self._vote_on, (x, winners, confidence, votes)), len(x), self._cost)
+            )
+        # The live model has no exact index yet, so it builds one only for a close call.
+        if self._power == NEAREST_DECIDES and (book.version or closest < _CLEAR_SHARE):
+            codes = self._space.match(samples)[0]
+            winners = np.where(codes < 0, -1, self._layout.labels[codes]).astype(np.int64)
+        return Verdicts(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
+
+    def _vote_on(self, arrays: tuple[Array, ...], start: int, stop: int) -> float:
+        parts = parts_of(stop - start, self._space.codebook.dim)
+        return min((self._vote(*(array[start:stop][part] for array in arrays)) for part in parts), default=1)
+
+    def _vote(self, x: Array, *answers: Array) -> float:
+        vote: Callable[..., float] = self._threads.__dict__.get("vote") or self._prepare(x, *answers)
+        return vote(directions(x) if self._layout.cosine else x.astype(np.float64, copy=False), *answers)
+
+    def _prepare(self, x: Array, *answers: Array) -> Callable[..., float]:
+        """The kernel, with this thread's scratch space."""
+        probe = new_probe(self._layout, x.shape[1], len(self._space.codebook.classes))
+        fixed = self._layout, probe, self._power, self._calibration
+        compiled = bound(classify_rows, None, *fixed, as_float64(x), *answers)
+        vote = self._threads.vote = partial(compiled, *fixed)
+        return vote
+
+
+def _scores(votes: Floats, winners: Integers, confidence: Floats) -> Floats:
+    """Shares of the vote, sharpened or flattened until the winner's is the confidence. Their order stays."""
+    rows, even = np.arange(len(votes)), 1 / votes.shape[1]
+    # The winner leads even where it won on a tie, or by less than float32 can tell.
+    votes[rows, winners] = votes.max(1) * (1 + 1e-9)
+    shares = votes / votes.sum(1, keepdims=True)
+    if votes.shape[1] == 1:
+        return np.asarray(shares)
+    share, wanted = shares[rows, winners][:, None], confidence[:, None]
+    trust = np.clip((wanted - even) / (share - even), _FAINTEST_LEAD, 1)
+    scores = trust * shares + (1 - trust) * even
+    boost = np.clip((wanted - share) / np.maximum(1 - share, 1e-300), 0, 1)
+    scores *= 1 - boost
+    scores[rows, winners] += boost[:, 0]
+    return np.asarray(scores)

@@ -1,0 +1,141 @@
+"""How a version measures samples against its units."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from somstream.kernels.search.nearest import NearestUnit
+from somstream.models.answers.cores import WORTH_A_THREAD, in_parts
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.limits import MAX_MAGNITUDE
+from somstream.protocol.samples import Samples, require_in_range
+
+Matches = tuple[Integers, Floats, Floats]
+"""Each sample's code, distance and novelty."""
+
+
+class Space(ABC):
+    """The geometry of one codebook. It never changes, so any thread may use it."""
+
+    extras: ClassVar[tuple[str, ...]]
+    """What `explain` can tell."""
+
+    def __init__(self, codebook: Codebook) -> None:
+        self.codebook = codebook
+
+    @abstractmethod
+    def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
+        """Find each sample's unit, other than the one `excluded` for it. Refuse values out of range."""
+
+    @abstractmethod
+    def explain(self, extra: str, samples: Samples, codes: Integers) -> Any:
+        """One of `extras`, with an entry for each sample or episode."""
+
+    @abstractmethod
+    def decode(self, codes: Integers, coefficients: Any) -> Any:
+        """What codes that are known to be valid stand for. `codes` has no axis if there is just one."""
+
+    def novelty(self, distances: Floats, missing: Array | int = 0) -> Floats:
+        thresholds = self.codebook.thresholds
+        if thresholds is None:
+            return np.full_like(distances, np.nan)
+        return np.asarray(distances / thresholds.take(missing, mode="clip"))
+
+
+def search(nearest: NearestUnit, x: Array, cost: int, excluded: Integers | None = None) -> Matches | None:
+    """Search at `cost` multiply-adds a row, on all cores if that pays. None if a value is out of range."""
+    count = len(x)
+    codes, distances, novelty = np.empty(count, np.int64), np.empty(count), np.empty(count)
+    if count * cost < 2 * WORTH_A_THREAD:
+        return (codes, distances, novelty) if nearest.search(x, codes, distances, novelty, excluded) else None
+
+    def run(start: int, stop: int) -> bool:
+        part = slice(start, stop)
+        others = None if excluded is None else excluded[part]
+        return nearest.search(x[part], codes[part], distances[part], novelty[part], others)
+
+    return (codes, distances, novelty) if all(in_parts(run, count, cost)) else None
+
+
+class PointSpace(Space):
+    """Units that are points in the users' own units."""
+
+    extras = ("residual",)
+
+    def explain(self, extra: str, samples: Samples, codes: Integers) -> Floats:
+        return np.asarray((samples.values - self.decode(codes, None)) / self.codebook.scale)
+
+    def decode(self, codes: Integers, coefficients: Any) -> Floats:
+        if coefficients is not None:
+            raise BadRequest(f"coefficients are for assom models, and this is a {self.codebook.kind}")
+        values: Floats = self.codebook.weights.take(codes, axis=0)
+        values[codes < 0] = np.nan
+        return values
+
+
+class EuclideanSpace(PointSpace):
+    """|(x - w) / scale| over the features present."""
+
+    def __init__(self, codebook: Codebook) -> None:
+        super().__init__(codebook)
+        self._cost = codebook.units * max(codebook.dim, 16)
+
+    @cached_property
+    def _nearest(self) -> NearestUnit:
+        book = self.codebook
+        return NearestUnit(book.weights, book.scale, book.thresholds, MAX_MAGNITUDE)
+
+    def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
+        matches = search(self._nearest, samples.values, self._cost, excluded)
+        if matches is None:
+            require_in_range(samples)
+        assert matches is not None
+        return matches
+
+
+def directions(rows: Array) -> Floats:
+    """Rows scaled to length 1 over the features present. A row of zeros stays one."""
+    lengths = np.sqrt(np.nansum(np.square(rows, dtype=np.float64), axis=1, keepdims=True))
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1))
+
+
+class CosineSpace(PointSpace):
+    """1 - cos over the features present. A vector of zeros is at distance 1 from all."""
+
+    def __init__(self, codebook: Codebook) -> None:
+        super().__init__(codebook)
+        self._directions = directions(codebook.weights)
+        self._has_zero = not self._directions.any(axis=1).all()
+
+    @cached_property
+    def _nearest(self) -> NearestUnit:
+        return NearestUnit(self._directions, self.codebook.scale)
+
+    def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
+        require_in_range(samples)
+        x = directions(samples.values)
+        matches = search(self._nearest, x, self._directions.size, excluded)
+        assert matches is not None
+        # Between vectors of length 1, the squared distance is 2 (1 - cos).
+        codes, distances = matches[0], np.square(matches[1]) / 2
+        missing = np.count_nonzero(np.isnan(x), axis=1)
+        others = np.flatnonzero(((missing > 0) | ~x.any(axis=1) | self._has_zero) & (codes >= 0))
+        for part in np.array_split(others, 1 + len(others) * self.codebook.units // 2**20):
+            cosines = self._cosines(x[part])
+            if excluded is not None:
+                cosines[np.arange(len(part)), excluded[part]] = -np.inf
+            codes[part], distances[part] = cosines.argmax(1), np.maximum(1 - cosines.max(1), 0)
+        return codes, distances, self.novelty(distances, missing)
+
+    def explain(self, extra: str, samples: Samples, codes: Integers) -> Floats:
+        units = np.where(np.isnan(samples.values), np.nan, self.decode(codes, None))
+        return directions(samples.values) - directions(units)
+
+    def _cosines(self, x: Floats) -> Floats:
+        """Of rows with gaps or zeros, for which the units' lengths are not all 1."""
+        lengths = np.sqrt(~np.isnan(x) @ np.square(self._directions).T)
+        return np.asarray(np.nan_to_num(x) @ self._directions.T / np.where(lengths > 0, lengths, 1))

@@ -1,0 +1,1 @@
+"""The adaptive-subspace self-organizing map and its learning rules."""

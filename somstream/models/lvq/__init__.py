@@ -1,0 +1,1 @@
+"""Learning vector quantization and its learning rules."""

@@ -1,0 +1,27 @@
+"""From the winner's share of a vote to the chance that it is right, by the record of past answers."""
+
+import numpy as np
+
+from somstream.kernels.lvq.step import BINS
+from somstream.protocol.arrays import Floats
+
+_SHARES = 1 - ((np.arange(BINS) + 0.5) / BINS) ** 2  # at the middle of each bin, falling
+_PRIOR = 5.0  # answers for which the share itself stands, until a bin has its own
+_INHERITED = 100.0  # answers for which a codebook's calibration stands
+
+
+def new_bins() -> Floats:
+    return np.column_stack([_SHARES, np.ones(BINS)]) * _PRIOR
+
+
+def bins_for(calibration: Floats, seen: int) -> Floats:
+    """A record that gives this calibration, from a codebook that had seen so many samples."""
+    chances = np.interp(_SHARES, *calibration.T).clip(0, 1)
+    return np.column_stack([chances, np.ones(BINS)]) * min(_PRIOR + seen / BINS, _INHERITED)
+
+
+def calibration_of(bins: Floats) -> Floats:
+    """[point, 2]: rising shares, and the chance at each."""
+    points = np.empty((BINS, 2))
+    points[::-1, 0], points[::-1, 1] = _SHARES, np.minimum(bins[:, 0] / np.maximum(bins[:, 1], 1), 1)
+    return points

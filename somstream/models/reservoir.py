@@ -1,0 +1,92 @@
+"""The reservoir in which a model remembers samples."""
+
+import math
+
+import numpy as np
+
+from somstream.kernels.reservoir import FILLED, HORIZON, OFFERED, SIZE, SLOTS, Rows
+from somstream.models.state import State, fill, whole
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.limits import MAX_MAGNITUDE
+
+_FEWEST = 16
+
+
+def rows_within(wanted: int, width: int, budget: int, fewest: int) -> int:
+    """How many rows to keep: those wanted, unless they would take over `budget` bytes."""
+    return min(wanted, max(budget // (8 * width), fewest))
+
+
+class Reservoir:
+    """A bounded random sample of a stream. A row is half as likely to be there after `half_life` offers."""
+
+    def __init__(self, capacity: int, width: int, half_life: float) -> None:
+        self.rows = Rows(np.zeros((capacity, width)), np.zeros(capacity, np.int32), np.zeros(5, np.int64))
+        self.set_half_life(half_life)
+
+    @property
+    def values(self) -> Floats:
+        return self.rows.values[: self.rows.tally[SIZE]]
+
+    @property
+    def labels(self) -> Array:
+        return self.rows.labels[: self.rows.tally[SIZE]]
+
+    @property
+    def slots(self) -> int:
+        return int(self.rows.tally[SLOTS])
+
+    @property
+    def age(self) -> int:
+        """How many offers the pool stands for."""
+        return int(min(self.rows.tally[OFFERED], self.rows.tally[HORIZON]))
+
+    def set_half_life(self, half_life: float) -> None:
+        tally = self.rows.tally
+        tally[HORIZON] = max(round(half_life / math.log(2)), _FEWEST)
+        # A pool larger than its horizon would hold rows for longer than that.
+        tally[SLOTS] = min(len(self.rows.values), tally[HORIZON])
+        if tally[SIZE] > tally[SLOTS]:
+            self._keep(spread_over(int(tally[SIZE]), self.slots))
+
+    def start_with(self, values: Floats, labels: Array | int, offered: int, *, real: bool = False) -> None:
+        """Start from rows that stand for `offered` samples. Unless they are real, they are replaced first."""
+        kept = spread_over(len(values), self.slots)
+        self.rows.values[: len(kept)] = values[kept]
+        self.rows.labels[: len(kept)] = np.broadcast_to(labels, len(values))[kept]
+        self.rows.tally[[SIZE, FILLED, OFFERED]] = len(kept), len(kept) * real, max(offered, len(kept))
+
+    def relabel(self, new_index: Integers) -> None:
+        """Give class i the index `new_index[i]`, and forget the rows of those that become -1."""
+        self.labels[:] = new_index[self.labels]
+        self._keep(np.flatnonzero(self.labels >= 0))
+
+    def state(self) -> State:
+        filled, offered = self.rows.tally[[FILLED, OFFERED]].tolist()
+        return {"values": self.values, "labels": self.labels, "filled": filled, "offered": offered}
+
+    def restore(self, state: State, classes: int) -> None:
+        size = whole(len(state["values"]), "a reservoir's size", high=self.slots)
+        filled = whole(state["filled"], "a reservoir's count", high=size)
+        self.rows.tally[[SIZE, FILLED, OFFERED]] = size, filled, whole(state["offered"], "a reservoir's age")
+        fill(self.values, state["values"], "a reservoir", -MAX_MAGNITUDE * 2, MAX_MAGNITUDE * 2, gaps=True)
+        fill(self.labels, state["labels"], "a reservoir's labels", -1, classes - 1)
+
+    def _keep(self, slots: Integers) -> None:
+        values, labels, tally = self.rows
+        values[: len(slots)], labels[: len(slots)] = values[slots], labels[slots]
+        tally[[SIZE, FILLED]] = len(slots), np.count_nonzero(slots < tally[FILLED])
+
+
+def spread_over(count: int, most: int) -> Integers:
+    """Up to `most` of `count` indices, in order, from all over the range and in step with no period."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    jitter = np.arange(most) * (math.sqrt(5) - 1) / 2 % 1
+    return np.asarray(edges[:-1] + (jitter * np.diff(edges)).astype(np.int64))
+
+
+def some_of(rows: Floats, most: int) -> Floats:
+    """Up to `most` rows, from all over."""
+    return rows if len(rows) <= most else rows[spread_over(len(rows), most)]

@@ -1,0 +1,101 @@
+"""Samples with their labels and times: what travels from a client, through a model, to the log."""
+
+import zlib
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.labels import Label, as_labels
+from somstream.protocol.samples import Samples, as_samples, require_in_range
+
+DIGEST_BYTES = 4
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Batch(Struct):
+    """Cut and join batches only through these methods, so that no row is parted from its label or time."""
+
+    samples: Samples
+    labels: list[Label | None] | None = None
+    """One for each sample or episode, with None where it has no label."""
+    times: Floats | None = None
+    """One for each sample or episode, in Unix seconds, with NaN where it has no time."""
+
+    @staticmethod
+    def read(
+        x: Any = None, y: Any = None, episodes: Any = None, features: Sequence[str] | None = None
+    ) -> "Batch":
+        """A caller's input, checked as far as that can be done without the model."""
+        samples = as_samples(x, features, episodes)
+        require_in_range(samples)
+        return Batch(samples, None if y is None else as_labels(y, samples.count))
+
+    @property
+    def count(self) -> int:
+        """How many samples or episodes it has."""
+        return self.samples.count
+
+    def part(self, start: int, stop: int) -> "Batch":
+        """A view of some of the samples or episodes."""
+        labels, times = self.labels, self.times
+        return Batch(
+            self.samples.part(start, stop),
+            labels and labels[start:stop],
+            None if times is None else times[start:stop],
+        )
+
+    def take(self, rows: Integers) -> "Batch":
+        """A copy of these rows, of a batch that has no episodes."""
+        labels, times = self.labels, self.times
+        return Batch(
+            replace(self.samples, values=self.samples.values[rows], single=False),
+            labels and [labels[row] for row in rows.tolist()],
+            None if times is None else times[rows],
+        )
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        """Batches with the same columns as one, which teaches a model exactly the same."""
+        filled = [batch for batch in batches if batch.count]
+        if len(filled) < 2:
+            return (filled or batches)[0]
+        joined = Batch(Samples.join([batch.samples for batch in filled]))
+        if any(batch.labels is not None for batch in filled):
+            joined.labels = list(chain.from_iterable(each.labels or [None] * each.count for each in filled))
+        if any(batch.times is not None for batch in filled):
+            joined.times = np.concatenate(
+                [np.full(each.count, np.nan) if each.times is None else each.times for each in filled]
+            )
+        return joined
+
+    def digest(self) -> bytes:
+        """A checksum by which a retry is recognized, whether its values came as lists, maps or packed.
+
+        Digests are stored, so that of a batch must never change.
+        """
+        values, offsets = np.ascontiguousarray(self.samples.values, np.float64), self.samples.offsets
+        checksum = zlib.crc32(_encode(self.labels)) if self.labels else 0
+        if self.times is not None:
+            checksum = zlib.crc32(self.times.tobytes(), checksum)
+        if offsets is not None and len(values):
+            checksum = zlib.crc32(offsets.tobytes(), checksum)
+        return zlib.crc32(values.tobytes(), checksum).to_bytes(DIGEST_BYTES, "little")
+
+    def row_digests(self) -> list[bytes]:
+        """What `digest` would give for each row alone, but several times as fast."""
+        crc, data = zlib.crc32, self.samples.values.astype(np.float64, copy=False).tobytes()
+        width = len(data) // self.count
+        checksums = [crc(_encode([label])) for label in self.labels] if self.labels else [0] * self.count
+        if self.times is not None:
+            checksums = [crc(time.tobytes(), sum_) for time, sum_ in zip(self.times, checksums, strict=True)]
+        return [
+            crc(data[row * width : (row + 1) * width], checksum).to_bytes(DIGEST_BYTES, "little")
+            for row, checksum in enumerate(checksums)
+        ]
