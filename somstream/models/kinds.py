@@ -42,14 +42,22 @@ def restore_model(
         raise Damaged(f"{what} is malformed: {error}") from None
 
 
-def from_bytes(data: bytes, limits: Limits = DEFAULT_LIMITS, what: str = "the model file") -> Model:
-    """The model in a model file's contents, with every version checked."""
+def from_bytes(
+    data: bytes, limits: Limits = DEFAULT_LIMITS, what: str = "the model file", shelf: Shelf | None = None
+) -> Model:
+    """The model in a model file's contents, with every version checked.
+
+    If a `shelf` is given, it receives the versions and becomes the model's. A refused file leaves it alone.
+    """
     saved = SavedModel.from_bytes(data, what)
     model = restore_model(saved.state, saved.versions, limits, what)
     try:
         model.check_versions()
     except ValueError as error:
         raise Damaged(f"a version of {what} is malformed: {error}") from None
+    if shelf is not None:
+        shelf.update({version: saved.versions[version] for version in model.history.infos})
+        model.history.shelf = shelf
     return model
 
 

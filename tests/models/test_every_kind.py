@@ -233,6 +233,15 @@ def test_an_export_leaves_out_raw_samples_and_still_learns(model):
     assert np.mean(moved.classify(X).label == Y) > 0.95
 
 
+def test_a_file_can_be_loaded_onto_a_given_shelf(model):
+    shelf = {}
+    loaded = from_bytes(model.to_bytes(), shelf=shelf)
+    loaded.learn(X[:10], Y[:10])
+    loaded.publish()
+    assert list(shelf) == [info.version for info in loaded.versions()]
+    assert len(shelf) > len(model.versions())
+
+
 def test_copies_go_their_own_way(model):
     version = model.publish()
     for twin in (copy.copy(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
