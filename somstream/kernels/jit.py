@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,15 +24,14 @@ _bound: dict[object, Callable[..., Any]] = {}
 
 
 @cache
-def _stamp(module: str) -> str:
-    """A hash of a kernel module and of all that it imports, since Numba would look at one file only."""
-    source = Path(__file__).parent.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
-    imported = re.findall(rf"^from {re.escape(__package__ or '')}\.([\w.]+) import", source, re.MULTILINE)
-    return hashlib.sha256("".join([source, *map(_stamp, imported)]).encode()).hexdigest()[:16]
+def _source_hash() -> str:
+    """Of every file here. Numba looks only at a kernel's own, and would miss a change to what it imports."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("[!.]*.py"))]
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
 
 
 class _Locator(caching._CacheLocator):  # type: ignore[misc]
-    """Keeps compiled code in a private folder, under a name that changes with its source."""
+    """Keeps compiled code in a private folder, under a name that changes with the kernels' source."""
 
     def __init__(self, function: Callable[..., Any], path: str) -> None:
         self._py_file, self._line = path, function.__code__.co_firstlineno
@@ -42,16 +40,16 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
     @classmethod
     def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":
         locator = cls(function, path)
-        Path(locator.get_cache_path()).parent.mkdir(0o700, parents=True, exist_ok=True)
+        Path(locator.get_cache_path()).parents[1].mkdir(0o700, parents=True, exist_ok=True)
         locator.ensure_cache_path()
         return locator
 
     def get_cache_path(self) -> str:
         root = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("somstream"))
-        return str(root / "kernels" / f"{self._module}-{self.get_source_stamp()}")
+        return str(root / "kernels" / _source_hash() / self._module)
 
     def get_source_stamp(self) -> str:
-        return _stamp(self._module)
+        return _source_hash()
 
     def get_disambiguator(self) -> str:
         return str(self._line)
@@ -63,7 +61,7 @@ class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 class _CacheFile(caching.IndexDataCacheFile):  # type: ignore[misc]
     def save(self, key: Any, data: Any) -> None:
-        """Numba numbers its files, so two processes could give one number to code for different types."""
+        """Name the file after its key. Numba counts up, so two processes could give two kernels one name."""
         name = self._data_name(zlib.crc32(repr(key).encode()))
         self._save_data(name, data)
         self._save_index({**self._load_index(), key: name})
@@ -113,9 +111,8 @@ def bound(function: Function, variant: object, *arguments: Any) -> Function:
     It is looked up once for each `variant`, which must therefore tell all their types apart.
     """
     if (compiled := _bound.get((function, variant))) is None:
-        compiled = _bound[function, variant] = cast(Any, function).compile(
-            tuple(map(numba.typeof, arguments))
-        )
+        signature = tuple(map(numba.typeof, arguments))
+        compiled = _bound[function, variant] = cast(Any, function).compile(signature)
     return cast(Function, compiled)
 
 
