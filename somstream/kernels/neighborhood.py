@@ -7,6 +7,7 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors.lanes import (
+    ROUNDER,
     WIDTH,
     Vector,
     absolute,
@@ -22,9 +23,9 @@ from somstream.kernels.vectors.lanes import (
 )
 from somstream.kernels.vectors.tiles import TILE
 
-_NOWHERE = 1e9
-_WHOLE = 1.5 * 2**23 + 127  # adding this to a float32 rounds it, and leaves its exponent's bits at the bottom
-_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))
+_FAR_AWAY = 1e9  # the position that fills up the last tile
+_ROUNDER = ROUNDER + 127  # also adds the bias of a float32's exponent
+_SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))  # of 2^x
 
 
 class Grid(NamedTuple):
@@ -33,7 +34,7 @@ class Grid(NamedTuple):
     periods: Array
     """[axis]: far beyond the lattice unless it wraps."""
     units: int
-    density: float
+    units_per_step: float
     """How far the units' numbers advance, at most, over one step of distance."""
     wraps: bool
     bubble: bool
@@ -43,9 +44,9 @@ def new_grid(positions: Array, periods: Array, wraps: bool, bubble: bool) -> Gri
     """From each unit's place, [unit, axis] in C order, and the length of each axis."""
     units = len(positions)
     axes = np.flatnonzero(np.ptp(positions, axis=0)) if units > 1 else np.zeros(1, int)
-    table = aligned((len(axes), round_up(units, TILE)), np.float32, _NOWHERE)
+    table = aligned((len(axes), round_up(units, TILE)), np.float32, _FAR_AWAY)
     table[:, :units] = positions.T[axes]
-    lengths = np.where(wraps, periods[axes], 4 * _NOWHERE).astype(np.float32)
+    lengths = np.where(wraps, periods[axes], 4 * _FAR_AWAY).astype(np.float32)
     return Grid(table, lengths, units, units / float(periods[axes[0]]), wraps, bubble)
 
 
@@ -59,7 +60,7 @@ def reach_of(grid: Grid, sigma: float, cutoff: float) -> float:
 @inline
 def band_of(grid: Grid, winner: int, reach: float) -> tuple[int, int]:
     """A range of units, starting on a whole register, that holds all within `reach` of the winner."""
-    around = int((np.sqrt(reach) + 1) * grid.density)
+    around = int((np.sqrt(reach) + 1) * grid.units_per_step)
     first, stop = winner - around, winner + around + 1
     if grid.wraps and (first < 0 or stop > grid.units):
         return 0, grid.units
@@ -70,23 +71,26 @@ def band_of(grid: Grid, winner: int, reach: float) -> tuple[int, int]:
 def gaps_from(grid: Grid, winner: int, first: int) -> Vector:
     """The squared lattice distances from the winner to the WIDTH units from `first`."""
     axes, padded = grid.positions.shape
-    gaps = splat(0, np.float32, WIDTH)
+    squared = splat(0, np.float32, WIDTH)
     for axis in range(axes):
         apart = absolute(
             load(grid.positions, axis * padded + first, WIDTH) - item(grid.positions, axis * padded + winner)
         )
         apart = minimum(item(grid.periods, axis) - apart, apart)
-        gaps = fma(apart, apart, gaps)
-    return gaps
+        squared = fma(apart, apart, squared)
+    return squared
 
 
 @inline
-def influence(grid: Grid, gaps: Vector, sigma: float, reach: float) -> Vector:
-    """The neighborhood function, which is 1 at the winner and 0 beyond `reach`."""
-    power = gaps * (0.0 if grid.bubble else -0.5 / math.log(2) / max(sigma * sigma, 1e-12))
-    rounded = power + _WHOLE
-    fraction = power - (rounded - _WHOLE)
+def influence(grid: Grid, squared: Vector, sigma: float, reach: float) -> Vector:
+    """exp(-squared / (2 sigma^2)), or 1 for a bubble, and 0 beyond `reach`.
+
+    It is worked out as a power of 2: the whole part goes into a float's exponent, and the rest into a series.
+    """
+    power = squared * (0.0 if grid.bubble else -0.5 / math.log(2) / max(sigma * sigma, 1e-12))
+    rounded = power + _ROUNDER
+    fraction = power - (rounded - _ROUNDER)
     series = splat(0, np.float32, WIDTH)
     for coefficient in _SERIES:
         series = fma(series, fraction, coefficient)
-    return where(gaps <= reach, series * reinterpret(reinterpret(rounded, np.int32) << 23, np.float32), 0)
+    return where(squared <= reach, series * reinterpret(reinterpret(rounded, np.int32) << 23, np.float32), 0)

@@ -17,56 +17,59 @@ from somstream.kernels.jit import Array, inline
 from somstream.kernels.neighborhood import Grid, gaps_from
 from somstream.kernels.vectors.lanes import WIDTH, bits, item, lowest_bit, put
 
-EXPERIENCE, ENERGY, EVIDENCE, WINS, BLAME, USE = range(6)
-"""The rows of the tallies: the sum of a module's neighborhood weights; its energy, as a fading sum and
-count; and its wins, their error, and the error that they saved, which all fade. The last column holds the
-totals of wins and blame."""
-TALLIES = USE + 1
-PREVIOUS, DWELL = range(2)
-"""The places in a streak: the last winner, and how well last winners have lately fitted the next episode."""
+# The rows of the tallies. Each module has a column, and a last one holds the totals of WINS and ERROR.
+EXPERIENCE = 0  # the sum of its neighborhood weights
+ENERGY, ENERGY_WEIGHT = 1, 2  # their ratio is a running mean of the energy that a basis vector captures
+WINS, ERROR, SAVING = 3, 4, 5  # decaying sums over its wins: 1, its error, and its lead over the runner-up
+TALLIES = SAVING + 1
+LAST_WINNER, LAST_WINNER_FIT = range(2)
+"""What tells dwelling. The fit is a running mean of how well each winner fitted the episode after its own."""
 
-_YOUTH = 7.0  # the experience at which a module's share has halved
-_DWELL_SPAN, _DWELLING = 16, 0.5  # episodes, and a fit between the mean module's 0 and the winner's 1
-_ALIKE = 0.02  # modules whose energies differ by a smaller share fit equally well
+_HALVING_EXPERIENCE = 7.0  # at which a module's share has halved
+_FIT_EPISODES, _DWELLING_FIT = 16, 0.5  # the mean module's fit is 0, and the winner's is 1
+_SAME_ENERGY = 0.02  # modules whose energies differ by a smaller share fit equally well
 _BESIDE, _ANYWHERE = 2.01, 1e15  # squared lattice distances
-_FADING = 8  # the power of the ratio of squared errors
-_PERFECT = 1e-4  # a squared error as good as none
-_CROWDED, _IDLE = 1.5, 0.5  # times the mean blame, and the mean wins
-_FEWEST_WINS = 16.0
-_SPLIT_GAIN = 0.1  # the share of a module's blame that a second one is expected to save
-_AFTER_JUMP = 20.0  # the most experience that either module keeps
-_TRACE = 1e-100  # keeps what fades away from the slow arithmetic of subnormal numbers
+_FADING_POWER = 8
+_NEGLIGIBLE_ERROR = 1e-4  # squared
+_OVERWORKED, _IDLE = 1.5, 0.5  # times the mean error, and the mean wins
+_MIN_WINS_TO_SPLIT = 16.0
+_SPLIT_GAIN = 0.1  # the share of a module's error that a copy is expected to save
+_MAX_EXPERIENCE_AFTER_JUMP = 20.0
+_ABOVE_SUBNORMAL = 1e-100  # keeps decaying sums out of the range in which arithmetic is slow
 
 
 @inline
-def follow_streak(streak: Array, scores: Array, units: int, winner: int) -> bool:
+def update_dwelling(dwelling: Array, scores: Array, units: int, winner: int) -> bool:
     """Whether the stream dwells on one pattern. `scores` are minus the modules' energies for its latest."""
     mean = 0.0
     for unit in range(units):
         mean += item(scores, unit)
     mean /= units
     best = item(scores, winner)
-    lead = mean - best - _ALIKE * best
-    fit = 1 - (item(scores, int(streak[PREVIOUS])) - best) / lead if lead > 0 else 0.0
-    streak[PREVIOUS] = winner
-    streak[DWELL] += (max(fit, -1.0) - streak[DWELL]) / _DWELL_SPAN
-    return streak[DWELL] > _DWELLING  # type: ignore[no-any-return]
+    lead = mean - best - _SAME_ENERGY * best
+    fit = 1 - (item(scores, int(dwelling[LAST_WINNER])) - best) / lead if lead > 0 else 0.0
+    dwelling[LAST_WINNER] = winner
+    dwelling[LAST_WINNER_FIT] += (max(fit, -1.0) - dwelling[LAST_WINNER_FIT]) / _FIT_EPISODES
+    return dwelling[LAST_WINNER_FIT] > _DWELLING_FIT  # type: ignore[no-any-return]
 
 
 @inline
 def faded(weight: float, error: float, least_error: float) -> float:
     """A module's neighborhood weight while the stream dwells, given its squared error and the winner's."""
-    return weight * min((least_error + _PERFECT) / (max(error, 0.0) + _PERFECT), 1.0) ** _FADING
+    return (
+        weight
+        * min((least_error + _NEGLIGIBLE_ERROR) / (max(error, 0.0) + _NEGLIGIBLE_ERROR), 1.0) ** _FADING_POWER
+    )
 
 
 @inline
 def own_rate(tallies: Array, unit: int, weight: float, energy: float, floor: float, dim: int) -> float:
     """Count an episode in which a basis vector captured `energy` of a sample, and return the rate."""
     tallies[EXPERIENCE, unit] += weight
-    share = weight * max(_YOUTH / (tallies[EXPERIENCE, unit] + _YOUTH), floor)
+    share = weight * max(_HALVING_EXPERIENCE / (tallies[EXPERIENCE, unit] + _HALVING_EXPERIENCE), floor)
     tallies[ENERGY, unit] += share * (energy - tallies[ENERGY, unit])
-    tallies[EVIDENCE, unit] += share * (1 - tallies[EVIDENCE, unit])
-    usual: float = tallies[ENERGY, unit] / tallies[EVIDENCE, unit]
+    tallies[ENERGY_WEIGHT, unit] += share * (1 - tallies[ENERGY_WEIGHT, unit])
+    usual: float = tallies[ENERGY, unit] / tallies[ENERGY_WEIGHT, unit]
     return share / max(usual, 1 / dim)
 
 
@@ -75,16 +78,16 @@ def count_win(tallies: Array, winner: int, error: float, saved: float, floor: fl
     units = tallies.shape[1] - 1
     for unit in (winner, units):
         tallies[WINS, unit] += 1
-        tallies[BLAME, unit] += error
-    tallies[USE, winner] += saved
+        tallies[ERROR, unit] += error
+    tallies[SAVING, winner] += saved
     kept = 1 - floor / units
     for at in range(WINS * (units + 1), tallies.size):
-        put(tallies, at, item(tallies, at) * kept + _TRACE)
+        put(tallies, at, item(tallies, at) * kept + _ABOVE_SUBNORMAL)
 
 
 @inline
-def _least_useful(tallies: Array, grid: Grid, winner: int, reach: float, worth: float) -> int:
-    """Among the modules within reach that seldom win and whose use is under `worth`; or else -1."""
+def _least_useful(tallies: Array, grid: Grid, winner: int, reach: float, limit: float) -> int:
+    """Among the modules within reach that seldom win and that save less than `limit`; or else -1."""
     idle, units = -1, grid.units
     for group in range(0, units, WIDTH):
         near = bits(gaps_from(grid, winner, group) <= reach)
@@ -92,8 +95,8 @@ def _least_useful(tallies: Array, grid: Grid, winner: int, reach: float, worth: 
             unit, near = group + lowest_bit(near), near & (near - 1)
             if unit >= units or unit == winner or tallies[WINS, unit] * units >= _IDLE * tallies[WINS, units]:
                 continue
-            if tallies[USE, unit] < worth:
-                idle, worth = unit, tallies[USE, unit]
+            if tallies[SAVING, unit] < limit:
+                idle, limit = unit, tallies[SAVING, unit]
     return idle
 
 
@@ -113,23 +116,24 @@ def _most_alike(bases: Array, unit: int) -> tuple[int, float]:
 
 
 @inline
-def recruit(tallies: Array, bases: Array, grid: Grid, winner: int, dwells: bool) -> int:
+def choose_copy(tallies: Array, bases: Array, grid: Grid, winner: int, dwells: bool) -> int:
     """The module that should become a copy of the winner, and that now shares its tallies; or else -1."""
-    wins, blame = tallies[WINS, winner], tallies[BLAME, winner]
-    if wins <= _FEWEST_WINS or blame <= max(_CROWDED * tallies[BLAME, -1] / grid.units, _PERFECT * wins):
+    wins, error = tallies[WINS, winner], tallies[ERROR, winner]
+    overworked = max(_OVERWORKED * tallies[ERROR, -1] / grid.units, _NEGLIGIBLE_ERROR * wins)
+    if wins <= _MIN_WINS_TO_SPLIT or error <= overworked:
         return -1
-    idle = _least_useful(tallies, grid, winner, _ANYWHERE if dwells else _BESIDE, _SPLIT_GAIN * blame)
+    idle = _least_useful(tallies, grid, winner, _ANYWHERE if dwells else _BESIDE, _SPLIT_GAIN * error)
     if idle < 0:
         return -1
-    # Its use was counted beside modules that may since have left, so it may be the last of its kind.
-    heir, overlap = _most_alike(bases, idle)
-    loss = (tallies[WINS, idle] - tallies[BLAME, idle]) * (1 - overlap)
-    if loss >= _SPLIT_GAIN * blame:
-        tallies[USE, idle] = loss
+    # Its saving was measured against runners-up that may since have jumped, so check what is like it now.
+    similar, overlap = _most_alike(bases, idle)
+    loss = (tallies[WINS, idle] - tallies[ERROR, idle]) * (1 - overlap)
+    if loss >= _SPLIT_GAIN * error:
+        tallies[SAVING, idle] = loss
         return -1
-    for row in range(WINS, USE):
-        tallies[row, heir] += tallies[row, idle]
-    tallies[EXPERIENCE, winner] = min(tallies[EXPERIENCE, winner], _AFTER_JUMP)
+    for row in range(WINS, SAVING):
+        tallies[row, similar] += tallies[row, idle]
+    tallies[EXPERIENCE, winner] = min(tallies[EXPERIENCE, winner], _MAX_EXPERIENCE_AFTER_JUMP)
     for row in range(TALLIES):
         tallies[row, idle] = tallies[row, winner] = tallies[row, winner] / (2 if row >= WINS else 1)
     return idle

@@ -23,50 +23,54 @@ from somstream.kernels.vectors.lanes import (
     where,
 )
 
-_FAINT, _LOUD = 1e-24, 1e36  # squared lengths between which float32 is precise
-_LARGE = 1e18
+_MIN_SQUARED, _MAX_SQUARED = 1e-24, 1e36  # squared lengths between which float32 is precise
+_SURELY_IN_RANGE = 1e18  # a larger magnitude is left for the caller to check
 _NO_SINGLES, _NO_DOUBLES = (read_only(np.empty((0, 0), dtype)) for dtype in (np.float32, np.float64))
 
 
-class Source(NamedTuple):
+class AnyFloats(NamedTuple):
     """Samples of either type, with the other array empty, so that one compiled kernel reads both."""
 
     singles: Array
     doubles: Array
 
 
-def source_of(x: Array) -> Source:
-    return Source(read_only(x), _NO_DOUBLES) if x.dtype == np.float32 else Source(_NO_SINGLES, read_only(x))
+def any_floats(x: Array) -> AnyFloats:
+    return (
+        AnyFloats(read_only(x), _NO_DOUBLES)
+        if x.dtype == np.float32
+        else AnyFloats(_NO_SINGLES, read_only(x))
+    )
 
 
 class Directions(NamedTuple):
     rows: Array
-    words: Array
-    """The rows, rounded."""
+    pairs: Array
+    """The rows, rounded to 16 bits."""
     means: Array
     gains: Array
     """[row]: what gave it length 1. Zero for silence."""
 
 
 def new_directions(count: int, size: int) -> Directions:
-    rows, words = aligned((count, size), np.float32), aligned((count, size // 2), np.int32)
-    return Directions(rows, words, np.zeros(count, np.float32), np.zeros(count, np.float32))
+    rows, pairs = aligned((count, size), np.float32), aligned((count, size // 2), np.int32)
+    return Directions(rows, pairs, np.zeros(count, np.float32), np.zeros(count, np.float32))
 
 
 @inline
 def _shift(x: Array, first: int, count: int, center: bool, out: Directions) -> bool:
-    """Copy samples and note their means. Are their first values moderate?
+    """Copy samples and note their means. Are their first values surely in range?
 
     With `center`, a sample's first value is subtracted in its own type. An offset then costs no precision,
     and a constant becomes exactly zero.
     """
-    dim, size, moderate = x.shape[1], out.rows.shape[1], True
+    dim, size, in_range = x.shape[1], out.rows.shape[1], True
     last = size - SPAN
     inside, share = lane_numbers(SPAN) < dim - last, 1 / dim if center else 0.0
     for row in range(count):
         start = (first + row) * dim
         origin = splat(item(x, start), x.dtype, SPAN) if center else splat(0, x.dtype, SPAN)
-        moderate &= abs(item(x, start)) < _LARGE
+        in_range &= abs(item(x, start)) < _SURELY_IN_RANGE
         sums = convert(where(inside, load_where(x, start + last, inside) - origin, 0), np.float32)
         store(out.rows, row * size + last, sums)
         for at in range(0, last, SPAN):
@@ -74,7 +78,7 @@ def _shift(x: Array, first: int, count: int, center: bool, out: Directions) -> b
             store(out.rows, row * size + at, values)
             sums = sums + values
         put(out.means, row, total(sums) * share)
-    return moderate
+    return in_range
 
 
 @inline
@@ -93,13 +97,13 @@ def _center(out: Directions, row: int, dim: int) -> float:
 
 
 @inline
-def _value(x: Source, at: int) -> float:
+def _value(x: AnyFloats, at: int) -> float:
     return item(x.singles, at) if len(x.singles) else item(x.doubles, at)  # type: ignore[no-any-return]
 
 
 @inline
-def _rescale(x: Source, sample: int, dim: int, center: bool, out: Directions, row: int) -> float:
-    """Copy a sample that float32 cannot square, over its largest value, which is returned."""
+def _rescale(x: AnyFloats, sample: int, dim: int, center: bool, out: Directions, row: int) -> float:
+    """Copy a sample that float32 cannot square, divided by its largest value, which is returned."""
     origin, peak, sums = _value(x, sample * dim) if center else 0.0, 0.0, 0.0
     for at in range(sample * dim, (sample + 1) * dim):
         apart = abs(_value(x, at) - origin)
@@ -113,19 +117,19 @@ def _rescale(x: Source, sample: int, dim: int, center: bool, out: Directions, ro
 
 
 @inline
-def read_directions(x: Source, first: int, count: int, dim: int, center: bool, out: Directions) -> bool:
+def read_directions(x: AnyFloats, first: int, count: int, dim: int, center: bool, out: Directions) -> bool:
     """Fill `out` from `count` samples. Return False if they may hold a value that is huge or missing.
 
-    Each stage runs over all the rows, so that none waits for the sum before it.
+    Each pass runs over all the rows, so that the CPU need not wait for one row's sum before going on.
     """
     if len(x.singles):
-        moderate = _shift(x.singles, first, count, center, out)
+        in_range = _shift(x.singles, first, count, center, out)
     else:
-        moderate = _shift(x.doubles, first, count, center, out)
+        in_range = _shift(x.doubles, first, count, center, out)
     for row in range(count):
         squared = _center(out, row, dim)
-        if not _FAINT < squared < _LOUD:
-            moderate &= _rescale(x, first + row, dim, center, out, row) < _LARGE
+        if not _MIN_SQUARED < squared < _MAX_SQUARED:
+            in_range &= _rescale(x, first + row, dim, center, out, row) < _SURELY_IN_RANGE
             squared = _center(out, row, dim)
         put(out.gains, row, np.float32(1) / np.sqrt(squared) if squared else np.float32(0))
     size = out.rows.shape[1]
@@ -134,12 +138,12 @@ def read_directions(x: Source, first: int, count: int, dim: int, center: bool, o
         for at in range(row * size, (row + 1) * size, SPAN):
             values = load(out.rows, at, SPAN) * gain
             store(out.rows, at, values)
-            store(out.words, at >> 1, rounded(values))
-    return moderate
+            store(out.pairs, at >> 1, rounded(values))
+    return in_range
 
 
 @inline
-def fetch_ahead(x: Source, start: int, stop: int) -> None:
+def fetch_ahead(x: AnyFloats, start: int, stop: int) -> None:
     """Start fetching the values from offset `start` to `stop`, which may lie past the end."""
     if len(x.singles):
         for at in range(start, stop, 16):
@@ -150,8 +154,8 @@ def fetch_ahead(x: Source, start: int, stop: int) -> None:
 
 
 @inline
-def count_audible(directions: Directions, first: int, count: int) -> int:
-    audible = 0
+def count_nonsilent(directions: Directions, first: int, count: int) -> int:
+    nonsilent = 0
     for row in range(first, first + count):
-        audible += item(directions.gains, row) > 0
-    return audible
+        nonsilent += item(directions.gains, row) > 0
+    return nonsilent

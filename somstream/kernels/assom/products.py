@@ -1,6 +1,6 @@
 """Dot products and sums of float32 vectors that are padded with zeros to whole spans.
 
-A vector is an array and an offset. Five rows at a time share each load of the other vector.
+Here a vector is given as an array and an offset. ROWS rows at a time share each load of the other vector.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors.lanes import fma, item, load, put, splat, store, total
 
 SPAN = 16
-"""Features to a step. It is the same on every CPU, and so is the order of every sum."""
+"""Features that are read at once. It is the same on every CPU, and so is the order of every sum."""
 ROWS = 5
 
 

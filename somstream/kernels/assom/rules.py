@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.assom.auto import count_win, faded, follow_streak, own_rate, recruit
-from somstream.kernels.assom.directions import Source, count_audible, read_directions
+from somstream.kernels.assom.auto import choose_copy, count_win, faded, own_rate, update_dwelling
+from somstream.kernels.assom.directions import AnyFloats, count_nonsilent, read_directions
 from somstream.kernels.assom.products import SPAN, add_row, add_rows, dot
 from somstream.kernels.assom.rounded import round_module
 from somstream.kernels.assom.search import Modules, Scratch, find_winner, project, runner_up_error
@@ -26,9 +26,11 @@ RULES = ("auto", "sum", "product")
 _AUTO, _SUM, _PRODUCT = range(3)
 
 _AUTO_CUTOFF, _CUTOFF = 3.9, 6.9  # neighbors that would move under 2 % or 0.1 % as far as the winner stay
-_ORDERING = 1000.0  # episodes in which the width's excess over its final value falls by a factor of e
-_SLIGHT = 1e-4  # a faded weight that is not worth the work
-_FAINTEST = 1e-6  # a projection shorter than this has no direction to speak of
+_ORDERING_EPISODES = (
+    1000.0  # episodes in which the width's excess over its final value falls by a factor of e
+)
+_MIN_WEIGHT = 1e-4  # a module with a smaller neighborhood weight is not worth turning
+_MIN_LENGTH = 1e-6  # the direction of a shorter vector is mostly rounding
 
 
 class Rule(NamedTuple):
@@ -37,7 +39,7 @@ class Rule(NamedTuple):
     schedule: Schedule
     """For `auto`, `rate` is the floor, and `rate_start` and `steps` are unused."""
     tallies: Array
-    streak: Array
+    dwelling: Array
     dither: Array
     """[rank, feature]: far below rounding. It keeps weights off zero, from where they could never grow."""
     weights: Array
@@ -59,7 +61,7 @@ def _orthonormalize(modules: Modules, unit: int, dither: Array, overlaps: Array)
                 add_row(bases, start, bases, unit * rank + other, -item(overlaps, other))
                 lost += item(overlaps, other) ** 2
             left = dot(bases, start, bases, start, size)
-            if left > _FAINTEST**2 or axis == modules.dim:
+            if left > _MIN_LENGTH**2 or axis == modules.dim:
                 gain = np.float32(1) / np.sqrt(left)
                 for at in range(0, size, SPAN):
                     scaled = fma(load(bases, start + at, SPAN), gain, load(dither, vector * size + at, SPAN))
@@ -75,7 +77,7 @@ def _orthonormalize(modules: Modules, unit: int, dither: Array, overlaps: Array)
 def _turn_by_each(bases: Array, unit: int, scratch: Scratch, count: int, rate: float) -> None:
     _, rank, size = bases.shape
     for row in range(count):
-        gain = rate / max(np.sqrt(project(bases, unit, scratch, row, 1)), _FAINTEST)
+        gain = rate / max(np.sqrt(project(bases, unit, scratch, row, 1)), _MIN_LENGTH)
         for vector in range(rank):
             start = (unit * rank + vector) * size
             add_row(bases, start, scratch.directions.rows, row, gain * item(scratch.dots, vector))
@@ -98,34 +100,34 @@ def _turn(
     if rule.kind == _PRODUCT:
         _turn_by_each(bases, unit, scratch, count, weight * rate)
     else:
-        audible = count_audible(scratch.directions, 0, count)
-        energy, gain = project(bases, unit, scratch, 0, count) / audible, weight * rate
+        nonsilent = count_nonsilent(scratch.directions, 0, count)
+        energy, gain = project(bases, unit, scratch, 0, count) / nonsilent, weight * rate
         if rule.kind == _AUTO:
             weight = faded(weight, 1 - energy, error)
-            if weight < _SLIGHT:
+            if weight < _MIN_WEIGHT:
                 return
-            gain = own_rate(rule.tallies, unit, weight, energy / rank, rate, modules.dim) / audible
+            gain = own_rate(rule.tallies, unit, weight, energy / rank, rate, modules.dim) / nonsilent
         for vector in range(rank):
             start = (unit * rank + vector) * size
             add_rows(bases, start, scratch.directions.rows, count, scratch.dots, vector * count, gain)
     _orthonormalize(modules, unit, rule.dither, scratch.dots)
-    round_module(bases, unit, modules.panels, scratch.words)
+    round_module(bases, unit, modules.panels, scratch.spare)
 
 
 @inline
 def _share_work(
-    modules: Modules, scratch: Scratch, grid: Grid, rule: Rule, winner: int, error: float, audible: int
+    modules: Modules, scratch: Scratch, grid: Grid, rule: Rule, winner: int, error: float, nonsilent: int
 ) -> bool:
     """Count a win, and perhaps give the winner a copy. Return whether the stream dwells."""
-    dwells = follow_streak(rule.streak, scratch.scores, grid.units, winner)
-    saved = max(runner_up_error(scratch, winner, audible) - error, 0.0)
+    dwells = update_dwelling(rule.dwelling, scratch.scores, grid.units, winner)
+    saved = max(runner_up_error(scratch, winner, nonsilent) - error, 0.0)
     count_win(rule.tallies, winner, error, saved, rule.schedule.rate)
-    idle = recruit(rule.tallies, modules.bases, grid, winner, dwells)
+    idle = choose_copy(rule.tallies, modules.bases, grid, winner, dwells)
     if idle >= 0:
         bases, size = modules.bases, modules.bases.shape[1] * modules.bases.shape[2]
         for at in range(0, size, SPAN):
             store(bases, idle * size + at, load(bases, winner * size + at, SPAN))
-        round_module(bases, idle, modules.panels, scratch.words)
+        round_module(bases, idle, modules.panels, scratch.spare)
     return dwells
 
 
@@ -136,7 +138,7 @@ def learn_episodes(
     grid: Grid,
     rule: Rule,
     step: int,
-    x: Source,
+    x: AnyFloats,
     offsets: Array,
     distances: Array,
 ) -> int:
@@ -144,38 +146,38 @@ def learn_episodes(
 
     Silence is no step, and its distance is noted as -1.
     """
-    plan = rule.schedule
+    schedule = rule.schedule
     for episode in range(len(distances)):
         first, count = item(offsets, episode), item(offsets, episode + 1) - item(offsets, episode)
         read_directions(x, first, count, modules.dim, modules.center, scratch.directions)
-        audible = count_audible(scratch.directions, 0, count)
-        if not audible:
+        nonsilent = count_nonsilent(scratch.directions, 0, count)
+        if not nonsilent:
             put(distances, episode, -1)
             continue
         winner, distance = find_winner(modules, scratch, 0, count, count, -1)
         put(distances, episode, distance)
         if rule.kind == _AUTO:
-            rate, sigma = plan.rate, plan.sigma + (plan.sigma_start - plan.sigma) * np.exp(-step / _ORDERING)
+            rate, sigma = (
+                schedule.rate,
+                schedule.sigma + (schedule.sigma_start - schedule.sigma) * np.exp(-step / _ORDERING_EPISODES),
+            )
         else:
-            rate = decayed(plan.rate_start, plan.rate, step, plan.steps)
-            sigma = decayed(plan.sigma_start, plan.sigma, step, plan.steps)
+            rate = decayed(schedule.rate_start, schedule.rate, step, schedule.steps)
+            sigma = decayed(schedule.sigma_start, schedule.sigma, step, schedule.steps)
         step += 1
         if winner < 0 or not rate:
             continue
-        dwells = rule.kind == _AUTO and _share_work(
-            modules, scratch, grid, rule, winner, distance**2, audible
-        )
-        sigma = plan.sigma if dwells else sigma
+        error = distance**2
+        dwells = rule.kind == _AUTO and _share_work(modules, scratch, grid, rule, winner, error, nonsilent)
+        sigma = schedule.sigma if dwells else sigma
         reach = reach_of(grid, sigma, _AUTO_CUTOFF if rule.kind == _AUTO else _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for group in range(start, stop, WIDTH):
-            gaps = gaps_from(grid, winner, group)
-            store(rule.weights, 0, influence(grid, gaps, sigma, reach))
-            near = bits(gaps <= reach) & ((1 << min(grid.units - group, WIDTH)) - 1)
+            squared = gaps_from(grid, winner, group)
+            store(rule.weights, 0, influence(grid, squared, sigma, reach))
+            near = bits(squared <= reach) & ((1 << min(grid.units - group, WIDTH)) - 1)
             while near:
                 lane, near = lowest_bit(near), near & (near - 1)
                 weight = np.float64(item(rule.weights, lane))
-                _turn(
-                    modules, scratch, rule, group + lane, count, weight, rate, distance**2 if dwells else 1.0
-                )
+                _turn(modules, scratch, rule, group + lane, count, weight, rate, error if dwells else 1.0)
     return step

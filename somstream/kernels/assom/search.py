@@ -1,8 +1,9 @@
 """The subspace that leaves the least of an episode unexplained.
 
-A quick pass scores every module in 16-bit integers. It is wrong by no more than a known slack, so by the
-triangle inequality only the modules within twice that of the best can win. Those, seldom more than one,
-are measured in float32.
+A module's energy is the sum of the squared lengths of the episode's projections on it, and the winner has the
+most. A quick pass works out every energy in 16-bit integers. The root of an energy is a length, which
+rounding changes by no more than a known slack. So, as in `kernels.search`, only the modules within twice the
+slack of the best can win. Those, seldom more than one, are measured in float32.
 """
 
 import math
@@ -11,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.assom.directions import (
+    AnyFloats,
     Directions,
-    Source,
-    count_audible,
+    count_nonsilent,
     fetch_ahead,
     new_directions,
     read_directions,
@@ -22,6 +23,7 @@ from somstream.kernels.assom.products import ROWS, SPAN, add_row, dot, dot_rows
 from somstream.kernels.assom.rounded import ONE, PANEL, new_panels, round_module, square_dots
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors.lanes import (
+    EPSILON,
     WIDTH,
     aligned,
     bits,
@@ -38,8 +40,7 @@ from somstream.kernels.vectors.lanes import (
 
 BLOCK = 4 * ROWS
 """The rows that are scored together."""
-_CANCELLING = 0.02  # an error so small a share of the energy is measured on the residuals themselves
-_ROUNDING = 2.0**-23  # of float32, relative
+_SMALL_ERROR = 0.02  # below this share of the energy, a subtraction loses digits, so residuals are measured
 
 
 class Modules(NamedTuple):
@@ -59,15 +60,15 @@ class Scratch(NamedTuple):
     """[unit]: minus its energy, from the rounded vectors."""
     dots: Array
     """[rank, row]: an episode's coordinates in the module that was projected on last."""
-    vector: Array
-    words: Array
+    residual: Array
+    spare: Array
 
 
 def new_modules(bases: Array, center: bool) -> Modules:
     units, rank, dim = bases.shape
     padded = aligned((units, rank, round_up(dim, SPAN)), np.float32)
     padded[..., :dim] = bases
-    slack = (1 + math.sqrt(rank)) * math.sqrt(dim) * 0.51 / ONE + (dim + rank) * _ROUNDING
+    slack = (1 + math.sqrt(rank)) * math.sqrt(dim) * 0.51 / ONE + (dim + rank) * EPSILON
     modules = Modules(padded, new_panels(*padded.shape), dim, center, slack)
     _round_all(padded, modules.panels, np.empty(SPAN, np.int32))
     return modules
@@ -110,7 +111,7 @@ def project(bases: Array, unit: int, scratch: Scratch, first: int, count: int) -
 def _residual_energy(bases: Array, unit: int, scratch: Scratch, first: int, count: int) -> float:
     """What the module that was projected on last leaves of the rows."""
     _, rank, size = bases.shape
-    residual, energy = scratch.vector, 0.0
+    residual, energy = scratch.residual, 0.0
     for row in range(count):
         for at in range(0, size, SPAN):
             store(residual, at, load(scratch.directions.rows, (first + row) * size + at, SPAN))
@@ -122,14 +123,17 @@ def _residual_energy(bases: Array, unit: int, scratch: Scratch, first: int, coun
 
 @inline
 def _score(modules: Modules, scratch: Scratch, first: int, count: int, filled: int) -> None:
-    """Score an episode among `filled` rows. A block's first episode works out the squares for all in it."""
+    """Score an episode among the `filled` rows that were read together.
+
+    Those are one long episode, or short ones that fit a BLOCK, whose first works out the squares for all.
+    """
     squares, scores, rank = scratch.squares, scratch.scores, modules.bases.shape[1]
     for unit in range(0, len(scores), WIDTH):
         store(scores, unit, splat(0, np.float32, WIDTH))
     for start in range(first, first + count, BLOCK):
         if not first:
-            words = scratch.directions.words
-            square_dots(modules.panels, modules.dim, words, start, min(BLOCK, filled - start), squares)
+            pairs = scratch.directions.pairs
+            square_dots(modules.panels, modules.dim, pairs, start, min(BLOCK, filled - start), squares)
         stop = (first + min(BLOCK, first + count - start)) * squares.shape[1]
         for unit in range(0, len(scores), WIDTH):
             sums = load(scores, unit, WIDTH)
@@ -150,10 +154,10 @@ def _highest_energy(scores: Array) -> float:
 
 
 @inline
-def runner_up_error(scratch: Scratch, winner: int, audible: int) -> float:
+def runner_up_error(scratch: Scratch, winner: int, nonsilent: int) -> float:
     """Roughly the squared distance of the second best module, just after `find_winner`."""
     put(scratch.scores, winner, np.inf)
-    return 1 - _highest_energy(scratch.scores) / (ONE**4 * audible)
+    return 1 - _highest_energy(scratch.scores) / (ONE**4 * nonsilent)
 
 
 @inline
@@ -170,29 +174,29 @@ def find_winner(
         put(scores, unit, np.inf)
     if excluded >= 0:
         put(scores, excluded, np.inf)
-    audible = count_audible(scratch.directions, first, count)
-    best = np.sqrt(_highest_energy(scores)) * (1 - (count * rank + 4) * _ROUNDING)
-    limit = -(max(best - 2 * modules.slack * ONE * ONE * np.sqrt(audible), 0.0) ** 2)
+    nonsilent = count_nonsilent(scratch.directions, first, count)
+    best = np.sqrt(_highest_energy(scores)) * (1 - (count * rank + 4) * EPSILON)
+    limit = -(max(best - 2 * modules.slack * ONE * ONE * np.sqrt(nonsilent), 0.0) ** 2)
     winner, smallest = -1, np.inf
     for group in range(0, len(scores), WIDTH):
         candidates = bits(load(scores, group, WIDTH) <= limit)
         while candidates:
             unit, candidates = group + lowest_bit(candidates), candidates & (candidates - 1)
-            if not audible:
+            if not nonsilent:
                 return unit, 1.0
-            error = audible - project(modules.bases, unit, scratch, first, count)
-            if error < _CANCELLING * audible:
+            error = nonsilent - project(modules.bases, unit, scratch, first, count)
+            if error < _SMALL_ERROR * nonsilent:
                 error = _residual_energy(modules.bases, unit, scratch, first, count)
             if error < smallest:
                 winner, smallest = unit, error
-    return winner, np.sqrt(smallest / audible) if winner >= 0 else np.nan
+    return winner, np.sqrt(smallest / nonsilent) if winner >= 0 else np.nan
 
 
 @kernel
 def search_subspaces(
     modules: Modules,
     scratch: Scratch,
-    x: Source,
+    x: AnyFloats,
     offsets: Array,
     excluded: Array,
     codes: Array,
@@ -203,23 +207,23 @@ def search_subspaces(
 
     Return False if a value may be huge or missing.
     """
-    moderate, start, dim = True, 0, modules.dim
+    in_range, start, dim = True, 0, modules.dim
     while start < len(codes):
         base, stop = item(offsets, start), start + 1
         while stop < len(codes) and item(offsets, stop + 1) - base <= BLOCK:
             stop += 1
         filled = item(offsets, stop) - base
-        moderate &= read_directions(x, base, filled, dim, modules.center, scratch.directions)
+        in_range &= read_directions(x, base, filled, dim, modules.center, scratch.directions)
         for episode in range(start, stop):
             first, count = item(offsets, episode) - base, item(offsets, episode + 1) - item(offsets, episode)
             fetch_ahead(x, (base + filled + first) * dim, (base + filled + first + min(count, BLOCK)) * dim)
-            barred = item(excluded, episode) if len(excluded) else -1
-            code, distance = find_winner(modules, scratch, first, count, filled, barred)
+            left_out = item(excluded, episode) if len(excluded) else -1
+            code, distance = find_winner(modules, scratch, first, count, filled, left_out)
             put(codes, episode, code)
             put(distances, episode, distance)
             for unit in range(energies.shape[1]):
                 energy = project(modules.bases, unit, scratch, first, count)
-                share = energy / max(count_audible(scratch.directions, first, count), 1)
+                share = energy / max(count_nonsilent(scratch.directions, first, count), 1)
                 put(energies, episode * energies.shape[1] + unit, min(share, 1.0))
         start = stop
-    return moderate
+    return in_range

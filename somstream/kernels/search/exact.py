@@ -6,7 +6,6 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors.lanes import (
-    Vector,
     aligned,
     convert,
     fma,
@@ -19,10 +18,10 @@ from somstream.kernels.vectors.lanes import (
 )
 from somstream.kernels.vectors.rows import STRIDE, stride_of
 
-_AHEAD = 192  # weights
+_PREFETCH = 192  # how many weights are fetched ahead of those being read
 
 
-class Exact(NamedTuple):
+class ExactCodebook(NamedTuple):
     weights: Array
     """[unit, feature]: in the user's units, padded with zeros to whole strides."""
     gain: Array
@@ -31,35 +30,28 @@ class Exact(NamedTuple):
     """[features missing]: the distance at which novelty is 1."""
 
 
-def new_exact(weights: Array, scale: Array, thresholds: Array | None) -> Exact:
+def to_exact(weights: Array, scale: Array, thresholds: Array | None) -> ExactCodebook:
     units, dim = weights.shape
     padded = aligned((units + 1, round_up(dim, STRIDE)), np.float64)
     padded[:units, :dim], padded[units, :dim] = weights, 1 / scale
     limits = np.full(dim + 1, np.nan) if thresholds is None else np.append(thresholds, np.nan)
-    return Exact(padded[:units], padded[units], limits)
+    return ExactCodebook(padded[:units], padded[units], limits)
 
 
-def longest(rows: Array) -> float:
+def greatest_length(rows: Array) -> float:
     return float(np.sqrt(np.einsum("ud,ud->u", rows, rows).max(initial=0)))
 
 
 @inline
-def in_steps(frame: Array, values: Vector, at: int) -> Vector:
-    """A stride of values as float32 steps from the center: (values - frame[0]) * frame[1]."""
-    offsets = values - load(frame, at, STRIDE)
-    return convert(offsets * load(frame, frame.shape[1] + at, STRIDE), np.float32)
-
-
-@inline
-def squared_distance(exact: Exact, x: Array, sample: int, unit: int) -> float:
-    """Over the features present."""
+def squared_distance(exact: ExactCodebook, x: Array, sample: int, unit: int) -> float:
+    """|(x[sample] - weights[unit]) * gain|^2, over the features present."""
     padded = len(exact.gain)
     sums = splat(0, np.float64, STRIDE)
-    for ahead in range(0, _AHEAD if padded > _AHEAD else 0, STRIDE):
+    for ahead in range(0, _PREFETCH if padded > _PREFETCH else 0, STRIDE):
         prefetch(exact.weights, unit * padded + ahead)
     at = 0
     while True:
-        prefetch(exact.weights, unit * padded + at + _AHEAD)
+        prefetch(exact.weights, unit * padded + at + _PREFETCH)
         weights = load(exact.weights, unit * padded + at, STRIDE)
         apart = convert(stride_of(x, sample, at), np.float64) - weights
         apart = where(apart == apart, apart, 0) * load(exact.gain, at, STRIDE)

@@ -8,13 +8,14 @@ import numpy as np
 
 from somstream.kernels.jit import Array, bound, read_only
 from somstream.kernels.search import general, small
-from somstream.kernels.search.exact import longest, new_exact
-from somstream.kernels.search.rounded import LEVELS, NARROW_FEATURES, NARROW_NORM
+from somstream.kernels.search.byte_scores import INT16_FEATURES, INT16_LENGTH, LEVELS
+from somstream.kernels.search.exact import greatest_length, to_exact
 from somstream.kernels.vectors.lanes import aligned
 
-_NONE, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
-_SHORTCUT_FROM = 256  # samples, from which it repays its setting up
-_SHARED_SIZES = 8
+_NO_INTEGERS, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
+_SMALL_SEARCH_FROM = 256  # samples, from which it repays its setting up
+_MAX_SHARED_SIZES = 8
+_TINY = 1e-150  # keeps a step above zero when all units are the same
 _shared = threading.local()
 
 
@@ -30,21 +31,26 @@ class NearestUnit:
     ) -> None:
         dim = weights.shape[1]
         low, high = weights.min(0), weights.max(0)
-        center, reach = (low + high) / 2, float(((high - low) / scale).max()) / 2
+        center, half_range = (low + high) / 2, float(((high - low) / scale).max()) / 2
         # With a center that float32 can hold, float32 samples are converted in their own type.
-        rough = np.clip(center, -1e37, 1e37).astype(np.float32)
-        is_rough = bool((np.abs(rough - center) / scale).max() <= reach / LEVELS)
-        self._center = rough.astype(np.float64) if is_rough else center
-        scaled = (weights - self._center) / scale
+        center32 = np.clip(center, -1e37, 1e37).astype(np.float32)
+        fits_float32 = bool((np.abs(center32 - center) / scale).max() <= half_range / LEVELS)
+        self._center = center32.astype(np.float64) if fits_float32 else center
+        offsets = (weights - self._center) / scale
         # Samples stray past the outermost units, by about as far as they lie from any.
-        spread = 0.0 if thresholds is None else min(float(thresholds[0]), 2 * reach * dim**0.5)
-        step = (reach + spread / dim**0.5) / LEVELS + 1e-150
-        if dim <= NARROW_FEATURES:
-            self._radius = longest(scaled) * 1.01 + spread / 4 + 1e-150
-            step = max(step, self._radius / NARROW_NORM)
-        self._index = general.new_index(new_exact(weights, scale, thresholds), scaled / step, step, largest)
-        self._takes_float32 = is_rough and scale.min() * step > 1e-30 and scale.max() * step < 1e30
-        self._has_shortcut = small.suits(*weights.shape) and self._is_in_range(scale, largest)
+        spread = 0.0 if thresholds is None else min(float(thresholds[0]), 2 * half_range * dim**0.5)
+        self._radius = greatest_length(offsets) * 1.01 + spread / 4 + _TINY
+        """The scaled distance from the center within which all units, and most samples, lie."""
+        step = (half_range + spread / dim**0.5) / LEVELS + _TINY
+        if dim <= INT16_FEATURES:
+            step = max(step, self._radius / INT16_LENGTH)
+        offsets /= step
+        self._index = general.new_index(to_exact(weights, scale, thresholds), offsets, step, largest)
+        self._takes_float32 = fits_float32 and scale.min() * step > 1e-30 and scale.max() * step < 1e30
+        # The small search checks no range, so every sample that is near enough for it must be in range.
+        self._is_small = small.suits(*weights.shape) and bool(
+            (np.abs(self._center) + 2 * self._radius * scale).max() < largest
+        )
         self._threads = threading.local()
 
     def search(
@@ -57,50 +63,48 @@ class NearestUnit:
         """
         if not self._takes_float32:
             x = x.astype(np.float64, copy=False)
-        search_all = self._threads.__dict__.get(x.dtype.char) or self._prepare(x)
-        if len(x) < _SHORTCUT_FROM or not self._has_shortcut or excluded is not None:
-            return search_all(x, _NONE if excluded is None else excluded, codes, distances, novelty)
-        search_clear = self._threads.__dict__.get(f"shortcut {x.dtype.char}") or self._prepare_shortcut(x)
+        search_all = self._threads.__dict__.get(x.dtype.char) or self._prepare_general(x)
+        if len(x) < _SMALL_SEARCH_FROM or not self._is_small or excluded is not None:
+            return search_all(x, _NO_INTEGERS if excluded is None else excluded, codes, distances, novelty)
+        search_clear = self._threads.__dict__.get(f"small {x.dtype.char}") or self._prepare_small(x)
         rest = np.empty(len(x), np.int64)
         rest = rest[: search_clear(x, codes, distances, novelty, rest)]
         answers = np.empty(len(rest), np.int64), np.empty(len(rest)), np.empty(len(rest))
-        in_range = search_all(x.take(rest, axis=0), _NONE, *answers)
+        in_range = search_all(x.take(rest, axis=0), _NO_INTEGERS, *answers)
         codes[rest], distances[rest], novelty[rest] = answers
         return in_range
 
-    def _is_in_range(self, scale: Array, largest: float) -> bool:
-        """Whether every sample near enough for the shortcut is in range, since that does not check."""
-        return bool((np.abs(self._center) + 2 * self._radius * scale).max() < largest)
-
     def _frame(self, step: float, x: Array) -> Array:
+        """What takes samples to steps from the center, in their own type."""
         gain = self._index.exact.gain
         frame = aligned((2, len(gain)), x.dtype)
         frame[0, : len(self._center)], frame[1] = self._center, gain / step
         return frame
 
-    def _prepare(self, x: Array) -> Callable[..., bool]:
+    def _prepare_general(self, x: Array) -> Callable[..., bool]:
         """The general search for samples of this type, with this thread's scratch space."""
-        index = self._index._replace(frame=self._frame(self._index.step, x))
-        fixed, rest = (index, _scratch_for(index)), (read_only(x), _NONE, _NONE, _NO_FLOATS, _NO_FLOATS)
+        index = self._index
+        fixed = index, self._frame(index.step, x), _scratch_for(index)
+        rest = read_only(x), _NO_INTEGERS, _NO_INTEGERS, _NO_FLOATS, _NO_FLOATS
         compiled = bound(general.search_all, (x.dtype, index.rounded.starts.dtype), *fixed, *rest)
         prepared = self._threads.__dict__[x.dtype.char] = partial(compiled, *fixed)
         return prepared
 
-    def _prepare_shortcut(self, x: Array) -> Callable[..., int]:
+    def _prepare_small(self, x: Array) -> Callable[..., int]:
         exact, dim, step = self._index.exact, len(self._center), self._radius / small.RANGE
         book = small.to_pairs((exact.weights[:, :dim] - self._center) * exact.gain[:dim] / step)
         fixed = book, exact, self._frame(step, x), small.new_scratch()
-        rest = read_only(x), _NONE, _NO_FLOATS, _NO_FLOATS, _NONE
+        rest = read_only(x), _NO_INTEGERS, _NO_FLOATS, _NO_FLOATS, _NO_INTEGERS
         compiled = bound(small.search_clear_cases, x.dtype, *fixed, *rest)
-        prepared = self._threads.__dict__[f"shortcut {x.dtype.char}"] = partial(compiled, *fixed)
+        prepared = self._threads.__dict__[f"small {x.dtype.char}"] = partial(compiled, *fixed)
         return prepared
 
 
 def _scratch_for(index: general.Index) -> general.Scratch:
-    """Codebooks of one size share it, which counts with thousands of models."""
+    """A thread's codebooks of one size share it, which saves memory when there are thousands of models."""
     shared, size = _shared.__dict__, f"{len(index.exact.weights)}x{index.tiles.shape[1]}"
     if size not in shared:
-        if len(shared) >= _SHARED_SIZES:
+        if len(shared) >= _MAX_SHARED_SIZES:
             shared.clear()
         shared[size] = general.new_scratch(index)
     scratch: general.Scratch = shared[size]

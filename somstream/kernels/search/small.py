@@ -1,9 +1,9 @@
-"""A quicker search for small codebooks, which settles only the samples that have a clear winner.
+"""A quicker search for small codebooks, which settles only the samples that have a single candidate.
 
 With few features, the work around a search outweighs the search. So here one lane is one sample, and
-nothing is summed or compared across lanes. Values are rounded to 16 bits, in multiples of a grain that
-leaves the low bits of each score free for the unit's place in its chunk: keeping the two lowest scores
-then finds both the winner and its lead. A lead that rounding cannot explain is final.
+nothing is summed or compared across lanes. A score is |w|^2 / 2 - w . x, as in `byte_scores`, but of 16-bit
+values. These are multiples of 4, so the lowest 4 bits of a score are free to hold the unit's place in its
+chunk of 16. Keeping the two lowest scores then tells both the best unit and whether any other is a candidate.
 """
 
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.search.exact import Exact, in_steps, longest, squared_distance
+from somstream.kernels.search.exact import ExactCodebook, greatest_length, squared_distance
+from somstream.kernels.vectors.integer_dots import HAS_AVX2, add_pair_dots
 from somstream.kernels.vectors.lanes import (
-    HAS_BYTE_DOT,
+    ROUNDER,
     WIDTH,
     Vector,
-    add_pair_dots,
     aligned,
     bits,
     convert,
@@ -33,19 +33,19 @@ from somstream.kernels.vectors.lanes import (
     store,
     where,
 )
-from somstream.kernels.vectors.rows import STRIDE, stride_of
+from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
 
 BLOCK = 2 * WIDTH
 """Samples that are scored at once."""
 RANGE = 32_000.0
 """The length, in steps, within which samples and units must lie for scores to fit."""
-_CLAMP = 32_736.0  # beyond RANGE, and a multiple of the grain
-_GRAIN = 4
-_CHUNK = _GRAIN**2  # units, whose places fit below any product
+_MULTIPLE = 4
+_CLAMP = 32_736.0  # beyond RANGE, and a multiple of _MULTIPLE
+_CHUNK = _MULTIPLE**2  # units
 _PAIRS = STRIDE // 2
 _TRANSPOSED = WIDTH * _PAIRS
-_BLUR = 2048.0  # what the places in the scores, and float32 after them, can add to a squared distance
-_NEVER = 2**31 - 1
+_SCORE_ERROR = 2048.0  # what the places in the scores, and float32 after them, can add to a squared distance
+_CEILING = 2**31 - 1  # a score above any real one
 
 
 class PairCodebook(NamedTuple):
@@ -56,19 +56,19 @@ class PairCodebook(NamedTuple):
 
 
 def suits(units: int, dim: int) -> bool:
-    return HAS_BYTE_DOT and units <= 1024 and dim <= 2 * STRIDE and units * dim <= 8192
+    return HAS_AVX2 and units <= 1024 and dim <= 2 * STRIDE and units * dim <= 8192
 
 
 def to_pairs(steps: Array) -> PairCodebook:
     """Lay out [unit, feature] weights, in steps from the center."""
     units, dim = steps.shape
     rounded = np.zeros((round_up(units, _CHUNK), round_up(dim, 4)), np.int16)
-    rounded[:units, :dim] = np.rint(steps / _GRAIN) * _GRAIN
-    starts = np.full(len(rounded), _NEVER, np.int32)
+    rounded[:units, :dim] = np.rint(steps / _MULTIPLE) * _MULTIPLE
+    starts = np.full(len(rounded), _CEILING, np.int32)
     halves = np.square(rounded[:units], dtype=np.int64).sum(1) // 2
     starts[:units] = halves // _CHUNK * _CHUNK + np.arange(units) % _CHUNK
     table = np.column_stack([starts, (-rounded).view(np.int32)])
-    slack = longest(steps - rounded[:units, :dim]) + _GRAIN * 0.51 * np.sqrt(dim)
+    slack = greatest_length(steps - rounded[:units, :dim]) + _MULTIPLE * 0.51 * np.sqrt(dim)
     return PairCodebook(table, slack)
 
 
@@ -79,13 +79,13 @@ def new_scratch() -> Array:
 
 @inline
 def _round_block(frame: Array, x: Array, start: int, scratch: Array) -> Vector:
-    """Put a block of samples into lanes, and return their squared lengths. A gap makes one too long."""
-    whole = np.float32(1.5 * 2**23 * _GRAIN)
+    """Put a block of samples into lanes, and return their squared lengths. A NaN makes one exceed RANGE."""
+    rounder = np.float32(ROUNDER * _MULTIPLE)
     norms = splat(0, np.float32, BLOCK)
     for at in range(0, x.shape[1], STRIDE):
         for row in range(BLOCK):
-            steps = in_steps(frame, stride_of(x, start + row, at), at)
-            rounded = (minimum(maximum(steps, -_CLAMP), _CLAMP) + whole) - whole
+            steps = in_frame(frame, stride_of(x, start + row, at), at)
+            rounded = (minimum(maximum(steps, -_CLAMP), _CLAMP) + rounder) - rounder
             store(scratch, (2 * BLOCK + row) * _PAIRS, convert(convert(rounded, np.int32), np.int16))
         for first in range(0, BLOCK, WIDTH):
             rows = load(scratch, (2 * BLOCK + first) * _PAIRS, _TRANSPOSED)
@@ -102,7 +102,7 @@ def _round_block(frame: Array, x: Array, start: int, scratch: Array) -> Vector:
 
 @inline
 def _scan(table: Array, scratch: Array, pairs: int) -> Vector:
-    lowest = second = splat(_NEVER, np.int32, BLOCK)
+    lowest = second = splat(_CEILING, np.int32, BLOCK)
     chunks = splat(0, np.int32, BLOCK)
     for first in range(0, len(table), _CHUNK):
         before = lowest
@@ -131,7 +131,7 @@ def _two_lowest(table: Array, scratch: Array) -> Vector:
 @kernel
 def search_clear_cases(
     book: PairCodebook,
-    exact: Exact,
+    exact: ExactCodebook,
     frame: Array,
     scratch: Array,
     x: Array,
@@ -140,14 +140,15 @@ def search_clear_cases(
     novelty: Array,
     unsettled: Array,
 ) -> int:
-    """Answer for at least BLOCK samples. Those whose answers are not to be trusted are listed and counted."""
+    """Answer for at least BLOCK samples. List those that need the general search, and return how many."""
     count = 0
     for block in range(0, len(x), BLOCK):
         start = min(block, len(x) - BLOCK)  # the last block may overlap the one before
         norms = _round_block(frame, x, start, scratch)
         winners, lowest, second = _two_lowest(book.table, scratch)
-        radius = square_root(maximum(norms + 2 * convert(lowest, np.float32), 0) + _BLUR) + 2 * book.slack
-        is_clear = norms + 2 * convert(second, np.float32) - _BLUR > radius * radius
+        nearest = square_root(maximum(norms + 2 * convert(lowest, np.float32), 0) + _SCORE_ERROR)
+        radius = nearest + 2 * book.slack
+        is_clear = norms + 2 * convert(second, np.float32) - _SCORE_ERROR > radius * radius
         clear = bits(is_clear) & bits(norms < RANGE * RANGE)
         store(codes, start, convert(minimum(winners, len(exact.weights) - 1), np.int64))
         for sample in range(start, start + BLOCK):
@@ -155,8 +156,8 @@ def search_clear_cases(
         measured = square_root(load(distances, start, BLOCK))
         store(distances, start, measured)
         store(novelty, start, measured / item(exact.thresholds, 0))
-        doubtful = (~clear & (1 << BLOCK) - 1) >> block - start
-        while doubtful:
-            put(unsettled, count, block + lowest_bit(doubtful))
-            count, doubtful = count + 1, doubtful & (doubtful - 1)
+        unclear = (~clear & (1 << BLOCK) - 1) >> block - start
+        while unclear:
+            put(unsettled, count, block + lowest_bit(unclear))
+            count, unclear = count + 1, unclear & (unclear - 1)
     return count

@@ -1,4 +1,7 @@
-"""Reading samples, a stride of features at a time."""
+"""Reading samples, a stride of features at a time.
+
+A frame is a [2, feature] array of a center and a gain, which take a sample to the coordinates of the units.
+"""
 
 import numpy as np
 
@@ -35,10 +38,14 @@ def stride_of(x: Array, sample: int, at: int) -> Vector:
 
 
 @inline
+def in_frame(frame: Array, values: Vector, at: int) -> Vector:
+    """(values - center) * gain, from feature `at`. Converting last keeps the digits under a large offset."""
+    offsets = values - load(frame, at, STRIDE)
+    return convert(offsets * load(frame, frame.shape[1] + at, STRIDE), np.float32)
+
+
+@inline
 def into_frame(frame: Array, x: Array, sample: int, row: Array) -> None:
-    """Put (x[sample] - frame[0]) * frame[1] into `row`. In float64, an offset costs no precision."""
+    """Put a whole sample into `row`, in the frame's coordinates."""
     for at in range(0, x.shape[1], STRIDE):
-        framed = (stride_of(x, sample, at) - load(frame, at, STRIDE)) * load(
-            frame, frame.shape[1] + at, STRIDE
-        )
-        store(row, at, minimum(FARTHEST, maximum(-FARTHEST, convert(framed, np.float32))))
+        store(row, at, minimum(FARTHEST, maximum(-FARTHEST, in_frame(frame, stride_of(x, sample, at), at))))

@@ -1,6 +1,6 @@
 """A float32 codebook laid out as [tile, feature, unit], so that one lane is one unit.
 
-A search then needs no sum across lanes. The layout is the same on every CPU.
+A tile is TILE consecutive units. A search then needs no sum across lanes, and is the same on every CPU.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ TILE = 64
 FARTHEST = 1e17
 """Samples and units are clamped to this, so that no difference overflows."""
 PADDING = 3e18
-"""Where the lanes past the last unit lie: farther from any sample than any unit can be."""
+"""The weight that fills up the last tile: farther from any sample than any unit can be."""
 
 
 def to_tiles(rows: Array, padding: float = PADDING) -> Array:

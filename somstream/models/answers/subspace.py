@@ -7,15 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from somstream.kernels.assom.directions import source_of
-from somstream.kernels.assom.search import (
-    BLOCK,
-    Modules,
-    Scratch,
-    new_modules,
-    new_scratch,
-    search_subspaces,
-)
+from somstream.kernels.assom.directions import any_floats
+from somstream.kernels.assom.search import BLOCK, Modules, Scratch, new_modules, new_scratch, search_subspaces
 from somstream.kernels.jit import read_only, run
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.space import Matches, Space
@@ -25,15 +18,15 @@ from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.samples import Samples, as_samples, require_in_range, require_suitable
 
 _USUAL_LENGTH = 3 * BLOCK  # of the episodes for which scratch space is kept
-_MOST_VALUES = 2**27  # in one answer
-_SKEW = 1e-4
+_MAX_VALUES = 2**27  # in one answer
+_MAX_SKEW = 1e-4  # by which orthonormal rows' dot products may differ from 0 and 1
 _NO_CODES, _NO_ENERGIES = np.empty(0, np.int64), np.empty((0, 0))
 
 
 def is_orthonormal(bases: Array) -> bool:
     """Whether each module's rows are, which the kernels rely on."""
     _, rank, dim = bases.shape
-    return rank <= dim and bool(np.abs(bases @ bases.swapaxes(1, 2) - np.eye(rank)).max() <= _SKEW)
+    return rank <= dim and bool(np.abs(bases @ bases.swapaxes(1, 2) - np.eye(rank)).max() <= _MAX_SKEW)
 
 
 class Workspace(threading.local):
@@ -97,8 +90,8 @@ class SubspaceSpace(Space):
         return _split(x, offsets) if codes.ndim else x
 
     def _search(self, samples: Samples, excluded: Integers, energies: Floats) -> tuple[Integers, Floats]:
-        x, offsets, count = source_of(samples.values), offsets_of(samples), samples.count
-        codes, distances = np.empty(count, np.int64), np.empty(count)
+        x, offsets, count = any_floats(samples.values), offsets_of(samples), samples.count
+        codes, distances, rows = np.empty(count, np.int64), np.empty(count), len(samples.values)
 
         def search(start: int, stop: int) -> Any:
             part, edges = slice(start, stop), offsets[start : stop + 1]
@@ -106,9 +99,7 @@ class SubspaceSpace(Space):
             answers = codes[part], distances[part], energies[part]
             return run(search_subspaces, self._modules, scratch, x, edges, excluded[part], *answers)
 
-        if count and not all(
-            in_parts(search, count, self._modules.bases.size * len(samples.values) // count)
-        ):
+        if count and not all(in_parts(search, count, self._modules.bases.size * rows // count)):
             require_in_range(samples)
             require_suitable(samples, self.codebook.kind)
         return codes, distances
@@ -138,9 +129,9 @@ class SubspaceSpace(Space):
 
 
 def _new_answer(rows: int, columns: int, name: str) -> Floats:
-    if rows * columns > _MOST_VALUES:
+    if rows * columns > _MAX_VALUES:
         raise TooLarge(
-            f"{name} would have {rows * columns} values; the limit is {_MOST_VALUES}, so send fewer"
+            f"{name} would have {rows * columns} values; the limit is {_MAX_VALUES}, so send fewer"
         )
     return np.empty((rows, columns))
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from somstream.kernels.assom.auto import BLAME, ENERGY, EVIDENCE, EXPERIENCE, PREVIOUS, TALLIES, USE, WINS
-from somstream.kernels.assom.directions import source_of
+from somstream.kernels.assom import auto
+from somstream.kernels.assom.directions import any_floats
 from somstream.kernels.assom.rules import RULES, Rule, learn_episodes
 from somstream.kernels.assom.search import new_modules
 from somstream.kernels.jit import run
@@ -22,8 +22,8 @@ from somstream.protocol.options import AssomOptions
 from somstream.protocol.samples import Samples
 
 SIGNAL_OPTIONS = ("window", "hop", "episode", "sample_rate")
-_FEWEST_KEPT, _MOST_KEPT, _WIDEST = 5, 64, 2**15  # samples of a remembered episode, and values in all
-_HOT_WIDTH = 0.25  # of the longest side
+_MIN_KEPT, _MAX_KEPT, _MAX_KEPT_VALUES = 5, 64, 2**15  # samples of a remembered episode, and values in all
+_START_WIDTH = 0.25  # of the neighborhood, over the longest side
 _DITHER = 1e-12
 
 
@@ -33,7 +33,7 @@ class AssomLearner(Learner):
     def __init__(self, options: AssomOptions, usual_length: int) -> None:
         assert options.dim is not None and options.memory is not None
         self.options, self._dim, self._step = options, options.dim, 0
-        self.kept = min(max(usual_length, _FEWEST_KEPT), _MOST_KEPT, max(_WIDEST // self._dim, 1))
+        self.kept = min(max(usual_length, _MIN_KEPT), _MAX_KEPT, max(_MAX_KEPT_VALUES // self._dim, 1))
         self.width = self.kept * self._dim
         self._grid = lattice_of(options)[1]
         rng = np.random.default_rng(options.seed)
@@ -43,14 +43,13 @@ class AssomLearner(Learner):
         self._set_bases(np.linalg.qr(draws)[0].swapaxes(1, 2))
         dither = aligned(self._modules.bases.shape[1:], np.float32)
         dither[:, : self._dim] = _DITHER * rng.standard_normal((options.rank, self._dim))
-        tallies, weights = np.zeros((TALLIES, options.unit_count + 1)), aligned(WIDTH, np.float32)
-        self._rule = Rule(
-            RULES.index(options.rule), schedule_of(options), tallies, np.zeros(2), dither, weights
-        )
+        tallies, weights = np.zeros((auto.TALLIES, options.unit_count + 1)), aligned(WIDTH, np.float32)
+        kind, schedule = RULES.index(options.rule), schedule_of(options)
+        self._rule = Rule(kind, schedule, tallies, np.zeros(2), dither, weights)
         self.set_memory(options.memory)
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
-        x, offsets = source_of(samples.values), offsets_of(samples)
+        x, offsets = any_floats(samples.values), offsets_of(samples)
         scratch = self._workspace.scratch_for(offsets)
         arguments = self._modules, scratch, self._grid, self._rule, self._step, x, offsets, distances
         self._step = run(learn_episodes, *arguments)
@@ -75,27 +74,27 @@ class AssomLearner(Learner):
         self._step = codebook.seen
         shares = (codebook.hits + 1.0) / (codebook.hits + 1.0).sum()
         tallies = self._rule.tallies
-        tallies[EXPERIENCE, :-1] = codebook.seen * shares
+        tallies[auto.EXPERIENCE, :-1] = codebook.seen * shares
         # Each module counts as needed, for the episodes that it won, until the stream shows otherwise.
         recent = min(codebook.seen, self.options.memory or 0)
-        tallies[[WINS, BLAME, USE]] = recent * np.append(shares, 1)
+        tallies[[auto.WINS, auto.ERROR, auto.SAVING]] = recent * np.append(shares, 1)
         if codebook.thresholds is not None:
             # With no energy on record, a module would leap at the first episodes that its neighbors win.
             error = min(float(codebook.thresholds[0]), 1.0) ** 2
-            tallies[ENERGY, :-1], tallies[EVIDENCE, :-1] = (1 - error) / self.options.rank, 1
+            tallies[auto.ENERGY, :-1], tallies[auto.ENERGY_WEIGHT, :-1] = (1 - error) / self.options.rank, 1
 
     def set_memory(self, half_life: float) -> None:
         options = self.options
         if options.rule == "auto":
-            hot = _HOT_WIDTH * max(options.shape) * (2 if self._grid.bubble else 1)
+            start_width = _START_WIDTH * max(options.shape) * (2 if self._grid.bubble else 1)
             schedule = self._rule.schedule._replace(
                 rate=min(math.log(2) * options.unit_count / half_life, 1.0),
-                sigma_start=max(hot, self._rule.schedule.sigma),
+                sigma_start=max(start_width, self._rule.schedule.sigma),
             )
             self._rule = self._rule._replace(schedule=schedule)
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
-        """The tangent of the angle to the subspace: in noise, any distance is near 1."""
+        """The tangent of the angle to the subspace: in noise, distances are all too near 1 to compare."""
         distances = encoder.space.match(samples)[1]
         return np.asarray(distances / np.sqrt(1 - np.square(distances) + 1 / self._dim))
 
@@ -121,11 +120,10 @@ class AssomLearner(Learner):
         return self.as_rows(Samples(vectors.reshape(-1, self._dim), offsets=offsets))
 
     def state(self) -> State:
-        bases = np.ascontiguousarray(self._bases)
         return {
-            "bases": bases,
+            "bases": np.ascontiguousarray(self._bases),
             "tallies": self._rule.tallies,
-            "streak": self._rule.streak,
+            "streak": self._rule.dwelling,
             "step": self._step,
             "kept": self.kept,
         }
@@ -136,9 +134,9 @@ class AssomLearner(Learner):
         require(is_orthonormal(bases), "the bases' skew")
         self._set_bases(bases)
         fill(tallies, state["tallies"], "the modules' tallies", 0)
-        require((tallies[[ENERGY, EVIDENCE]] <= 2).all(), "a module's energy")
-        fill(self._rule.streak, state["streak"], "the streak", -2, self.options.unit_count)
-        whole(int(self._rule.streak[PREVIOUS]), "the last winner", high=self.options.unit_count - 1)
+        require((tallies[[auto.ENERGY, auto.ENERGY_WEIGHT]] <= 2).all(), "a module's energy")
+        fill(self._rule.dwelling, state["streak"], "the streak", -2, self.options.unit_count)
+        whole(int(self._rule.dwelling[auto.LAST_WINNER]), "the last winner", high=self.options.unit_count - 1)
         self._step = whole(state["step"], "the step")
 
     @property

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
+from somstream.kernels.vectors.integer_dots import add_byte_dots, to_words
 from somstream.kernels.vectors.lanes import (
     WIDTH,
     Vector,
-    add_byte_dots,
     aligned,
     convert,
     item,
@@ -29,7 +29,6 @@ from somstream.kernels.vectors.lanes import (
     round_up,
     splat,
     store,
-    to_words,
 )
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import TILE
@@ -38,43 +37,44 @@ LEVELS = 63
 """Values are rounded to -LEVELS..LEVELS."""
 BIAS = 64
 ROWS = 3
-"""How many samples are scored at once, against two registers of units. With more, AVX2 spills."""
-NARROW_FEATURES = 16
+"""Samples that are scored at once, against two registers of units. More would not fit AVX2's registers."""
+INT16_FEATURES = 16
 """The most features for which scores are int16."""
-NARROW_NORM = 150
+INT16_LENGTH = 150
 """How long, in steps, samples and units can be for such scores to fit."""
 
 
 class ByteCodebook(NamedTuple):
-    lanes: Array
-    """[strip, features, unit]: minus the weights, as many bytes to a lane as a score has."""
+    weights: Array
+    """[strip, features, unit]: negated, in elements of a score's size. A strip fills two registers."""
     starts: Array
     """[unit]: the score before any feature is added."""
-    halves: Array
+    half_squares: Array
     """[feature, unit]: half of each weight's square, to take out again where the feature is missing."""
-    never: int
+    ceiling: int
     """A score above any real one."""
-    longest: float
+    max_norm: float
     """The greatest squared length of a sample whose scores fit."""
 
 
 def to_bytes(rounded: Array) -> ByteCodebook:
     """Lay out [unit, feature] int8 weights, whose features are padded to a multiple of STRIDE."""
     units, dim = rounded.shape
-    score: np.dtype[Any] = np.dtype(np.int16 if dim <= NARROW_FEATURES else np.int32)
+    score: np.dtype[Any] = np.dtype(np.int16 if dim <= INT16_FEATURES else np.int32)
     padded = np.zeros((round_up(units, TILE), dim), np.int8)
     padded[:units] = rounded
     strip, depth = 8 * WIDTH // score.itemsize, dim // score.itemsize
-    lanes = aligned((-(-units // strip), depth, strip), score)
-    lanes[:] = (-padded[: len(lanes) * strip]).view(score).reshape(-1, strip, depth).transpose(0, 2, 1)
+    weights = aligned((-(-units // strip), depth, strip), score)
+    weights[:] = (-padded[: len(weights) * strip]).view(score).reshape(-1, strip, depth).transpose(0, 2, 1)
     squares = np.square(padded, dtype=np.int16)
-    norms, never = squares[:units].sum(1), int(np.iinfo(score).max)
-    starts = aligned(len(padded), score, never)
+    norms, ceiling = squares[:units].sum(1), int(np.iinfo(score).max)
+    starts = aligned(len(padded), score, ceiling)
     starts[:units] = (norms // 2 + BIAS * rounded.sum(1)).astype(score)
-    halves = aligned((dim, len(padded)), np.int16)
-    halves[:] = squares.T >> 1
-    room, norm = never - 2.0 - dim, float(norms.max(initial=1))
-    return ByteCodebook(lanes, starts, halves, never, min((room - norm / 2) ** 2 / norm, room))
+    half_squares = aligned((dim, len(padded)), np.int16)
+    half_squares[:] = squares.T >> 1
+    # A score is at most |w|^2 / 2 + |w| |x|, which must stay under the ceiling.
+    room, norm = ceiling - 2.0 - dim, float(norms.max(initial=1))
+    return ByteCodebook(weights, starts, half_squares, ceiling, min((room - norm / 2) ** 2 / norm, room))
 
 
 def new_samples(rows: int, dim: int) -> Array:
@@ -83,10 +83,10 @@ def new_samples(rows: int, dim: int) -> Array:
 
 
 @inline
-def put_stride(book: ByteCodebook, samples: Array, first: int, row: int, at: int, octets: Vector) -> None:
-    """Keep the STRIDE bytes from feature `at` of a sample, one of the ROWS from `first`."""
-    place = first * len(book.halves) + at * ROWS + (row - first) * STRIDE
-    store(samples, place // item_size(book.starts), to_words(octets, book.starts))
+def put_stride(book: ByteCodebook, samples: Array, first: int, row: int, at: int, values: Vector) -> None:
+    """Store the STRIDE bytes from feature `at` of a sample, one of the ROWS from `first`."""
+    place = first * len(book.half_squares) + at * ROWS + (row - first) * STRIDE
+    store(samples, place // item_size(book.starts), to_words(values, book.starts))
 
 
 @inline
@@ -99,7 +99,7 @@ def _add_dots(sums: Vector, samples: Array, at: int, weights: Vector) -> Vector:
 
 
 @inline
-def _keep(scores: Array, at: int, sums: Vector, lowest: Vector) -> Vector:
+def _store_scores(scores: Array, at: int, sums: Vector, lowest: Vector) -> Vector:
     store(scores, at, sums[0])
     store(scores, at + 4 * WIDTH // item_size(scores), sums[1])
     return minimum(minimum(sums[0], sums[1]), lowest)
@@ -112,20 +112,20 @@ def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lo
     The scores past the last strip are left as they are.
     """
     units, width, words = len(book.starts), 4 * WIDTH // item_size(scores), STRIDE // item_size(scores)
-    start = first * book.lanes.shape[1]
-    stop = start + ROWS * book.lanes.shape[1]
-    low0 = low1 = low2 = load_register(book.starts, 0) * 0 + book.never
+    start = first * book.weights.shape[1]
+    stop = start + ROWS * book.weights.shape[1]
+    low0 = low1 = low2 = load_register(book.starts, 0) * 0 + book.ceiling
     at = unit = 0
-    while at < book.lanes.size:
+    while at < book.weights.size:
         sums0 = sums1 = sums2 = load_register(book.starts, unit), load_register(book.starts, unit + width)
         stride = start
         while True:
             for word in range(0, words, 2):
                 weights = (
-                    load_register(book.lanes, at),
-                    load_register(book.lanes, at + width),
-                    load_register(book.lanes, at + 2 * width),
-                    load_register(book.lanes, at + 3 * width),
+                    load_register(book.weights, at),
+                    load_register(book.weights, at + width),
+                    load_register(book.weights, at + 2 * width),
+                    load_register(book.weights, at + 3 * width),
                 )
                 sums0 = _add_dots(sums0, samples, stride + word, weights)
                 sums1 = _add_dots(sums1, samples, stride + words + word, weights)
@@ -134,9 +134,9 @@ def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lo
             stride += ROWS * words
             if stride == stop:
                 break
-        low0 = _keep(scores, first * units + unit, sums0, low0)
-        low1 = _keep(scores, (first + 1) * units + unit, sums1, low1)
-        low2 = _keep(scores, (first + 2) * units + unit, sums2, low2)
+        low0 = _store_scores(scores, first * units + unit, sums0, low0)
+        low1 = _store_scores(scores, (first + 1) * units + unit, sums1, low1)
+        low2 = _store_scores(scores, (first + 2) * units + unit, sums2, low2)
         unit += 2 * width
     put(lowest, first, least(low0))
     put(lowest, first + 1, least(low1))
@@ -146,11 +146,13 @@ def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lo
 @inline
 def leave_out(book: ByteCodebook, features: Array, count: int, scores: Array, row: int) -> int:
     """Take `count` missing features out of a row's scores, each to within half a step. Return the lowest."""
-    units, lowest = len(book.starts), book.never
+    units, lowest = len(book.starts), book.ceiling
     for unit in range(0, units, TILE):
         sums = load(scores, row * units + unit, TILE)
         for index in range(count):
-            sums = sums - convert(load(book.halves, item(features, index) * units + unit, TILE), scores.dtype)
+            sums = sums - convert(
+                load(book.half_squares, item(features, index) * units + unit, TILE), scores.dtype
+            )
         store(scores, row * units + unit, sums)
         lowest = min(lowest, least(sums))
     return lowest
