@@ -10,12 +10,12 @@ from somstream.protocol.lattice import Lattice
 from somstream.protocol.samples import as_samples, require_in_range
 
 _SURROUND = 5.0  # the width of inhibition over that of excitation
-_WIDEST = 0.5  # the first width of excitation, over the cortex's longer side
-_WIDEST_WAVE, _FINEST_WAVE = 0.8, 0.8  # over the retina's longer side, and in cells
+_FIRST_EXCITATION = 0.5  # the first width of excitation, over the cortex's longer side
+_FIRST_WAVE, _LAST_WAVE = 0.8, 0.8  # their widths: over the retina's longer side, and in cells
 _GAIN = 4.0  # of the lateral connections
 _SETTLING_STEPS = 8
-_STAGE = 50  # stimuli between changes of the hat
-_MOST_CELLS = 4096  # in a sheet, since every pair of cells has a weight
+_NARROWING_INTERVAL = 50  # stimuli between changes of the hat
+_MAX_CELLS = 4096  # in a sheet, since every pair of cells has a weight
 
 
 class WillshawMalsburg:
@@ -30,9 +30,11 @@ class WillshawMalsburg:
     orders itself as a whole rather than in patches. That does the work of the original's polarity markers,
     as long as the first stimuli are wide too, as `waves` are: narrow ones can leave the map twisted.
 
-    >>> model = WillshawMalsburg(retina=(12, 12), cortex=(12, 12))
-    >>> model.learn(model.waves(6000))
-    >>> model.retinotopy()
+    >>> from somstream import WillshawMalsburg
+    >>> model = WillshawMalsburg(retina=(8, 8), cortex=(8, 8), steps=2000)
+    >>> model.learn(model.waves(2500))
+    >>> model.retinotopy() > 0.9
+    True
     """
 
     def __init__(
@@ -45,9 +47,9 @@ class WillshawMalsburg:
         steps: int = 4000,
         seed: int = 0,
     ) -> None:
-        """`excitation` is the final width of the hat's crown, in cells."""
+        """`excitation` is the final width, in cells, within which cortical cells excite each other."""
         self.retina, self.cortex = _sheet(retina, "retina"), _sheet(cortex, "cortex")
-        if not (0 <= rate <= 1 and 0.1 <= excitation <= _MOST_CELLS and steps >= 1):
+        if not (0 <= rate <= 1 and 0.1 <= excitation <= _MAX_CELLS and steps >= 1):
             raise BadRequest("rate must be between 0 and 1, excitation at least 0.1, and steps at least 1")
         self.rate, self.excitation, self.steps, self.seen = rate, excitation, steps, 0
         self.lateral = self._hat()
@@ -59,17 +61,13 @@ class WillshawMalsburg:
     def spots(self, places: Any, widths: Any = 1.0) -> Floats:
         """A spot of light at each place in the unit square, with a width in cells: [places, retina]."""
         centers = np.reshape(places, (-1, 2)) * self.retina.shape - 0.5
-        return np.asarray(
-            np.exp(
-                -_squared_distances(centers, self.retina.positions) / (2 * np.reshape(widths, (-1, 1)) ** 2)
-            )
-        )
+        squared = _squared_distances(centers, self.retina.positions)
+        return np.asarray(np.exp(-squared / (2 * np.reshape(widths, (-1, 1)) ** 2)))
 
     def waves(self, count: int) -> Floats:
         """The next stimuli of a young retina: spots at random places, which narrow along with the hat."""
-        widths = self._narrowed(
-            _WIDEST_WAVE * max(self.retina.shape), _FINEST_WAVE, self.seen + np.arange(count)
-        )
+        first_width = _FIRST_WAVE * max(self.retina.shape)
+        widths = self._narrowed(first_width, _LAST_WAVE, self.seen + np.arange(count))
         return self.spots(self._rng.random((count, 2)), widths)
 
     def learn(self, x: Any) -> None:
@@ -80,14 +78,13 @@ class WillshawMalsburg:
             grown = self.weights[active] + self.rate * np.outer(response[active], stimulus)
             self.weights[active] = _normalized(grown)
             self.seen += 1
-            if self.seen == self.steps or (self.seen < self.steps and self.seen % _STAGE == 0):
+            if self.seen == self.steps or (self.seen < self.steps and self.seen % _NARROWING_INTERVAL == 0):
                 self.lateral = self._hat()
 
     def respond(self, x: Any) -> Floats:
         """The cortex's settled activity for each stimulus: [stimuli, cortex]."""
-        return np.array([self._settle(stimulus) for stimulus in self._stimuli(x)]).reshape(
-            -1, self.cortex.units
-        )
+        responses = [self._settle(stimulus) for stimulus in self._stimuli(x)]
+        return np.array(responses).reshape(-1, self.cortex.units)
 
     def centers(self) -> Floats:
         """The center of each cortical cell's receptive field, as a place on the retina: [cortex, 2]."""
@@ -126,22 +123,22 @@ class WillshawMalsburg:
         return last * max(first / last, 1) ** np.maximum(1 - seen / self.steps, 0)
 
     def _hat(self) -> Floats:
-        width = self._narrowed(_WIDEST * max(self.cortex.shape), self.excitation, self.seen)
+        width = self._narrowed(_FIRST_EXCITATION * max(self.cortex.shape), self.excitation, self.seen)
         apart = _squared_distances(self.cortex.positions, self.cortex.positions)
-        return _GAIN * (_bell(apart, width) - _bell(apart, _SURROUND * width))
+        return _GAIN * (_gaussian(apart, width) - _gaussian(apart, _SURROUND * width))
 
     def _settle(self, stimulus: Floats) -> Floats:
         afferent = self.weights @ stimulus
-        response = drive = _peaked(afferent - afferent.mean())
+        response = drive = _scaled_to_peak(afferent - afferent.mean())
         for _ in range(_SETTLING_STEPS):
-            response = _peaked(drive + self.lateral @ response)
+            response = _scaled_to_peak(drive + self.lateral @ response)
         return response
 
 
 def _sheet(shape: tuple[int, int], name: str) -> Lattice:
-    if len(shape) != 2 or min(shape) < 2 or shape[0] * shape[1] > _MOST_CELLS:
+    if len(shape) != 2 or min(shape) < 2 or shape[0] * shape[1] > _MAX_CELLS:
         raise BadRequest(
-            f"{name} is {shape}; a sheet has two sides of 2 or more, and at most {_MOST_CELLS} cells"
+            f"{name} is {shape}; a sheet has two sides of 2 or more, and at most {_MAX_CELLS} cells"
         )
     return Lattice(tuple(shape))
 
@@ -150,7 +147,7 @@ def _squared_distances(a: Floats, b: Floats) -> Floats:
     return np.asarray(np.square(a[:, :1] - b[:, 0]) + np.square(a[:, 1:] - b[:, 1]))
 
 
-def _bell(squared: Floats, width: float) -> Floats:
+def _gaussian(squared: Floats, width: float) -> Floats:
     """Rows that sum to 1, so that cells at the edge get as much as any."""
     return _normalized(np.exp(-squared / (2 * width**2)))
 
@@ -159,5 +156,5 @@ def _normalized(rows: Floats) -> Floats:
     return np.asarray(rows / np.maximum(rows.sum(axis=1, keepdims=True), np.finfo(float).tiny))
 
 
-def _peaked(potential: Floats) -> Floats:
+def _scaled_to_peak(potential: Floats) -> Floats:
     return np.asarray(np.maximum(potential, 0) / max(potential.max(), np.finfo(float).tiny))

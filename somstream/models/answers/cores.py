@@ -8,7 +8,7 @@ from typing import TypeVar
 
 Part = TypeVar("Part")
 
-WORTH_A_THREAD = 2**23
+MIN_WORK_PER_THREAD = 2**23
 """Multiply-adds that take long enough to repay handing them to another thread."""
 
 
@@ -27,7 +27,7 @@ def usable_cores() -> int:
 
 def in_parts(run: Callable[[int, int], Part], count: int, cost: int) -> list[Part]:
     """Call `run(start, stop)` over `count` items of `cost` multiply-adds each, at once where that pays."""
-    parts = min(count * cost // WORTH_A_THREAD, count)
+    parts = min(count * cost // MIN_WORK_PER_THREAD, count)
     parts = min(parts, usable_cores()) if parts > 1 else 1
     edges = [count * part // parts for part in range(parts + 1)]
     others = [_threads().submit(run, edges[part], edges[part + 1]) for part in range(1, parts)]

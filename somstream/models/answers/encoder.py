@@ -10,7 +10,7 @@ from somstream.models.answers.metric import MetricSpace
 from somstream.models.answers.prototype_vote import PrototypeClassifier
 from somstream.models.answers.space import CosineSpace, EuclideanSpace, Space
 from somstream.models.answers.subspace import SubspaceSpace
-from somstream.models.answers.votes import Classifier, MapClassifier
+from somstream.models.answers.votes import MapClassifier
 from somstream.protocol.arrays import Array, Integers, is_packed, unpack
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
@@ -19,7 +19,7 @@ from somstream.protocol.results import Classified, Encoded
 from somstream.protocol.samples import Samples, arrange, as_samples, require_suitable
 
 
-def space_of(codebook: Codebook) -> Space:
+def _space_of(codebook: Codebook) -> Space:
     if codebook.bases is not None:
         return SubspaceSpace(codebook)
     if codebook.projection is not None:
@@ -32,14 +32,19 @@ def space_of(codebook: Codebook) -> Space:
 class Encoder:
     """Gives exactly the answers that a model gives with this codebook. Any thread may use it.
 
-    >>> local = Encoder(model.codebook())
-    >>> local.encode(samples).code
+    >>> from somstream import SOM, Encoder
+    >>> samples = [[0.0, 0.1], [0.2, 0.0], [5.0, 5.1], [5.2, 5.0]]
+    >>> som = SOM(shape=(2,))
+    >>> _ = som.learn(samples)
+    >>> encoder = Encoder(som.codebook())
+    >>> encoder.encode(samples).code.tolist() == som.encode(samples).code.tolist()
+    True
     """
 
     def __init__(self, codebook: Codebook) -> None:
         self.codebook = codebook
         self.version = codebook.version
-        self.space = space_of(codebook)
+        self.space = _space_of(codebook)
         self._columns = codebook.dim, codebook.features, codebook.ordered
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,7 +70,7 @@ class Encoder:
 
     def encode_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Encoded:
         """`encode`, for what `read` returned."""
-        extras = self._asked(with_, self._encode_extras) if with_ else ()
+        extras = self._checked_extras(with_, self._encode_extras) if with_ else ()
         codes, distances, novelty = self.space.match(samples)
         if samples.single:
             result = Encoded(self.version, codes.item(), distances.item(), novelty.item())
@@ -88,19 +93,18 @@ class Encoder:
 
     def classify_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Classified:
         """`classify`, for what `read` returned."""
-        extras = self._asked(with_, ("novelty", "scores")) if with_ else ()
-        verdicts = self._classifier.classify(samples, "scores" in extras)
-        classes, confidence, scores = verdicts.classes, verdicts.confidence, verdicts.scores
-        sure: Any
+        extras = self._checked_extras(with_, ("novelty", "scores")) if with_ else ()
+        found = self._classifier.classify(samples, "scores" in extras)
+        confidence: Any
         if samples.single:
-            label, sure = self._labels[classes.item()], confidence.item()
+            label, confidence = self._labels[found.classes.item()], found.confidence.item()
         else:
-            label, sure = _pick(self._class_array, classes), confidence
-        result = Classified(label, sure, self.version or None, self.codebook.seen)
+            label, confidence = _pick(self._class_array, found.classes), found.confidence
+        result = Classified(label, confidence, self.version or None, self.codebook.seen)
         if "novelty" in extras:
             result.novelty = _shaped(self.space.match(samples)[2], samples)
-        if scores is not None:
-            result.scores, result.classes = _shaped(scores, samples), self._class_array.copy()
+        if found.scores is not None:
+            result.scores, result.classes = _shaped(found.scores, samples), self._class_array.copy()
         return result
 
     def decode(self, code: Any, coefficients: Any = None) -> Any:
@@ -108,13 +112,13 @@ class Encoder:
         return self.space.decode(self._as_codes(code), coefficients)
 
     @cached_property
-    def _classifier(self) -> Classifier:
+    def _classifier(self) -> MapClassifier | PrototypeClassifier:
         if self.codebook.kind == "lvq":
             return PrototypeClassifier(self.space)
         if self.codebook.votes is None:
             subject = f"version {self.version}" if self.version else "the model"
             raise NotReady(f"{subject} has no labels; a model learns them from y")
-        return MapClassifier(self.space, space_of)
+        return MapClassifier(self.space)
 
     @cached_property
     def _labels(self) -> list[Any]:
@@ -129,7 +133,7 @@ class Encoder:
         on_lattice = () if self.codebook.shape is None else ("position",)
         return *self.space.extras, "missing", "label", "second", *on_lattice
 
-    def _asked(self, with_: Sequence[str], known: tuple[str, ...]) -> tuple[str, ...]:
+    def _checked_extras(self, with_: Sequence[str], known: tuple[str, ...]) -> tuple[str, ...]:
         names = [with_] if isinstance(with_, str) else with_
         for name in names:
             if name not in known:
@@ -147,9 +151,8 @@ class Encoder:
         if extra == "second":
             return self.space.match(samples, codes)[0]
         if extra == "position":
-            return np.where(
-                codes[:, None] < 0, -1, np.column_stack(np.unravel_index(codes.clip(0), book.shape or ()))
-            )
+            positions = np.column_stack(np.unravel_index(codes.clip(0), book.shape or ()))
+            return np.where(codes[:, None] < 0, -1, positions)
         return self.space.explain(extra, samples, codes)
 
     def _as_codes(self, code: Any) -> Integers:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from somstream.kernels.search.nearest import NearestUnit
-from somstream.models.answers.cores import WORTH_A_THREAD, in_parts
+from somstream.models.answers.cores import MIN_WORK_PER_THREAD, in_parts
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
@@ -50,7 +50,7 @@ def search(nearest: NearestUnit, x: Array, cost: int, excluded: Integers | None 
     """Search at `cost` multiply-adds a row, on all cores if that pays. None if a value is out of range."""
     count = len(x)
     codes, distances, novelty = np.empty(count, np.int64), np.empty(count), np.empty(count)
-    if count * cost < 2 * WORTH_A_THREAD:
+    if count * cost < 2 * MIN_WORK_PER_THREAD:
         return (codes, distances, novelty) if nearest.search(x, codes, distances, novelty, excluded) else None
 
     def run(start: int, stop: int) -> bool:
@@ -123,6 +123,7 @@ class CosineSpace(PointSpace):
         # Between vectors of length 1, the squared distance is 2 (1 - cos).
         codes, distances = matches[0], np.square(matches[1]) / 2
         missing = np.count_nonzero(np.isnan(x), axis=1)
+        # That fails where a gap or a row of zeros makes a length differ from 1, so measure those directly.
         others = np.flatnonzero(((missing > 0) | ~x.any(axis=1) | self._has_zero) & (codes >= 0))
         for part in np.array_split(others, 1 + len(others) * self.codebook.units // 2**20):
             cosines = self._cosines(x[part])
@@ -136,6 +137,6 @@ class CosineSpace(PointSpace):
         return directions(samples.values) - directions(units)
 
     def _cosines(self, x: Floats) -> Floats:
-        """Of rows with gaps or zeros, for which the units' lengths are not all 1."""
+        """[row, unit], with each unit's length taken over the features that the row has."""
         lengths = np.sqrt(~np.isnan(x) @ np.square(self._directions).T)
         return np.asarray(np.nan_to_num(x) @ self._directions.T / np.where(lengths > 0, lengths, 1))
