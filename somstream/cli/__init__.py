@@ -1,5 +1,6 @@
 """The `somstream` command: arguments in, text out."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -8,33 +9,49 @@ import click
 from somstream.protocol.errors import Error
 from somstream.protocol.release import RELEASE
 
-# Each section of the help, with the module that holds each of its commands.
+# The help's sections, and for each command its module and the first sentence of its docstring. The sentence
+# is repeated here so that `somstream --help` imports no command: pandas and Numba are slow to load.
 _SECTIONS = {
-    "Run": {"demo": "demo", "serve": "serve", "keygen": "serve"},
+    "Run": {
+        "demo": ("demo", "Try it on a simulated pump, or on your own table."),
+        "serve": ("serve", "Run the daemon."),
+        "keygen": ("serve", "Make the daemon's key, and keys for its clients."),
+    },
     "Learn and answer": {
-        "create": "catalog",
-        "feed": "feed",
-        "encode": "answer",
-        "classify": "answer",
-        "decode": "decode",
+        "create": ("catalog", "Make a model."),
+        "feed": ("feed", "Teach a model the rows of a file, and publish a version."),
+        "encode": ("answer", "Write each row's code, distance and novelty as CSV."),
+        "classify": ("answer", "Write each row's label and confidence as CSV."),
+        "decode": ("decode", "Write the readings that codes stand for as CSV."),
     },
     "Look": {
-        "models": "catalog",
-        "describe": "catalog",
-        "versions": "catalog",
-        "plot": "plot",
-        "watch": "watch",
+        "models": ("catalog", "List the daemon's models."),
+        "describe": ("catalog", "Show a model's options, progress and statistics."),
+        "versions": ("catalog", "List a model's versions, oldest first."),
+        "plot": ("plot", "Draw a model's U-matrix, hits, planes, mesh or filters."),
+        "watch": ("catalog", "Print a daemon's events as JSON lines."),
     },
-    "Control": dict.fromkeys(
-        ("publish", "pin", "rollback", "relabel", "configure", "prune", "drop"), "control"
-    ),
-    "Keep and move": dict.fromkeys(("export", "import", "backup", "snapshot"), "transfer"),
+    "Control": {
+        "publish": ("control", "Freeze the live model as a version, and print its name."),
+        "pin": ("control", "Answer from one version while learning goes on."),
+        "rollback": ("control", "Forget all that was learned after a version."),
+        "relabel": ("control", "Rename a class, merge it into another, or retire it."),
+        "configure": ("control", "Change `memory` or `publish` on a running model."),
+        "prune": ("control", "Delete the versions older than BEFORE."),
+        "drop": ("control", "Delete a model and all its versions."),
+    },
+    "Keep and move": {
+        "export": ("transfer", "Write a model, or one codebook, to a file."),
+        "import": ("transfer", "Make a model from a model file, or from a .cod codebook."),
+        "backup": ("transfer", "Copy all of a running daemon's state to a file."),
+        "snapshot": ("transfer", "Put every model's state on disk, so that the next start is quick."),
+    },
 }
-_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+_MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
 
 
 class _LazyGroup(click.Group):
-    """Imports a command only when it is used, so that none pays for another's libraries."""
+    """Imports a command only when it is run, so that none pays for another's libraries."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -42,18 +59,24 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = import_module(f"somstream.cli.{_MODULES[cmd_name]}")
+        # Keep the garbage collector from searching pandas' many objects, while they are made and at exit.
+        gc.disable()
+        try:
+            module = import_module(f"somstream.cli.{_MODULES[cmd_name]}")
+        finally:
+            gc.freeze()
+            gc.enable()
         command: click.Command = getattr(module, "import_" if cmd_name == "import" else cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
-        for title, names in _SECTIONS.items():
+        room = formatter.width - width - 6  # as Click leaves for its own list
+        for title, commands in _SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl(
-                    (name.ljust(width), command.get_short_help_str(formatter.width - width - 6))
-                    for name in names
-                    if (command := self.get_command(ctx, name))
+                    (name.ljust(width), click.Command(name, help=summary).get_short_help_str(room))
+                    for name, (_, summary) in commands.items()
                 )
 
     def invoke(self, ctx: click.Context) -> Any:

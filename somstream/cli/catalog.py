@@ -1,14 +1,15 @@
-"""The commands that make models and list what there is."""
+"""The commands that make models, list what there is, and watch what happens."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import click
 import msgspec
 
-from somstream.cli.connection import with_client
+from somstream.cli.options import with_client, with_settings
 from somstream.cli.printing import print_json, print_table, shown, tell, with_json
-from somstream.cli.settings import with_settings
 from somstream.client import Client
 from somstream.protocol.options import KINDS, parse_options
 
@@ -75,3 +76,20 @@ def versions(client: Client, model: str, as_json: bool) -> None:
         for entry in history
     ]
     return print_table([["version", "seen", "time", ""], *rows])
+
+
+@click.command()
+@click.argument("model", required=False)
+@click.option("--events", metavar="ENDPOINT", help="The daemon's event socket.  [default: ask the daemon]")
+@click.option("--count", type=click.IntRange(1), help="Stop after this many events.")
+@with_client
+def watch(client: Client, model: str | None, events: str | None, count: int | None) -> None:
+    """Print a daemon's events as JSON lines.
+
+    Each line is an event's body, with its "topic" added: MODEL/version, MODEL/drift, or MODEL/OP for the
+    reply to an ingested request.
+    """
+    with suppress(KeyboardInterrupt), client.events(events, model) as subscription:
+        tell(f"Watching {model or 'every model'}. Ctrl-C stops.")
+        for event in islice(subscription, count):
+            print_json({"topic": f"{event.model}/{event.name}", **event.body})

@@ -1,20 +1,20 @@
 """Accuracy and confusion, counted as the answers come."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from somstream.cli.printing import shown
-from somstream.protocol.arrays import Array
 
-_MOST_IN_MATRIX = 30
-_MOST_MISTAKES = 20
+_MAX_CLASSES_IN_MATRIX = 30
+_MAX_MISTAKES_LISTED = 20
 
 
 class Confusion:
     def __init__(self) -> None:
         self._pairs: Counter[tuple[object, object]] = Counter()
 
-    def add(self, truths: Array, answers: Array) -> None:
-        self._pairs.update(zip(truths.tolist(), answers.tolist(), strict=True))
+    def add(self, truths: Sequence[object], answers: Sequence[object]) -> None:
+        self._pairs.update(zip(truths, answers, strict=True))
 
     def report(self) -> list[str]:
         """Lines to print. Rows without a true label count for nothing."""
@@ -28,14 +28,18 @@ class Confusion:
         right = sum(count for (truth, answer), count in counts.items() if truth == answer)
         accuracy = f"Accuracy: {right / counts.total():.2%} ({right:,} of {counts.total():,})."
         classes = _in_order({label for pair in counts for label in pair})
-        if len(classes) <= _MOST_IN_MATRIX:
+        if len(classes) <= _MAX_CLASSES_IN_MATRIX:
             return [accuracy, "Confusion, with a row for each true label:", *_matrix(counts, classes)]
         mistakes = [
             f"  {pair[0]} taken for {pair[1]}: {n:,}"
             for pair, n in counts.most_common()
             if pair[0] != pair[1]
         ]
-        return [accuracy, "Most frequent confusions:", *mistakes[:_MOST_MISTAKES]] if mistakes else [accuracy]
+        return (
+            [accuracy, "Most frequent confusions:", *mistakes[:_MAX_MISTAKES_LISTED]]
+            if mistakes
+            else [accuracy]
+        )
 
 
 def _in_order(labels: set[str]) -> list[str]:

@@ -1,34 +1,16 @@
 """The commands that steer a model while it learns."""
 
-import sys
 from typing import Any
 
 import click
 
-from somstream.cli.connection import with_client
+from somstream.cli.options import confirm, with_client, with_settings, with_yes
 from somstream.cli.printing import tell
-from somstream.cli.settings import with_settings
 from somstream.client import Client, RemoteModel
+from somstream.files.spelling import read_label
 from somstream.protocol.errors import UnknownVersion
 from somstream.protocol.labels import Label
 from somstream.protocol.results import VersionInfo
-
-with_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-
-
-def confirm(question: str, yes: bool) -> None:
-    """Go on only with the user's consent."""
-    if yes:
-        return
-    try:
-        agreed = click.confirm(question, err=True)
-    except click.Abort:
-        if sys.stdin.isatty():
-            raise
-        tell("")
-        raise click.ClickException("nobody answered, so nothing changed; pass --yes to go ahead") from None
-    if not agreed:
-        raise click.Abort
 
 
 def _history_to(remote: RemoteModel, version: str) -> list[VersionInfo]:
@@ -99,8 +81,6 @@ def relabel(
     client: Client, model: str, old: str, new: str | None, retire: bool, text: bool, yes: bool
 ) -> None:
     """Rename a class, merge it into another, or retire it."""
-    from somstream.files.spelling import read_label
-
     if retire == (new is not None):
         raise click.UsageError("give either NEW or --retire")
     before: Label | None = old if text else read_label(old)

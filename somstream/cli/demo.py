@@ -1,12 +1,17 @@
-"""`somstream demo`."""
+"""The demo command: it starts a daemon of its own, streams readings to it, and reports what it finds."""
 
 import math
 import os
+import re
 import signal
+import subprocess
 import sys
+import tempfile
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
@@ -14,17 +19,19 @@ import click
 import numpy as np
 from msgspec import Struct
 
-from somstream.cli.demo_daemon import temporary_daemon
-from somstream.cli.demo_pump import SENSORS, simulate
 from somstream.cli.printing import shown, tell
+from somstream.cli.pump import SENSORS, simulate
 from somstream.cli.reading import take_read_options, with_reading_flags
 from somstream.client import Client, RemoteModel
+from somstream.files.tables.table import read_table
 from somstream.formats.versions import version_to_bytes
 from somstream.protocol.arrays import Floats
-from somstream.protocol.errors import BadRequest
+from somstream.protocol.errors import BadRequest, Unavailable
 
-_MOST_ROWS = 1_000_000
-_CHUNK = 1000
+_LISTENING = re.compile(r"listening for (\w+) on (\S+)")
+_SERVE = ("serve", "--bind", "tcp://127.0.0.1:*", "--events", "tcp://127.0.0.1:*", "--http", "127.0.0.1:0")
+_MAX_ROWS = 1_000_000
+_ROWS_PER_SEND = 1000
 
 
 class _Recording(Struct):
@@ -52,7 +59,7 @@ def demo(file: str | None, keep: bool, **flags: Any) -> None:
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     recording = _simulated() if file is None else _recorded(file, flags)
     tell("Starting a daemon...")
-    with temporary_daemon() as addresses, Client(addresses["requests"]) as client:
+    with _temporary_daemon() as addresses, Client(addresses["requests"]) as client:
         model = client.create(recording.model, "som", features=recording.features)
         before = _learn(model, recording)
         _report_compression(model, recording)
@@ -73,17 +80,13 @@ def _simulated() -> _Recording:
 
 
 def _recorded(file: str, flags: dict[str, Any]) -> _Recording:
-    from somstream.files.table import read_table
-
-    table = read_table(file, _MOST_ROWS, take_read_options(flags))
-    for note in table.notes:
-        tell(note)
-    if len(table.values) == _MOST_ROWS:
-        tell(f"The demo uses the first {_MOST_ROWS:,} rows; `somstream feed` takes any number.")
-    values = table.values[~np.isnan(table.values).all(1)]
+    samples = read_table(file, take_read_options(flags), tell, _MAX_ROWS).batch.samples
+    if len(samples.values) == _MAX_ROWS:
+        tell(f"The demo uses the first {_MAX_ROWS:,} rows; `somstream feed` takes any number.")
+    values = samples.values[~np.isnan(samples.values).all(1)]
     if len(values) < 2:
         raise BadRequest(f"{file} has fewer than two rows of readings")
-    return _Recording("demo", values, table.features, len(values) // 2)
+    return _Recording("demo", values, samples.features, len(values) // 2)
 
 
 def _learn(model: RemoteModel, recording: _Recording) -> str:
@@ -91,8 +94,8 @@ def _learn(model: RemoteModel, recording: _Recording) -> str:
     started, versions = time.perf_counter(), []
     for stretch in np.split(recording.values, [recording.normal]):
         with model.stream() as out:
-            for start in range(0, len(stretch), _CHUNK):
-                out.send(stretch[start : start + _CHUNK])
+            for start in range(0, len(stretch), _ROWS_PER_SEND):
+                out.send(stretch[start : start + _ROWS_PER_SEND])
         versions.append(model.publish())
     _report_rate("Learned", recording, started, ", each on disk before it was acknowledged")
     return versions[0]
@@ -160,3 +163,33 @@ def _report_rate(title: str, recording: _Recording, started: float, remark: str 
 
 def _report(title: str, text: str) -> None:
     click.echo(f"{click.style(title, bold=True)} {text}.")
+
+
+@contextmanager
+def _temporary_daemon() -> Iterator[dict[str, str]]:
+    """A child process on free loopback ports. Gives its addresses by use: requests, events and http."""
+    with tempfile.TemporaryDirectory(prefix="somstream-demo-") as state:
+        command = [sys.executable, "-m", "somstream", *_SERVE, "--state", state]
+        daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        try:
+            log = daemon.stderr or ()
+            addresses = _read_until_ready(log)
+            # A log that nobody reads would fill its pipe and stall the daemon.
+            threading.Thread(target=deque, args=(log, 0), daemon=True).start()
+            yield addresses
+        finally:
+            daemon.kill()  # Its state is about to be deleted, so there is nothing to drain.
+            daemon.wait()
+
+
+def _read_until_ready(log: Iterable[str]) -> dict[str, str]:
+    addresses, line, said_compiling = {}, "", False
+    for line in log:
+        if listening := _LISTENING.search(line):
+            addresses[listening[1]] = listening[2]
+        elif line.rstrip().endswith("ready"):
+            return addresses
+        elif "compiling" in line.lower() and not said_compiling:
+            tell("The first start is compiling the kernels for this CPU, which can take a minute...")
+            said_compiling = True
+    raise Unavailable(f"the demo's daemon did not start: {line.strip()}")

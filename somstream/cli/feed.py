@@ -1,17 +1,25 @@
-"""The feed command."""
+"""The feed command, which always knows how much was learned and at which line to resume."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+import numpy as np
+import pandas as pd
 
-from somstream.cli.connection import with_client
+from somstream.cli.options import with_client, with_settings
+from somstream.cli.printing import counted, showing_progress, tell
 from somstream.cli.reading import with_table
-from somstream.cli.settings import with_settings
-from somstream.client import Client
-from somstream.protocol.options import KINDS
+from somstream.cli.routes import Route, Router
+from somstream.client import Client, RemoteModel
+from somstream.files.tables.rows import FileRows
+from somstream.files.tables.selection import ModelNeeds
+from somstream.files.tables.table import BadLine, Table
+from somstream.protocol.errors import BadRequest, Error, OutcomeUnknown, UnknownModel
+from somstream.protocol.options import KINDS, options_to_wire, parse_options
+from somstream.protocol.samples import listed
+from somstream.protocol.signal import default_cut
 
-if TYPE_CHECKING:
-    from somstream.files.table import Table
+_EXIT_INTERRUPTED = 130
 
 
 @click.command()
@@ -21,12 +29,138 @@ if TYPE_CHECKING:
 @with_settings
 @with_table
 @with_client
-def feed(client: Client, model: str, table: "Table", kind: str | None, options: dict[str, Any]) -> None:
+def feed(client: Client, model: str, table: Table, kind: str | None, options: dict[str, Any]) -> None:
     """Teach a model the rows of a file, and publish a version.
 
     The model is created if need be. FILE is CSV or the like, JSON Lines, Parquet, .npy, SOM_PAK data
     or WAV; - is standard input, which is learned as it arrives.
     """
-    from somstream.cli.feeding import Feeding
+    _Feed(client, model, table, kind, options).run()
 
-    Feeding(client, model, table, kind, options).run()
+
+class _Feed:
+    def __init__(
+        self, client: Client, name: str, table: Table, kind: str | None, options: dict[str, Any]
+    ) -> None:
+        self._client, self._table, self._kind, self._options = client, table, kind, options
+        self._router = Router(client, name, table, self._kind_and_options)
+        self._to_create: dict[str, dict[str, Any]] = {}
+        self._learned: dict[Route, int] = {}
+        self._empty_rows = 0
+        self._next_line = table.options.from_line
+        """Every row above this has been learned."""
+        self._models_ahead: list[str] = []
+        """The models that have also learned their rows of the run that starts there."""
+        self._in_flight = 0
+        """How many rows were sent and not acknowledged, and so may have been learned."""
+
+    def run(self) -> None:
+        try:
+            with showing_progress() as report:
+                for batches in self._router.batches():
+                    for route, rows in batches.items():
+                        self._learn(route, rows)
+                        self._models_ahead.append(route.model.name)
+                    self._next_line, self._models_ahead = (
+                        max(_line_after(*pair) for pair in batches.items()),
+                        [],
+                    )
+                    report(f"Learned {self._amount()}", self._table.progress)
+        except KeyboardInterrupt:
+            # The usual way to end an endless pipe, so what was learned is published.
+            tell(f"Interrupted. {self._how_to_resume(None)}")
+            self._publish()
+            raise click.exceptions.Exit(_EXIT_INTERRUPTED) from None
+        except (Error, OSError) as error:
+            raise click.ClickException(f"{str(error).rstrip('.')}. {self._how_to_resume(error)}") from None
+        if not any(self._learned.values()):
+            raise BadRequest(f"{self._table.name}: every value is missing, so nothing was learned")
+        self._publish()
+
+    def _kind_and_options(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+        """A new model is created only with its first good rows, so that a mistake leaves none behind."""
+        try:
+            description = model.describe()
+        except UnknownModel:
+            kind, options = self._choose_for_new(cells)
+            self._to_create[model.name] = options
+            return kind, options_to_wire(parse_options(kind, options))
+        if self._kind or self._options:  # It changes nothing, and refuses any that differ.
+            self._client.create(model.name, self._kind or description.kind, **self._options)
+        return description.kind, description.options
+
+    def _choose_for_new(self, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+        rate, options = self._table.source.sample_rate, self._options
+        kind = self._kind or ("assom" if rate else "som")
+        if kind == "assom" and (
+            rate or "window" in options or len(self._table.select(ModelNeeds(), cells).columns) == 1
+        ):
+            given: Any = parse_options(kind, options)
+            options = {**default_cut(given.window or given.dim), "sample_rate": rate, **options}
+        return kind, options
+
+    def _learn(self, route: Route, rows: FileRows) -> None:
+        if route.kind == "lvq" and rows.batch.labels is None:
+            raise BadRequest("an lvq learns from labels; give --label COLUMN")
+        if (options := self._to_create.pop(route.model.name, None)) is not None:
+            self._client.create(route.model.name, route.kind, **options)
+        self._in_flight = len(rows)
+        try:
+            route.model.learn(y=rows.batch.labels, **rows.arguments)
+        except Error as error:
+            done = error.details.get("learned", 0)
+            self._in_flight = len(rows) - done if isinstance(error, OutcomeUnknown) else 0
+            if done:
+                self._count(route, rows.part(0, done))
+                if len(self._router.routes) == 1:
+                    self._next_line = int(rows.lines[done])
+                else:
+                    self._models_ahead.append(f"{route.model.name} above line {rows.lines[done]}")
+            raise
+        self._in_flight = 0
+        self._count(route, rows)
+
+    def _count(self, route: Route, rows: FileRows) -> None:
+        values = rows.batch.samples.values
+        empty = 0 if route.cutter else int(np.isnan(values[np.isnan(values[:, 0])]).all(1).sum())
+        self._learned[route] = self._learned.get(route, 0) + len(rows) - empty
+        self._empty_rows += empty
+
+    def _amount(self) -> str:
+        return _counted_for(next(iter(self._learned), None), sum(self._learned.values()))
+
+    def _how_to_resume(self, error: Exception | None) -> str:
+        """How much was learned, and how to go on without repeating it."""
+        if not (self._learned or self._in_flight):
+            return "Nothing was learned."
+        learned, unit = f"Learned {self._amount()}", self._table.source.unit
+        if self._in_flight:
+            return (
+                f"{learned}, and perhaps some of the next {self._in_flight:,}, from {unit} "
+                f"{max(self._next_line, 1)}; `somstream describe` tells, and --from-line goes on."
+            )
+        if isinstance(error, BadLine):
+            # A signal's last samples wait for the rest of their episode.
+            line = self._next_line if any(route.cutter for route in self._learned) else error.line
+            return (
+                f"{learned}. To go on, run again with --from-line {line} once that is put right, "
+                f"or with --from-line {error.line + 1} to leave it out."
+            )
+        ahead = f" That repeats some rows for {listed(self._models_ahead)}." if self._models_ahead else ""
+        return f"{learned}. To go on, run again with --from-line {self._next_line}.{ahead}"
+
+    def _publish(self) -> None:
+        if self._empty_rows:
+            tell(f"Not learned: {counted(self._empty_rows, 'row')} in which every value is missing.")
+        for route, count in self._learned.items():
+            if count:
+                version = route.model.publish()
+                tell(f"{route.model.name} learned {_counted_for(route, count)}; published {version}.")
+
+
+def _counted_for(route: Route | None, count: int) -> str:
+    return counted(count, "episode" if route and route.cutter else "row")
+
+
+def _line_after(route: Route, rows: FileRows) -> int:
+    return route.cutter.next_line if route.cutter else int(rows.lines[-1]) + 1

@@ -2,25 +2,21 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from somstream.cli.connection import with_client
+from somstream.cli.options import with_client
 from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.formats.atomic import written_atomically
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.errors import BadRequest
-
-if TYPE_CHECKING:
-    from somstream.protocol.samples import Samples
+from somstream.protocol.samples import Samples
 
 _VIEWS = ("overview", "u-matrix", "hits", "labels", "planes", "mesh", "filters", "error", "novelty")
-_OF_THE_MODEL_ALONE = ("labels", "planes", "filters")
+_VIEWS_WITHOUT_DATA = ("labels", "planes", "filters")
 _FORMATS = {".png": "png", ".svg": "svg"}
 _DPI = 120
-_MOST_VALUES = 2**24  # that are read from --data
+_MAX_VALUES = 2**24  # that are read from --data
 
 
 @click.command()
@@ -54,7 +50,7 @@ def plot(
         raise click.UsageError("--feature is for --view planes")
     if data is None and view in ("error", "novelty"):
         raise click.UsageError(f"--view {view} needs --data")
-    if data is not None and view in _OF_THE_MODEL_ALONE:
+    if data is not None and view in _VIEWS_WITHOUT_DATA:
         raise click.UsageError(f"--view {view} shows the model alone; leave out --data")
     if find_spec("matplotlib") is None:
         raise click.ClickException("plots need Matplotlib: pip install 'somstream[plots]'")
@@ -79,22 +75,21 @@ def _feature(codebook: Codebook, name: str) -> str | int:
     return int(name) if codebook.features is None and name.isdecimal() else name
 
 
-def _read(client: Client, model: str, codebook: Codebook, path: str) -> "Samples":
+def _read(client: Client, model: str, codebook: Codebook, path: str) -> Samples:
+    # Imported here, so that only --data pays for pandas.
     from somstream.cli.routes import Router
-    from somstream.files.batches import Batch
-    from somstream.files.source import ReadOptions
-    from somstream.files.table import Table
+    from somstream.files.tables.rows import FileRows
+    from somstream.files.tables.source import ReadOptions
+    from somstream.files.tables.table import Table
     from somstream.files.text import Input
     from somstream.models import Encoder
 
-    parts: list[Batch] = []
-    with Input(path) as source, Table(source, ReadOptions(), tell) as table:
-        router = Router(client, model, table, lambda remote, _: (codebook.kind, remote.describe().options))
+    parts: list[FileRows] = []
+    with Input(path) as file, Table(file, ReadOptions(), tell) as table:
+        router = Router(client, model, table)
         for batches in router.batches():
-            if sum(part.values.size for part in parts) >= _MOST_VALUES:
+            if sum(part.batch.samples.values.size for part in parts) >= _MAX_VALUES:
                 tell(f"Showing the first {sum(map(len, parts)):,} rows only.")
                 break
             parts += batches.values()
-    if not parts:
-        raise BadRequest(f"{path}: it has no rows of data")
-    return Encoder(codebook).read(**Batch.join(parts).arguments)
+    return Encoder(codebook).read(**FileRows.join(parts).arguments)

@@ -1,7 +1,10 @@
-"""Results as text for people, or as JSON for programs."""
+"""What commands print: results as text or JSON, and messages and progress on standard error."""
 
 import json
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -9,6 +12,8 @@ import msgspec
 import numpy as np
 
 from somstream.protocol.arrays import to_list
+
+_SECONDS_BETWEEN_PROGRESS_LINES = 10
 
 with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -50,3 +55,41 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+ProgressReport = Callable[[str, float | None], None]
+"""Takes what has been done, in words, and its share of the whole if that is known."""
+
+
+@contextmanager
+def showing_progress() -> Iterator[ProgressReport]:
+    """A bar on a terminal, and otherwise a line now and then."""
+    if not sys.stderr.isatty():
+        yield _report_in_lines()
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reading", total=None)
+
+        def report(done: str, share: float | None) -> None:
+            bar.update(task, description=done, completed=share, total=None if share is None else 1)
+
+        yield report
+
+
+def _report_in_lines() -> ProgressReport:
+    last = time.monotonic()
+
+    def report(done: str, share: float | None) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_PROGRESS_LINES:
+            last = time.monotonic()
+            tell(f"{done} so far" + ("." if share is None else f" ({share:.0%})."))
+
+    return report
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,18 +1,16 @@
 """The flags by which feed, encode, classify and demo read a table."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from somstream.cli.printing import tell
-
-if TYPE_CHECKING:
-    from somstream.files.source import ReadOptions
+from somstream.files.tables.source import ReadOptions
+from somstream.files.tables.table import Table
+from somstream.files.text import Input
 
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -55,17 +53,6 @@ _MODEL_FLAGS = [
 ]
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Keep the garbage collector from searching pandas' many objects, while they are made and at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Add the flags for reading, which `take_read_options` collects."""
     for decorate in reversed(_FLAGS):
@@ -73,11 +60,8 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def take_read_options(arguments: dict[str, Any]) -> "ReadOptions":
+def take_read_options(arguments: dict[str, Any]) -> ReadOptions:
     """Remove the flags for reading from a command's arguments."""
-    with _uncollected():
-        from somstream.files.source import ReadOptions
-
     given = [field.name for field in fields(ReadOptions) if field.name in arguments]
     options = ReadOptions(**{name: arguments.pop(name) for name in given})
     if options.label and options.label_value:
@@ -93,10 +77,7 @@ def with_table(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def opened(file: str, **arguments: Any) -> None:
         options = take_read_options(arguments)
-        from somstream.files.table import Table
-        from somstream.files.text import Input
-
-        with Input(file) as source, Table(source, options, tell) as table:
+        with Input(file) as opened_file, Table(opened_file, options, tell) as table:
             command(table=table, **arguments)
 
     for decorate in reversed([click.argument("model"), click.argument("file"), *_FLAGS, *_MODEL_FLAGS]):

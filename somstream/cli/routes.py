@@ -8,40 +8,46 @@ import pandas as pd
 
 from somstream.cli.printing import tell
 from somstream.client import Client, RemoteModel
-from somstream.files.batches import Batch
-from somstream.files.selection import Selection, Wanted
-from somstream.files.signals import Cutter
-from somstream.files.table import MOST_ROWS, Key, Table
+from somstream.files.tables.rows import FileRows
+from somstream.files.tables.selection import ModelNeeds, Selection
+from somstream.files.tables.signals import EpisodeCutter
+from somstream.files.tables.table import MAX_ROWS_AT_ONCE, ModelKey, Table
 from somstream.protocol.errors import BadRequest
 
-Planner = Callable[[RemoteModel, pd.DataFrame], tuple[str, dict[str, Any]]]
-"""Gives the kind and options of a model, which may not exist yet, and whose first rows these are."""
+Describer = Callable[[RemoteModel, pd.DataFrame], tuple[str, dict[str, Any]]]
+"""Gives the kind and options of a model, which may not exist yet, from the cells of its first rows."""
+
+
+def _ask_daemon(model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+    description = model.describe()
+    return description.kind, description.options
 
 
 @dataclass(eq=False)
 class Route:
+    """A model that rows go to, with its cutter if it takes a signal."""
+
     model: RemoteModel
     kind: str
     options: dict[str, Any]
-    selection: Selection
-    cutter: Cutter | None
+    cutter: EpisodeCutter | None
 
 
 class Router:
-    def __init__(self, client: Client, name: str, table: Table, plan: Planner) -> None:
-        self._client, self._table, self._plan = client, table, plan
+    def __init__(self, client: Client, name: str, table: Table, describe: Describer = _ask_daemon) -> None:
+        self._client, self._table, self._describe = client, table, describe
         self._name = name if table.options.model_column is None or "{}" in name else name + ".{}"
-        self._said: set[str] = set()
-        self.routes: dict[Key, Route] = {}
+        self._notes_told: set[str] = set()
+        self.routes: dict[ModelKey, Route] = {}
 
-    def batches(self, most_rows: int = MOST_ROWS) -> Iterator[dict[Route, Batch]]:
+    def batches(self, max_rows: int = MAX_ROWS_AT_ONCE) -> Iterator[dict[Route, FileRows]]:
         """For each run of rows, the samples or episodes that it holds for each model."""
         any_given = False
-        for batches in self._table.batches(self._open, most_rows):
+        for batches in self._table.batches(self._add_route, max_rows):
             ready = {}
-            for key, batch in batches.items():
+            for key, rows in batches.items():
                 route = self.routes[key]
-                if cut := route.cutter.cut(batch) if route.cutter else batch:
+                if cut := route.cutter.cut(rows) if route.cutter else rows:
                     ready[route] = cut
             if ready:
                 any_given = True
@@ -55,20 +61,20 @@ class Router:
             )
             raise BadRequest(f"{self._table.name}: it {lack}")
 
-    def _open(self, key: Key, rows: pd.DataFrame) -> Selection:
+    def _add_route(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
         model = self._client.model(self._name if key is None else self._name.replace("{}", key))
-        kind, options = self._plan(model, rows)
+        kind, options = self._describe(model, cells)
         rate, needed = self._table.source.sample_rate, options.get("sample_rate")
         if rate and needed and rate != needed:
             raise BadRequest(f"its sample rate is {rate} Hz, but the model's is {needed:g} Hz; resample it")
-        selection = self._table.select(Wanted.of(kind, options), rows)
+        selection = self._table.select(ModelNeeds.of(kind, options), cells)
         for note in selection.notes():
-            if note not in self._said:  # A fleet's models mostly have the same columns.
-                self._said.add(note)
+            if note not in self._notes_told:  # The models of one file mostly have the same columns.
+                self._notes_told.add(note)
                 tell(note if key is None else f"{model.name}: {note}")
         cutter = None
-        if selection.wanted.signal:
+        if selection.needs.signal:
             start = self._table.skipped if key is None else 0
-            cutter = Cutter(options["window"], options["hop"], options["episode"], start)
-        self.routes[key] = Route(model, kind, options, selection, cutter)
+            cutter = EpisodeCutter(options["window"], options["hop"], options["episode"], start)
+        self.routes[key] = Route(model, kind, options, cutter)
         return selection

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from somstream.cli.connection import with_client
-from somstream.cli.control import confirm, with_yes
+from somstream.cli.options import confirm, with_client, with_yes
 from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.files.codebooks import CODEBOOK_SUFFIXES, read_cod, write_codebook

@@ -1,4 +1,1 @@
-"""Users' files: tables, recordings, codebooks and compact codes.
-
-Only the modules that read tables load pandas, so import from the module that you need.
-"""
+"""Users' files: tables, recordings, codebooks and compact codes."""

@@ -15,7 +15,7 @@ import numpy as np
 from somstream.files.pak import pak_header, pak_rows
 from somstream.files.spelling import Notation, read_label
 from somstream.files.text import Input, Lines, read_lines
-from somstream.files.writer import Column, CsvWriter, spread
+from somstream.files.writer import Column, CsvWriter, matrix_columns
 from somstream.formats.atomic import written_atomically
 from somstream.formats.model_file import SavedModel
 from somstream.formats.versions import version_from_bytes, version_to_bytes, with_name
@@ -38,26 +38,26 @@ def write_codebook(codebook: Codebook, path: str | os.PathLike[str]) -> None:
 
 def read_cod(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
     """The kind and options that create a model from a SOM_PAK or LVQ_PAK codebook."""
-    with Input(path) as source:
-        lines = Lines("".join(block.text for block in read_lines(source)), 1)
+    with Input(path) as file:
+        lines = Lines("".join(block.text for block in read_lines(file)), 1)
     header = pak_header(lines)
     if header is None:
-        raise BadRequest(f"{source.name} must start with a line such as '5 hexa 12 8 bubble' or '20 lvq'")
+        raise BadRequest(f"{file.name} must start with a line such as '5 hexa 12 8 bubble' or '20 lvq'")
     rows, notation, weights = pak_rows(lines, header), Notation(), []
     for row in rows:
         numbers = [notation.read(value) for value in row.values]
         if len(numbers) < header.dim or not all(n is not None and math.isfinite(n) for n in numbers):
-            raise BadRequest(f"{source.name}, line {row.line}: a unit needs {header.dim} numbers")
+            raise BadRequest(f"{file.name}, line {row.line}: a unit needs {header.dim} numbers")
         weights.append(numbers)
     if not rows:
-        raise BadRequest(f"{source.name} has no units")
-    options = {"scale": "none", **_commented_options(lines, source.name), "weights": weights}
+        raise BadRequest(f"{file.name} has no units")
+    options = {"scale": "none", **_commented_options(lines, file.name), "weights": weights}
     if any(row.label for row in rows):
         options["labels"] = [read_label(row.label or "") for row in rows]
     if header.topology in (None, "lvq") or header.shape is None:
         return "lvq", {**options, "units": max(len(rows), LvqOptions().units)}
     if len(rows) != math.prod(header.shape):
-        raise BadRequest(f"{source.name} has {len(rows)} units; its header says {math.prod(header.shape)}")
+        raise BadRequest(f"{file.name} has {len(rows)} units; its header says {math.prod(header.shape)}")
     return "som", {
         "shape": list(header.shape),
         "lattice": "hex" if header.topology == "hexa" else "rect",
@@ -166,7 +166,7 @@ def _csv(codebook: Codebook) -> bytes:
 
 def feature_columns(vectors: Array, codebook: Codebook) -> list[Column]:
     """Vectors under the names of their features, or else under x1, x2 and so on."""
-    return spread("" if codebook.features else "x", vectors, codebook.features)
+    return matrix_columns("" if codebook.features else "x", vectors, codebook.features)
 
 
 _FORMS = {".cod": _cod, ".npz": _npz, ".csv": _csv}

@@ -30,24 +30,24 @@ class Codes(NamedTuple):
 
     codebook: Codebook
     code: Integers
-    front: dict[str, Array]
-    """Columns of text that go in front of the decoded values, such as the time."""
+    text_columns: dict[str, Array]
+    """Such as the time. They go in front of the decoded values."""
     coefficients: Array | None = None
     """[episodes, samples, rank + 1], for an ASSOM."""
 
     def parts(self, rows: int) -> Iterator["Codes"]:
         for start in range(0, len(self.code), rows):
             part = slice(start, start + rows)
-            front = {name: cells[part] for name, cells in self.front.items()}
+            front = {name: cells[part] for name, cells in self.text_columns.items()}
             coefficients = None if self.coefficients is None else self.coefficients[part]
             yield Codes(self.codebook, self.code[part], front, coefficients)
 
 
-class _Version(Struct, tag="version"):
+class _VersionFrame(Struct, tag="version"):
     codebook: bytes
 
 
-class _Rows(Struct, tag="rows"):
+class _RowsFrame(Struct, tag="rows"):
     version: str
     count: Annotated[int, Meta(ge=1, le=_MAX_ROWS)]
     lowest: Annotated[int, Meta(ge=-1, le=2**32)]
@@ -57,8 +57,11 @@ class _Rows(Struct, tag="rows"):
     coefficients: Any
 
 
-class _End(Struct, tag="end"):
+class _EndFrame(Struct, tag="end"):
     count: int
+
+
+_Frame = _VersionFrame | _RowsFrame | _EndFrame
 
 
 class CompactWriter:
@@ -73,7 +76,7 @@ class CompactWriter:
     def write(self, codes: Codes) -> None:
         version = codes.codebook.version
         if version not in self._versions:
-            self._frame(_Version(version_to_bytes(codes.codebook)))
+            self._frame(_VersionFrame(version_to_bytes(codes.codebook)))
             self._versions.add(version)
         for part in codes.parts(_MAX_ROWS):
             lowest = int(part.code.min())
@@ -81,15 +84,17 @@ class CompactWriter:
             packed = np.packbits(
                 ((part.code - lowest)[:, None] >> np.arange(bits) & 1).astype(np.uint8), None, "little"
             )
-            front = {name: _differences(name, cells) for name, cells in part.front.items()}
+            front = {name: _differences(name, cells) for name, cells in part.text_columns.items()}
             coefficients = None if part.coefficients is None else part.coefficients.astype(np.float32)
-            self._frame(_Rows(version, len(part.code), lowest, bits, packed.tobytes(), front, coefficients))
+            self._frame(
+                _RowsFrame(version, len(part.code), lowest, bits, packed.tobytes(), front, coefficients)
+            )
             self.count += len(part.code)
 
     def finish(self) -> None:
-        self._frame(_End(self.count))
+        self._frame(_EndFrame(self.count))
 
-    def _frame(self, frame: _Version | _Rows | _End) -> None:
+    def _frame(self, frame: _Frame) -> None:
         sealed = seal({"type": frame.__struct_config__.tag, **msgspec.structs.asdict(frame)}, COMPACT_FORMAT)
         if len(sealed) > _MAX_FRAME_BYTES:
             raise TooLarge(f"a part of the compact file would take over {_MAX_FRAME_BYTES} bytes")
@@ -98,16 +103,16 @@ class CompactWriter:
         self._stream.flush()
 
 
-def read_compact(source: Input) -> Iterator[Codes]:
+def read_compact(file: Input) -> Iterator[Codes]:
     """The rows of a compact file, in order. Damage is found before any row that it touches is given."""
-    if source.take(len(MAGIC)) != MAGIC:
-        raise Damaged(f"{source.name} is not a compact file from `somstream encode --output`")
+    if file.take(len(MAGIC)) != MAGIC:
+        raise Damaged(f"{file.name} is not a compact file from `somstream encode --output`")
     codebooks: dict[str, Codebook] = {}
     count = 0
     try:
-        while not isinstance(frame := _read_frame(source, count), _End):
-            if isinstance(frame, _Version):
-                codebook = version_from_bytes(frame.codebook, source.name)
+        while not isinstance(frame := _read_frame(file, count), _EndFrame):
+            if isinstance(frame, _VersionFrame):
+                codebook = version_from_bytes(frame.codebook, file.name)
                 codebooks[codebook.version] = codebook
             else:
                 yield _unpacked(frame, codebooks[frame.version])
@@ -115,23 +120,23 @@ def read_compact(source: Input) -> Iterator[Codes]:
         if frame.count != count:
             raise ValueError(f"it should have {frame.count}")
     except (KeyError, ValueError, zlib.error, msgspec.ValidationError) as error:
-        raise Damaged(f"{source.name} is damaged after {count} rows: {error}") from None
-    if source.peek(1):  # Files may be joined end to end.
-        yield from read_compact(source)
+        raise Damaged(f"{file.name} is damaged after {count} rows: {error}") from None
+    if file.peek(1):  # Files may be joined end to end.
+        yield from read_compact(file)
 
 
-def _read_frame(source: Input, count: int) -> _Version | _Rows | _End:
-    length = int.from_bytes(source.take(_LENGTH.size), "little")
+def _read_frame(file: Input, count: int) -> _Frame:
+    length = int.from_bytes(file.take(_LENGTH.size), "little")
     if length > _MAX_FRAME_BYTES:
         raise ValueError("a length is out of range")
-    if not length or len(data := source.take(length)) < length:
-        raise Damaged(f"{source.name} is cut short after {count} rows")
-    fields = unseal(zlib.decompressobj().decompress(data, _MAX_FRAME_BYTES), COMPACT_FORMAT, source.name)
-    frame: _Version | _Rows | _End = msgspec.convert(fields, _Version | _Rows | _End)
+    if not length or len(data := file.take(length)) < length:
+        raise Damaged(f"{file.name} is cut short after {count} rows")
+    fields = unseal(zlib.decompressobj().decompress(data, _MAX_FRAME_BYTES), COMPACT_FORMAT, file.name)
+    frame: _Frame = msgspec.convert(fields, _Frame)
     return frame
 
 
-def _unpacked(rows: _Rows, codebook: Codebook) -> Codes:
+def _unpacked(rows: _RowsFrame, codebook: Codebook) -> Codes:
     bits = np.unpackbits(np.frombuffer(rows.codes, np.uint8), bitorder="little")[: rows.count * rows.bits]
     code = bits.reshape(rows.count, rows.bits) @ (1 << np.arange(rows.bits)) + rows.lowest
     coefficients = rows.coefficients

@@ -12,7 +12,7 @@ _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "n
 USUAL_MISSING = frozenset([*_MISSING_WORDS, "", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"])
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
-EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A number whose one mark may be for decimals or for thousands."""
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -103,7 +103,7 @@ class Notation:
 
     def _number(self, cell: str) -> float | None:
         foreign = "," if self.decimal == "." else "."
-        if foreign != self.thousands and self.decimal not in cell and not EITHER_WAY.fullmatch(cell):
+        if foreign != self.thousands and self.decimal not in cell and not AMBIGUOUS_NUMBER.fullmatch(cell):
             cell = cell.replace(foreign, self.decimal)  # It can mean nothing else.
         if not self._pattern.fullmatch(cell):
             return _TRUTHS.get(cell)

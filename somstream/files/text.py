@@ -107,15 +107,15 @@ def count_of(mark: str, data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(mark)))
 
 
-def read_lines(source: Input, encoding: str | None = None) -> Iterator[Lines]:
-    """The text of `source`, whatever its line ends. Without `encoding`, the first chunk decides it."""
-    source.peek(4)
+def read_lines(file: Input, encoding: str | None = None) -> Iterator[Lines]:
+    """The text of `file`, whatever its line ends. Without `encoding`, the first chunk decides it."""
+    file.peek(4)
     decoder, newlines = None, io.IncrementalNewlineDecoder(None, translate=True)
     rest, number = "", 1
-    for chunk in source.chunks():
+    for chunk in file.chunks():
         starting = decoder is None
         if decoder is None:
-            encoding = encoding or _encoding_of(chunk, source.name)
+            encoding = encoding or _encoding_of(chunk, file.name)
             decoder = _decoder(encoding)
         failed = False
         try:
@@ -133,11 +133,11 @@ def read_lines(source: Input, encoding: str | None = None) -> Iterator[Lines]:
             yield Lines(text[:end], number)
             number += count_of("\n", text.encode(errors="replace"))
         if failed:
-            raise BadRequest(f"{source.name}, line {number}: this is not {encoding} text; give --encoding")
+            raise BadRequest(f"{file.name}, line {number}: this is not {encoding} text; give --encoding")
         if len(rest) > MAX_LINE_LENGTH:
-            raise TooLarge(f"{source.name}, line {number}: it is longer than {MAX_LINE_LENGTH} characters")
+            raise TooLarge(f"{file.name}, line {number}: it is longer than {MAX_LINE_LENGTH} characters")
     if decoder is not None and decoder.getstate()[0]:
-        raise BadRequest(f"{source.name}, line {number}: it ends within a character; give --encoding")
+        raise BadRequest(f"{file.name}, line {number}: it ends within a character; give --encoding")
     if rest:
         yield Lines(rest + "\n", number)
 
@@ -146,7 +146,7 @@ def _encoding_of(start: bytes, name: str) -> str:
     # Whole lines and an even length, so that no character is cut in two.
     end = max(start.rfind(b"\n"), start.rfind(b"\r"))
     sample = start[: end + end % 2] if end > 1 else start
-    # All of it must decode, but none is judged as prose, which a table of numbers is not.
+    # The whole sample must decode. The library's test for natural language is off, as tables would fail it.
     match = charset_normalizer.from_bytes(
         sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()

@@ -17,7 +17,7 @@ Column = tuple[str, Array | str]
 """A heading, and a value for each row or one text for all of them."""
 
 # Parts this small stay in the cache, and let the thread that reads ahead take turns.
-_PART_CELLS, _FEWEST_ROWS = 2**14, 256
+_PART_CELLS, _MIN_PART_ROWS = 2**14, 256
 _NEEDS_QUOTES = ',";\t\r\n'
 # The quotes that JSON adds are deleted, so those that CSV needs travel as bytes that UTF-8 never has.
 _QUOTE, _COMMA = b"\xfe", b"\xff"
@@ -39,7 +39,7 @@ class CsvWriter:
         if not self._started:
             self._write_rows([_text_cell(heading, empty) for heading, _ in columns], width)
             self._started = True
-        step = max(_PART_CELLS // width, _FEWEST_ROWS)
+        step = max(_PART_CELLS // width, _MIN_PART_ROWS)
         for start in range(0, count, step):
             rows = min(step, count - start)
             cells: list[Any] = [None] * (rows * width)
@@ -59,7 +59,7 @@ class CsvWriter:
         self._stream.write(memoryview(text)[1:])  # without the opening bracket
 
 
-def spread(prefix: str, matrix: Array, names: Sequence[object] | None = None) -> list[Column]:
+def matrix_columns(prefix: str, matrix: Array, names: Sequence[object] | None = None) -> list[Column]:
     """A column for each of a matrix's, headed by its name or else its number from 1."""
     names = range(1, matrix.shape[1] + 1) if names is None else names
     return [(f"{prefix}{name}", values) for name, values in zip(names, matrix.T, strict=True)]

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import somstream
 from somstream.cli import main
@@ -21,13 +22,19 @@ def model(client):
     return model
 
 
-def test_help_lists_every_command_without_loading_numba_or_pandas():
+def test_help_and_client_commands_load_neither_numba_nor_pandas():
     script = (
         "import sys; from somstream.cli import main; main(['--help'], standalone_mode=False);"
+        "[main.get_command(None, name) for name in ('models', 'pin', 'export', 'serve', 'plot')];"
         "assert not {'numba', 'pandas'} & set(sys.modules)"
     )
-    listed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    assert all(f"\n  {command} " in listed for command in main.list_commands(None))
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_help_gives_each_command_the_first_sentence_of_its_own_help():
+    listed = CliRunner().invoke(main, ["--help"], terminal_width=200).stdout
+    for name in main.list_commands(None):
+        assert f"\n  {name:<9}  {main.get_command(None, name).get_short_help_str(200)}\n" in listed
 
 
 def test_create_reads_toml_and_bare_words(run):

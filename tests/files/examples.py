@@ -1,12 +1,13 @@
 import io
 import math
 import wave
+from types import SimpleNamespace
 
 import numpy as np
 
 from somstream import Codebook
-from somstream.files.source import ReadOptions
-from somstream.files.table import read_table
+from somstream.files.tables.source import ReadOptions
+from somstream.files.tables.table import read_table
 from somstream.formats.versions import with_name
 
 
@@ -14,7 +15,12 @@ def read(folder, content, **flags):
     """The table in a file with this text or these bytes."""
     path = folder / "table"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_table(path, options=ReadOptions(**flags))
+    notes = []
+    rows = read_table(path, ReadOptions(**flags), notes.append, max_rows=10**6)
+    samples, labels = rows.batch.samples, rows.batch.labels
+    return SimpleNamespace(
+        values=samples.values, features=samples.features, labels=labels, times=rows.time_columns, notes=notes
+    )
 
 
 def wav_bytes(signal, rate=8000, width=2):

@@ -29,7 +29,7 @@ def unpacked(tmp_path, data):
 def test_gives_back_codes_times_and_coefficients(tmp_path, code):
     times, coefficients = np.array(["10:00", "", "1 März"], object), np.arange(18.0).reshape(3, 2, 3)
     [codes] = unpacked(tmp_path, packed(Codes(small_map(), np.array(code), {"t": times}, coefficients)))
-    assert (codes.code.tolist(), codes.front["t"].tolist()) == (code, times.tolist())
+    assert (codes.code.tolist(), codes.text_columns["t"].tolist()) == (code, times.tolist())
     assert codes.codebook.version == small_map().version
     np.testing.assert_array_equal(codes.coefficients, coefficients)
 

@@ -221,4 +221,4 @@ def test_a_long_row_does_not_make_up_for_a_short_one(tmp_path, rows, line):
 
 def test_an_accent_stored_apart_is_the_same_label(tmp_path):
     result = read(tmp_path, "x,y\n1.5,caf\u00e9\n2.5,cafe\u0301\n", label="y")
-    assert result.labels.tolist() == ["caf\u00e9"] * 2
+    assert result.labels == ["caf\u00e9"] * 2

@@ -22,7 +22,7 @@ def test_json_lines(tmp_path):
     result = read(tmp_path, content, label="tag")
     assert result.features == ("motor.on", "motor.rpm", "v.1", "v.2")
     np.testing.assert_array_equal(result.values, [[1, 900, 1, 2], [NAN, NAN, NAN, 2.5]])
-    assert result.labels.tolist() == ["a", 7]
+    assert result.labels == ["a", 7]
     assert result.times["ts"].tolist() == ["1700000000123456789", ""]
 
 
@@ -54,7 +54,7 @@ def test_pak_data(tmp_path):
         tmp_path, "# by hand\n3 \n1 2 3 A\n# between\n4 x 6 # weight=2\n7 8 9 fixed=1,2\n1 1 1 5 B\n"
     )
     np.testing.assert_array_equal(result.values, [[1, 2, 3], [4, NAN, 6], [7, 8, 9], [1, 1, 1]])
-    assert result.labels.tolist() == ["A", "#", None, 5]
+    assert result.labels == ["A", "#", None, 5]
 
 
 def npy_bytes(array):
@@ -72,7 +72,7 @@ def test_npy(tmp_path, dtype, order):
 
 def test_npy_with_fields(tmp_path):
     result = read(tmp_path, npy_bytes(np.array([(1.5, "a")], [("x", ">f4"), ("y", "U1")])), label="y")
-    assert (result.features, result.values.tolist(), result.labels.tolist()) == (("x",), [[1.5]], ["a"])
+    assert (result.features, result.values.tolist(), result.labels) == (("x",), [[1.5]], ["a"])
 
 
 def test_parquet(tmp_path):
@@ -89,7 +89,7 @@ def test_parquet(tmp_path):
     result = read(tmp_path, frame.to_parquet(), label="y")
     assert result.features == ("x", "n")
     np.testing.assert_array_equal(result.values, [[1.5, NAN], [NAN, 7]])
-    assert result.labels.tolist() == ["a", None]
+    assert result.labels == ["a", None]
     assert result.times["when"].tolist() == ["2024-03-01 10:00:00", "2024-03-01 10:01:00"]
     with pytest.raises(BadRequest, match="not a whole Parquet file"):
         read(tmp_path, frame.to_parquet()[:-9])

@@ -5,9 +5,9 @@ import pytest
 
 from somstream import BadRequest
 from somstream.files import text
-from somstream.files.selection import Wanted
-from somstream.files.source import ReadOptions
-from somstream.files.table import Table
+from somstream.files.tables.selection import ModelNeeds
+from somstream.files.tables.source import ReadOptions
+from somstream.files.tables.table import Table
 from tests.files.examples import read
 
 LOG = "n,timestamp,T,cycle_time,site,spare,state\n" + "".join(
@@ -16,10 +16,10 @@ LOG = "n,timestamp,T,cycle_time,site,spare,state\n" + "".join(
 )
 
 
-def first_batch(tmp_path, content, wanted, **flags):
+def first_samples(tmp_path, content, wanted, **flags):
     (tmp_path / "t").write_text(content)
     with text.Input(tmp_path / "t") as source, Table(source, ReadOptions(**flags), print) as table:
-        return next(table.batches(lambda _, rows: table.select(wanted, rows)))[None]
+        return next(table.batches(lambda _, rows: table.select(wanted, rows)))[None].batch.samples
 
 
 def test_says_what_it_used_and_left_out(tmp_path):
@@ -53,7 +53,7 @@ def test_a_mistyped_column_is_named(tmp_path, flags):
 def test_labels_keep_their_spelling(tmp_path):
     cells = ["8", "8.0", "008", "NA", "None", "", "-3", "1.5", "'=a", "9" * 19]
     result = read(tmp_path, "x,y\n" + "".join(f"1,{cell}\n" for cell in cells), label="y")
-    assert result.labels.tolist() == [8, 8, "008", "NA", "None", None, -3, "1.5", "=a", "9" * 19]
+    assert result.labels == [8, 8, "008", "NA", "None", None, -3, "1.5", "=a", "9" * 19]
 
 
 def test_a_sensor_that_starts_late_is_kept(tmp_path, monkeypatch):
@@ -69,19 +69,21 @@ def test_numbers_in_a_column_that_was_left_out_are_not_dropped(tmp_path, monkeyp
 
 
 def test_features_are_matched_by_name(tmp_path):
-    batch = first_batch(tmp_path, "B,extra,id\n2,9,1\n", Wanted(["id", "b"], 2))
-    assert (batch.features, batch.values.tolist()) == (("id", "b"), [[1, 2]])
+    samples = first_samples(tmp_path, "B,extra,id\n2,9,1\n", ModelNeeds(["id", "b"], 2))
+    assert (samples.features, samples.values.tolist()) == (("id", "b"), [[1, 2]])
 
 
 def test_an_absent_feature_is_named_with_the_unknown_column(tmp_path):
     with pytest.raises(BadRequest, match=r"feature 'flow'; .* column 'flwo'"):
-        first_batch(tmp_path, "a,flwo\n1,2\n", Wanted(["a", "flow"], 2))
-    assert first_batch(tmp_path, "a,flwo\n1,2\n", Wanted(["a", "flow"], 2), columns=("a",)).features == ("a",)
+        first_samples(tmp_path, "a,flwo\n1,2\n", ModelNeeds(["a", "flow"], 2))
+    assert first_samples(
+        tmp_path, "a,flwo\n1,2\n", ModelNeeds(["a", "flow"], 2), columns=("a",)
+    ).features == ("a",)
 
 
 def test_unnamed_columns_go_by_position(tmp_path):
-    batch = first_batch(tmp_path, "5,,7\n6,,9\n", Wanted(["a", "b", "c"], 3))
-    assert batch.features is None
-    np.testing.assert_array_equal(batch.values, [[5, np.nan, 7], [6, np.nan, 9]])
+    samples = first_samples(tmp_path, "5,,7\n6,,9\n", ModelNeeds(["a", "b", "c"], 3))
+    assert samples.features is None
+    np.testing.assert_array_equal(samples.values, [[5, np.nan, 7], [6, np.nan, 9]])
     with pytest.raises(BadRequest, match=r"3 columns of numbers .* has 2 features"):
-        first_batch(tmp_path, "5,1,7\n", Wanted(None, 2))
+        first_samples(tmp_path, "5,1,7\n", ModelNeeds(None, 2))

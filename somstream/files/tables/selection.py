@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from somstream.files.roles import TELLING_ROWS, Role, looks_like_labels, role_of
-from somstream.files.source import (
+from somstream.files.spelling import read_label
+from somstream.files.tables.roles import MIN_ROWS_FOR_PATTERN, Role, looks_like_labels, role_of
+from somstream.files.tables.source import (
     ReadOptions,
     Source,
     find_column,
@@ -16,13 +17,14 @@ from somstream.files.source import (
     same_names,
     unnamed,
 )
-from somstream.files.spelling import read_label
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label
 from somstream.protocol.samples import listed
 
+_MAX_LISTED = 40  # columns in a note
 
-class Wanted(NamedTuple):
+
+class ModelNeeds(NamedTuple):
     """What a model needs of a table, as far as that is settled."""
 
     features: Sequence[str] | None = None
@@ -50,10 +52,10 @@ class Selection:
     label: str | None
     label_value: Label | None = None
     """The label of every row."""
-    wanted: Wanted = field(default_factory=Wanted)
+    needs: ModelNeeds = field(default_factory=ModelNeeds)
     left_out: dict[str, str]
     """The other columns, each with the reason."""
-    doubtful: Sequence[str] = ()
+    provisional: Sequence[str] = ()
     """Columns that were left out on so little evidence that a number in one is an error."""
     like_labels: Sequence[str] = ()
     absent: Sequence[str] = ()
@@ -66,13 +68,13 @@ class Selection:
 
     def notes(self) -> list[str]:
         """What was used and what was left out, in the user's terms."""
-        used = listed(self.columns, 40) if self.named else _ranges(self.columns)
+        used = listed(self.columns, _MAX_LISTED) if self.named else _ranges(self.columns)
         count = len(self.columns)
         notes = [f"Using {count} column{'s' * (count > 1)}{'' if self.named else ' (no header)'}: {used}."]
         if self.left_out:
             reasons = [f"{self.shown(name)} ({reason})" for name, reason in self.left_out.items()]
-            more = f" and {len(reasons) - 40} more" if len(reasons) > 40 else ""
-            notes.append(f"Left out: {', '.join(reasons[:40])}{more}.")
+            more = f" and {len(reasons) - _MAX_LISTED} more" if len(reasons) > _MAX_LISTED else ""
+            notes.append(f"Left out: {', '.join(reasons[:_MAX_LISTED])}{more}.")
         if self.absent:
             notes.append(f"Not in the first lines, and missing wherever absent: {listed(self.absent)}.")
         for name in self.like_labels:
@@ -84,7 +86,7 @@ class Selection:
 
 
 def select(
-    cells: pd.DataFrame, source: Source, options: ReadOptions, wanted: Wanted, whole: bool
+    cells: pd.DataFrame, source: Source, options: ReadOptions, needs: ModelNeeds, whole: bool
 ) -> Selection:
     """Choose from a table's first rows, which are all its rows if `whole`."""
     names = list(cells.columns)
@@ -103,36 +105,36 @@ def select(
     chosen = [name for name in find_columns(names, options.columns, "--columns") if name in roles]
     features: tuple[str, ...] | None = None
     absent: list[str] = []
-    if wanted.features and source.named:
+    if needs.features and source.named:
         lenient = bool(chosen) or source.sparse
-        matched = _by_name(wanted.features, chosen or list(roles), list(reasons), lenient)
+        matched = _by_name(needs.features, chosen or list(roles), list(reasons), lenient)
         if unknown := [name for name in chosen if name not in matched]:
-            raise BadRequest(f"the model has no feature {listed(unknown)}; it has {listed(wanted.features)}")
+            raise BadRequest(f"the model has no feature {listed(unknown)}; it has {listed(needs.features)}")
         if source.sparse and not chosen:
             taken = {*matched.values(), *reasons}
-            absent = [key for key in wanted.features if key not in taken]
+            absent = [key for key in needs.features if key not in taken]
             matched |= {key: key for key in absent}
         columns, features = list(matched), tuple(matched.values())
     else:
-        columns = chosen or _by_role(roles, source, wanted, whole)
-        _require_count(columns, roles, wanted)
-        features = tuple(columns) if source.named and wanted.dim is None else None
+        columns = chosen or _by_role(roles, source, needs, whole)
+        _require_count(columns, roles, needs)
+        features = tuple(columns) if source.named and needs.dim is None else None
 
     used = set(columns)
     others = {name: role for name, role in roles.items() if name not in used}
-    spare = "not chosen" if chosen else "not a feature of the model"
-    reasons |= {name: spare if role is Role.NUMBER else role.value for name, role in others.items()}
-    unsure = (Role.EMPTY, Role.TEXT) if len(cells) < TELLING_ROWS else (Role.EMPTY,)
-    by_default = not chosen and wanted.dim is None
+    unused = "not chosen" if chosen else "not a feature of the model"
+    reasons |= {name: unused if role is Role.NUMBER else role.value for name, role in others.items()}
+    unsure = (Role.EMPTY, Role.TEXT) if len(cells) < MIN_ROWS_FOR_PATTERN else (Role.EMPTY,)
+    by_default = not chosen and needs.dim is None
     return Selection(
         columns=columns,
         features=features,
         times=[name for name, role in others.items() if role is Role.TIME],
         label=label,
         label_value=read_label(options.label_value or ""),
-        wanted=wanted,
+        needs=needs,
         left_out={name: reasons[name] for name in names if name in reasons},
-        doubtful=[name for name, role in others.items() if by_default and role in unsure],
+        provisional=[name for name, role in others.items() if by_default and role in unsure],
         like_labels=_like_labels(cells, roles, source)
         if by_default and not (label or options.label_value)
         else [],
@@ -151,9 +153,9 @@ def _by_name(
     features: Sequence[str], names: list[str], set_aside: list[str], lenient: bool
 ) -> dict[str, str]:
     """The feature that each column holds, in the model's order."""
-    found, excused = same_names(names, features), same_names(set_aside, features)
+    found, skipped = same_names(names, features), same_names(set_aside, features)
     matched = {name: feature for feature, name in found.items() if name}
-    absent = [feature for feature, name in found.items() if not (name or excused[feature])]
+    absent = [feature for feature, name in found.items() if not (name or skipped[feature])]
     if not matched or (absent and not lenient):
         unknown = [name for name in names if name not in matched]
         raise BadRequest(
@@ -164,27 +166,27 @@ def _by_name(
     return matched
 
 
-def _by_role(roles: dict[str, Role], source: Source, wanted: Wanted, whole: bool) -> list[str]:
+def _by_role(roles: dict[str, Role], source: Source, needs: ModelNeeds, whole: bool) -> list[str]:
     def having(*kinds: Role) -> list[str]:
         return [name for name, role in roles.items() if role in kinds]
 
-    # A sensor that is silent in the first rows of a longer table may yet speak.
+    # A column that is empty in the first rows of a longer table may have values further down.
     blank = set(map(unnamed, range(len(roles) + 2)))
-    silent = {name for name in having(Role.EMPTY) if source.named and not whole and name not in blank}
-    usual = [name for name, role in roles.items() if role is Role.NUMBER or name in silent]
-    if wanted.dim is None:
+    empty_so_far = {name for name in having(Role.EMPTY) if source.named and not whole and name not in blank}
+    usual = [name for name, role in roles.items() if role is Role.NUMBER or name in empty_so_far]
+    if needs.dim is None:
         return sorted(usual) if source.sparse else usual
     numbers = [Role.NUMBER, Role.EMPTY, Role.ROW_NUMBER]
     choices = (usual, having(Role.NUMBER), having(*numbers[:2]), having(*numbers))
-    return next((columns for columns in choices if len(columns) == wanted.dim), usual)
+    return next((columns for columns in choices if len(columns) == needs.dim), usual)
 
 
-def _require_count(columns: list[str], roles: dict[str, Role], wanted: Wanted) -> None:
+def _require_count(columns: list[str], roles: dict[str, Role], needs: ModelNeeds) -> None:
     if not columns:
         found = ", ".join(f"{name!r:.60} ({role.value})" for name, role in list(roles.items())[:12])
         raise BadRequest(f"it has no column of readings, only {found or 'labels'}; give --sep or --columns")
-    if wanted.dim not in (None, len(columns)):
-        need = "a signal is one" if wanted.signal else f"the model has {wanted.dim} features"
+    if needs.dim not in (None, len(columns)):
+        need = "a signal is one" if needs.signal else f"the model has {needs.dim} features"
         raise BadRequest(
             f"it has {len(columns)} columns of numbers ({listed(columns)}), but {need}; "
             "choose with --columns, --ignore or --label"

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
 
-from somstream.files.binary import read_npy, read_parquet, seekable_path
-from somstream.files.delimited import read_delimited
 from somstream.files.pak import PakHeader, pak_header, pak_rows
-from somstream.files.records import read_json_lines, read_pak
-from somstream.files.source import ReadOptions, Source
 from somstream.files.spelling import is_comment
+from somstream.files.tables.binary import read_npy, read_parquet, seekable_path
+from somstream.files.tables.delimited import read_delimited
+from somstream.files.tables.records import read_json_lines, read_pak
+from somstream.files.tables.source import ReadOptions, Source
+from somstream.files.tables.wav import read_wav
 from somstream.files.text import Input, Lines, read_lines
-from somstream.files.wav import read_wav
 from somstream.protocol.errors import BadRequest
 
 _REFUSED = {
@@ -23,18 +23,18 @@ _REFUSED = {
 _PEEK_CHARACTERS = 2**20
 
 
-def open_source(source: Input, options: ReadOptions, cleanup: ExitStack) -> Source:
-    start = source.peek(4)
+def open_source(file: Input, options: ReadOptions, cleanup: ExitStack) -> Source:
+    start = file.peek(4)
     if start == b"RIFF":
-        return read_wav(source, options)
+        return read_wav(file, options)
     if start == b"\x93NUM":
-        return read_npy(seekable_path(source, cleanup), options)
-    if start == b"PAR1" and not source.peek(5).decode("latin-1").isprintable():
-        return read_parquet(seekable_path(source, cleanup), options)
+        return read_npy(seekable_path(file, cleanup), options)
+    if start == b"PAR1" and not file.peek(5).decode("latin-1").isprintable():
+        return read_parquet(seekable_path(file, cleanup), options)
     for magic, advice in _REFUSED.items():
         if start.startswith(magic):
             raise BadRequest(advice)
-    return _open_text(read_lines(source, options.encoding), options)
+    return _open_text(read_lines(file, options.encoding), options)
 
 
 def _open_text(text: Iterator[Lines], options: ReadOptions) -> Source:

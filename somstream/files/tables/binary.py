@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from somstream.files.source import Block, ReadOptions, Source, numbered_names
+from somstream.files.tables.source import Block, ReadOptions, Source, numbered_names
 from somstream.files.text import Input
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest
@@ -17,13 +17,13 @@ from somstream.protocol.errors import BadRequest
 _BLOCK_CELLS = 2**19
 
 
-def seekable_path(source: Input, cleanup: ExitStack) -> Path:
+def seekable_path(file: Input, cleanup: ExitStack) -> Path:
     """The file's path, or that of a temporary copy of a pipe."""
-    if source.path is not None and source.size is not None:
-        return source.path
+    if file.path is not None and file.size is not None:
+        return file.path
     copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "input"
-    with copy.open("wb") as file:
-        file.writelines(source.chunks())
+    with copy.open("wb") as target:
+        target.writelines(file.chunks())
     return copy
 
 

@@ -7,25 +7,24 @@ from itertools import chain
 from pathlib import Path
 from queue import Queue
 from threading import Thread
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from somstream.files.batches import Batch, make_batch
-from somstream.files.cells import as_texts
-from somstream.files.formats import open_source
-from somstream.files.selection import Selection, Wanted, select
-from somstream.files.source import Block, ReadOptions, find_column
+from somstream.files.tables.cells import as_texts
+from somstream.files.tables.formats import open_source
+from somstream.files.tables.rows import FileRows, read_rows
+from somstream.files.tables.selection import ModelNeeds, Selection, select
+from somstream.files.tables.source import Block, ReadOptions, find_column
 from somstream.files.text import BLOCK_BYTES, Input
-from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest, Error
 
-Key = str | None
+ModelKey = str | None
 """A cell of the column that names the model, or None if there is no such column."""
-Chooser = Callable[[Key, pd.DataFrame], Selection]
+Chooser = Callable[[ModelKey, pd.DataFrame], Selection]
 
-MOST_ROWS = 65_536
+MAX_ROWS_AT_ONCE = 65_536
 
 
 class BadLine(BadRequest):
@@ -39,15 +38,15 @@ class BadLine(BadRequest):
 class Table:
     """An open file or pipe. It is read once, and only a few blocks of it are in memory at a time."""
 
-    def __init__(self, source: Input, options: ReadOptions, say: Callable[[str], None]) -> None:
-        self._input, self.name, self.options, self._say = source, source.name, options, say
+    def __init__(self, file: Input, options: ReadOptions, say: Callable[[str], None]) -> None:
+        self._file, self.name, self.options, self._say = file, file.name, options, say
         self.skipped = 0
         """How many rows lay before `from_line`."""
         self._last_line = 0
-        self._selections: dict[Key, Selection] = {}
+        self._selections: dict[ModelKey, Selection] = {}
         with ExitStack() as cleanup:
             with self._naming_the_file():
-                self.source = open_source(self._input, options, cleanup)
+                self.source = open_source(self._file, options, cleanup)
                 self._first = next((b for b in self.source.blocks if len(b.cells) or b.faults), None)
             self._cleanup = cleanup.pop_all()
         for note in self.source.notes:
@@ -64,13 +63,13 @@ class Table:
         """The share that has been read, or None for a pipe."""
         if self.source.rows:
             return self._last_line / self.source.rows
-        return self._input.position / self._input.size if self._input.size else None
+        return self._file.position / self._file.size if self._file.size else None
 
     def is_at(self, path: str) -> bool:
         """Whether `path` is the file that is being read."""
-        return self._input.path is not None and Path(path).exists() and self._input.path.samefile(path)
+        return self._file.path is not None and Path(path).exists() and self._file.path.samefile(path)
 
-    def select(self, wanted: Wanted, rows: pd.DataFrame) -> Selection:
+    def select(self, needs: ModelNeeds, rows: pd.DataFrame) -> Selection:
         """The columns for a model whose first rows these are."""
         assert self._first is not None
         cells = rows if self.source.sparse else self._first.cells
@@ -78,10 +77,12 @@ class Table:
             # Each device has its own keys. A null is a key that is there.
             kept = cells.notna().any() | cells.map(lambda cell: cell is None).any()
             cells = cells.loc[:, kept | cells.columns.isin(self.options.verbatim(list(cells.columns)))]
-        whole = (self._input.size or BLOCK_BYTES) < BLOCK_BYTES and self.source.rows in (None, len(cells))
-        return select(cells, self.source, self.options, wanted, whole)
+        whole = (self._file.size or BLOCK_BYTES) < BLOCK_BYTES and self.source.rows in (None, len(cells))
+        return select(cells, self.source, self.options, needs, whole)
 
-    def batches(self, choose: Chooser, most_rows: int = MOST_ROWS) -> Iterator[dict[Key, Batch]]:
+    def batches(
+        self, choose: Chooser, max_rows: int = MAX_ROWS_AT_ONCE
+    ) -> Iterator[dict[ModelKey, FileRows]]:
         """For each run of rows, a batch for each key in it. `choose` is asked once for each key."""
         if self._first is None:
             raise BadRequest(f"{self.name}: it has no rows of data")
@@ -90,31 +91,31 @@ class Table:
             self.skipped += int(block.cells.index.searchsorted(start))
             bad = min((line for line in block.faults if line >= start), default=None)
             cells = block.cells.loc[start:bad]
-            for row in range(0, len(cells), most_rows):
+            for row in range(0, len(cells), max_rows):
                 faults = {} if bad is None else {bad: block.faults[bad]}
-                yield from self._checked(cells.iloc[row : row + most_rows], choose, faults)
+                yield from self._until_fault(cells.iloc[row : row + max_rows], choose, faults)
             if bad is not None:
                 raise self.bad_line(bad, block.faults[bad])
 
-    def _checked(
+    def _until_fault(
         self, cells: pd.DataFrame, choose: Chooser, faults: dict[int, str]
-    ) -> Iterator[dict[Key, Batch]]:
+    ) -> Iterator[dict[ModelKey, FileRows]]:
         """The batches of the rows above the first fault, and then that fault."""
         batches = {}
-        for key, rows in self._groups(cells, faults):
+        for key, group in self._groups(cells, faults):
             try:
-                selection = self._selection(key, rows, choose)
+                selection = self._selection(key, group, choose)
             except BadRequest as error:
                 if key is None:
                     raise BadRequest(f"{self.name}: {error}") from None
-                faults[rows.index[0]] = str(error)
+                faults[group.index[0]] = str(error)
                 break
-            batches[key], found = make_batch(rows, selection, self.source.notation)
+            batches[key], found = read_rows(group, selection, self.source.notation)
             faults = found | faults
         self._last_line = cells.index[-1]
         end = min([*faults, self._last_line + 1])
-        batches = {key: batch[: np.searchsorted(batch.lines, end)] for key, batch in batches.items()}
-        if batches := {key: batch for key, batch in batches.items() if len(batch)}:
+        batches = {key: rows.part(0, int(rows.lines.searchsorted(end))) for key, rows in batches.items()}
+        if batches := {key: rows for key, rows in batches.items() if len(rows)}:
             yield batches
         if end <= self._last_line:
             raise self.bad_line(end, faults[end])
@@ -122,7 +123,7 @@ class Table:
     def bad_line(self, line: int, fault: str) -> BadLine:
         return BadLine(f"{self.name}, {self.source.unit} {line}: {fault}", int(line))
 
-    def _groups(self, cells: pd.DataFrame, faults: dict[int, str]) -> Iterator[tuple[Key, pd.DataFrame]]:
+    def _groups(self, cells: pd.DataFrame, faults: dict[int, str]) -> Iterator[tuple[ModelKey, pd.DataFrame]]:
         given = self.options.model_column
         if given is None:
             yield None, cells
@@ -138,7 +139,7 @@ class Table:
             else:
                 faults[rows.index[0]] = f"column {given!r} is empty, so the row belongs to no model"
 
-    def _selection(self, key: Key, rows: pd.DataFrame, choose: Chooser) -> Selection:
+    def _selection(self, key: ModelKey, rows: pd.DataFrame, choose: Chooser) -> Selection:
         if key not in self._selections:
             self._selections[key] = choose(key, rows)
         selection = self._selections[key]
@@ -182,34 +183,23 @@ class Table:
             raise type(error)(f"{self.name}{joint}{error.message}") from None
 
 
-class Readings(NamedTuple):
-    """A table in memory."""
-
-    values: Array
-    features: tuple[str, ...] | None
-    times: dict[str, Array]
-    labels: Array | None
-    notes: list[str]
-
-
 def read_table(
-    path: str | os.PathLike[str], max_rows: int | None = None, options: ReadOptions | None = None
-) -> Readings:
-    """A file's readings, from the columns that `feed` would choose for a new model."""
-    notes: list[str] = []
-    parts: list[Batch] = []
+    path: str | os.PathLike[str], options: ReadOptions, say: Callable[[str], None], max_rows: int
+) -> FileRows:
+    """A file's first rows, from the columns that `feed` would choose for a new model."""
+    parts: list[FileRows] = []
 
-    def choose(_: Key, rows: pd.DataFrame) -> Selection:
-        selection = table.select(Wanted(), rows)
-        notes.extend(selection.notes())
+    def choose(_: ModelKey, cells: pd.DataFrame) -> Selection:
+        selection = table.select(ModelNeeds(), cells)
+        for note in selection.notes():
+            say(note)
         return selection
 
-    with Input(path) as source, Table(source, options or ReadOptions(), notes.append) as table:
+    with Input(path) as file, Table(file, options, say) as table:
         for batches in table.batches(choose):
             parts += batches.values()
-            if max_rows is not None and sum(map(len, parts)) >= max_rows:
+            if sum(map(len, parts)) >= max_rows:
                 break
     if not parts:
         raise BadRequest(f"{table.name}: it has no rows of data")
-    whole = Batch.join(parts)[:max_rows]
-    return Readings(whole.values, whole.features, whole.times, whole.labels, notes)
+    return FileRows.join(parts).part(0, max_rows)

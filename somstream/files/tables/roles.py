@@ -5,16 +5,16 @@ from enum import StrEnum
 
 import numpy as np
 
-from somstream.files.cells import Cells, as_numbers, is_numeric
-from somstream.files.source import unnamed
 from somstream.files.spelling import Notation, folded, is_number_like, is_time, is_time_name
+from somstream.files.tables.cells import Cells, as_numbers, is_numeric
+from somstream.files.tables.source import unnamed
 from somstream.protocol.arrays import Array
 
-TELLING_ROWS = 10
+MIN_ROWS_FOR_PATTERN = 10
 """Fewer rows than this can show a pattern by chance."""
 
 _SAMPLE_ROWS = 1000
-_MOST_CLASSES = 20
+_MAX_CLASSES = 20
 _UNIX_TIMES = [(1e9 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
 _ROW_NAME = re.compile(
     r"#|id|idx|index|(no|nr)\.?|seq|row([ _]?(id|no|number))?|unnamed: 0|__index_level_0__"
@@ -53,7 +53,7 @@ def role_of(name: str, cells: Cells, notation: Notation) -> Role:
 
 
 def _is_clock(name: str, values: Array) -> bool:
-    if len(values) < TELLING_ROWS or (np.diff(values) < 0).any() or values[0] == values[-1]:
+    if len(values) < MIN_ROWS_FOR_PATTERN or (np.diff(values) < 0).any() or values[0] == values[-1]:
         return False
     return name == "t" or "time" in folded(name) or any(low < values[0] < high for low, high in _UNIX_TIMES)
 
@@ -63,7 +63,7 @@ def _counts_rows(name: str, values: Array) -> bool:
         return False
     if _ROW_NAME.fullmatch(folded(name)) or name == unnamed(0):
         return True
-    return len(values) >= TELLING_ROWS and bool((np.diff(values) == 1).all())
+    return len(values) >= MIN_ROWS_FOR_PATTERN and bool((np.diff(values) == 1).all())
 
 
 def _are_whole(values: Array) -> bool:
@@ -76,9 +76,9 @@ def looks_like_labels(name: str, cells: Cells, role: Role, notation: Notation, l
     if not 0 < len(distinct) <= len(cells) / 2:
         return False
     if role is Role.TEXT:
-        return 1 < len(distinct) <= 5 * _MOST_CLASSES
-    if role is not Role.NUMBER or len(distinct) > _MOST_CLASSES:
+        return 1 < len(distinct) <= 5 * _MAX_CLASSES
+    if role is not Role.NUMBER or len(distinct) > _MAX_CLASSES:
         return False
     values = as_numbers(distinct, notation)
-    telling = last or bool(_LABEL_NAME.fullmatch(folded(name))) or set(values) == {0, 1}
-    return telling and _are_whole(values)
+    likely = last or bool(_LABEL_NAME.fullmatch(folded(name))) or set(values) == {0, 1}
+    return likely and _are_whole(values)

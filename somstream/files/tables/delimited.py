@@ -9,31 +9,31 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from somstream.files.layout import Layout, find_layout, split_rows
-from somstream.files.source import Block, ReadOptions, Source
 from somstream.files.spelling import USUAL_MISSING, is_comment, is_number_like, is_time_name
+from somstream.files.tables.dialect import Dialect, find_dialect, split_rows
+from somstream.files.tables.source import Block, ReadOptions, Source
 from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
-_ENOUGH_HEAD = 2**20
+_MAX_HEAD_CHARACTERS = 2**20
 _TOTALS = re.compile(r"(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
 
 def read_delimited(text: Iterator[Lines], options: ReadOptions) -> Source:
     head = _gather_head(text)
-    layout = find_layout(head, options)
+    dialect = find_dialect(head, options)
     notes = []
-    if layout.passed_over:
-        lines = ", ".join(map(str, layout.passed_over))
+    if dialect.passed_over:
+        lines = ", ".join(map(str, dialect.passed_over))
         notes.append(f"Passed over as titles or units: line {lines}.")
-    blocks = _Parser(layout, options).blocks(chain([head.starting_at(layout.first_line)], text))
-    return Source(blocks=blocks, notation=layout.notation, named=layout.named, notes=notes)
+    blocks = _Parser(dialect, options).blocks(chain([head.starting_at(dialect.first_line)], text))
+    return Source(blocks=blocks, notation=dialect.notation, named=dialect.named, notes=notes)
 
 
 def _gather_head(text: Iterator[Lines]) -> Lines:
     """The first block. A slow pipe's may hold only titles or a header, so wait for a row of numbers."""
     head = next(text, Lines("", 1))
-    while len(head.text) < _ENOUGH_HEAD and not _has_row(head) and (more := next(text, None)):
+    while len(head.text) < _MAX_HEAD_CHARACTERS and not _has_row(head) and (more := next(text, None)):
         head = Lines(head.text + more.text, head.first)
     return head
 
@@ -46,7 +46,7 @@ def _has_row(head: Lines) -> bool:
     return False
 
 
-def _is_no_row(cells: list[str], width: int) -> bool:
+def _is_filler(cells: list[str], width: int) -> bool:
     """Blank lines, bare separators, comments and code fences. In one column, "" is a missing value."""
     if len(cells) == 1 and is_comment(cells[0]):
         return True
@@ -55,7 +55,7 @@ def _is_no_row(cells: list[str], width: int) -> bool:
 
 def _has_empty_row(cells: pd.DataFrame) -> bool:
     empty = np.ones(len(cells), bool)
-    for name in cells.columns[::-1]:  # The last is seldom text, and mostly settles it alone.
+    for name in cells.columns[::-1]:  # The last column is seldom text, so it is quick to check.
         empty &= cells[name].isna().to_numpy()
         if not empty.any():
             return False
@@ -63,21 +63,22 @@ def _has_empty_row(cells: pd.DataFrame) -> bool:
 
 
 class _Parser:
-    def __init__(self, layout: Layout, options: ReadOptions) -> None:
-        self.layout = layout
-        names, missing = layout.names, layout.notation.missing
+    def __init__(self, dialect: Dialect, options: ReadOptions) -> None:
+        self.dialect = dialect
+        names, missing = dialect.names, dialect.notation.missing
         verbatim = options.verbatim(names)
         self.texts = {
             name
             for column, name in enumerate(names)
-            if column in layout.text_columns or name in verbatim or is_time_name(name)
+            if column in dialect.text_columns or name in verbatim or is_time_name(name)
         }
         # Only a short cut: spellings that pandas is not told of are still understood, more slowly.
         absent = {case(word) for word in USUAL_MISSING for case in (str.lower, str.upper, str.title)}
         numeric = [*absent, "NaN", *(word for word in missing if not is_number_like(word))]
-        self.absent = {name: [""] if name in self.texts else numeric for name in names}
-        self.row_skeleton = (layout.sep * (len(names) - 1) + "\n").encode()
-        self.not_skeleton = bytes(set(range(256)) - set(f'{layout.sep}"\n'.encode()))
+        self.na_values = {name: [""] if name in self.texts else numeric for name in names}
+        # With all but its separators and line end deleted, every whole row is the same bytes.
+        self.row_marks = (dialect.sep * (len(names) - 1) + "\n").encode()
+        self.other_bytes = bytes(set(range(256)) - set(f'{dialect.sep}"\n'.encode()))
 
     def blocks(self, text: Iterable[Lines]) -> Iterator[Block]:
         unfinished = None
@@ -96,7 +97,7 @@ class _Parser:
         """The cells, if each line is one whole row. pandas itself would pad a short row in silence."""
         data = lines.text.encode()
         count = count_of("\n", data)
-        if not count or self.layout.sep == " " or not self._has_all_fields(data, count):
+        if not count or self.dialect.sep == " " or not self._has_all_fields(data, count):
             return None
         try:
             cells = self._parse(data)
@@ -108,39 +109,39 @@ class _Parser:
 
     def _has_all_fields(self, data: bytes, count: int) -> bool:
         if b'"' in data:
-            return data.translate(None, self.not_skeleton).replace(b'""', b"") == self.row_skeleton * count
+            return data.translate(None, self.other_bytes).replace(b'""', b"") == self.row_marks * count
         # pandas refuses a row that is longer than the first, so with the right total none is short.
-        sep, each = self.layout.sep, len(self.layout.names) - 1
+        sep, each = self.dialect.sep, len(self.dialect.names) - 1
         return count_of(sep, data[: data.index(b"\n")]) == each and count_of(sep, data) == each * count
 
     def _parse_irregular(self, lines: Lines) -> tuple[Block, Lines | None]:
         """The rows taken one by one, and any last lines that end within quotes."""
-        width, needed = len(self.layout.names), self.layout.needed
+        width, required_fields = len(self.dialect.names), self.dialect.required_fields
         # The added line comes back as a row of its own, unless an open quote swallows it.
-        *rows, last = split_rows(Lines(lines.text + "\n", lines.first), self.layout.sep)
+        *rows, last = split_rows(Lines(lines.text + "\n", lines.first), self.dialect.sep)
         kept, faults = {}, {}
         for line, cells in rows:
-            if _is_no_row(cells, width):
+            if _is_filler(cells, width):
                 continue
-            if len(cells) < needed or any(cells[width:]):
+            if len(cells) < required_fields or any(cells[width:]):
                 faults[line] = f"the table has {width} fields, and this line has {len(cells)}"
             else:
                 kept[line] = cells[:width] + [""] * (width - len(cells))
         tidy = io.StringIO()
-        csv.writer(tidy, delimiter=self.layout.sep, quoting=csv.QUOTE_ALL).writerows(kept.values())
-        frame = self._parse(tidy.getvalue().encode()) if kept else pd.DataFrame(columns=self.layout.names)
+        csv.writer(tidy, delimiter=self.dialect.sep, quoting=csv.QUOTE_ALL).writerows(kept.values())
+        frame = self._parse(tidy.getvalue().encode()) if kept else pd.DataFrame(columns=self.dialect.names)
         block = Block(frame.set_axis(pd.Index(list(kept), dtype=int)), faults)
         return block, lines.starting_at(last.line) if last.cells else None
 
     def _parse(self, data: bytes) -> pd.DataFrame:
         return pd.read_csv(
             io.BytesIO(data),
-            sep=self.layout.sep,
+            sep=self.dialect.sep,
             header=None,
-            names=self.layout.names,
-            decimal=self.layout.notation.decimal,
+            names=self.dialect.names,
+            decimal=self.dialect.notation.decimal,
             dtype=dict.fromkeys(self.texts, object),
-            na_values=self.absent,
+            na_values=self.na_values,
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,

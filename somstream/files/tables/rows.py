@@ -1,75 +1,82 @@
-"""The selected columns of some rows, as what a model is sent."""
+"""The selected columns of some rows of a file, as a batch for a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from somstream.files.cells import as_label_cells, as_numbers, as_texts
-from somstream.files.selection import Selection
 from somstream.files.spelling import Notation, is_number_like
+from somstream.files.tables.cells import as_label_cells, as_numbers, as_texts
+from somstream.files.tables.selection import Selection
 from somstream.protocol.arrays import Array, Integers
+from somstream.protocol.batch import Batch
 from somstream.protocol.limits import MAX_MAGNITUDE, MAX_NAME_LENGTH
+from somstream.protocol.samples import Samples
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Samples or episodes for one model, with what the file says beside each."""
+class FileRows:
+    """A batch for one model, and what only the file knows about each of its samples or episodes."""
 
-    values: Array
-    """[samples, features], or [episodes, windows, window] once a signal is cut."""
-    features: tuple[str, ...] | None
+    batch: Batch
     lines: Integers
-    times: dict[str, Array]
-    labels: Array | None = None
+    time_columns: dict[str, Array]
+    """As the file spells them, to be copied in front of the answers."""
     starts: Integers | None = None
     """Where each episode begins in its signal, in samples from 0."""
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.lines)
 
-    def __getitem__(self, rows: slice | Integers) -> Self:
-        return replace(
-            self,
-            values=self.values[rows],
-            lines=self.lines[rows],
-            times={name: cells[rows] for name, cells in self.times.items()},
-            labels=None if self.labels is None else self.labels[rows],
-        )
+    def part(self, start: int, stop: int) -> "FileRows":
+        return self._with(self.batch.part(start, stop), slice(start, stop))
+
+    def take(self, rows: Integers) -> "FileRows":
+        return self._with(self.batch.take(rows), rows)
+
+    def _with(self, batch: Batch, rows: slice | Integers) -> "FileRows":
+        texts = {name: cells[rows] for name, cells in self.time_columns.items()}
+        return FileRows(batch, self.lines[rows], texts, None if self.starts is None else self.starts[rows])
 
     @staticmethod
-    def join(parts: Sequence["Batch"]) -> "Batch":
-        first = parts[0]
-        return Batch(
-            np.concatenate([part.values for part in parts]),
-            first.features,
+    def join(parts: Sequence["FileRows"]) -> "FileRows":
+        names = parts[0].time_columns
+        return FileRows(
+            Batch.join([part.batch for part in parts]),
             np.concatenate([part.lines for part in parts]),
-            {name: np.concatenate([part.times[name] for part in parts]) for name in first.times},
-            None if first.labels is None else np.concatenate([part.labels for part in parts]),
+            {name: np.concatenate([part.time_columns[name] for part in parts]) for name in names},
+            None if parts[0].starts is None else np.concatenate([part.starts for part in parts]),
         )
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The samples as keyword arguments of `learn`, `encode` and `classify`."""
-        return {"x" if self.starts is None else "episodes": self.values, "features": self.features}
+        samples = self.batch.samples
+        if samples.offsets is None:
+            return {"x": samples.values, "features": samples.features}
+        return {"episodes": samples.values.reshape(len(self), -1, samples.values.shape[1])}
 
 
-def make_batch(cells: pd.DataFrame, selection: Selection, notation: Notation) -> tuple[Batch, dict[int, str]]:
-    """The batch, and by line the first fault of each kind in it."""
+def read_rows(
+    cells: pd.DataFrame, selection: Selection, notation: Notation
+) -> tuple[FileRows, dict[int, str]]:
+    """The rows, and by line number the first fault of each kind in them."""
     label = [selection.label] if selection.label else []
-    if absent := {*selection.columns, *selection.times, *selection.doubtful, *label} - set(cells.columns):
+    if absent := {*selection.columns, *selection.times, *selection.provisional, *label} - set(cells.columns):
         cells = cells.reindex(columns=[*cells.columns, *absent])
     values = np.array([as_numbers(cells[name], notation) for name in selection.columns]).T.copy()
     lines = cells.index.to_numpy()
     faults = {}
 
-    if bad := _first_unfit(values, selection.wanted.complete):
+    if bad := _first_bad_value(values, selection.needs.complete):
         row, column = bad
         name = selection.columns[column]
-        faults[lines[row]] = f"column {selection.shown(name)} {_fault(cells[name].iloc[row], notation)}"
-    for name in selection.doubtful:
+        faults[lines[row]] = (
+            f"column {selection.shown(name)} {_describe_fault(cells[name].iloc[row], notation)}"
+        )
+    for name in selection.provisional:
         if (numbers := np.isfinite(as_numbers(cells[name], notation))).any():
             shown = selection.shown(name)
             faults[lines[numbers.argmax()]] = (
@@ -83,10 +90,11 @@ def make_batch(cells: pd.DataFrame, selection: Selection, notation: Notation) ->
         for long in (text for text in set(labels) if len(str(text)) > MAX_NAME_LENGTH):
             faults[lines[(labels == long).argmax()]] = f"its label is over {MAX_NAME_LENGTH} characters long"
     times = {name: as_texts(cells[name]) for name in selection.times}
-    return Batch(values, selection.features, lines, times, labels), faults
+    batch = Batch(Samples(values, selection.features), None if labels is None else labels.tolist())
+    return FileRows(batch, lines, times), faults
 
 
-def _first_unfit(values: Array, complete: bool) -> list[int]:
+def _first_bad_value(values: Array, complete: bool) -> list[int]:
     """The row and column of the first value that is out of range, or missing where none may be."""
     if values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
         return []
@@ -94,7 +102,7 @@ def _first_unfit(values: Array, complete: bool) -> list[int]:
     return list(np.argwhere(~(size <= MAX_MAGNITUDE) if complete else size > MAX_MAGNITUDE)[:1].ravel())
 
 
-def _fault(cell: Any, notation: Notation) -> str:
+def _describe_fault(cell: Any, notation: Notation) -> str:
     value = notation.read(cell) if isinstance(cell, str) else np.nan if pd.isna(cell) else cell
     if value is not None and (value != value or value in notation.missing_numbers):
         return "has no value, and an assom takes no gaps"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from somstream.files.source import Block, ReadOptions, Source, numbered_names
+from somstream.files.tables.source import Block, ReadOptions, Source, numbered_names
 from somstream.files.text import Input
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest
@@ -30,17 +30,17 @@ class _Format(NamedTuple):
     width: int
 
 
-def read_wav(source: Input, options: ReadOptions) -> Source:
-    if source.take(12)[8:] != b"WAVE":
+def read_wav(file: Input, options: ReadOptions) -> Source:
+    if file.take(12)[8:] != b"WAVE":
         raise BadRequest("it is a RIFF file, but not a WAV recording")
     form = None
-    while len(start := source.take(_CHUNK.size)) == _CHUNK.size:
+    while len(start := file.take(_CHUNK.size)) == _CHUNK.size:
         name, size = _CHUNK.unpack(start)
         if name == b"data" and form:
-            open_ended = not size or (size >= _UNKNOWN_LENGTH and size > (source.size or 0))
+            open_ended = not size or (size >= _UNKNOWN_LENGTH and size > (file.size or 0))
             frames = None if open_ended else size // (form.channels * form.width)
             return Source(
-                blocks=_blocks(source, form, frames),
+                blocks=_blocks(file, form, frames),
                 notation=options.notation,
                 named=False,
                 rows=frames,
@@ -49,7 +49,7 @@ def read_wav(source: Input, options: ReadOptions) -> Source:
             )
         if size > _MAX_HEADER_CHUNK:
             break
-        body = source.take(size + size % 2)
+        body = file.take(size + size % 2)
         if name == b"fmt " and len(body) >= _FORMAT.size:
             form = _read_format(body)
     raise BadRequest("its WAV header is damaged or cut short")
@@ -64,9 +64,9 @@ def _read_format(body: bytes) -> _Format:
     return _Format(coding, channels, rate, frame // channels)
 
 
-def _blocks(source: Input, form: _Format, frames: int | None) -> Iterator[Block]:
+def _blocks(file: Input, form: _Format, frames: int | None) -> Iterator[Block]:
     frame, done, data = form.channels * form.width, 0, b""
-    for chunk in source.chunks():
+    for chunk in file.chunks():
         data += chunk
         count = len(data) // frame if frames is None else min(len(data) // frame, frames - done)
         values = _values(data[: count * frame], form).reshape(count, form.channels)

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from somstream.files.pak import PakHeader, pak_rows
-from somstream.files.source import Block, ReadOptions, Source, numbered_names
 from somstream.files.spelling import is_comment
+from somstream.files.tables.source import Block, ReadOptions, Source, numbered_names
 from somstream.files.text import Lines
 from somstream.protocol.errors import TooLarge
 

@@ -1,0 +1,95 @@
+"""The flags that many commands share: how to reach the daemon, model options, and --yes."""
+
+import sys
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from somstream.cli.printing import tell
+from somstream.client import DEFAULT_ENDPOINT, Client
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --connect, --keys and --timeout, and pass `client`, which connects when it is first used."""
+
+    @click.option(
+        "--connect",
+        metavar="ENDPOINT",
+        default=DEFAULT_ENDPOINT,
+        envvar="SOMSTREAM_CONNECT",
+        show_default=True,
+        show_envvar=True,
+        help="The daemon's address.",
+    )
+    @click.option(
+        "--keys",
+        metavar="DIR",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        envvar="SOMSTREAM_CLIENT_KEYS",
+        show_envvar=True,
+        help="This client's folder from `somstream keygen`.",
+    )
+    @click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        help="How long to wait for the daemon.  [default: 5 to find it, then 60 for each answer]",
+    )
+    @wraps(command)
+    def connected(connect: str, keys: Path | None, timeout: float | None, **arguments: Any) -> None:
+        with Client(connect, keys=keys, timeout=timeout) as client:
+            command(client=client, **arguments)
+
+    return connected
+
+
+def _parse_value(text: str) -> Any:
+    """A TOML value, a list without its brackets, or a bare word."""
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text}")["value"]
+    if "," in text or text.startswith("["):
+        return [_parse_value(item.strip()) for item in text.strip("[]").split(",")]
+    return text
+
+
+def _parse_settings(ctx: click.Context, param: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
+    options = {}
+    for setting in settings:
+        name, _, text = map(str.strip, setting.partition("="))
+        if not (name and text):
+            raise click.BadParameter(f"{setting!r} is not OPTION=VALUE, such as shape=16,16")
+        options[name] = _parse_value(text)
+    return options
+
+
+with_settings = click.option(
+    "--set",
+    "options",
+    metavar="OPTION=VALUE",
+    multiple=True,
+    callback=_parse_settings,
+    help="A model option, in TOML or as bare words: shape=16,16 or lattice=hex. May be repeated.",
+)
+"""Adds --set, and passes `options`, a dict."""
+
+with_yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Go on only with the user's consent."""
+    if yes:
+        return
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        tell("")
+        raise click.ClickException("nobody answered, so nothing changed; pass --yes to go ahead") from None
+    if not agreed:
+        raise click.Abort
