@@ -14,14 +14,15 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.lattice import Lattice
 
-_LONGEST_ROW = 12  # units of a chain, past which it is folded
-_FOLD_STEP = 1.3
-_FITTED_UNITS = 512
-_SMALLEST_PATCH = 4
-_UNEVEN = 2.5  # between the energies of two columns' steps
+_MAX_UNFOLDED_UNITS = 12  # A longer chain is folded into rows.
+_FOLDED_ROW_SPACING = 1.3
+_MAX_UNITS_FOR_AXES = 512
+_MIN_PATCH_SIDE = 4
+_MIN_COLUMN_STEP_RATIO = 2.5  # between the largest and the smallest energy of a column's steps
+_MIN_PATCH_ROWS_IN_USE = 2.5
 
 
-class Layout(NamedTuple):
+class UnitLayout(NamedTuple):
     """Where the units are drawn. Cells are 1 apart, and y grows downwards."""
 
     cell: Literal["square", "hex", "dot"]
@@ -31,20 +32,26 @@ class Layout(NamedTuple):
     """Whether the units form a chain, which a line through them should show."""
 
 
-def lattice_layout(grid: Lattice) -> Layout:
+def lattice_layout(grid: Lattice) -> UnitLayout:
     """Two axes as they are, a long chain folded back and forth, and three axes as slices side by side."""
     if len(grid.shape) == 2:
-        return Layout("hex" if grid.hex else "square", grid.positions[:, ::-1].copy())
+        return UnitLayout("hex" if grid.hex else "square", grid.positions[:, ::-1].copy())
     if len(grid.shape) == 1:
         width = (
-            grid.units if grid.units <= _LONGEST_ROW else -(-grid.units // round(math.sqrt(grid.units / 2)))
+            grid.units
+            if grid.units <= _MAX_UNFOLDED_UNITS
+            else -(-grid.units // round(math.sqrt(grid.units / 2)))
         )
         row, column = np.divmod(np.arange(grid.units), width)
-        return Layout("square", np.c_[np.where(row % 2, width - 1 - column, column), row * _FOLD_STEP], True)
+        return UnitLayout(
+            "square", np.c_[np.where(row % 2, width - 1 - column, column), row * _FOLDED_ROW_SPACING], True
+        )
     depth, height, width = grid.shape
     across = min(depth, math.ceil(math.sqrt(depth * (height + 1) / (width + 1))))
     layer, y, x = grid.indices.T
-    return Layout("square", np.c_[layer % across * (width + 1.0) + x, layer // across * (height + 1.0) + y])
+    return UnitLayout(
+        "square", np.c_[layer % across * (width + 1.0) + x, layer // across * (height + 1.0) + y]
+    )
 
 
 class Views:
@@ -55,9 +62,9 @@ class Views:
         self.grid = codebook.grid
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> UnitLayout:
         """The lattice, or for prototypes, which have none, their places on the plane of `flatten`."""
-        return Layout("dot", self.points * (1, -1)) if self.grid is None else lattice_layout(self.grid)
+        return UnitLayout("dot", self.points * (1, -1)) if self.grid is None else lattice_layout(self.grid)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -84,7 +91,7 @@ class Views:
         return np.bincount(codes[codes >= 0], minlength=self.codebook.units)
 
     def telling_features(self, most: int) -> list[int]:
-        """The features that vary most among the units, in their own order. None for subspaces."""
+        """The features that vary most among the units, in their own order. An ASSOM has none."""
         book = self.codebook
         if book.weights is None:
             return []
@@ -108,7 +115,7 @@ class Views:
                 raise BadRequest(f"{book.dim} values do not make a square patch")
             return bases
         if patches is None:
-            patches = not book.signal and side >= _SMALLEST_PATCH and _has_rows_of(bases, side)
+            patches = not book.signal and side >= _MIN_PATCH_SIDE and _look_like_patches(bases, side)
         return bases.reshape(*bases.shape[:2], side, side) if patches else bases
 
     @property
@@ -139,23 +146,26 @@ class Views:
     def _principal_plane(self) -> tuple[Floats, Floats]:
         """The units' middle, and the [dim, 2] map to where they spread most under the model's metric."""
         rows, projection = (
-            self._scaled(some_of(self.codebook.weights, _FITTED_UNITS)),
+            self._scaled(some_of(self.codebook.weights, _MAX_UNITS_FOR_AXES)),
             self.codebook.projection,
         )
         middle = rows.mean(0)
         centered = rows - middle if projection is None else (rows - middle) @ projection.T
         axes = np.linalg.svd(centered, full_matrices=False).Vh[:2].T
         axes = axes if projection is None else projection.T @ axes
-        # An axis may point either way, and a picture should not flip between two like versions.
+        # An axis may point either way, and a picture should not flip between two similar versions.
         axes = axes * np.where(np.sum(axes**3, axis=0) < 0, -1, 1)
         return middle, np.pad(axes, ((0, 0), (0, 2 - axes.shape[1])))
 
 
-def _has_rows_of(bases: Floats, side: int) -> bool:
+def _look_like_patches(bases: Floats, side: int) -> bool:
     """Whether steps between values depend on their column, as at an image's edges. A wave has no columns."""
     steps = np.diff(bases[..., : side * (side - 1) + 1]).reshape(len(bases), -1, side)
     by_column = np.log(np.square(steps).sum(1) + 1e-12).mean(0)
     # A short pulse is uneven too, but lies within a row or two.
     by_row = np.square(bases).reshape(len(bases), -1, side, side).sum((1, 3)) + 1e-12
     rows_in_use = np.square(by_row.sum(1)) / np.square(by_row).sum(1)
-    return bool(np.ptp(by_column) > math.log(_UNEVEN) and np.median(rows_in_use) > 2.5)
+    return bool(
+        np.ptp(by_column) > math.log(_MIN_COLUMN_STEP_RATIO)
+        and np.median(rows_in_use) > _MIN_PATCH_ROWS_IN_USE
+    )

@@ -11,25 +11,25 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from somstream.models.views import Layout, Views
+from somstream.models.views import UnitLayout, Views
 from somstream.protocol.arrays import Array, Floats, Integers
 
-INK, ACCENT, MUTED, FAINT = "#22456b", "#e8590c", "#9fb0c3", "#e4e7eb"
-RELIEF = LinearSegmentedColormap.from_list("relief", ["#0e1c33", "#1f5f7f", "#3fb0b0", "#d9f0d8"])
-_LEGEND_ENTRIES = 20
-_LONGEST_TEXT = 32
-_MOST_VECTORS = 4096  # marks, past which an SVG holds a bitmap of them
-_TURNS = np.pi / 3 * np.arange(6)
+DARK, ACCENT, MUTED, FAINT = "#22456b", "#e8590c", "#9fb0c3", "#e4e7eb"
+U_MATRIX_COLORS = LinearSegmentedColormap.from_list("relief", ["#0e1c33", "#1f5f7f", "#3fb0b0", "#d9f0d8"])
+_MAX_LEGEND_ENTRIES = 20
+_MAX_TEXT_LENGTH = 32
+_MAX_VECTOR_MARKS = 4096  # With more, an SVG holds a bitmap of them, or it would be huge.
+_HEX_ANGLES = np.pi / 3 * np.arange(6)
 _CORNERS = {
     "square": np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2,
-    "hex": np.c_[np.sin(_TURNS), np.cos(_TURNS)] / np.sqrt(3),
+    "hex": np.c_[np.sin(_HEX_ANGLES), np.cos(_HEX_ANGLES)] / np.sqrt(3),
 }
 
 
-def literal(text: Any) -> str:
+def escaped(text: Any) -> str:
     """Users' text, shortened, in a form that Matplotlib will not read as a formula."""
     shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
-    shown = shown if len(shown) <= _LONGEST_TEXT else shown[: _LONGEST_TEXT - 1] + "…"
+    shown = shown if len(shown) <= _MAX_TEXT_LENGTH else shown[: _MAX_TEXT_LENGTH - 1] + "…"
     return shown.replace("$", r"\$")
 
 
@@ -48,8 +48,8 @@ def figure_of(ax: Axes) -> Figure:
     return figure
 
 
-def is_crowd(marks: Array) -> bool:
-    return len(marks) > _MOST_VECTORS
+def should_rasterize(marks: Array) -> bool:
+    return len(marks) > _MAX_VECTOR_MARKS
 
 
 def frame(ax: Axes, centers: Floats) -> None:
@@ -61,10 +61,10 @@ def frame(ax: Axes, centers: Floats) -> None:
 
 def dots(ax: Axes, points: Floats, size: float, colors: Any, **style: Any) -> Collection:
     x, y = points.T
-    return ax.scatter(x, y, size, colors, linewidths=0, rasterized=is_crowd(points), **style)
+    return ax.scatter(x, y, size, colors, linewidths=0, rasterized=should_rasterize(points), **style)
 
 
-def units(ax: Axes, layout: Layout, colors: Array) -> Collection:
+def units(ax: Axes, layout: UnitLayout, colors: Array) -> Collection:
     """Draw each unit in its color: [units, 4]."""
     if layout.cell == "dot":
         ax.set(xticks=[], yticks=[])
@@ -73,13 +73,13 @@ def units(ax: Axes, layout: Layout, colors: Array) -> Collection:
         ax.plot(*layout.centers.T, color=MUTED, linewidth=3, zorder=0)
     outlines = layout.centers[:, None] + _CORNERS[layout.cell]
     cells = PolyCollection(
-        list(outlines), facecolors=colors, edgecolors="face", lw=0.3, rasterized=is_crowd(colors)
+        list(outlines), facecolors=colors, edgecolors="face", lw=0.3, rasterized=should_rasterize(colors)
     )
     frame(ax, layout.centers)
     return ax.add_collection(cells, autolim=False)
 
 
-def shade(ax: Axes, layout: Layout, values: Array, colormap: Colormap | str) -> None:
+def shade(ax: Axes, layout: UnitLayout, values: Array, colormap: Colormap | str) -> None:
     """Color the units by value, with a scale beside them."""
     scale = plt.cm.ScalarMappable(Normalize(values.min(), values.max()), colormap)
     # The bar comes first, as it widens a range that holds one value only.
@@ -98,11 +98,11 @@ def class_colors(indices: Integers) -> Floats:
 
 def class_legend(ax: Axes, views: Views, indices: Integers) -> None:
     shown = np.unique(indices[indices >= 0])
-    if 0 < len(shown) <= _LEGEND_ENTRIES:
+    if 0 < len(shown) <= _MAX_LEGEND_ENTRIES:
         ax.legend(
             [Line2D([], [], marker="o", linestyle="", color=color) for color in class_colors(shown)],
             # The space keeps a name that starts with an underscore from being hidden.
-            [" " + literal(views.codebook.classes[index]) for index in shown],
+            [" " + escaped(views.codebook.classes[index]) for index in shown],
             loc="upper left",
             bbox_to_anchor=(1, 1),
             ncols=1 + (len(shown) > 12),

@@ -64,7 +64,7 @@ def test_each_unit_is_a_cell_in_the_color_of_its_value(options, corners):
     model = trained(somstream.SOM(**options), ROWS)
     quality, weights = model.quality(ROWS), model.codebook().weights
     for figure, values, colormap in [
-        (plots.u_matrix(model), quality.u_matrix.ravel(), plots.drawing.RELIEF),
+        (plots.u_matrix(model), quality.u_matrix.ravel(), plots.drawing.U_MATRIX_COLORS),
         (plots.hits(model, ROWS), quality.hits.ravel(), "YlGnBu"),
         (plots.plane(model, 2), weights[:, 2], "viridis"),
     ]:

@@ -17,7 +17,7 @@ class HasCodebook(Protocol):
     def codebook(self) -> Codebook: ...
 
 
-class Scene:
+class PlotData:
     """Shared by the panels of a figure, so that they show one version and encode the data once."""
 
     def __init__(self, codebook: Codebook, x: Any) -> None:
@@ -25,15 +25,15 @@ class Scene:
         self._samples = None if x is None else self._read(x)
 
     @classmethod
-    def of(cls, source: "Source", x: Any = None) -> "Scene":
-        if isinstance(source, Scene):
-            return source
-        if isinstance(source, Encoder):
-            return cls(source.codebook, x)
-        return cls(source if isinstance(source, Codebook) else source.codebook(), x)
+    def of(cls, model: "Plottable", x: Any = None) -> "PlotData":
+        if isinstance(model, PlotData):
+            return model
+        if isinstance(model, Encoder):
+            return cls(model.codebook, x)
+        return cls(model if isinstance(model, Codebook) else model.codebook(), x)
 
     @property
-    def has_data(self) -> bool:
+    def has_samples(self) -> bool:
         return self._samples is not None
 
     @property
@@ -60,4 +60,4 @@ class Scene:
         return BadRequest(f"this {self.codebook.kind} model has no {what}")
 
 
-Source = HasCodebook | Encoder | Codebook | Scene
+Plottable = HasCodebook | Encoder | Codebook | PlotData
