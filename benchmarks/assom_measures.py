@@ -13,7 +13,7 @@ from examples.assom_patches import DIAMETER, LATTICES, PIXELS, as_images, make_e
 HELD_OUT_SEED = 99
 BATCH_ERROR = {"translation": 0.9067, "rotation": 0.9129, "zoom": 0.9142}
 """The held-out error of subspaces fitted offline to 120,000 episodes, by alternating winners and PCA."""
-LEAST = {
+MINIMUMS = {
     "translation": {
         "quadrature": 0.85,
         "band_pass": 0.55,
@@ -24,7 +24,7 @@ LEAST = {
     "rotation": {"azimuthal": 0.38, "gap": 0.85, "stability": 0.50, "invariance": 0.80},
     "zoom": {"radial": 0.61, "gap": 0.91, "stability": 0.37, "invariance": 0.44},
 }
-_LEAST_FOR_ALL = {"order": 3.0, "spread": 0.85}
+_SHARED_MINIMUMS = {"order": 3.0, "spread": 0.85}
 
 
 @cache
@@ -105,11 +105,11 @@ def measures(kind, bases):
     by_module = _as_plane_waves(pairs) if kind == "translation" else _as_polar_waves(pairs)
     values = {name: np.median(each) for name, each in by_module.items()} | _on_episodes(bases, held_out(kind))
     values |= {"gap": gap_closed(kind, bases), "order": _order(bases, LATTICES[kind])}
-    return {name: float(values[name]) for name in LEAST[kind] | _LEAST_FOR_ALL}
+    return {name: float(values[name]) for name in MINIMUMS[kind] | _SHARED_MINIMUMS}
 
 
 def failures(kind, bases):
     """The measures that miss their thresholds."""
-    least = LEAST[kind] | _LEAST_FOR_ALL
-    missed = {name: value for name, value in measures(kind, bases).items() if not value >= least[name]}
+    minimums = MINIMUMS[kind] | _SHARED_MINIMUMS
+    missed = {name: value for name, value in measures(kind, bases).items() if not value >= minimums[name]}
     return missed if skew(bases) <= 1e-5 else {**missed, "skew": skew(bases)}

@@ -29,8 +29,8 @@ def experiments(_):
             episodes = make_episodes(kind, EPISODES, seed)
             runs = {rule: (rule, episodes) for rule in ("auto", "sum", "product")}
             if seed == 0:
-                dealt = np.random.default_rng(0).permutation(episodes.reshape(-1, episodes.shape[-1]))
-                runs["shuffled"] = "auto", dealt.reshape(episodes.shape)
+                shuffled = np.random.default_rng(0).permutation(episodes.reshape(-1, episodes.shape[-1]))
+                runs["shuffled"] = "auto", shuffled.reshape(episodes.shape)
             for name, (rule, data) in runs.items():
                 bases = bases_after(somstream.ASSOM(shape=shape, rule=rule, seed=seed), data)
                 shown = " ".join(f"{key} {value:.2f}" for key, value in measures(kind, bases).items())
@@ -53,15 +53,15 @@ def change(_):
 
 
 def endurance(_):
-    """Ten million episodes of tones in noise, with spells of silence, stuck sensors and a frozen frame."""
+    """Ten million episodes of tones in noise, with stretches of silence, stuck sensors and a frozen frame."""
     rng, count, dim = np.random.default_rng(0), 20_000, 16
     phases = rng.uniform(0.2, 3, (count, 1, 1)) * np.arange(dim) + rng.uniform(0, 7, (count, 5, 1))
     tones = np.sin(phases) + rng.normal(0, 0.1, phases.shape)
     stuck = np.where(np.arange(dim) < dim // 2, 7.0, tones)
-    spells = [tones, np.zeros_like(tones), stuck, np.broadcast_to(tones[0, 0], tones.shape), tones]
+    stretches = [tones, np.zeros_like(tones), stuck, np.broadcast_to(tones[0, 0], tones.shape), tones]
     assom, worst, errors = somstream.ASSOM(shape=(12,), publish="manual"), 0.0, []
     for turn in range(10_000_000 // count):
-        worst = max(worst, skew(bases_after(assom, spells[turn % len(spells)])))
+        worst = max(worst, skew(bases_after(assom, stretches[turn % len(stretches)])))
         errors.append(assom.encode(episodes=tones[:2000]).distance.mean())
         assom.prune(assom.publish())
     print(f"{assom.seen} episodes: skew up to {worst:.1e}; error from {errors[0]:.3f} to {errors[-1]:.3f}")

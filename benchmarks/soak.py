@@ -6,31 +6,18 @@ Run it from the checkout, as `python -m benchmarks.soak`. It exits with 1 if a t
 import argparse
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import psutil
 
 import somstream
+from benchmarks.daemons import fresh_daemon, scrape
 from tests.daemons import Daemon
 
 FEATURES, BATCH, READINGS, WARM_UP = 8, 10_000, 100, 0.2
 MIB = 2**20
-
-
-@contextmanager
-def fresh_daemon() -> Iterator[tuple[Daemon, somstream.Client]]:
-    with tempfile.TemporaryDirectory(prefix="somstream-soak-") as state:
-        daemon = Daemon(state).start()
-        try:
-            with somstream.Client(daemon.endpoint) as client:
-                yield daemon, client
-        finally:
-            daemon.kill()
 
 
 def batches(samples: int, seed: int) -> Iterator[np.ndarray]:
@@ -46,8 +33,7 @@ def resident_mib(daemon: Daemon) -> float:
 
 
 def log_mib(daemon: Daemon) -> float:
-    with build_opener(ProxyHandler({})).open(f"{daemon.http}/metrics") as page:
-        return float(re.findall(r"^somstream_log\w*_bytes (\S+)", page.read().decode(), re.M)[0]) / MIB
+    return float(re.findall(r"^somstream_log\w*_bytes (\S+)", scrape(daemon).decode(), re.M)[0]) / MIB
 
 
 def recovery_seconds(daemon: Daemon, model: str, seen: int) -> float:
@@ -65,7 +51,7 @@ def report(what: str, figure: float, most: float) -> bool:
 
 
 def long_stream(samples: int) -> list[bool]:
-    with fresh_daemon() as (daemon, client):
+    with fresh_daemon() as daemon, somstream.Client(daemon.endpoint) as client:
         model, memory, logs = client.create("long", "som"), [], []
         for number, batch in enumerate(batches(samples, 0)):
             model.learn(batch)
@@ -83,7 +69,7 @@ def long_stream(samples: int) -> list[bool]:
 
 
 def many_models(models: int, samples: int) -> list[bool]:
-    with fresh_daemon() as (daemon, client):
+    with fresh_daemon() as daemon, somstream.Client(daemon.endpoint) as client:
         peak = 0.0
         for number in range(models):
             model = client.create(f"m{number}", "som")

@@ -3,9 +3,11 @@
     python -m benchmarks.speed [--only SECTION]... [--data DATA] [--chart FILE]
 
 It needs Linux and a machine with nothing else to do. DATA holds `letter`, for the LVQ's rows.
+Rows that do not meet their targets are listed afterwards, on standard error.
 """
 
 import argparse
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -60,11 +62,13 @@ def main() -> None:
     sections = SECTIONS | {"lvq": partial(lvq_speed.lvq, arguments.data) if arguments.data else list}
     warm_up()
     rows = []
-    print("| what | somstream | beside | result | target |\n|---|---|---|---|---|")
+    print("| what | somstream | beside | result |\n|---|---|---|---|")
     for name in arguments.only or sections:
         for row in sections[name]():
             rows.append(row)
             print(row, flush=True)
+    for shortfall in filter(None, (row.shortfall for row in rows)):
+        print(shortfall, file=sys.stderr)
     if arguments.chart:
         draw(rows, arguments.chart)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 import somstream
-from benchmarks.speed_daemon import fresh_daemon
+from benchmarks.daemons import fresh_daemon
 from benchmarks.timing import Row, duration, race, readings, seconds_of
 
 

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import cycle, islice
-from urllib.request import ProxyHandler, build_opener
 
 import msgpack
 import numpy as np
@@ -17,6 +16,7 @@ import psutil
 import zmq
 
 import somstream
+from benchmarks.daemons import fresh_daemon, scrape
 from benchmarks.speed_in_process import minisom_seconds
 from benchmarks.timing import Row, duration, faster, one_core, race, readings, repeated, seconds_of, trained
 from somstream.protocol.arrays import pack
@@ -31,16 +31,6 @@ while True:
     router.send_multipart([*envelope, msgpack.packb(msgpack.unpackb(body))])
 """
 WINDOW = 256
-
-
-@contextmanager
-def fresh_daemon(**settings: object) -> Iterator[Daemon]:
-    with tempfile.TemporaryDirectory(prefix="somstream-speed-") as state:
-        daemon = Daemon(state, **settings).start()
-        try:
-            yield daemon
-        finally:
-            daemon.kill()
 
 
 @contextmanager
@@ -224,9 +214,7 @@ def scraping() -> Iterator[Row]:
         )
         for rows in (x, *[x[:1]] * 6):
             daemon.pipeline([{"op": "learn", "model": name, "x": pack(rows)} for name in names])
-            times.append(
-                seconds_of(lambda: build_opener(ProxyHandler({})).open(f"{daemon.http}/metrics").read())
-            )
+            times.append(seconds_of(partial(scrape, daemon)))
             time.sleep(1)
     yield Row("the slowest scrape of /metrics, 1,000 models", "", "", max(times), " s", 0.25, True)
 

@@ -29,12 +29,17 @@ class Row(NamedTuple):
     """Whether the figure must stay under its target, rather than over."""
 
     def __str__(self) -> str:
-        goal = ""
-        if self.target is not None:
-            met = self.figure <= self.target if self.is_ceiling else self.figure >= self.target
-            goal = f"{'at most' if self.is_ceiling else 'at least'} {self.target:g}{self.unit}"
-            goal += "" if met else ": **missed**"
-        return f"| {self.what} | {self.ours} | {self.peer} | {significant(self.figure)}{self.unit} | {goal} |"
+        return f"| {self.what} | {self.ours} | {self.peer} | {significant(self.figure)}{self.unit} |"
+
+    @property
+    def shortfall(self) -> str | None:
+        """In words, if the figure does not meet its target."""
+        if self.target is None or (
+            self.figure <= self.target if self.is_ceiling else self.figure >= self.target
+        ):
+            return None
+        goal = f"{'at most' if self.is_ceiling else 'at least'} {self.target:g}{self.unit}"
+        return f"{self.what}: {significant(self.figure)}{self.unit}, but the target is {goal}"
 
 
 def name_of(shape: Shape) -> str:
@@ -75,7 +80,7 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def race(*works: Callable[[], object], rounds: int = 5) -> list[float]:
-    """The best time of each, taking turns so that a slow spell hits all alike."""
+    """The best time of each, taking turns so that a slowdown of the machine affects all alike."""
     return np.min([[seconds_of(work) for work in works] for _ in range(rounds)], axis=0).tolist()
 
 

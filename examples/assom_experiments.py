@@ -29,8 +29,8 @@ def draw(ax, vectors, across, title):
     """One basis vector of each module, `across` to a row."""
     images = np.pad(as_images(vectors, np.nan), [(0, 0), (1, 0), (1, 0)], constant_values=np.nan)
     side = images.shape[-1]
-    sheet = images.reshape(-1, across, side, side).swapaxes(1, 2).reshape(-1, across * side)
-    ax.imshow(sheet, cmap="gray", vmin=-0.2, vmax=0.2)
+    mosaic = images.reshape(-1, across, side, side).swapaxes(1, 2).reshape(-1, across * side)
+    ax.imshow(mosaic, cmap="gray", vmin=-0.2, vmax=0.2)
     ax.set_title(title, fontsize=9)
     ax.axis("off")
 

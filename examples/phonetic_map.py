@@ -52,13 +52,13 @@ def spectra(sound):
     return power - power.mean(axis=1, keepdims=True), power.max(axis=1)
 
 
-def babble(words, rng):
+def random_words(words, rng):
     """The spectra of random words, and their phones."""
     sounds, phones = zip(*(say(rng.choice(list(FORMANTS), 4), rng) for _ in range(words)), strict=True)
     return np.concatenate([spectra(sound)[0] for sound in sounds]), np.concatenate(phones)
 
 
-def heard(path):
+def read_spectra(path):
     """A recording's spectra, without the silences."""
     rate, sound = wavfile.read(path)
     mono = sound.reshape(len(sound), -1).mean(axis=1)
@@ -74,10 +74,10 @@ def main(files, words, out):
     rng = np.random.default_rng(0)
     som = somstream.SOM(shape=(10, 14), lattice="hex", scale="none", rule="kohonen", sigma=0.8)
     if files:
-        som.learn(rng.choice(np.concatenate([heard(path) for path in files[:-1] or files]), FRAMES))
-        word, title = heard(files[-1]), "The last recording"
+        som.learn(rng.choice(np.concatenate([read_spectra(path) for path in files[:-1] or files]), FRAMES))
+        word, title = read_spectra(files[-1]), "The last recording"
     else:
-        (x, phones), (test_x, test_phones) = babble(words, rng), babble(20, rng)
+        (x, phones), (test_x, test_phones) = random_words(words, rng), random_words(20, rng)
         order = rng.integers(len(x), size=FRAMES)
         som.learn(x[order], phones[order])
         right = som.classify(test_x).label == test_phones

@@ -7,7 +7,7 @@ import somstream
 
 
 @click.command(help=__doc__)
-@click.option("--side", default=12, help="Each sheet has side x side cells.")
+@click.option("--side", default=12, help="The retina and the cortex each have side x side cells.")
 @click.option("--seed", default=0)
 @click.option("--out", default="retinotopy.png")
 def main(side, seed, out):

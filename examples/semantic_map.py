@@ -1,4 +1,4 @@
-"""Semantic maps: animals placed by their attributes, and words by the company that they keep."""
+"""Semantic maps: animals placed by their attributes, and words by the words next to them."""
 
 import re
 from collections import Counter
