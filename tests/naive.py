@@ -40,3 +40,11 @@ def kohonen(weights, x, gaps, *, rate_start, rate, sigma_start, sigma, steps, ne
         h = np.exp(-(gap**2) / (2 * width**2)) if neighborhood == "gaussian" else gap <= width + 1e-9
         weights += eta * h[:, None] * np.nan_to_num(row - weights)
     return weights
+
+
+def uniform(seed, count, purpose):
+    """The kernels' random number in [0, 1): SplitMix64, in Python's integers."""
+    z = (seed * 0x2545F4914F6CDD1D + count * 256 + purpose) * 0x9E3779B97F4A7C15 % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return ((z ^ z >> 31) >> 11) / 2**53
