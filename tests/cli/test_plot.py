@@ -5,6 +5,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from tests.cli.tables import new_name, tone
+from tests.files.examples import wav_bytes
+
 pytest.importorskip("matplotlib")
 
 
@@ -46,3 +49,11 @@ def test_a_mistake_is_one_line_and_writes_nothing(run, pump):
     ]:
         assert reason in run(f"plot {pump.name} {flags}", status).stderr
     assert not list(Path().glob("*.*"))
+
+
+def test_a_recording_is_cut_into_episodes_to_be_shown(run):
+    name = new_name()
+    Path("a.wav").write_bytes(wav_bytes(tone(20)))
+    run(f"feed {name} a.wav --set window=16 --set shape=3")
+    run(f"plot {name} --view error --data a.wav")
+    assert Path(f"{name}.png").stat().st_size
