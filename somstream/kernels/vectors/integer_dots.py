@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from somstream.kernels.vectors.compiler import CPU_FEATURES, Definition, Emitter, VectorType, primitive
+from somstream.kernels.vectors.compiler import CPU_FEATURES, INT32, Definition, Emitter, VectorType, primitive
 from somstream.kernels.vectors.lanes import WIDTH
 
 HAS_AVX2 = "+avx2" in CPU_FEATURES
@@ -58,8 +58,6 @@ def _pair_dots(e: Emitter, a: Any, b: Any) -> Any:
     a, b = e.builder.bitcast(a, _INT16S), e.builder.bitcast(b, _INT16S)
     if HAS_AVX2:
         return e.call(_PAIR_DOT, _INT32S, a, b)
-    evens, odds = (
-        [e.builder.sext(e.pick(side, range(first, 2 * WIDTH, 2)), _INT32S) for side in (a, b)]
-        for first in (0, 1)
-    )
-    return e.builder.add(e.builder.mul(*evens), e.builder.mul(*odds))
+    wide = ir.VectorType(INT32, 2 * WIDTH)
+    products = e.builder.mul(e.builder.sext(a, wide), e.builder.sext(b, wide))
+    return e.builder.add(*(e.pick(products, range(first, 2 * WIDTH, 2)) for first in (0, 1)))
