@@ -1,8 +1,8 @@
 """What the ASSOM's `auto` rule adds to the rule `sum`, so that it needs no schedule and suits streams.
 
-Own rate. A module's share of the way to an episode falls with its experience, to a floor. The rate is
-that share over the energy that one of its basis vectors usually captures, which makes it mean the same
-for any number of features and any noise.
+Own rate. The share of the way that a module moves to an episode falls with its experience, to a floor. The
+rate is that share over the energy that one of its basis vectors usually captures, which makes it mean the
+same for any number of features and any noise.
 
 Jump. When the winner carries far more than its share of the error, a module beside it that seldom wins
 and would not be missed becomes its copy, and the two divide the work.
@@ -23,7 +23,7 @@ ENERGY, ENERGY_WEIGHT = 1, 2  # their ratio is a running mean of the energy that
 WINS, ERROR, SAVING = 3, 4, 5  # decaying sums over its wins: 1, its error, and its lead over the runner-up
 TALLIES = SAVING + 1
 LAST_WINNER, LAST_WINNER_FIT = range(2)
-"""What tells dwelling. The fit is a running mean of how well each winner fitted the episode after its own."""
+"""The places in `dwelling`. The fit is a running mean of how well each winner fitted the next episode."""
 
 _HALVING_EXPERIENCE = 7.0  # at which a module's share has halved
 _FIT_EPISODES, _DWELLING_FIT = 16, 0.5  # the mean module's fit is 0, and the winner's is 1
@@ -56,10 +56,8 @@ def update_dwelling(dwelling: Array, scores: Array, units: int, winner: int) -> 
 @inline
 def faded(weight: float, error: float, least_error: float) -> float:
     """A module's neighborhood weight while the stream dwells, given its squared error and the winner's."""
-    return (
-        weight
-        * min((least_error + _NEGLIGIBLE_ERROR) / (max(error, 0.0) + _NEGLIGIBLE_ERROR), 1.0) ** _FADING_POWER
-    )
+    ratio = (least_error + _NEGLIGIBLE_ERROR) / (max(error, 0.0) + _NEGLIGIBLE_ERROR)
+    return weight * min(ratio, 1.0) ** _FADING_POWER
 
 
 @inline

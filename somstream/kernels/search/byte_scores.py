@@ -1,7 +1,7 @@
 """A codebook rounded to bytes, which scores units several times as fast as float32 can.
 
 With x and w rounded to whole steps, |x - w|^2 = |x|^2 + 2 score, where score = |w|^2 / 2 - w . x is
-an exact integer sum (but for half a step, lost when |w|^2 is odd). The instruction wants x unsigned,
+an exact integer sum (but for a half, lost when |w|^2 is odd). The instruction wants x unsigned,
 so x is stored with BIAS added, and each unit's starting score makes up for that.
 
 Scores are int32, or int16 where there are few features: twice as many of those fit in a register.
@@ -145,14 +145,13 @@ def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lo
 
 @inline
 def leave_out(book: ByteCodebook, features: Array, count: int, scores: Array, row: int) -> int:
-    """Take `count` missing features out of a row's scores, each to within half a step. Return the lowest."""
+    """Take `count` missing features out of a row's scores, each to within a half. Return the lowest."""
     units, lowest = len(book.starts), book.ceiling
     for unit in range(0, units, TILE):
         sums = load(scores, row * units + unit, TILE)
         for index in range(count):
-            sums = sums - convert(
-                load(book.half_squares, item(features, index) * units + unit, TILE), scores.dtype
-            )
+            halves = load(book.half_squares, item(features, index) * units + unit, TILE)
+            sums = sums - convert(halves, scores.dtype)
         store(scores, row * units + unit, sums)
         lowest = min(lowest, least(sums))
     return lowest

@@ -7,7 +7,7 @@ A block of samples goes through four passes, each with few branches that depend 
 3. List the marked units.
 4. Measure those in float64, and keep each sample's nearest.
 
-A sample's place in its block is called its row.
+A sample's place in its block is called its row, and its squared length in steps is called its norm.
 """
 
 from typing import NamedTuple

@@ -47,10 +47,7 @@ class NearestUnit:
         offsets /= step
         self._index = general.new_index(to_exact(weights, scale, thresholds), offsets, step, largest)
         self._takes_float32 = fits_float32 and scale.min() * step > 1e-30 and scale.max() * step < 1e30
-        # The small search checks no range, so every sample that is near enough for it must be in range.
-        self._is_small = small.suits(*weights.shape) and bool(
-            (np.abs(self._center) + 2 * self._radius * scale).max() < largest
-        )
+        self._is_small = small.suits(*weights.shape) and self._is_all_in_range(scale, largest)
         self._threads = threading.local()
 
     def search(
@@ -73,6 +70,10 @@ class NearestUnit:
         in_range = search_all(x.take(rest, axis=0), _NO_INTEGERS, *answers)
         codes[rest], distances[rest], novelty[rest] = answers
         return in_range
+
+    def _is_all_in_range(self, scale: Array, largest: float) -> bool:
+        """Whether every sample that the small search could settle is in range, since that does not check."""
+        return bool((np.abs(self._center) + 2 * self._radius * scale).max() < largest)
 
     def _frame(self, step: float, x: Array) -> Array:
         """What takes samples to steps from the center, in their own type."""
