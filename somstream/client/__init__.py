@@ -1,10 +1,8 @@
-"""Clients of the daemon. Each op is written once, as a plan with no I/O, which either client carries out."""
+"""Clients of the daemon. Each method is written once, as a plan with no I/O, which both clients run."""
 
-from somstream.client.asynchronous import AsyncClient, AsyncRemoteModel
-from somstream.client.blocking import Client, RemoteModel
+from somstream.client.clients import AsyncClient, AsyncRemoteModel, Client, RemoteModel
 from somstream.client.events import AsyncEvents, Event, Events
 from somstream.client.pool import DEFAULT_ENDPOINT
-from somstream.client.session import Pong
 from somstream.client.stream import AsyncStream, Stream
 
 __all__ = [
@@ -16,7 +14,6 @@ __all__ = [
     "Client",
     "Event",
     "Events",
-    "Pong",
     "RemoteModel",
     "Stream",
 ]

@@ -3,14 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 
-from somstream.client.batches import Batch
 from somstream.client.exchange import Plan, Reply
-from somstream.client.producer import Producer
-from somstream.client.session import Session
+from somstream.client.parts import require_fit, split, to_wire
+from somstream.client.session import Producer, Session
+from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, Error, OutcomeUnknown, OutOfOrder, TooLarge
-from somstream.protocol.samples import as_samples
 
-_NOTHING = Batch(as_samples([]))
+_NOTHING = Batch.read([])
 
 
 class Backlog:
@@ -27,7 +26,7 @@ class Backlog:
 
     @property
     def count(self) -> int:
-        return sum(batch.samples.count for batch in (*self._waiting, *self._numbered))
+        return sum(batch.count for batch in (*self._waiting, *self._numbered))
 
     def add(self, batches: list[Batch]) -> None:
         self._waiting += batches
@@ -38,10 +37,9 @@ class Backlog:
                 raise OutcomeUnknown("the stream was cut off for so long that a retry might repeat samples")
             self._producer = Producer()
         limits = yield from session.limits()
-        for part in (part for batch in self._waiting for part in batch.split(limits)):
+        for part in (part for batch in self._waiting for part in split(batch, limits)):
             try:
-                part.require_fit(limits)
-                self._numbered.append(part)
+                self._numbered.append(require_fit(part, limits))
             except TooLarge as error:
                 self._refuse(part, error)
         self._waiting = []
@@ -67,10 +65,10 @@ class Backlog:
     def _send(self, model: str) -> Plan[None]:
         replies: list[Reply] = []
         try:
-            yield from self._producer.deliver(model, [batch.to_wire() for batch in self._numbered], replies)
+            yield from self._producer.deliver(model, list(map(to_wire, self._numbered)), replies)
         finally:
             for _ in replies:
-                self.acknowledged += self._numbered.popleft().samples.count
+                self.acknowledged += self._numbered.popleft().count
 
     def _refuse(self, batch: Batch, error: Error) -> None:
         error.details["refused"] = [batch]

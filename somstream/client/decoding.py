@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from somstream.client.batches import EPISODE_BYTES, PART_BYTES, cuts
 from somstream.client.exchange import Exchange, Plan, Request, call
+from somstream.client.parts import EPISODE_BYTES, PART_BYTES, cuts
 from somstream.client.session import Session
 from somstream.protocol.arrays import Array, pack, unpack
 from somstream.protocol.errors import BadRequest

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from somstream.protocol.errors import BadRequest, Busy, Error, NotReady, OutcomeUnknown
+from somstream.protocol.ops import OPS
 
 Request = dict[str, Any]
 Reply = dict[str, Any]
@@ -19,14 +20,9 @@ IN_FLIGHT = 16
 
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 1.0
-_READS = frozenset(
-    ("ping", "models", "describe", "versions", "codebook", "encode", "classify", "decode", "download")
-)
-# A repeat would double these ops' work, so silence alone is no reason to send them again.
-_SLOW = frozenset(("backup", "export", "import", "snapshot"))
 
 _ids = count(1)
-_encode = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder(enc_hook=lambda scalar: scalar.item()).encode  # NumPy's scalars
 _decode = msgspec.msgpack.Decoder(dict[str, Any]).decode
 
 
@@ -70,7 +66,7 @@ class Exchange:
             self._id = next(_ids)
             try:
                 self._body = _encode({"id": self._id, **self.requests[index]})
-            except (TypeError, OverflowError, UnicodeEncodeError) as error:
+            except (AttributeError, TypeError, ValueError, OverflowError) as error:
                 raise BadRequest(f"the request cannot be sent: {error}") from None
         return self._body
 
@@ -109,7 +105,7 @@ class Exchange:
 
     def suspects_connection(self, now: float) -> bool:
         """Whether the silence calls for a new connection: after 1/8 of the timeout, and again after 3/8."""
-        if self._silences == 2 or self.requests[0]["op"] in _SLOW:
+        if self._silences == 2 or OPS[self.requests[0]["op"]].slow:
             return False
         if now - self._attempt_at < self._timeout / 8 * 2**self._silences:
             return False
@@ -124,7 +120,7 @@ class Exchange:
         """The error for giving up: `cause`, unless a write may have been applied."""
         self._doubt(len(self._in_flight))
         op = self.requests[0]["op"]
-        if self._in_doubt <= len(self.replies) or op in _READS or isinstance(cause, OutcomeUnknown):
+        if self._in_doubt <= len(self.replies) or OPS[op].read_only or isinstance(cause, OutcomeUnknown):
             return cause
         return OutcomeUnknown(f"{cause.message}; the {op} may or may not have been applied")
 

@@ -1,4 +1,4 @@
-"""One ZeroMQ socket to a daemon, with its keys and the news of its connection."""
+"""One ZeroMQ socket to a daemon, with its keys, and what has happened to its connection."""
 
 import asyncio
 import os
@@ -54,7 +54,7 @@ class Link:
         self.endpoint = endpoint
         self.reached = False
         self._keys = keys
-        self._rebuffed = False
+        self._handshake_broke = False
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         self.socket = socket = context.socket(kind)
         socket.linger = 0
@@ -67,9 +67,9 @@ class Link:
         socket.ipv6 = "[" in endpoint
         self._monitor = context.socket(zmq.PAIR)
         self._monitor.rcvhwm = 0  # A full monitor would stall every socket of the process.
-        news = f"inproc://somstream-{uuid4().hex}"
-        socket.monitor(news, _WATCHED)
-        self._monitor.connect(news)
+        reports = f"inproc://somstream-{uuid4().hex}"
+        socket.monitor(reports, _WATCHED)
+        self._monitor.connect(reports)
         try:
             if keys:
                 socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
@@ -86,11 +86,11 @@ class Link:
         if self.socket.poll(0, events):
             return
         # Not zmq.asyncio, whose sockets stay tied to one event loop between calls.
-        loop, descriptor, stirred = asyncio.get_running_loop(), self.socket.fileno(), asyncio.Event()
-        timer = loop.call_later(seconds, stirred.set)
-        loop.add_reader(descriptor, stirred.set)
+        loop, descriptor, woken = asyncio.get_running_loop(), self.socket.fileno(), asyncio.Event()
+        timer = loop.call_later(seconds, woken.set)
+        loop.add_reader(descriptor, woken.set)
         try:
-            await stirred.wait()
+            await woken.wait()
         finally:
             timer.cancel()
             loop.remove_reader(descriptor)
@@ -108,14 +108,14 @@ class Link:
         if events & _REFUSED:
             raise Forbidden(f"the daemon at {self.endpoint} refused the connection; {self._key_advice()}")
         if events & zmq.Event.HANDSHAKE_SUCCEEDED:
-            self.reached, self._rebuffed = True, False
+            self.reached, self._handshake_broke = True, False
         elif events & zmq.Event.HANDSHAKE_FAILED_NO_DETAIL:
-            self._rebuffed = True
+            self._handshake_broke = True
         return bool(events & zmq.Event.DISCONNECTED)
 
     def silence(self, seconds: float) -> str:
         """The likeliest reason why nothing came."""
-        if self._rebuffed:
+        if self._handshake_broke:
             return (
                 f"{self.endpoint} breaks off the handshake; if that is the right port, {self._key_advice()}"
             )

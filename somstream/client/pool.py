@@ -5,10 +5,8 @@ import os
 
 from somstream.client.connection import Connection, Route
 from somstream.client.exchange import Plan, T
-from somstream.client.forks import tell_after_fork
 from somstream.client.link import Keys
-from somstream.client.producer import LONGEST_PAUSE
-from somstream.client.session import PathLike, Session
+from somstream.client.session import LONGEST_PAUSE, PathLike, Session, tell_after_fork
 from somstream.protocol.errors import BadRequest
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7766"
@@ -18,7 +16,7 @@ _SEARCH_TIMEOUT = 5.0
 _CONCURRENT_TASKS = 32  # Tasks are cheap and sockets are not, so the rest wait their turn.
 
 
-class Pool:
+class ConnectionPool:
     """It grows to as many connections as there were calls at once."""
 
     def __init__(self, endpoint: str | None, keys: PathLike | None, timeout: float | None) -> None:

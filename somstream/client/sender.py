@@ -4,14 +4,14 @@ import threading
 from contextlib import closing
 
 from somstream.client.backlog import Backlog
-from somstream.client.batches import PART_BYTES
 from somstream.client.connection import Connection, Route
-from somstream.client.forks import tell_after_fork
+from somstream.client.parts import PART_BYTES
 from somstream.client.rows import Entry, batches_of
-from somstream.client.session import Session
+from somstream.client.session import Session, tell_after_fork
+from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, Error
 
-_ENTRY_BYTES = 112  # what Python takes to hold an entry, beside its values and labels
+_ENTRY_BYTES = 120  # what Python takes to hold an entry, beside its contents
 
 
 class Sender:
@@ -46,11 +46,12 @@ class Sender:
     def acknowledged(self) -> int:
         return self._backlog.acknowledged
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: Entry, size: int) -> None:
+        """`size` is the bytes of its contents."""
         with self._lock:
             if self._closed:
                 raise BadRequest("the stream is closed")
-            self._size += len(entry[1]) + 8 * len(entry[2]) + _ENTRY_BYTES
+            self._size += size + _ENTRY_BYTES
             self._entries.append(entry)
             if self._size >= self._wake_at:
                 self.needs_attention |= self._size >= self._capacity
@@ -104,7 +105,9 @@ class Sender:
             raise BadRequest("a stream belongs to the process that opened it; open another after a fork")
 
     def _unacknowledged(self) -> int:
-        return self._backlog.count + sum(len(labels) for _, _, labels in self._entries)
+        return self._backlog.count + sum(
+            item.count if isinstance(item, Batch) else 1 for _, item, _ in self._entries
+        )
 
     def _start(self) -> None:
         threading.Thread(target=self._run, name="somstream-stream", daemon=True).start()
@@ -156,7 +159,7 @@ def _summary(failures: list[Error], unacknowledged: int) -> Error:
     refused = [batch for failure in failures for batch in failure.details.get("refused", ())]
     causes = list({failure.code: failure.message for failure in failures}.values())
     if refused:
-        causes.append(f"{sum(batch.samples.count for batch in refused)} of the stream's samples were refused")
+        causes.append(f"{sum(batch.count for batch in refused)} of the stream's samples were refused")
     if unacknowledged:
         causes.append(f"{unacknowledged} of the stream's samples are still unacknowledged")
     details = {**failures[-1].to_wire(), "refused": refused, "unacknowledged": unacknowledged}

@@ -1,26 +1,63 @@
-"""What one client knows about its daemon, shared by all its calls."""
+"""What one client knows of its daemon: its limits, and where each of this client's producers stands."""
 
 import os
+import time
+from collections.abc import Sequence
+from typing import Protocol
 from uuid import uuid4
+from weakref import WeakSet
 
-from msgspec import Struct
-
-from somstream.client.exchange import Plan, call
-from somstream.client.producer import Producer
-from somstream.protocol.errors import Conflict
-from somstream.protocol.limits import Limits
+from somstream.client.exchange import Exchange, Plan, Reply, Request, call
+from somstream.protocol.errors import Conflict, OutOfOrder
+from somstream.protocol.limits import PRODUCER_LIFETIME, Limits
 from somstream.protocol.release import PROTOCOL
+from somstream.protocol.results import Pong
 
 PathLike = str | os.PathLike[str]
 
+LONGEST_PAUSE = PRODUCER_LIFETIME / 4
+"""Seconds for which the daemon is trusted to remember a producer."""
 
-class Pong(Struct, frozen=True):
-    """The answer of `ping`. `events` is where the daemon's event socket is bound, if it has one."""
 
-    protocol: int
-    release: str
-    limits: Limits
-    events: str | None
+class Producer:
+    """A fresh id, and the number of its next batch."""
+
+    def __init__(self) -> None:
+        self._id = uuid4().hex
+        self._seq = 1
+        self._heard_at = time.time()  # The wall clock, which also runs while a laptop sleeps.
+
+    @property
+    def is_new(self) -> bool:
+        return self._seq == 1
+
+    @property
+    def stale(self) -> bool:
+        return time.time() - self._heard_at > LONGEST_PAUSE
+
+    def deliver(self, model: str, batches: Sequence[Request], replies: list[Reply]) -> Plan[None]:
+        """Have `batches` learned in order. The acknowledgements are added to `replies`, even on a failure."""
+        exchange = Exchange(
+            [
+                {"op": "learn", "model": model, "producer": self._id, "seq": seq, **batch}
+                for seq, batch in enumerate(batches, self._seq)
+            ]
+        )
+        try:
+            yield exchange
+        except OutOfOrder as error:
+            lost = self._seq + len(exchange.replies) - error.details["expected"]
+            raise OutOfOrder(
+                f"samples were lost: {model} lacks the last {lost} of the batches that it acknowledged to "
+                "this client, so it was restored from an older copy, or replaced",
+                **error.details,
+                lost_batches=lost,
+            ) from None
+        finally:
+            if exchange.replies:
+                replies += exchange.replies
+                self._seq += len(exchange.replies)
+                self._heard_at = time.time()
 
 
 class Session:
@@ -34,9 +71,9 @@ class Session:
         reply = yield from call({"op": "ping"})
         if reply.get("protocol") != PROTOCOL:
             raise Conflict(f"the daemon speaks protocol {reply.get('protocol')}, and this client {PROTOCOL}")
-        known = {name: value for name, value in reply["limits"].items() if name in Limits.__struct_fields__}
-        self._limits = limits = Limits(**known)
-        return Pong(PROTOCOL, reply["release"], limits, reply.get("events"))
+        pong = Pong.from_wire(reply)
+        self._limits = pong.limits
+        return pong
 
     def limits(self) -> Plan[Limits]:
         return self._limits or (yield from self.ping()).limits
@@ -64,3 +101,21 @@ class Session:
 def new_token() -> str:
     """A name that no other request or transfer has."""
     return uuid4().hex
+
+
+class _ForkAware(Protocol):
+    def forked(self) -> None:
+        """Let go of the sockets, threads and producer ids that the parent process owns."""
+
+
+_fork_aware: WeakSet[_ForkAware] = WeakSet()
+tell_after_fork = _fork_aware.add
+
+
+def _tell_of_fork() -> None:
+    for each in list(_fork_aware):
+        each.forked()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tell_of_fork)

@@ -5,9 +5,9 @@ import atexit
 from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
-from somstream.client.batches import Batch
 from somstream.client.connection import Route
-from somstream.client.rows import Entry, RowReader, entries_of
+from somstream.client.parts import read_batch
+from somstream.client.rows import Form, RowReader
 from somstream.client.sender import Sender
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import as_label
@@ -15,7 +15,7 @@ from somstream.protocol.labels import as_label
 DELAY = 0.02
 BUFFER_BYTES = 32 * 2**20
 
-_UNLABELLED = (None,)
+_BATCH_BYTES = 300  # what Python takes to hold a batch, beside its values and labels
 
 
 class Destination(Protocol):
@@ -46,20 +46,17 @@ class _BaseStream:
 
     def _put(self, x: Any, y: Any, episodes: Any, features: Sequence[str] | None) -> None:
         reader = self._reader
-        if reader and episodes is None and (row := reader.read(x, features)) is not None:
-            if y is None:
-                return self._sender.put((reader.layout, row, _UNLABELLED))
-            if not hasattr(y, "__len__") or isinstance(y, str):
-                return self._sender.put((reader.layout, row, (as_label(y, "y"),)))
-        for entry in self._read(x, y, episodes, features):
-            self._sender.put(entry)
-        return None
-
-    def _read(self, x: Any, y: Any, episodes: Any, features: Sequence[str] | None) -> list[Entry]:
-        batch = Batch.read(x, y, episodes, features)
-        if batch.samples.single and not (self._reader and self._reader.suits(batch.samples, features)):
-            self._reader = RowReader(batch.samples, features)
-        return entries_of(batch)
+        is_one_label = y is None or isinstance(y, str) or not hasattr(y, "__len__")
+        if reader and episodes is None and is_one_label and (row := reader.read(x, features)) is not None:
+            self._sender.put((reader.form, row, y if y is None else as_label(y, "y")), len(row))
+            return
+        batch = read_batch(x, y, episodes, features)
+        samples = batch.samples
+        if samples.single and not (reader and reader.suits(samples, features)):
+            self._reader = RowReader(samples, features)
+        if batch.count:
+            size = samples.values.nbytes + 8 * batch.count + _BATCH_BYTES
+            self._sender.put((Form.of(samples), batch.copy(), None), size)
 
     def _should_deliver(self, error: BaseException | None) -> bool:
         """On leaving a `with` block: not if it was this stream that has just given up."""

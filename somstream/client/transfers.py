@@ -4,21 +4,21 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from somstream.client.batches import PART_BYTES
 from somstream.client.exchange import Plan, Request, call, call_all
+from somstream.client.methods import ask
+from somstream.client.parts import PART_BYTES
 from somstream.client.session import PathLike, Session, new_token
 from somstream.formats.atomic import written_atomically
 from somstream.protocol.errors import Damaged, OutcomeUnknown, Unavailable
+from somstream.protocol.ops import Download, Import
 
 
-def download(request: Request, write: Callable[[bytes], object]) -> Plan[None]:
+def _download(request: Request, write: Callable[[bytes], object]) -> Plan[None]:
     """Hand each chunk of the file that `request` prepares to `write`."""
     offer = yield from call(request)
     offset = 0
     # Asking past the last byte tells the daemon that the file may go.
-    while data := (yield from call({"op": "download", "transfer": offer["transfer"], "offset": offset}))[
-        "data"
-    ]:
+    while data := (yield from ask(Download(offer["transfer"], offset))):
         offset += len(data)
         if offset > offer["size"]:
             break
@@ -29,11 +29,17 @@ def download(request: Request, write: Callable[[bytes], object]) -> Plan[None]:
         )
 
 
+def download_bytes(request: Request) -> Plan[bytes]:
+    chunks: list[bytes] = []
+    yield from _download(request, chunks.append)
+    return b"".join(chunks)
+
+
 def download_file(request: Request, path: PathLike) -> Plan[None]:
     """`path` gets the whole file or stays as it was. It is opened first, so a bad path costs nothing."""
     with ExitStack() as stack:
         file = stack.enter_context(written_atomically(path))
-        yield from download(request, file.write)
+        yield from _download(request, file.write)
         yield stack.pop_all().close
 
 
@@ -51,5 +57,5 @@ def upload(session: Session, model: str, data: bytes) -> Plan[None]:
         raise Unavailable(
             f"the daemon stopped answering during the upload; {model} was not imported"
         ) from None
-    yield from call({"op": "import", "model": model, "transfer": transfer, "token": new_token()})
+    yield from ask(Import(model, transfer))
     session.forget_producers(model)

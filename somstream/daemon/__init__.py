@@ -1,5 +1,4 @@
-"""The daemon: sockets, scheduling, keys and durability. It does not know what kind a model is.
+"""The daemon: transports, handlers, scheduling and durability. It does not know what kind a model is.
 
-A write goes `dispatcher` -> `lane` (learn) -> `committer` (sync) -> `outlet` (reply). A read of a version is
-answered from the lane's last committed `View`, and waits for neither.
+docs/architecture.md follows a `learn` and an `encode` through these files.
 """

@@ -1,6 +1,7 @@
 """Limits on what all clients, or all models, use together."""
 
 import threading
+from collections.abc import Hashable
 
 from somstream.protocol.errors import TooLarge
 
@@ -15,18 +16,18 @@ class Budget:
         self.used = 0
         self.count = 0
         self._share = limit // _SHARES
-        self._held: dict[bytes, int] = {}
+        self._held: dict[Hashable, int] = {}
 
-    def has_room(self, peer: bytes) -> bool:
+    def has_room(self, peer: Hashable) -> bool:
         return self._held.get(peer, 0) <= self._share and self.used < self.limit
 
-    def take(self, peer: bytes, size: int) -> None:
+    def take(self, peer: Hashable, size: int) -> None:
         """Once `has_room` agrees. The last item may overshoot, so that there is none which never fits."""
         self._held[peer] = self._held.get(peer, 0) + size
         self.used += size
         self.count += 1
 
-    def give_back(self, peer: bytes, size: int) -> None:
+    def give_back(self, peer: Hashable, size: int) -> None:
         self.used -= size
         self.count -= 1
         if left := self._held.pop(peer) - size:

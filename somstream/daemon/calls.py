@@ -1,63 +1,115 @@
-"""A request on its way through the daemon, and its reply."""
+"""A request on its way through the daemon, whichever way it came in."""
 
 import logging
-from typing import Any
+import socket
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any, Protocol
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from somstream.protocol.errors import Error
-from somstream.protocol.requests import NO_ID
+from somstream.protocol.ops import Op
 
 log = logging.getLogger("somstream")
 
-Fields = dict[str, Any]
 
-INGEST = b""
-"""The peer of ingested requests. No routing id is empty."""
+class Transport(Protocol):
+    """A way in. It decodes requests, finds their senders' roles, and encodes and sends the replies."""
 
-encode = msgspec.msgpack.Encoder(enc_hook=lambda scalar: scalar.item()).encode
+    one_way: bool
+    """Its senders get no replies, so it holds them up when the queue is full, instead of saying `busy`."""
+
+    def encode(self, fields: dict[str, Any], /) -> bytes:
+        """Called on the thread that has the result, so that a large one does not hold up the main thread."""
+
+    def send(self, call: "Call") -> None:
+        """Called on the main thread. It must not wait."""
+
+
+class Place(Enum):
+    """Where a handler runs, which also settles what it is given beside its request."""
+
+    MAIN_THREAD = auto()
+    READER_THREAD = auto()
+    CHORE_THREAD = auto()
+    """These three get a `Daemon`. The first must not wait, the second may briefly, and the third for long."""
+    VERSION = auto()
+    """On any thread, with a model's `Committed` and the `Encoder` that the request asks for."""
+    MODEL = auto()
+    """In a turn of the model's worker, with its `DurableModel`."""
+
+
+class Handler(Struct):
+    place: Place
+    run: Callable[..., Any]
 
 
 class Call(Struct, gc=False):
-    """`request` is a `Request`, or a `Refused` if the body did not hold one."""
-
     request: Any
-    op: str
-    peer: bytes
-    envelope: tuple[bytes, ...]
-    """The frames between the routing id and the body."""
+    op: Op
+    transport: Transport
+    peer: Hashable
+    """The sender. Senders take turns, and each has a share of the queue."""
+    return_path: Any
+    """Whatever else the transport needs to send the reply."""
     size: int
-    """Of the body, in bytes. Lists in a large one count several times."""
+    """Roughly the bytes that the request takes once it is decoded."""
     arrived: float
+    handler: Any = None
     cost: int = 0
     """What it takes of the queue's budget, if it has had to wait."""
     reply: bytes = b""
     status: str = "ok"
 
-    def answer(self, fields: Fields) -> None:
+    def run(self, *given: object) -> None:
+        """Call its handler with `given` and the request, and make the outcome its reply."""
+        try:
+            self.answer(self.handler.run(*given, self.request))
+        except Exception as error:
+            self.refuse(error)
+
+    def answer(self, result: Any) -> None:
+        fields = self.op.to_wire(result, self.request)
         fields["ok"] = True
         if self.request.id:
             fields["id"] = self.request.id
-        self.reply = encode(fields)
+        self.reply = self.transport.encode(fields)
 
     def refuse(self, error: Exception) -> None:
         if not isinstance(error, Error):
-            log.error("%s failed unexpectedly", self.op, exc_info=error)
-            error = Error(f"{self.op} failed unexpectedly ({type(error).__name__}); see the daemon's log")
+            log.error("%s failed unexpectedly", self.op.name, exc_info=error)
+            error = Error(
+                f"{self.op.name} failed unexpectedly ({type(error).__name__}); see the daemon's log"
+            )
         echo = {"id": self.request.id} if self.request.id else {}
-        self.reply, self.status = encode({"ok": False, **echo, "error": error.to_wire()}), error.code
+        self.reply = self.transport.encode({"ok": False, **echo, "error": error.to_wire()})
+        self.status = error.code
 
 
-class Refused(Struct):
-    """What is known of a request that could not be read."""
+class ModelEvent(Struct):
+    """Something that happened to a model, for the subscribers."""
 
     model: str
-    id: Raw = NO_ID
+    name: str
+    fields: dict[str, Any]
 
 
-class Notice(Struct):
-    """An event, for the subscribers."""
+class Outbox:
+    """Where other threads leave the replies and events that the main thread is to send."""
 
-    topic: str
-    fields: Fields
+    def __init__(self) -> None:
+        self.items: deque[Call | ModelEvent] = deque()
+        # The main thread sleeps in `poll`, so it is woken through a socket.
+        self.wake_reader, self.wake_writer = socket.socketpair()
+        self.wake_reader.setblocking(False)
+        self.wake_writer.setblocking(False)
+
+    def put(self, items: Iterable[Call | ModelEvent]) -> None:
+        self.items.extend(items)
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):  # The socket is full, so the main thread will wake anyway.
+            self.wake_writer.send(b"\0")

@@ -1,4 +1,4 @@
-"""The thread that commits: everything that is waiting, in one transaction, and then its replies."""
+"""The thread that commits: everything that is waiting, in one transaction, and only then its replies."""
 
 import threading
 import time
@@ -8,30 +8,31 @@ from typing import Any
 
 from msgspec import Struct
 
-from somstream.daemon.calls import Call, Notice, log
+from somstream.daemon.calls import Call, ModelEvent, log
+from somstream.daemon.committed import Committed
 from somstream.daemon.monitoring import Meters
-from somstream.daemon.view import View
 from somstream.store import Store, StoreError, Update
 
-_MOST_WAITING = 16 * 2**20  # bytes, beyond which the lanes wait for the disk
+_MOST_WAITING = 16 * 2**20  # bytes, beyond which the workers wait for the disk
 
 
-class Chain:
-    """Changes that build on each other. Once one has failed, so do all that follow."""
+class Series:
+    """Changes to one model that build on each other. Once one has failed, so do all that follow."""
 
     failure: StoreError | None = None
 
 
 class Change(Struct):
-    """What one turn of a lane did. None of it shows until `settle` is called."""
+    """What one turn of a worker did. None of it shows until `settle` is called."""
 
-    chain: Chain
+    series: Series
     settle: Callable[["Change"], None]
-    calls: list[Call] = []
-    notices: list[Notice] = []
-    results: list[tuple[Future[Any], Any]] = []
+    committed: Committed | None = None
+    """What readers see from then on."""
     update: Update | None = None
-    view: View | None = None
+    calls: list[Call] = []
+    events: list[ModelEvent] = []
+    task_results: list[tuple[Future[Any], Any]] = []
     settled: bool = False
 
 
@@ -43,36 +44,36 @@ class Committer:
         self._store, self._meters, self._flush = store, meters, flush
         self._waiting: list[Change] = []
         self._size = 0
-        self._turn = threading.Condition(threading.Lock())
+        self._changed = threading.Condition(threading.Lock())
         self.thread = threading.Thread(target=self._run, name="committer", daemon=True)
         self.thread.start()
 
     def submit(self, change: Change) -> None:
-        with self._turn:
+        with self._changed:
             while self._size > _MOST_WAITING:
-                self._turn.wait()
+                self._changed.wait()
             self._waiting.append(change)
             self._size += change.update.size if change.update else 0
-            self._turn.notify_all()
+            self._changed.notify_all()
 
     def _run(self) -> None:
         while True:
             self._settle(self._take())
 
     def _take(self) -> list[Change]:
-        with self._turn:
+        with self._changed:
             while not self._waiting:
-                self._turn.wait()
+                self._changed.wait()
             changes, self._waiting, self._size = self._waiting, [], 0
-            self._turn.notify_all()
+            self._changed.notify_all()
         return changes
 
     def _settle(self, changes: list[Change]) -> None:
-        writes = [(change.chain, change.update) for change in changes if change.update]
-        if updates := [update for chain, update in writes if chain.failure is None]:
+        writes = [(change.series, change.update) for change in changes if change.update]
+        if updates := [update for series, update in writes if series.failure is None]:
             failure = self._commit(updates)
-            for chain, _ in writes:
-                chain.failure = chain.failure or failure
+            for series, _ in writes:
+                series.failure = series.failure or failure
         for change in changes:
             change.settle(change)
         self._flush()

@@ -14,8 +14,8 @@ from msgspec import Meta, Struct, field
 
 from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
+from somstream.protocol.ops import is_model_name
 from somstream.protocol.options import parse_options
-from somstream.protocol.requests import is_model_name
 
 _TCP = re.compile(r"tcp://(.+):(\*|\d{1,5})")
 _HTTP = re.compile(r"(.+):(\*|\d{1,5})")

@@ -13,13 +13,8 @@ from zmq.utils import z85
 
 from somstream.daemon.calls import log
 from somstream.protocol.errors import BadRequest, Conflict, Forbidden
-from somstream.protocol.requests import Export, Request
+from somstream.protocol.ops import Role
 
-ROLES = ("read", "write", "admin")
-"""Each may do all that those before it may."""
-
-_READ = ("ping", "encode", "classify", "decode", "codebook", "versions", "describe", "models")
-_NEEDED = dict.fromkeys((*_READ, "export", "download"), 0) | dict.fromkeys(("create", "learn", "publish"), 1)
 _CLIENT_NAME = re.compile(r"(?!clients$|server\.key)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _RESCAN = 2000  # ms
 _UNREADABLE = (OSError, ValueError, IndexError)
@@ -59,7 +54,7 @@ class Keyring:
             self._secret = load_certificate(folder / "server.key_secret")[1] or b""
         if len(self._secret) != 40:
             raise BadRequest(f"{folder} has no readable server.key_secret; run `somstream keygen {folder}`")
-        self._ranks = self._scan()
+        self._roles = self._scan()
         self.thread: threading.Thread | None = None
 
     def guard(self, context: zmq.Context[zmq.Socket[bytes]]) -> None:
@@ -73,36 +68,33 @@ class Keyring:
         socket.curve_secretkey, socket.curve_server = self._secret, True
         socket.zap_enforce_domain = 1  # With no handler, refuse everyone rather than no one.
 
-    def require_allowed(self, frame: zmq.Frame, op: str, request: Request) -> None:
+    def role_of(self, frame: zmq.Frame) -> Role:
+        """The role of the key that sent a message."""
         try:
-            rank = self._ranks[str(frame.get("User-Id"))]
+            return self._roles[str(frame.get("User-Id"))]
         except (KeyError, zmq.ZMQError):
             raise Forbidden("this key is no longer on the allow-list") from None
-        has_samples = type(request) is Export and (request.resume or request.move)
-        needed = 2 if has_samples else _NEEDED.get(op, 2)
-        if rank < needed:
-            raise Forbidden(f"this {op} needs the role {ROLES[needed]}, and this key has {ROLES[rank]}")
 
-    def _scan(self) -> dict[str, int]:
-        ranks: dict[str, int] = {}
-        for rank, role in enumerate(ROLES):
-            for path in (self._folder / "clients" / role).glob("*.key"):
+    def _scan(self) -> dict[str, Role]:
+        roles: dict[str, Role] = {}
+        for role in Role:
+            for path in (self._folder / "clients" / str(role)).glob("*.key"):
                 try:
-                    ranks.setdefault(load_certificate(path)[0].decode(), rank)
+                    roles.setdefault(load_certificate(path)[0].decode(), role)
                 except _UNREADABLE:
                     log.warning("%s is not a readable key, so it admits no one", path)
-        return ranks
+        return roles
 
     def _admit(self, handler: zmq.Socket[bytes]) -> None:
         with suppress(zmq.ContextTerminated):
             while True:
                 if not handler.poll(_RESCAN):
-                    self._ranks = self._scan()
+                    self._roles = self._scan()
                     continue
                 version, sequence, _, address, _, mechanism, *credentials = handler.recv_multipart()
                 key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
-                self._ranks = self._scan()
-                if key.decode() in self._ranks:
+                self._roles = self._scan()
+                if key.decode() in self._roles:
                     handler.send_multipart([version, sequence, b"200", b"OK", key, b""])
                 else:
                     log.warning("refused a key that is not on the allow-list, from %s", address.decode())

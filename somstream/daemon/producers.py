@@ -1,38 +1,25 @@
 """Exactly once: where each of a model's producers stands."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-import msgspec
-from msgspec import Meta, Struct
 
 from somstream.daemon.budget import Quota
-from somstream.protocol.errors import Conflict, Damaged, OutOfOrder
-from somstream.protocol.limits import PRODUCER_LIFETIME, WINDOW, Count
-from somstream.protocol.requests import Learn, Name
-
-_DIGEST = 4  # bytes
-
-
-class Mark(Struct, array_like=True):
-    """A producer's last number, when it came, and the digests of the batches up to it."""
-
-    producer: Name
-    seq: Count
-    time: Annotated[float, Meta(ge=0, le=1e12)]
-    digests: Annotated[bytearray, Meta(min_length=_DIGEST, max_length=WINDOW * _DIGEST)]
+from somstream.formats.log import ProducerMark
+from somstream.protocol.batch import DIGEST_BYTES
+from somstream.protocol.errors import Conflict, OutOfOrder
+from somstream.protocol.limits import PRODUCER_LIFETIME, WINDOW
+from somstream.protocol.ops import Learn
 
 
 class Producers:
-    """Snapshots hold all the marks, and each log entry holds how they advanced."""
+    """Snapshots hold all the marks, and each log record holds how they advanced."""
 
     def __init__(self, model: str, quota: Quota) -> None:
         self._model, self._quota = model, quota
-        self._marks: dict[str, Mark] = {}
+        self._marks: dict[str, ProducerMark] = {}
         self._advanced: dict[str, int] = {}
 
-    def is_repeat(self, producer: str, seq: int) -> bool:
-        return seq < self._expected(producer)
+    def is_repeat(self, request: Learn) -> bool:
+        return bool(request.producer and request.seq and request.seq < self._expected(request.producer))
 
     def require_next(self, producer: str, seq: int) -> None:
         if seq != (expected := self._expected(producer)):
@@ -40,7 +27,7 @@ class Producers:
 
     def require_same(self, producer: str, seq: int, digest: bytes) -> None:
         mark = self._marks[producer]
-        start = len(mark.digests) - (mark.seq - seq + 1) * _DIGEST
+        start = len(mark.digests) - (mark.seq - seq + 1) * DIGEST_BYTES
         if start < 0 or not mark.digests.startswith(digest, start):
             fault = "is too old to be a retry" if start < 0 else "was used for other samples"
             raise Conflict(
@@ -69,39 +56,36 @@ class Producers:
 
     def advance(self, producer: str, digests: bytes | bytearray, now: float) -> None:
         if (mark := self._marks.get(producer)) is None:
-            mark = self._marks[producer] = Mark(producer, 0, now, bytearray())
-        count = len(digests) // _DIGEST
+            mark = self._marks[producer] = ProducerMark(producer, 0, now, bytearray())
+        count = len(digests) // DIGEST_BYTES
         mark.seq, mark.time = mark.seq + count, now
         mark.digests += digests
-        del mark.digests[: -WINDOW * _DIGEST]
+        del mark.digests[: -WINDOW * DIGEST_BYTES]
         self._advanced[producer] = self._advanced.get(producer, 0) + count
 
-    def take_advances(self) -> list[Mark]:
+    def take_advances(self) -> list[ProducerMark]:
         """The marks that moved since the last call, each with only its new digests."""
         advanced, self._advanced = self._advanced, {}
         self.recount()
         return [
-            Mark(producer, mark.seq, mark.time, mark.digests[-count * _DIGEST :])
+            ProducerMark(producer, mark.seq, mark.time, mark.digests[-count * DIGEST_BYTES :])
             for producer, count in advanced.items()
             if (mark := self._marks.get(producer))
         ]
 
-    def restore(self, marks: Sequence[Mark]) -> None:
+    def restore(self, marks: Sequence[ProducerMark]) -> None:
         """Take up marks from `marks` or `take_advances`."""
         for mark in marks:
             earlier = self._marks.get(mark.producer)
-            if earlier and earlier.seq + len(mark.digests) // _DIGEST == mark.seq:
-                mark.digests = (earlier.digests + mark.digests)[-WINDOW * _DIGEST :]
+            if earlier and earlier.seq + len(mark.digests) // DIGEST_BYTES == mark.seq:
+                mark.digests = (earlier.digests + mark.digests)[-WINDOW * DIGEST_BYTES :]
             self._marks[mark.producer] = mark
 
-    def adopt(self, exported: list[Any]) -> None:
-        try:
-            self.restore(msgspec.convert(exported, list[Mark]))
-        except msgspec.ValidationError as error:
-            raise Damaged(f"the producers in the model file are malformed: {error}") from None
+    def adopt(self, exported: Sequence[ProducerMark]) -> None:
+        self.restore(exported)
         self._quota.claim(self._model, len(self._marks))
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[ProducerMark]:
         return list(self._marks.values())
 
     def forget_idle(self, now: float) -> None:

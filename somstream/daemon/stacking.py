@@ -1,10 +1,18 @@
 """Requests for one sample each, put together so that they are checked and computed in one go."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TypeVar
 
+from msgspec.structs import replace
+
+from somstream.daemon.calls import Call
+from somstream.daemon.committed import Committed
+from somstream.models import Encoder
 from somstream.protocol.arrays import is_packed
-from somstream.protocol.requests import SampleRequest
+from somstream.protocol.ops import Classify, Encode, SampleRequest
+
+R = TypeVar("R", bound=SampleRequest)
 
 _ITEM_SIZES = {"<f4": 4, "<f8": 8}
 
@@ -28,10 +36,37 @@ def form_of(request: SampleRequest) -> Hashable:
     return None
 
 
-def stack(requests: Sequence[SampleRequest]) -> Any:
-    """The `x` of a batch, from requests of one form."""
-    first = requests[0].x
-    if not is_packed(first):
-        return [request.x for request in requests]
+def stack(requests: Sequence[R]) -> R:
+    """The first of some requests of one form, with the samples of all as its `x`."""
+    first = requests[0]
+    if not is_packed(first.x):
+        return replace(first, x=[request.x for request in requests])
     data = b"".join([request.x["data"] for request in requests])
-    return {"dtype": first["dtype"], "shape": [len(requests), *first["shape"]], "data": data}
+    return replace(first, x={**first.x, "shape": [len(requests), *first.x["shape"]], "data": data})
+
+
+def answer_all(calls: Sequence[Call], committed: Committed, encoder: Encoder) -> None:
+    """Give calls that one encoder answers their replies, stacking those that can be."""
+    if len(calls) == 1:
+        return calls[0].run(committed, encoder)
+    groups: defaultdict[Hashable, list[Call]] = defaultdict(list)
+    for call in calls:
+        request, kind = call.request, type(call.request)
+        form = (kind is Encode or kind is Classify) and not request.with_ and form_of(request)
+        groups[form and (call.op.name, form)].append(call)
+    for form, group in groups.items():
+        if not (form and len(group) > 1 and _answer_stacked(group, committed, encoder)):
+            for call in group:
+                call.run(committed, encoder)
+    return None
+
+
+def _answer_stacked(calls: list[Call], committed: Committed, encoder: Encoder) -> bool:
+    """False if any of them is at fault. Answering them one by one then shows which."""
+    try:
+        result = calls[0].handler.run(committed, encoder, stack([call.request for call in calls]))
+    except Exception:
+        return False
+    for call, row in zip(calls, result.rows(), strict=True):
+        call.answer(row)
+    return True

@@ -14,9 +14,9 @@ from typing import IO
 
 from msgspec import Struct
 
-from somstream.daemon.calls import Fields
 from somstream.protocol.errors import BadRequest, Busy, Error, TooLarge
 from somstream.protocol.limits import Limits
+from somstream.protocol.results import Offer
 from somstream.store import Store
 
 CHUNK = 2**20
@@ -24,7 +24,7 @@ MOST_OPEN = 64
 LIFETIME = 600
 """Seconds for which a transfer that nobody touches is kept."""
 
-_QUEUES_AN_UPLOAD = 8  # An import is read into memory, so its limit follows queued_bytes.
+_UPLOAD_FACTOR = 8  # times the limit queued_bytes, since an import is read into memory
 
 
 class _Transfer(Struct):
@@ -38,12 +38,12 @@ class _Transfer(Struct):
 
 
 class Transfers:
-    """For any thread but the socket's, as it waits for the disk."""
+    """For any thread but the main one, as it waits for the disk."""
 
     def __init__(self, folder: Path, limits: Limits) -> None:
         shutil.rmtree(folder, ignore_errors=True)  # What a crash during a backup left.
         folder.mkdir(0o700)
-        self._folder, self._most_uploaded = folder, _QUEUES_AN_UPLOAD * limits.queued_bytes
+        self._folder, self._most_uploaded = folder, _UPLOAD_FACTOR * limits.queued_bytes
         self._open: dict[str, _Transfer] = {}
         self._ended: deque[tuple[str, int]] = deque(maxlen=MOST_OPEN)
         self._lock = threading.Lock()
@@ -51,7 +51,7 @@ class Transfers:
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def offer_bytes(self, data: bytes) -> Fields:
+    def offer_bytes(self, data: bytes) -> Offer:
         self._require_room()
         with _on_disk("export"):
             file = self._new_file()
@@ -59,7 +59,7 @@ class Transfers:
             file.flush()
         return self._offer(file)
 
-    def offer_backup(self, store: Store) -> Fields:
+    def offer_backup(self, store: Store) -> Offer:
         self._require_room()
         with _on_disk("backup"), tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             return self._offer(store.back_up(Path(scratch)).open("rb"))
@@ -112,11 +112,11 @@ class Transfers:
         if len(self._open) >= MOST_OPEN:
             raise Busy(f"{MOST_OPEN} transfers are under way; try again later")
 
-    def _offer(self, file: IO[bytes]) -> Fields:
+    def _offer(self, file: IO[bytes]) -> Offer:
         name = secrets.token_hex(16)
         with self._lock:
             transfer = self._open[name] = _Transfer(file, True, time.monotonic())
-            return {"transfer": name, "size": transfer.size}
+            return Offer(name, transfer.size)
 
     def _find(self, name: str, outgoing: bool) -> _Transfer:
         transfer = self._open.get(name)

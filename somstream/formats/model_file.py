@@ -1,10 +1,9 @@
 """The model file, which `save`, `load`, `export` and `import` all use."""
 
-from typing import Any
-
 import msgspec
 from msgspec import Struct
 
+from somstream.formats.log import ProducerMark
 from somstream.formats.numbers import MODEL_FILE_FORMAT
 from somstream.formats.sealed import seal, unseal
 from somstream.protocol.errors import Damaged
@@ -17,11 +16,12 @@ class SavedModel(Struct, forbid_unknown_fields=True):
     """From `Model.state`."""
     versions: dict[str, bytes]
     """From `version_to_bytes`, by version."""
-    producers: list[Any] = []
+    producers: list[ProducerMark] = []
     """Where each producer stands, when a daemon wrote the file. A model in process has none."""
 
     def to_bytes(self) -> bytes:
-        return seal(msgspec.structs.asdict(self), MODEL_FILE_FORMAT)
+        marks = list(map(msgspec.structs.astuple, self.producers))
+        return seal({**msgspec.structs.asdict(self), "producers": marks}, MODEL_FILE_FORMAT)
 
     @staticmethod
     def from_bytes(data: bytes, what: str = "the model file") -> "SavedModel":

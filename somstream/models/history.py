@@ -45,6 +45,14 @@ class History:
             self.published += info.version not in self.infos
             self.infos[info.version] = info
 
+    def correct(self, count: int, infos: Iterable[VersionInfo], latest: str | None) -> None:
+        """List `infos` in place of the versions after the first `count`."""
+        while len(self.infos) > count:
+            self.infos.popitem()
+            self.published -= 1
+        self.adopt(infos)
+        self.latest = latest
+
     def require(self, version: str) -> str:
         if not isinstance(version, str) or version not in self.infos:
             raise UnknownVersion(
@@ -56,13 +64,18 @@ class History:
         """Of a version, or else of the one that is served: the pinned one, or the latest."""
         if version is None and (version := self.pinned or self.latest) is None:
             raise NotReady("the model has learned nothing yet")
-        if type(version) is not str or (encoder := self._open.get(version)) is None:
+        if type(version) is not str or version not in self.infos or not (encoder := self._open.get(version)):
             encoder = Encoder(self.codebook(version))
             self._open[version] = encoder
+            # A new latest version closes all others, so that a model that only learns keeps just one open.
             idle = [name for name in list(self._open) if name not in (self.latest, self.pinned, version)]
             for name in idle[: len(idle) if version == self.latest else -_KEPT_OPEN]:
                 self._open.pop(name, None)
         return encoder
+
+    def opened(self, version: str) -> Encoder | None:
+        """A version's encoder, if it is among the few that are kept open."""
+        return self._open.get(version)
 
     def latest_if_sound(self) -> Encoder | None:
         """The latest version, if there is one that can be read. Learning must go on without it."""
@@ -73,13 +86,20 @@ class History:
 
     def codebook(self, version: str) -> Codebook:
         """A copy of a version's codebook, read from the shelf."""
-        try:
-            codebook = version_from_bytes(self.shelf[self.require(version)], f"version {version}")
-        except KeyError:
-            raise Damaged(f"version {version} is listed, but its codebook is gone") from None
+        codebook = version_from_bytes(self._content(self.require(version)), f"version {version}")
         if codebook.version != version:
             raise Damaged(f"version {version} holds another codebook")
         return codebook
+
+    def contents(self) -> dict[str, bytes]:
+        """Every version in its stored form, oldest first."""
+        return {version: self._content(version) for version in self.infos}
+
+    def _content(self, version: str) -> bytes:
+        try:
+            return self.shelf[version]
+        except KeyError:
+            raise Damaged(f"version {version} is listed, but its codebook is gone") from None
 
     def prune(self, before: str) -> int:
         """Delete the versions older than one, but never the latest or the pinned. Return how many."""

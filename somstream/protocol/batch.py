@@ -51,6 +51,11 @@ class Batch(Struct):
             None if times is None else times[start:stop],
         )
 
+    def copy(self) -> "Batch":
+        """A copy that shares no array with the caller's."""
+        samples = replace(self.samples, values=self.samples.values.copy(), single=False)
+        return Batch(samples, self.labels, None if self.times is None else self.times.copy())
+
     def take(self, rows: Integers) -> "Batch":
         """A copy of these rows, of a batch that has no episodes."""
         labels, times = self.labels, self.times

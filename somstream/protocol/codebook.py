@@ -79,6 +79,10 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         return len(self.hits)
 
     @property
+    def weight_count(self) -> int:
+        return int((self.weights if self.bases is None else self.bases).size)
+
+    @property
     def grid(self) -> Lattice | None:
         """The geometry of the lattice, for the kinds that have one."""
         return None if self.shape is None else Lattice(self.shape, self.lattice == "hex", bool(self.wrap))

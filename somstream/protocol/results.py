@@ -1,16 +1,21 @@
 """What the ops return, in process and through a client, and the same on the wire."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import repeat
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
 from somstream.protocol.arrays import is_packed, pack, to_list, unpack
 from somstream.protocol.labels import label_array
+from somstream.protocol.limits import Limits
 
 _LABEL_FIELDS = {"label", "labels", "classes"}
+_ARRAYS = (np.ndarray,)
+_NEVER_CONVERTED = {int, str, bool}
 _NAN_WHEN_MISSING = {"distance", "novelty", "confidence"}
 
 
@@ -23,21 +28,29 @@ def value_to_wire(name: str, value: Any, packed: bool) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
-class Result(Struct):
+class Result(Struct, omit_defaults=True):
     """A reply's fields. One sample gives scalars, and a batch gives arrays with a row for each."""
 
     def to_wire(self, packed: bool = False) -> dict[str, Any]:
-        optional = self.__struct_fields__[len(self.__struct_fields__) - len(self.__struct_defaults__) :]
-        return {
-            name: value_to_wire(name, value, packed)
-            for name in self.__struct_fields__
-            if (value := getattr(self, name)) is not None or name not in optional
-        }
+        """The fields that are set. Every reply comes this way, so plain values take a shortcut."""
+        fields: dict[str, Any] = msgspec.to_builtins(self, builtin_types=_ARRAYS, enc_hook=np.generic.item)
+        for name, value in fields.items():
+            kind = type(value)
+            if kind not in _NEVER_CONVERTED and (kind is not float or value != value):
+                fields[name] = value_to_wire(name, value, packed)
+        return fields
 
     @classmethod
     def from_wire(cls, reply: Mapping[str, Any]) -> Self:
         """The result of a reply that was asked to be packed. Unknown fields are ignored."""
         return cls(**{name: _from_wire(name, reply[name]) for name in cls.__struct_fields__ if name in reply})
+
+    def rows(self) -> Iterator[Self]:
+        """The answer to a batch as one for each sample. Each of its arrays must have a value for each."""
+        fields = msgspec.structs.astuple(self)
+        return map(
+            type(self), *(each.tolist() if type(each) is np.ndarray else repeat(each) for each in fields)
+        )
 
 
 def _from_wire(name: str, value: Any) -> Any:
@@ -86,8 +99,22 @@ class Learned(Result):
     distance: Any = None
     novelty: Any = None
 
+    def with_codes(self, codes: Encoded) -> "Learned":
+        return Learned(self.seen, self.duplicate, codes.version, codes.code, codes.distance, codes.novelty)
 
-class VersionInfo(Result):
+
+class _Plain(Struct):
+    """A result that has no arrays."""
+
+    def to_wire(self, packed: bool = False) -> dict[str, Any]:
+        return msgspec.structs.asdict(self)
+
+    @classmethod
+    def from_wire(cls, reply: Mapping[str, Any]) -> Self:
+        return msgspec.convert(reply, cls)
+
+
+class VersionInfo(_Plain):
     """A version, how many samples had been learned by then, and when that was, in Unix time."""
 
     version: str
@@ -95,7 +122,7 @@ class VersionInfo(Result):
     time: float
 
 
-class Description(Struct):
+class Description(_Plain):
     """The answer of `describe`. It holds plain values only, so it prints as JSON."""
 
     kind: str
@@ -104,3 +131,26 @@ class Description(Struct):
     version: str | None
     pinned: str | None
     stats: dict[str, Any]
+
+
+class Offer(_Plain):
+    """A file that the daemon has prepared for `download`."""
+
+    transfer: str
+    size: int
+
+
+class Pong(_Plain):
+    """The answer of `ping`. `events` is where the daemon's event socket is bound, if it has one."""
+
+    protocol: int
+    release: str
+    limits: Limits
+    events: str | None = None
+    state: str = "ready"
+
+    @classmethod
+    def from_wire(cls, reply: Mapping[str, Any]) -> Self:
+        """A later release may list limits that this one does not know."""
+        known = {name: value for name, value in reply["limits"].items() if name in Limits.__struct_fields__}
+        return super().from_wire({**reply, "limits": known})

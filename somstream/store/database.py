@@ -12,7 +12,7 @@ from typing import Any
 from somstream.formats.versions import version_name
 from somstream.protocol.errors import Damaged
 from somstream.store.folder import Folder
-from somstream.store.records import Stored, Update, stamp, verified
+from somstream.store.records import Stored, Update, checksum_at, verified
 from somstream.store.schema import connect
 
 RECEIPTS_KEPT = 100_000
@@ -64,7 +64,9 @@ class Store:
         run, model, position = self._db.execute, update.model, update.position
         if update.receipt:
             token, data = update.receipt
-            row = run("REPLACE INTO receipts VALUES (?, ?, ?, ?)", (model, token, stamp(data, token), data))
+            row = run(
+                "REPLACE INTO receipts VALUES (?, ?, ?, ?)", (model, token, checksum_at(data, token), data)
+            )
             run("DELETE FROM receipts WHERE rowid <= ? - ?", (row.lastrowid, RECEIPTS_KEPT))
         if update.dropped:
             for table in ("heads", "snapshots", "log", "versions"):
@@ -75,16 +77,16 @@ class Store:
             run("DELETE FROM versions WHERE model = ? AND version = ?", (model, version))
         for version, data in update.added.items():
             run("REPLACE INTO versions VALUES (?, ?, ?)", (model, version, data))
-        if update.entry is not None:
-            checksum = stamp(update.entry, model, position)
-            run("INSERT INTO log VALUES (?, ?, ?, ?)", (model, position, checksum, update.entry))
+        if update.record is not None:
+            checksum = checksum_at(update.record, model, position)
+            run("INSERT INTO log VALUES (?, ?, ?, ?)", (model, position, checksum, update.record))
         if update.snapshot is not None:
             run("DELETE FROM log WHERE model = ?", (model,))
             run("DELETE FROM snapshots WHERE model = ?", (model,))
             starts = range(0, len(update.snapshot), _PART)
             for part, start in enumerate(starts):
                 piece = memoryview(update.snapshot)[start : start + _PART]
-                checksum = stamp(piece, model, position, part, len(starts))
+                checksum = checksum_at(piece, model, position, part, len(starts))
                 run("INSERT INTO snapshots VALUES (?, ?, ?, ?, ?)", (model, position, part, checksum, piece))
 
     def models(self) -> list[str]:
@@ -111,13 +113,13 @@ class Store:
             verified(data, checksum, f"the snapshot of model {model}", model, start, part, len(parts))
             for part, (_, data, checksum) in enumerate(parts)
         )
-        entries = [
+        records = [
             verified(data, checksum, f"log record {position} of model {model}", model, position)
             for position, (data, checksum) in enumerate(log, start + 1)
         ]
         if head != [(start + len(log),)]:
             raise Damaged(f"the log of model {model} is incomplete: it stops at record {start + len(log)}")
-        return Stored(start + len(log), snapshot, entries, {version for (version,) in versions})
+        return Stored(start + len(log), snapshot, records, {version for (version,) in versions})
 
     def version(self, model: str, version: str) -> bytes | None:
         """A version's bytes, whose hash is its name. None if there is no such version."""

@@ -15,7 +15,7 @@ class Update(Struct):
 
     model: str
     position: int
-    entry: bytes | None = None
+    record: bytes | None = None
     """To be added to the log."""
     snapshot: bytes | None = None
     """To take the place of the earlier snapshot and of the whole log."""
@@ -28,7 +28,7 @@ class Update(Struct):
 
     @property
     def size(self) -> int:
-        return len(self.snapshot or self.entry or b"") + sum(map(len, self.added.values()))
+        return len(self.snapshot or self.record or b"") + sum(map(len, self.added.values()))
 
 
 class Stored(Struct):
@@ -36,17 +36,17 @@ class Stored(Struct):
 
     position: int
     snapshot: bytes
-    entries: list[bytes]
+    records: list[bytes]
     versions: set[str]
 
 
-def stamp(data: bytes | memoryview, *place: object) -> bytes:
+def checksum_at(data: bytes | memoryview, *place: object) -> bytes:
     """A checksum of `data` and of where it belongs, so that a record which strays is noticed too."""
     return _CHECKSUM.pack(zlib.crc32(data, zlib.crc32(repr(place).encode())))
 
 
 def verified(data: object, checksum: object, what: str, *place: object) -> bytes:
-    """`data`, if it has the `stamp` of that place. Damage can turn a column into any type."""
-    if not isinstance(data, bytes) or stamp(data, *place) != checksum:
+    """`data`, if it has the `checksum_at` of that place. Damage can turn a column into any type."""
+    if not isinstance(data, bytes) or checksum_at(data, *place) != checksum:
         raise Damaged(f"{what} failed its checksum")
     return data

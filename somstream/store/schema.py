@@ -4,15 +4,13 @@ import sqlite3
 import struct
 from contextlib import ExitStack
 
+from somstream.formats.numbers import DATABASE_FORMAT, require_readable
 from somstream.protocol.errors import Conflict, Damaged
 from somstream.store.folder import Folder
 
-FORMAT = 1
-
 _APPLICATION = 0x736F6D73
-_HEADER = struct.Struct(
-    ">18xB41xI4xI"
-)  # where SQLite keeps its journal mode, user_version and application_id
+# Where SQLite keeps its journal mode, user_version and application_id.
+_HEADER = struct.Struct(">18xB41xI4xI")
 _IN_WAL_MODE = 2
 
 # The log is in order of arrival, so that a commit for many models fills few pages.
@@ -29,7 +27,6 @@ CREATE INDEX log_by_model ON log (model, position);
 CREATE TABLE versions (model TEXT, version TEXT, data BLOB, UNIQUE (model, version));
 CREATE TABLE receipts (model TEXT, token TEXT, checksum BLOB, data BLOB, UNIQUE (model, token));
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 
@@ -47,7 +44,9 @@ def connect(folder: Folder) -> sqlite3.Connection:
     _refuse_unknown(folder)
     folder.make_private()
     with ExitStack() as on_failure:
-        connection = sqlite3.connect(folder.database, 0, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            folder.database, timeout=0, isolation_level=None, check_same_thread=False
+        )
         on_failure.callback(connection.close)
         connection.executescript(
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
@@ -55,6 +54,9 @@ def connect(folder: Folder) -> sqlite3.Connection:
         if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             folder.require_complete(None, 0)
             connection.executescript(_CREATE)
+        if connection.execute("PRAGMA user_version").fetchone()[0] < DATABASE_FORMAT:
+            # The tables are the same in every format so far. The checkpoint puts the number in the main file.
+            connection.executescript(f"PRAGMA user_version = {DATABASE_FORMAT}; PRAGMA wal_checkpoint;")
         connection.executescript(_SETTINGS)
         on_failure.pop_all()
     return connection
@@ -71,10 +73,7 @@ def _refuse_unknown(folder: Folder) -> None:
     mode, number, application = _HEADER.unpack(start)
     if application != _APPLICATION:
         raise Damaged(f"{folder.database} is not a somstream database, or its start is damaged")
-    if number > FORMAT:
-        raise Conflict(
-            f"{folder.database} has format {number}, and this release reads up to {FORMAT}; upgrade somstream"
-        )
+    require_readable(number, DATABASE_FORMAT, str(folder.database))
     # A backup is not in WAL mode, but SQLite would lay any WAL that it finds over it.
     wal = folder.database.with_suffix(".db-wal")
     if mode != _IN_WAL_MODE and wal.exists() and wal.stat().st_size:

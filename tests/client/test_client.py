@@ -16,7 +16,7 @@ import pytest
 import somstream
 from somstream import AsyncClient, Client
 from somstream.client import AsyncRemoteModel, RemoteModel
-from somstream.client.batches import PART_ROWS, join
+from somstream.client.parts import PART_ROWS, join
 from somstream.formats.versions import version_to_bytes
 from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified

@@ -16,7 +16,7 @@ import pytest
 
 import somstream
 from somstream import AsyncClient, Client
-from somstream.client.batches import PART_ROWS
+from somstream.client.parts import PART_ROWS
 from tests.client.peers import CUT, Ledger, eventually, once, refusal
 
 ROWS = np.random.default_rng(0).normal(size=(3 * PART_ROWS + 5, 2))
@@ -187,7 +187,7 @@ def test_a_gap_after_a_restore_is_reported_once(ledger, scripted):
 def test_a_long_pause_brings_a_new_producer(ledger, scripted, monkeypatch):
     model = scripted()
     model.learn([1.0])
-    monkeypatch.setattr("somstream.client.producer.LONGEST_PAUSE", -1)
+    monkeypatch.setattr("somstream.client.session.LONGEST_PAUSE", -1)
     model.learn([2.0])
     assert len(ledger.next_seq) == 2
 

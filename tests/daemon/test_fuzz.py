@@ -12,13 +12,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from somstream import Error
+from somstream.daemon.transport.bodies import decode_request, outline, require_within
 from somstream.formats.model_file import SavedModel
 from somstream.formats.numbers import VERSION_FORMAT
 from somstream.formats.sealed import seal, unseal
 from somstream.formats.versions import version_name
 from somstream.models import from_bytes
 from somstream.protocol.limits import Limits
-from somstream.protocol.requests import OPS, decode_request, outline, require_within
+from somstream.protocol.ops import OPS
 from tests.daemon.streams import DIM, batch, code_of, every_kind, trained, twin_of
 from tests.states import seal_state, unseal_state
 
@@ -49,11 +50,11 @@ rows = st.lists(st.floats(-1e30, 1e30) | st.floats(-3, 3), min_size=DIM, max_siz
 
 
 @searching(EXAMPLES)
-@given(st.sampled_from(OPS), noise, st.integers(0, 80), st.binary(max_size=5))
+@given(st.sampled_from(list(OPS)), noise, st.integers(0, 80), st.binary(max_size=5))
 def test_the_decoder_gives_a_request_or_an_error(op, fields, place, patch):
     body = msgpack.packb({"op": op, "model": "m", **fields})
     body = body[:place] + patch + body[place + len(patch) :]
-    assert outline(body)[0] in (*OPS, "invalid")
+    assert outline(body)[1].name in (*OPS, "invalid")
     with suppress(Error):
         assert require_within(body, Limits()) <= len(body)
         assert type(decode_request(body)).__struct_config__.tag in OPS

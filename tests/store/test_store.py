@@ -17,7 +17,7 @@ def fill(store):
     for model in ("a", "b"):
         store.commit([Update(model, 1, snapshot=b"state", added={VERSION: CODEBOOK})])
         for position in (2, 3, 4):
-            store.commit([Update(model, position, entry=b"entry %d" % position)])
+            store.commit([Update(model, position, record=b"entry %d" % position)])
 
 
 @pytest.fixture
@@ -36,8 +36,8 @@ def test_a_snapshot_takes_the_place_of_its_own_log(folder):
     large = bytes(range(256)) * 10_000
     with closing(Store(folder)) as store:
         store.commit([Update("a", 5, snapshot=large)])
-        assert (store.load("a").snapshot, store.load("a").entries) == (large, [])
-        assert store.load("b").entries == [b"entry 2", b"entry 3", b"entry 4"]
+        assert (store.load("a").snapshot, store.load("a").records) == (large, [])
+        assert store.load("b").records == [b"entry 2", b"entry 3", b"entry 4"]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_backup_is_refused_beside_the_wal_of_a_crash(tmp_path):
     with closing(Store(tmp_path / "live")) as store:
         fill(store)
         backup = store.back_up(tmp_path)
-        store.commit([Update("a", 5, entry=b"later")])
+        store.commit([Update("a", 5, record=b"later")])
         crashed = copytree(tmp_path / "live", tmp_path / "crashed")
     backup.replace(crashed / "somstream.db")
     with pytest.raises(Conflict, match="restore into an empty folder"):

@@ -1,4 +1,4 @@
-"""Threads that serve their customers in turn."""
+"""Threads that take jobs from each sender in turn."""
 
 import threading
 from collections import OrderedDict, deque
@@ -34,7 +34,7 @@ class FairQueue(Generic[T]):
         return item
 
 
-class Pool:
+class FairPool:
     """A job that raises ends its thread, which `is_alive` reports."""
 
     def __init__(self, name: str, size: int) -> None:

@@ -19,7 +19,7 @@ class Sockets:
     def __init__(self, config: Config, keyring: Keyring | None) -> None:
         self.context: zmq.Context[Socket] = zmq.Context()
         self.addresses: dict[str, str] = {}
-        self._config, self._keyring = config, keyring
+        self._config, self.keyring = config, keyring
         self._bound: list[Socket] = []
         if keyring is not None:
             keyring.guard(self.context)
@@ -48,8 +48,8 @@ class Sockets:
         bound.ipv6 = "[" in endpoint
         if kind == zmq.ROUTER:
             bound.router_mandatory = 1
-        if self._keyring is not None:
-            self._keyring.secure(bound)
+        if self.keyring is not None:
+            self.keyring.secure(bound)
         path = Path(endpoint.removeprefix("ipc://")) if endpoint.startswith("ipc://") else None
         if path is not None:
             _require_free(path)

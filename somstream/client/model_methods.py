@@ -1,35 +1,51 @@
-"""The logic of the ops on one model."""
+"""The methods of `RemoteModel` and `AsyncRemoteModel`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate
 
-import msgspec
+import numpy as np
 
-from somstream.client.batches import Batch, R, has_missing, join, parts_of, short_sample
-from somstream.client.daemon_ops import options_to_send
+from somstream.client.connection import Route
 from somstream.client.decoding import decode
-from somstream.client.exchange import Plan, Reply, Request, call, call_all
-from somstream.client.session import PathLike, Session, new_token
-from somstream.client.transfers import download, download_file
+from somstream.client.exchange import Plan, Reply, Request, T, call, call_all
+from somstream.client.methods import Method, P, ask, with_table_methods
+from somstream.client.parts import R, join, read_batch, require_fit, short_sample, split, to_wire
+from somstream.client.pool import ConnectionPool
+from somstream.client.session import PathLike
+from somstream.client.transfers import download_bytes, download_file
+from somstream.protocol import ops
+from somstream.protocol.arrays import pack
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
-from somstream.protocol.labels import Label, as_label, as_labels
+from somstream.protocol.labels import as_labels
+from somstream.protocol.options import plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import require_suitable
 
 if TYPE_CHECKING:
     from somstream.models import Model
 
+    def _like(request: Callable[Concatenate[str, P], ops.ModelRequest], result: type[T]) -> Method[P, T]: ...
 
-class ModelOps:
-    """Each method is the plan behind the method of that name on `RemoteModel` and `AsyncRemoteModel`."""
 
-    def __init__(self, session: Session, name: str) -> None:
-        self._session = session
-        self._name = name
+class ModelMethods:
+    def __init__(self, pool: ConnectionPool, name: str, created: bool = False) -> None:
+        self._pool = pool
+        self.name = name
+        self.created = created
+        """Whether the call that returned this handle made the model."""
 
+    @property
+    def route(self) -> Route:
+        return self._pool.route
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} at {self.route.endpoint}>"
+
+    @Method
     def learn(
         self,
         x: Any = None,
@@ -48,13 +64,14 @@ class ModelOps:
             requests = [{"x": sample} if y is None else {"x": sample, "y": as_labels(y, 1)[0]}]
             counts = [1]
         else:
-            parts = yield from self._checked_parts(Batch.read(x, y, episodes, features))
-            requests = [part.to_wire() for part in parts]
-            counts = [part.samples.count for part in parts]
+            parts = yield from self._checked_parts(read_batch(x, y, episodes, features))
+            requests = [to_wire(part) for part in parts]
+            counts = [part.count for part in parts]
         if encode:
             return (yield from self._learn_and_encode(requests, counts))
         return (yield from self._learn(requests, counts))
 
+    @Method
     def encode(
         self,
         x: Any = None,
@@ -67,6 +84,7 @@ class ModelOps:
         """Each sample's code, distance and novelty, from `version`, or the pinned one, or the latest."""
         return self._answer("encode", Encoded, x, episodes, features, version, with_)
 
+    @Method
     def classify(
         self,
         x: Any = None,
@@ -79,130 +97,95 @@ class ModelOps:
         """Each sample's label and confidence, from `version`, or the pinned one, or the live model."""
         return self._answer("classify", Classified, x, episodes, features, version, with_)
 
+    @Method
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Plan[Any]:
         """The samples that codes stand for, in their own units: an array, or a list of episodes."""
-        return decode(
-            self._session, self._request("decode", version=version, packed=True), code, coefficients
-        )
+        request = {"op": "decode", "model": self.name, "version": version, "packed": True}
+        return decode(self._pool.session, request, code, coefficients)
 
-    def codebook(self, version: str | None = None) -> Plan[Codebook]:
-        """All of `version`, or of the pinned one, or of the latest."""
-        return Codebook.from_wire((yield from call(self._request("codebook", version=version, packed=True))))
-
-    def publish(self) -> Plan[str]:
-        """Freeze the live model as a version, and return its name."""
-        version: str = (yield from call(self._request("publish")))["version"]
-        return version
-
-    def versions(self) -> Plan[list[VersionInfo]]:
-        """The model's versions, oldest first."""
-        reply = yield from call(self._request("versions"))
-        return [VersionInfo.from_wire(version) for version in reply["versions"]]
-
-    def describe(self) -> Plan[Description]:
-        """The model's kind, options, progress and statistics."""
-        return msgspec.convert((yield from call(self._request("describe"))), Description)
-
-    def pin(self, version: str | None) -> Plan[None]:
-        """Answer from `version` while learning goes on. None lifts the pin."""
-        yield from self._control("pin", version=version)
-
-    def rollback(self, version: str) -> Plan[None]:
-        """Forget all that was learned after `version`. Later versions still decode."""
-        yield from self._control("rollback", version=version)
-
-    def relabel(self, old: Label, new: Label | None) -> Plan[bool]:
-        """Rename a class, merge it into another, or with None retire it. Says whether anything changed."""
-        reply = yield from self._control("relabel", old=as_label(old, "old"), new=as_label(new, "new"))
-        return bool(reply["changed"])
-
-    def prune(self, before: str) -> Plan[int]:
-        """Delete the versions older than `before`, but for the pinned one, and return how many."""
-        return int((yield from self._control("prune", before=before))["removed"])
-
+    @Method
     def configure(self, /, **options: Any) -> Plan[None]:
         """Change `memory` or `publish` on the running model."""
-        yield from self._control("configure", options=options_to_send(options))
+        return ask(ops.Configure(self.name, options_to_send(options)))
 
+    @Method
     def drop(self) -> Plan[None]:
         """Delete the model and all its versions."""
-        yield from self._control("drop")
-        self._session.forget_producers(self._name)
+        yield from ask(ops.Drop(self.name))
+        self._pool.session.forget_producers(self.name)
 
+    @Method
     def save(self, path: PathLike, *, resume: bool = False, move: bool = False) -> Plan[None]:
         """Write the model and its versions to a private file, for `somstream.load` or `import_model`.
 
         `resume` includes the raw samples in its memory, so that it goes on exactly as it would have.
         `move` includes its producers too, and makes this daemon refuse the model's writes for good.
         """
-        return download_file(self._request("export", resume=resume or move, move=move), path)
+        return download_file(self._export(resume, move), path)
 
+    @Method
     def to_bytes(self, resume: bool = False, *, move: bool = False) -> Plan[bytes]:
         """What `save` would write."""
-        chunks: list[bytes] = []
-        yield from download(self._request("export", resume=resume or move, move=move), chunks.append)
-        return b"".join(chunks)
+        return download_bytes(self._export(resume, move))
 
+    @Method
     def to_local(self, *, resume: bool = False) -> Plan["Model"]:
         """A copy of the model in this process. Unlike the rest of the client, this loads Numba."""
-        data = yield from self.to_bytes(resume)
+        data = yield from download_bytes(self._export(resume, move=False))
         models: list[Model] = []
         yield lambda: models.append(import_module("somstream.models").from_bytes(data))
         return models[0]
 
-    def _request(self, op: str, **fields: Any) -> Request:
-        given = {name: value for name, value in fields.items() if value is not None}
-        return {"op": op, "model": self._name, **given}
+    if TYPE_CHECKING:  # The other methods come from the table of ops. This only lets editors complete them.
+        codebook = _like(ops.GetCodebook, Codebook)
+        versions = _like(ops.Versions, list[VersionInfo])
+        describe = _like(ops.Describe, Description)
+        publish = _like(ops.Publish, str)
+        pin = _like(ops.Pin, type(None))
+        rollback = _like(ops.Rollback, type(None))
+        relabel = _like(ops.Relabel, bool)
+        prune = _like(ops.Prune, int)
 
-    def _control(self, op: str, **fields: Any) -> Plan[Reply]:
-        """A change with a token, by which the daemon knows a repeat."""
-        return call({"op": op, "model": self._name, "token": new_token(), **fields})
+    def _export(self, resume: bool, move: bool) -> Request:
+        return {"op": "export", "model": self.name, "resume": resume or move, "move": move}
 
     def _checked_parts(self, batch: Batch) -> Plan[list[Batch]]:
         """Parts to learn, none of which the model would refuse after it took an earlier one."""
-        limits = yield from self._session.limits()
-        parts = parts_of(batch, limits)
+        limits = yield from self._pool.session.limits()
+        parts = [require_fit(part, limits) for part in split(batch, limits)]
         if len(parts) > 1:
             if (classes := len(set(batch.labels or ()) - {None})) > limits.labels:
                 raise TooLarge(f"y has {classes} distinct labels; the daemon's limit is {limits.labels}")
-            if has_missing(batch.samples):
-                require_suitable(batch.samples, (yield from self.describe()).kind)
+            if np.isnan(batch.samples.values).any():
+                require_suitable(batch.samples, (yield from ask(ops.Describe(self.name))).kind)
         return parts
 
     def _learn(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:
         # An interrupted call never gives its producer back, so its numbers are never used for other samples.
-        producer = self._session.borrow_producer(self._name)
+        producer = self._pool.session.borrow_producer(self.name)
         replies: list[Reply] = []
         try:
-            yield from producer.deliver(self._name, requests, replies)
+            yield from producer.deliver(self.name, requests, replies)
         except Error as error:
             if isinstance(error, BadRequest | TooLarge) and len(replies) + 1 == len(requests):
-                self._session.give_back(self._name, producer)
+                self._pool.session.give_back(self.name, producer)
             raise _with_progress(error, sum(counts[: len(replies)]), sum(counts)) from None
-        self._session.give_back(self._name, producer)
+        self._pool.session.give_back(self.name, producer)
         return Learned.from_wire(replies[-1])
 
     def _learn_and_encode(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:
-        unlabelled = [{name: value for name, value in part.items() if name != "y"} for part in requests]
-        encoded = None
         if len(requests) == 1:
-            learned = yield from self._learn([{**requests[0], "encode": True, "packed": True}], counts)
-            if learned.version is not None or not learned.duplicate:
-                return learned
-        else:
-            # All parts are encoded first, so that none is judged by a version that an earlier one caused.
-            with suppress(NotReady):
-                encoded = yield from self._answer_parts(
-                    self._request("encode", packed=True), Encoded, unlabelled
-                )
-            learned = yield from self._learn(requests, counts)
-        # It was the model's first batch, or the reply that had the codes was lost.
-        encoded = encoded or (
-            yield from self._answer_parts(self._request("encode", packed=True), Encoded, unlabelled)
-        )
-        return Learned(
-            learned.seen, learned.duplicate, encoded.version, encoded.code, encoded.distance, encoded.novelty
-        )
+            return (yield from self._learn([{**requests[0], "encode": True, "packed": True}], counts))
+        # The daemon would judge a later part by a version that an earlier one caused, so encode first.
+        request = {"op": "encode", "model": self.name, "packed": True}
+        parts = [
+            {name: value for name, value in part.items() if name not in ("y", "time")} for part in requests
+        ]
+        encoded = None
+        with suppress(NotReady):  # It is the model's first batch.
+            encoded = yield from self._answer_parts(request, Encoded, parts)
+        learned = yield from self._learn(requests, counts)
+        return learned.with_codes(encoded or (yield from self._answer_parts(request, Encoded, parts)))
 
     def _answer(
         self,
@@ -214,7 +197,7 @@ class ModelOps:
         version: str | None,
         with_: Sequence[str],
     ) -> Plan[R]:
-        request: Request = {"op": op, "model": self._name}
+        request: Request = {"op": op, "model": self.name}
         if version is not None:
             request["version"] = version
         if with_:
@@ -223,8 +206,9 @@ class ModelOps:
         if episodes is None and features is None and (sample := short_sample(x)) is not None:
             request["x"] = sample
             return result.from_wire((yield from call(request)))
-        batch = Batch.read(x, None, episodes, features)
-        parts = [part.to_wire() for part in parts_of(batch, (yield from self._session.limits()))]
+        batch = read_batch(x, None, episodes, features)
+        limits = yield from self._pool.session.limits()
+        parts = [to_wire(require_fit(part, limits)) for part in split(batch, limits)]
         return (yield from self._answer_parts({**request, "packed": True}, result, parts))
 
     def _answer_parts(self, request: Request, result: type[R], parts: list[Request]) -> Plan[R]:
@@ -234,6 +218,19 @@ class ModelOps:
             request = {**request, "version": first["version"]}
         rest = yield from call_all([{**request, **part} for part in parts[1:]])
         return join([result.from_wire(reply) for reply in (first, *rest)])
+
+
+with_table_methods(ModelMethods, of_models=True)
+
+
+def options_to_send(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as the wire takes them. A starting codebook can be large, so it is packed."""
+    plain = {name: plain_option(value, name) for name, value in options.items()}
+    try:
+        weights = np.array(plain.get("weights"))
+    except ValueError:
+        return plain  # The daemon says what is wrong with it.
+    return {**plain, "weights": pack(weights)} if weights.ndim == 2 and weights.dtype.kind in "if" else plain
 
 
 def _with_progress(error: Error, learned: int, total: int) -> Error:

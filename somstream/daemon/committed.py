@@ -1,0 +1,57 @@
+"""A model as of its last commit, which is all that threads other than its worker's may see of it."""
+
+from collections.abc import Container
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from somstream.daemon.monitoring import AnsweredSamples
+from somstream.models import Encoder
+from somstream.models.history import History
+from somstream.protocol.limits import Limits
+from somstream.protocol.ops import Classify
+
+
+class Committed(Struct):
+    """Each commit brings a new one, before its replies go out."""
+
+    revision: int
+    answered: AnsweredSamples
+    limits: Limits
+    history: History | None = None
+    """The model's own, which may be ahead of the commit. None if the model could not be loaded."""
+    uncommitted: Container[str] = ()
+    """The versions in `history` that are ahead of it."""
+    seen: int = 0
+    served: Encoder | None = None
+    """Of the pinned version or else the latest, if there is one and it can be read."""
+    pinned: bool = False
+    live: dict[bool, Encoder] = {}
+    """The live model as of this commit, with and without novelty, once a `classify` has asked for it."""
+
+    def is_for_live(self, request: Any) -> bool:
+        return type(request) is Classify and request.version is None and not self.pinned
+
+    def at_hand(self, request: Any) -> Encoder | None:
+        """The encoder that a request asks for, if getting it takes no waiting."""
+        served, version = self.served, request.version
+        if version is None:
+            return self.live.get(wants_novelty(request)) if self.is_for_live(request) else served
+        if served is not None and served.version == version:
+            return served
+        return history.opened(version) if (history := self._history_with(version)) else None
+
+    def open(self, version: str) -> Encoder | None:
+        """Read a version from the store. None if it is not committed, or cannot be read."""
+        with suppress(Exception):
+            return history.encoder(version) if (history := self._history_with(version)) else None
+        return None
+
+    def _history_with(self, version: str) -> History | None:
+        history = self.history
+        return history if history and version in history.infos and version not in self.uncommitted else None
+
+
+def wants_novelty(request: Classify) -> bool:
+    return request.with_ is not None and "novelty" in request.with_

@@ -1,0 +1,110 @@
+"""The ops on one model that its worker runs, other than `learn`. One that raises must change nothing."""
+
+from typing import Any
+
+import msgspec
+
+from somstream.daemon.durable_model import DurableModel, unknown_model
+from somstream.daemon.handlers.registry import handles
+from somstream.formats.model_file import SavedModel
+from somstream.models import Model
+from somstream.protocol import ops
+from somstream.protocol.errors import Conflict
+from somstream.protocol.options import parse_options
+from somstream.protocol.results import Description, Offer, VersionInfo
+
+
+class _Description(Description):
+    moved: bool
+
+
+@handles(ops.Create)
+def create(durable: DurableModel, request: ops.Create) -> bool:
+    kind, options = request.kind, request.options or {}
+    if durable.exists:
+        if not durable.model.agrees_with(kind, options):
+            raise Conflict(f"model {durable.name} exists, with {_difference(durable.model, kind, options)}")
+        return False
+    if (template := durable.services.config.template_for(durable.name)) and template.kind == kind:
+        options = template.options | {name: value for name, value in options.items() if value is not None}
+    durable.create(kind, options)
+    return True
+
+
+def _difference(model: Model, kind: str, options: dict[str, Any]) -> str:
+    if kind != model.kind:
+        return f"the kind {model.kind}"
+    asked = parse_options(kind, options)
+    return " and ".join(
+        f"{name} = {own!r:.60}"
+        for name, value in options.items()
+        if value is not None and (own := getattr(model.options, name)) != getattr(asked, name)
+    )
+
+
+@handles(ops.Versions)
+def versions(durable: DurableModel, request: ops.Versions) -> list[VersionInfo]:
+    return durable.model.versions()
+
+
+@handles(ops.Describe)
+def describe(durable: DurableModel, request: ops.Describe) -> Description:
+    return _Description(**msgspec.structs.asdict(durable.model.describe()), moved=durable.moved)
+
+
+@handles(ops.Publish)
+def publish(durable: DurableModel, request: ops.Publish) -> str:
+    return durable.writable().publish()
+
+
+@handles(ops.Pin)
+def pin(durable: DurableModel, request: ops.Pin) -> None:
+    durable.writable().pin(request.version)
+
+
+@handles(ops.Rollback)
+def rollback(durable: DurableModel, request: ops.Rollback) -> None:
+    durable.writable().rollback(request.version)
+
+
+@handles(ops.Relabel)
+def relabel(durable: DurableModel, request: ops.Relabel) -> bool:
+    return durable.writable().relabel(request.old, request.new)
+
+
+@handles(ops.Prune)
+def prune(durable: DurableModel, request: ops.Prune) -> int:
+    return durable.writable().prune(request.before)
+
+
+@handles(ops.Configure)
+def configure(durable: DurableModel, request: ops.Configure) -> None:
+    durable.writable().configure(**request.options)
+
+
+@handles(ops.Drop)
+def drop(durable: DurableModel, request: ops.Drop) -> None:
+    if not durable.exists:
+        raise unknown_model(durable.name)
+    durable.drop()
+
+
+@handles(ops.Export)
+def export(durable: DurableModel, request: ops.Export) -> Offer:
+    model, producers = durable.model, durable.producers.marks() if request.move else []
+    saved = SavedModel(model.state(request.resume or request.move), model.history.contents(), producers)
+    offer = durable.services.transfers.offer_bytes(saved.to_bytes())
+    if request.move and not durable.moved:
+        durable.moved = durable.needs_snapshot = True
+    return offer
+
+
+@handles(ops.Import)
+def import_(durable: DurableModel, request: ops.Import) -> None:
+    transfers = durable.services.transfers
+    try:
+        if durable.exists:
+            raise Conflict(f"model {durable.name} exists; drop it first, or import under another name")
+        durable.import_file(transfers.uploaded(request.transfer))
+    finally:
+        transfers.discard(request.transfer)

@@ -1,0 +1,54 @@
+"""The ops that concern no one model."""
+
+from collections.abc import Hashable
+
+from msgspec import Struct
+
+from somstream.daemon.calls import Place
+from somstream.daemon.fleet import Fleet
+from somstream.daemon.handlers.registry import handles
+from somstream.daemon.services import Services
+from somstream.protocol import ops
+from somstream.protocol.release import PROTOCOL, RELEASE
+from somstream.protocol.results import Offer, Pong
+
+
+class Daemon(Struct):
+    """The daemon, as one request finds it."""
+
+    services: Services
+    fleet: Fleet
+    state: str
+    events_endpoint: str | None
+    sender: Hashable
+
+
+@handles(ops.Ping, Place.MAIN_THREAD)
+def ping(daemon: Daemon, request: ops.Ping) -> Pong:
+    return Pong(PROTOCOL, RELEASE, daemon.services.limits, daemon.events_endpoint, daemon.state)
+
+
+@handles(ops.Models, Place.MAIN_THREAD)
+def models(daemon: Daemon, request: ops.Models) -> list[str]:
+    return daemon.fleet.names()
+
+
+@handles(ops.Snapshot, Place.CHORE_THREAD)
+def snapshot(daemon: Daemon, request: ops.Snapshot) -> None:
+    for future in daemon.fleet.snapshot(daemon.sender):
+        future.result()
+
+
+@handles(ops.Backup, Place.CHORE_THREAD)
+def backup(daemon: Daemon, request: ops.Backup) -> Offer:
+    return daemon.services.transfers.offer_backup(daemon.services.store)
+
+
+@handles(ops.Download, Place.READER_THREAD)
+def download(daemon: Daemon, request: ops.Download) -> bytes:
+    return daemon.services.transfers.download(request.transfer, request.offset)
+
+
+@handles(ops.Upload, Place.READER_THREAD)
+def upload(daemon: Daemon, request: ops.Upload) -> None:
+    daemon.services.transfers.upload(request.transfer, request.offset, request.data)
