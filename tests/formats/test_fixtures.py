@@ -5,8 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import somstream
+from somstream.cli import main
 
 FIXTURES = sorted((Path(__file__).parent.parent / "fixtures").glob("format-*"))
 FORMATS = pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
@@ -40,3 +42,26 @@ def test_a_state_folder_opens(folder, start_daemon, tmp_path):
     with somstream.Client(daemon.endpoint) as client:
         for kind in expected:
             assert_whole(client.model(kind), expected[kind])
+
+
+@FORMATS
+def test_retries_from_before_an_upgrade_are_recognized_also_after_a_crash(folder, start_daemon, tmp_path):
+    daemon = start_daemon(state=shutil.copytree(folder / "retries", tmp_path / "state"))
+    daemon.ask("learn", "rows", producer="p", seq=4, x={"a": 1})  # The log now has both formats.
+    daemon.kill()
+    daemon.start()
+    for request, reply in json.loads((folder / "retries/requests.json").read_text()):
+        repeat = daemon.ask(**request)
+        if request["op"] == "learn":
+            assert (repeat["duplicate"], repeat["seen"]) == (
+                True,
+                {"rows": 13, "episodes": 2}[request["model"]],
+            )
+        elif "token" in request:
+            assert repeat == reply
+
+
+@FORMATS
+def test_a_compact_file_decodes(folder):
+    result = CliRunner().invoke(main, ["decode", str(folder / "som.codes")])
+    assert result.stdout == (folder / "decoded.csv").read_text()

@@ -5,6 +5,7 @@ from shutil import copytree
 import pytest
 
 from somstream import Conflict, Damaged
+from somstream.formats.numbers import DATABASE_FORMAT
 from somstream.formats.sealed import seal
 from somstream.formats.versions import version_name
 from somstream.store import Store, Update
@@ -83,11 +84,19 @@ def test_a_database_that_vanished_is_missed(folder):
 
 
 def test_a_newer_format_is_refused_untouched(folder):
-    tamper(folder, "PRAGMA user_version = 2")
+    tamper(folder, f"PRAGMA user_version = {DATABASE_FORMAT + 1}")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    with pytest.raises(Conflict, match="format 2"):
+    with pytest.raises(Conflict, match=f"format {DATABASE_FORMAT + 1}"):
         Store(folder)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_an_older_format_is_raised_before_anything_newer_is_written(folder):
+    tamper(folder, "PRAGMA user_version = 1")
+    with closing(Store(folder)) as store:
+        assert store.models() == ["a", "b"]
+        # Where an older release looks, also after a crash.
+        assert (folder / "somstream.db").read_bytes()[60:64] == DATABASE_FORMAT.to_bytes(4)
 
 
 def test_the_folder_is_private_and_has_one_user(folder):
