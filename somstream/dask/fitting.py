@@ -12,7 +12,7 @@ from somstream.dask.batch import add_up, as_compared, moved, sums_of
 from somstream.dask.survey import Survey, survey
 from somstream.models import Encoder, Model
 from somstream.models.answers.votes import count_votes
-from somstream.models.novelty import MEASURED_ENOUGH
+from somstream.models.novelty import MIN_DISTANCES
 from somstream.models.scaling import robust_spread
 from somstream.protocol.arrays import Floats
 from somstream.protocol.codebook import Codebook
@@ -42,7 +42,7 @@ def fit(model: AnyModel, data: Any, y: Any = None, *, client: Any = None, passes
         raise BadRequest(f"passes is {passes}; it must be at least 1")
     archive = Archive(data, y, client)
     found = survey(model, archive)
-    if isinstance(model.options, SomOptions) and found.count >= _HELD_ONE_IN * MEASURED_ENOUGH:
+    if isinstance(model.options, SomOptions) and found.count >= _HELD_ONE_IN * MIN_DISTANCES:
         _fit_in_batches(model, model.options, archive, found, passes)
     else:
         for part in archive:

@@ -22,7 +22,7 @@ class Intake:
         self._classes: set[Label | None] | None = None
 
     def check(self, batch: Batch) -> Batch:
-        """What `Batch.read` gave, with its columns in the model's order. Learning that cannot fail.
+        """A batch from `Batch.read`, with its columns in the model's order. Learning it then cannot fail.
 
         A batch that is refused leaves no trace, and the error names the cause.
         """
@@ -53,6 +53,7 @@ class Intake:
 
 
 def require_room_for(classes: int, options: Options, limits: Limits) -> None:
+    """Refuse more classes than the model can have."""
     most = min(limits.labels, options.units) if isinstance(options, LvqOptions) else limits.labels
     if classes > most:
         raise TooLarge(f"that makes {classes} different labels; the limit for this model is {most}")

@@ -16,7 +16,7 @@ class Learner(ABC):
     """The live state of one rule. It must learn the same however its samples are cut into calls."""
 
     holds_out: ClassVar[bool] = False
-    """Whether the samples for which `is_held` is true leave next to no mark, and so can judge it."""
+    """Whether the samples for which `is_held` is true are hardly learned, and so can serve as test data."""
     labels_by_vote: ClassVar[bool] = True
     """Whether units get their labels from the samples that they win, rather than from the rule."""
 

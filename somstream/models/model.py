@@ -7,26 +7,27 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import msgspec
+import numpy as np
 
 from somstream.formats.atomic import written_atomically
 from somstream.formats.model_file import SavedModel
 from somstream.formats.numbers import STATE_FORMAT
-from somstream.formats.sealed import seal
-from somstream.models import quality
+from somstream.formats.sealed import seal, unseal
 from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.quality import Quality, measure, u_matrix
+from somstream.models.answers.votes import count_votes
 from somstream.models.history import History, Shelf
 from somstream.models.intake import Intake, require_room_for, require_size
 from somstream.models.learner import Learner
-from somstream.models.start import starting_codebook
 from somstream.models.state import State
 from somstream.models.trainer import Event, Trainer
 from somstream.protocol.arrays import Floats
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.labels import Label, as_label
+from somstream.protocol.labels import Label, as_label, label_array
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
-from somstream.protocol.options import CHANGEABLE, Options, options_to_wire, parse_options
+from somstream.protocol.options import CHANGEABLE, Options, PointOptions, options_to_wire, parse_options
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
 
@@ -38,18 +39,11 @@ class Model(ABC):
     """
 
     kind: ClassVar[str]
-    exercises: ClassVar[tuple[tuple[dict[str, Any], int], ...]]
-    """Options and numbers of features of small models that, between them, use all the kind's kernels."""
-
     options: Options
     history: History
     _limits: Limits
     _lock: threading.RLock
     _trainer: Trainer
-
-    def __init__(self, **options: Any) -> None:
-        self._set_up(parse_options(self.kind, options), DEFAULT_LIMITS, {})
-        self._start_from_options()
 
     @staticmethod
     @abstractmethod
@@ -74,7 +68,12 @@ class Model(ABC):
         features: Sequence[str] | None = None,
         encode: bool = False,
     ) -> Learned:
-        """Learn samples or episodes in order, with their labels `y`. A refused batch changes nothing.
+        """Learn samples in order, and return how many have been `seen`. A refused batch changes nothing.
+
+        `x` is one sample (a flat array or list, or a dict by feature name) or a batch (a 2-D array, a list
+        of samples, or a DataFrame), in which NaN and None are missing values. `features` names an array's
+        columns. An ASSOM also takes `episodes`: a 3-D array, or a list of 2-D ones. `y` has a string, an
+        integer or None for each sample or episode.
 
         With `encode`, also return what `encode` would have just before; for the first batch, just after.
         """
@@ -112,10 +111,10 @@ class Model(ABC):
 
     def live_encoder(self, with_novelty: bool = False) -> Encoder:
         """What classifies for the live model, as it is now."""
-        if not with_novelty and (live := self._trainer.live) and (classifier := live.classifier):
+        if not with_novelty and (classifier := self._trainer.classifier):
             return classifier
         with self._lock:
-            return self._trainer.view(with_novelty)
+            return self._trainer.complete() if with_novelty else self._trainer.labelled()
 
     def encode(
         self,
@@ -126,7 +125,12 @@ class Model(ABC):
         version: str | None = None,
         with_: Sequence[str] = (),
     ) -> Encoded:
-        """Each sample's code, distance and novelty, under a version that the result names."""
+        """Each sample's `code` (its nearest unit), `distance`, and `novelty` (over 1 if it is unusual).
+
+        Samples are given as to `learn`. One gets scalars, and a batch gets arrays. The answer is that of
+        `version`, or the pinned one, or else the latest, and names it. `with_` can add "missing", "label",
+        "second" and, by kind, "position", "residual", "energy" and "coefficients".
+        """
         encoder = self.history.encoder(version)
         return encoder.encode_samples(encoder.read(x, episodes, features), with_)
 
@@ -139,7 +143,11 @@ class Model(ABC):
         version: str | None = None,
         with_: Sequence[str] = (),
     ) -> Classified:
-        """Each sample's label and confidence, from a version, or the pinned one, or else the live model."""
+        """Each sample's `label`, and as `confidence` the chance that it is right.
+
+        Samples are given as to `learn`. The answer is that of `version`, or the pinned one, or else the
+        live model. `with_` can add "novelty", and "scores" for each of the result's `classes`.
+        """
         if version is None and self.history.pinned is None:
             encoder = self.live_encoder("novelty" in (with_ or ()))
         else:
@@ -147,11 +155,11 @@ class Model(ABC):
         return encoder.classify_samples(encoder.read(x, episodes, features), with_)
 
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Any:
-        """What codes of a version stand for, in the user's units."""
+        """What codes of a version stand for, in your units. An ASSOM needs `encode`'s coefficients too."""
         return self.history.encoder(self.history.require(version)).decode(code, coefficients)
 
     def codebook(self, version: str | None = None) -> Codebook:
-        """A copy of all that a version holds."""
+        """A copy of all that a version holds; by default the pinned one, or else the latest."""
         return self.history.codebook(self.history.encoder(version).version)
 
     def quality(
@@ -161,36 +169,26 @@ class Model(ABC):
         episodes: Any = None,
         features: Sequence[str] | None = None,
         version: str | None = None,
-    ) -> quality.Quality:
+    ) -> Quality:
         """A version's quantization error, topographic error, hits and U-matrix on any data."""
         encoder = self.encoder(version)
-        measured = quality.measure(encoder, encoder.read(x, episodes, features))
-        measured.u_matrix = quality.u_matrix(encoder.codebook)
+        measured = measure(encoder, encoder.read(x, episodes, features))
+        measured.u_matrix = u_matrix(encoder.codebook)
         return measured
 
     def describe(self) -> Description:
         """The options, and how the version being served does on the samples learned last."""
         with self._lock:
-            trainer, history, options = self._trainer, self.history, options_to_wire(self.options)
-            stats: dict[str, Any] = {
-                "versions": len(history.infos),
-                "versions_published": history.published,
-                "drifting": trainer.publisher.drifting,
-                "drifts": trainer.drifts,
-                "classes": list(trainer.classes),
-            }
-            if (live := trainer.live) is not None:
-                if history.latest:
-                    stats |= quality.recent_stats(self.encoder(), live.learner, live.watch)
-                stats |= live.learner.stats(trainer.classes)
+            history, options = self.history, options_to_wire(self.options)
+            stats = {"versions": len(history.infos), "versions_published": history.published}
+            stats |= self._trainer.stats()
             shown = {name: value for name, value in options.items() if name not in ("weights", "labels")}
             return Description(self.kind, shown, self.seen, history.latest, history.pinned, stats)
 
     def recent(self) -> Samples | None:
         """The samples or episodes learned last, oldest first."""
         with self._lock:
-            live = self._trainer.live
-            return live.learner.as_samples(live.watch.recent()[0]) if live else None
+            return self._trainer.recent()
 
     def agrees_with(self, kind: str, options: Mapping[str, Any]) -> bool:
         """Whether the model is of this kind, and has every option that is given."""
@@ -206,7 +204,7 @@ class Model(ABC):
             return str(self._trainer.publish().fields["version"])
 
     def versions(self) -> list[VersionInfo]:
-        """Oldest first."""
+        """Each version's name, the samples that it had `seen`, and its Unix `time`, oldest first."""
         with self._lock:
             return [msgspec.structs.replace(info) for info in self.history.infos.values()]
 
@@ -222,7 +220,7 @@ class Model(ABC):
             self.history.latest = version
 
     def relabel(self, old: Label, new: Label | None) -> bool:
-        """Rename a class, merge it into another, or with None retire it. Return whether anything changed."""
+        """Rename or merge a class, or with None retire it, and publish. Return whether anything changed."""
         source, target = as_label(old, "old"), as_label(new, "new")
         if source is None:
             raise BadRequest("old must be a label")
@@ -235,7 +233,7 @@ class Model(ABC):
             return self.history.prune(before)
 
     def configure(self, /, **options: Any) -> None:
-        """Change `memory` or `publish` from now on."""
+        """Change the options `memory` and `publish` from now on. None gives one its default."""
         for name in options:
             if name not in CHANGEABLE:
                 raise BadRequest(
@@ -246,8 +244,8 @@ class Model(ABC):
             for name in options:
                 setattr(self.options, name, getattr(asked, name))
             self._fill_defaults(self.options)
-            if self._trainer.live is not None and self.options.memory is not None:
-                self._trainer.live.set_memory(self.options.memory)
+            assert self.options.memory is not None
+            self._trainer.set_memory(self.options.memory)
 
     def start_from(
         self, codebook: Codebook, remembered: Floats | None = None, held: Floats | None = None
@@ -276,20 +274,23 @@ class Model(ABC):
     def state(self, resume: bool = True) -> bytes:
         """Everything but the versions' contents, which lie on the shelf."""
         with self._lock:
-            return seal(
-                {"kind": self.kind, "options": options_to_wire(self.options), **self._trainer.state(resume)},
-                STATE_FORMAT,
-            )
+            state = {"kind": self.kind, "options": options_to_wire(self.options)}
+            return seal(state | self._trainer.state(resume), STATE_FORMAT)
 
     def check_versions(self) -> None:
         """Read every version. One that this model could not have made is a ValueError."""
         for version in self.history.infos:
             self._trainer.require_own(self.history.codebook(version))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from somstream.models.kinds import from_bytes
+    def __getstate__(self) -> bytes:
+        """A model is pickled and copied as its file, which later releases can read."""
+        return self.to_bytes(resume=True)
 
-        return from_bytes, (self.to_bytes(resume=True),)
+    def __setstate__(self, data: bytes) -> None:
+        saved = SavedModel.from_bytes(data)
+        state = unseal(saved.state, STATE_FORMAT, "the pickled model")
+        self._set_up(parse_options(self.kind, state["options"]), DEFAULT_LIMITS, saved.versions)
+        self._restore(state)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.seen} seen, version {self.history.latest}>"
@@ -300,10 +301,16 @@ class Model(ABC):
         model = cls.__new__(cls)
         model._set_up(options, limits, shelf)
         if state is None:
-            model._start_from_options()
+            model._start_from_weights()
         else:
             model._restore(state)
         return model
+
+    def _init_from(self, arguments: dict[str, Any]) -> None:
+        """Set up from the `locals()` of a kind's `__init__`, whose parameters are its options."""
+        given = {name: value for name, value in arguments.items() if name not in ("self", "unknown")}
+        self._set_up(parse_options(self.kind, given | arguments["unknown"]), DEFAULT_LIMITS, {})
+        self._start_from_weights()
 
     def _set_up(self, options: Options, limits: Limits, shelf: Shelf) -> None:
         require_size(options, options.dim, limits)
@@ -312,10 +319,30 @@ class Model(ABC):
         self._limits, self._lock = limits, threading.RLock()
         self._trainer = Trainer(options, self.history, self._new_learner)
 
-    def _start_from_options(self) -> None:
-        if (codebook := starting_codebook(self.options)) is not None:
-            require_room_for(len(codebook.classes), self.options, self._limits)
-            self.start_from(codebook)
+    def _start_from_weights(self, ordered: bool = True) -> None:
+        """Take up the options `weights` and `labels`, if they are given."""
+        options = self.options
+        if not isinstance(options, PointOptions) or options.weights is None:
+            return
+        weights = np.array(options.weights, np.float64)
+        codebook = Codebook(
+            kind=options.kind,  # type: ignore[arg-type]
+            seen=0,  # which tells a rule that the scale and hits are only placeholders
+            features=options.features,
+            ordered=ordered,
+            distance=options.distance,
+            scale=np.ones(weights.shape[1]),
+            weights=weights,
+            hits=np.ones(len(weights), np.int64),
+        )
+        labelled = {unit: label for unit, label in enumerate(options.labels or ()) if label is not None}
+        if labelled:
+            index = {label: place for place, label in enumerate(dict.fromkeys(labelled.values()))}
+            require_room_for(len(index), options, self._limits)
+            classes = [index[label] for label in labelled.values()]
+            codebook.classes, codebook.labels = tuple(index), label_array(options.labels or ())
+            codebook.votes = count_votes(np.array(list(labelled)), np.array(classes))
+        self.start_from(codebook)
 
     def _restore(self, state: State) -> None:
         self._trainer.restore(state)

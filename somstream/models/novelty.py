@@ -3,46 +3,45 @@
 import numpy as np
 
 from somstream.models.answers.space import Space
+from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
 from somstream.models.reservoir import some_of
-from somstream.models.watch import Watch
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.samples import Samples
 
-MEASURED_ENOUGH = 200
+MIN_DISTANCES = 200
+"""How many samples must have been measured before a version gets thresholds."""
 _QUANTILE = 0.99
-_GLITCH = 50.0  # times the 90th percentile
-_HELD_ENOUGH = 1000
-_CURVE_ROWS, _CURVE_KNOTS = 512, 8
-_SMALLEST = 1e-9
+_GLITCH_FACTOR = 50.0  # a distance over this many times the 90th percentile is left out
+_ENOUGH_HELD_ROWS = 1000  # to set the thresholds by themselves
+_MIN_CURVE_ROWS, _MAX_CURVE_ROWS, _CURVE_KNOTS = 32, 512, 8
+_CURVE_BUDGET = 2**25  # multiply-adds: under a learned metric, a row with gaps costs units x rank x gaps
+_MIN_THRESHOLD = 1e-9
 
 
-def calibrate(space: Space, learner: Learner, watch: Watch) -> Floats | None:
+def novelty_thresholds(space: Space, learner: Learner, kept: KeptSamples) -> Floats | None:
     """The 99th percentile of the distances of samples not yet learned, by the number of features missing."""
-    if max(watch.measured_count, len(watch.held.values)) < MEASURED_ENOUGH:
+    book, held = space.codebook, kept.held.values
+    if max(kept.distance_count, len(held)) < MIN_DISTANCES:
         return None
-    held, dim = watch.held.values, space.codebook.dim
-    takes_gaps = space.codebook.bases is None
-    rows = held if len(held) >= MEASURED_ENOUGH else watch.recent()[0]
-    # Under a learned metric, a row with gaps costs units x rank x gaps.
-    book = space.codebook
-    most = _CURVE_ROWS if book.projection is None else 2**25 // (book.units * book.projection.size)
-    curve = _shrinkage(space, some_of(rows, min(max(most, 32), _CURVE_ROWS))) if takes_gaps else np.ones(dim)
+    curve = np.ones(book.dim)
+    if book.bases is None:  # Subspaces take no missing values.
+        most = _MAX_CURVE_ROWS
+        if book.projection is not None:
+            most = min(max(_CURVE_BUDGET // (book.units * book.projection.size), _MIN_CURVE_ROWS), most)
+        curve = _shrinkage(space, some_of(held if len(held) >= MIN_DISTANCES else kept.recent()[0], most))
 
-    def level(distances: Floats, missing: Array) -> float:
+    def as_if_complete(distances: Floats, missing: Array) -> float:
         return _high_quantile(distances / curve.take(missing, mode="clip"))
 
-    levels = [0.0]
-    if len(held):
-        levels.append(level(space.match(learner.as_samples(held))[1], np.isnan(held).sum(1)))
-    # Samples measured on arrival suit an older model, and are too near if the stream moves slowly.
-    if (
-        not learner.holds_out
-        or len(held) < min(_HELD_ENOUGH, watch.held.slots)
-        or len(held) < MEASURED_ENOUGH
-    ):
-        levels.append(level(*watch.measured(watch.measured_count * 3 // 4)))
-    return np.asarray((max(levels) or _SMALLEST) * curve)
+    level = (
+        as_if_complete(space.match(learner.as_samples(held))[1], np.isnan(held).sum(1)) if len(held) else 0
+    )
+    # Distances measured on arrival are second best: they are from an older model, and too small if the
+    # stream moves slowly. The oldest quarter is left out, since the model was poorest then.
+    if not learner.holds_out or len(held) < max(min(_ENOUGH_HELD_ROWS, kept.held.slots), MIN_DISTANCES):
+        level = max(level, as_if_complete(*kept.distances(kept.distance_count * 3 // 4)))
+    return np.asarray((level or _MIN_THRESHOLD) * curve)
 
 
 def _high_quantile(distances: Floats) -> float:
@@ -50,14 +49,18 @@ def _high_quantile(distances: Floats) -> float:
     if not len(ordered):
         return 0.0
     if usual := ordered[len(ordered) * 9 // 10]:
-        ordered = ordered[ordered <= _GLITCH * usual]
+        ordered = ordered[ordered <= _GLITCH_FACTOR * usual]
     return float(np.interp(_QUANTILE * (len(ordered) + 1) - 1, np.arange(len(ordered)), ordered))
 
 
 def _shrinkage(space: Space, rows: Floats) -> Floats:
-    """How large distances shrink as features go missing, found by hiding some at random."""
+    """By what factor the largest distances shrink for each number of missing features.
+
+    It is measured at a few numbers, by hiding features at random, as a correction to what would hold if
+    every feature added the same to the distance.
+    """
     dim = space.codebook.dim
-    by_chance = np.sqrt(1 - np.arange(dim) / dim)
+    if_alike = np.sqrt(1 - np.arange(dim) / dim)
     absent = np.isnan(rows)
     missing = absent.sum(1)
     # Each row loses its features in an order of its own, beginning with those that it lacks anyway.
@@ -69,11 +72,10 @@ def _shrinkage(space: Space, rows: Floats) -> Floats:
         if np.count_nonzero(usable) >= len(rows) / 4:
             hidden = np.where(draws < ordered[:, count, None], np.nan, rows)[usable]
             distances = np.sort(space.match(Samples(hidden))[1])
+            # The mean of the top thirtieth, without outliers, is steadier than a quantile of so few rows.
             largest = distances[distances <= _high_quantile(distances) * 1.5][-(len(distances) // 30 + 1) :]
             knots.append(count)
-            sizes.append(largest.mean() / by_chance[count] if len(largest) else 0.0)
+            sizes.append(largest.mean() / if_alike[count] if len(largest) else 0.0)
     if not knots or min(sizes) <= 0:
-        return by_chance
-    return np.asarray(
-        by_chance * np.exp(np.interp(np.arange(dim), knots, np.log(np.divide(sizes, sizes[0]))))
-    )
+        return if_alike
+    return np.asarray(if_alike * np.exp(np.interp(np.arange(dim), knots, np.log(np.divide(sizes, sizes[0])))))

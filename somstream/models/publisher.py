@@ -1,123 +1,137 @@
 """When a new version is worth publishing, and when the stream has drifted.
 
-Both are decided at sample counts that do not depend on batches or on the clock.
+Both are decided in checks, at sample counts that do not depend on batches or on the clock.
 """
 
 from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from somstream.models.answers.encoder import Encoder
+from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
-from somstream.models.novelty import MEASURED_ENOUGH
+from somstream.models.novelty import MIN_DISTANCES
 from somstream.models.reservoir import spread_over
-from somstream.models.watch import Watch
 from somstream.protocol.arrays import Array, Floats
 
-TICK = 512
-"""The samples between two looks at the stream; twice as many once it has long been steady."""
-_BUCKET = 64.0  # versions that may be published in a burst
-_REFILL = 50  # samples for each unit that earn one more
-_MARGIN = 0.03  # a lead that is not worth publishing, while the bucket is full
-_FLATTERY = 0.2  # the lead that comes of merely having learned the recent samples
-_ADULT = 200_000  # until then, each fourfold age brings a version with a better threshold
-_PROBE, _JUDGES = 64, 768  # rows on which drift is looked for, and held rows on which a lead is
-_DRIFTING, _SETTLED = 0.3, 0.1  # shares of novel samples
-_STEADY_WAIT, _LONGEST_WAIT = 4096, 65_536  # samples between reviews
+_CHECK_INTERVAL = 512  # samples; fewer while the model is young, and twice as many on a steady stream
+_STEADY_INTERVAL, _MAX_INTERVAL = 4096, 65_536  # samples between comparisons with the latest version
+_FULL_ALLOWANCE = 64.0  # versions
+_SAMPLES_PER_UNIT_TO_EARN_A_VERSION = 50
+_MIN_GAIN = 0.03  # that is worth a version while the allowance is full
+_GAIN_FROM_HAVING_LEARNED = 0.2  # on recent samples, which the live model has learned and a version has not
+_LAST_SCHEDULED_AGE = 200_000  # samples
+_DRIFT_ROWS, _COMPARISON_ROWS, _MIN_COMPARISON_ROWS = 64, 768, 16
+_DRIFT_BEGINS, _DRIFT_ENDS = 0.3, 0.1  # shares of novel samples
 
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class Publisher(Struct, forbid_unknown_fields=True):
-    """The schedule. Versions draw on a bucket of tokens, and the bar rises as it empties."""
+    """Publishes on a schedule while the model is young, and whenever it beats the latest version.
 
-    next_tick: _Count = 1
-    last_tick: _Count = 0
-    next_review: _Count = 0
-    last_review: _Count = 0
-    wait: _Count = 0
-    birthday: _Count = 1
-    tokens: Annotated[float, Meta(ge=0, le=_BUCKET)] = _BUCKET
+    Each version is paid from an allowance that grows back with the samples learned. The less is left, the
+    larger the gain has to be, so that some remains for a large change. A field's `name` is its stored one.
+    """
+
+    next_check: _Count = field(default=1, name="next_tick")
+    last_check: _Count = field(default=0, name="last_tick")
+    next_comparison: _Count = field(default=0, name="next_review")
+    last_comparison: _Count = field(default=0, name="last_review")
+    comparison_interval: _Count = field(default=0, name="wait")
+    next_scheduled: _Count = field(default=1, name="birthday")
+    allowance: Annotated[float, Meta(ge=0, le=_FULL_ALLOWANCE)] = field(
+        default=_FULL_ALLOWANCE, name="tokens"
+    )
     drifting: bool = False
 
-    def advance(self, seen: int, units: int, watch: Watch) -> None:
-        """Account for the samples since the last tick, and set the next."""
-        self.tokens = min(_BUCKET, self.tokens + max(seen - self.last_tick, 0) / (_REFILL * units))
-        self.last_tick = seen
-        is_steady = self.wait >= _STEADY_WAIT and not self.drifting
-        stops = [
-            seen + min(TICK * (2 if is_steady else 1), max(seen // 2, 64)),
-            self.birthday,
-            seen + MEASURED_ENOUGH - watch.measured_count,
-        ]
-        self.next_tick = min(stop for stop in stops if stop > seen)
+    def plan_next_check(self, seen: int, units: int, kept: KeptSamples) -> None:
+        """Also adds to the allowance what the samples since the last check have earned."""
+        earned = max(seen - self.last_check, 0) / (_SAMPLES_PER_UNIT_TO_EARN_A_VERSION * units)
+        self.allowance, self.last_check = min(_FULL_ALLOWANCE, self.allowance + earned), seen
+        is_steady = self.comparison_interval >= _STEADY_INTERVAL and not self.drifting
+        regular = seen + min(_CHECK_INTERVAL * (2 if is_steady else 1), max(seen // 2, 64))
+        first_thresholds = seen + MIN_DISTANCES - kept.distance_count
+        self.next_check = min(at for at in (regular, self.next_scheduled, first_thresholds) if at > seen)
 
-    def look_for_drift(self, latest: Encoder, learner: Learner, watch: Watch) -> float | None:
+    def restart(self, seen: int, codebook_age: int, units: int, kept: KeptSamples) -> None:
+        """Go on after the model has been put back to a codebook, which counts as a scheduled version."""
+        self.drifting = False
+        if seen:
+            self.next_scheduled = max(self.next_scheduled, 4 * codebook_age)
+            self.plan_next_check(seen, units, kept)
+
+    def look_for_drift(self, latest: Encoder, learner: Learner, kept: KeptSamples) -> float | None:
         """Return the share of recent samples that are novel, if drift has just begun."""
-        if latest.codebook.thresholds is None or not len(rows := watch.recent(_PROBE)[0]):
+        if latest.codebook.thresholds is None or not len(rows := kept.recent(_DRIFT_ROWS)[0]):
             return None
         _, distances, novelty = latest.space.match(learner.as_samples(rows))
         novel = np.count_nonzero(novelty > 1) / len(rows)
         # The stream can also move to where the version is merely coarse, which only the live model shows.
-        if distances.sum() > (1 + 2 * _FLATTERY) * watch.measured(len(rows))[0].sum():
-            self.next_review = min(self.next_review, self.last_review + 2 * TICK)
+        if distances.sum() > (1 + 2 * _GAIN_FROM_HAVING_LEARNED) * kept.distances(len(rows))[0].sum():
+            self.next_comparison = min(self.next_comparison, self.last_comparison + 2 * _CHECK_INTERVAL)
         was_drifting = self.drifting
-        self.drifting = bool(novel > (_SETTLED if was_drifting else _DRIFTING)) or learner.is_drifting()
+        self.drifting = bool(
+            novel > (_DRIFT_ENDS if was_drifting else _DRIFT_BEGINS) or learner.is_drifting()
+        )
         return novel if self.drifting and not was_drifting else None
 
-    def is_due(
+    def approves(
         self,
         seen: int,
         latest: Encoder | None,
-        live: Callable[[], Encoder | None],
+        draft: Callable[[], Encoder | None],
         learner: Learner,
-        watch: Watch,
+        kept: KeptSamples,
     ) -> bool:
-        """Whether to publish now. If so, a token is taken."""
-        calibrated = latest is not None and latest.codebook.thresholds is not None
-        due = latest is None or (not calibrated and watch.measured_count >= MEASURED_ENOUGH)
-        if self.birthday <= seen:
-            due |= seen < _ADULT and (self.tokens > _BUCKET / 2 or not calibrated)
-            self.birthday = 4 * seen
-        if (
-            not due
-            and latest
-            and calibrated
-            and self.tokens >= 1
-            and (self.drifting or seen >= self.next_review)
-        ):
-            draft = live()
-            due = (
-                draft is not None
-                and _lead(latest, draft, learner, watch) > _MARGIN * (_BUCKET / self.tokens) ** 2
-            )
-            self.last_review = seen
-            self.wait = self.wait // 4 if due else min(max(4 * self.wait, TICK), _LONGEST_WAIT)
-            self.next_review = seen + min(max(self.wait, min(seen // 3, _STEADY_WAIT)), seen // 2)
-        due = due and self.tokens >= 1 and live() is not None
-        if due and calibrated:
-            self.birthday = max(self.birthday, 2 * seen)
-        self.tokens -= due
-        return due
+        """Whether to publish now. If so, the version is paid for. `draft` is called only if it is needed."""
+        has_thresholds = latest is not None and latest.codebook.thresholds is not None
+        due = self._is_scheduled(seen, has_thresholds)
+        if self.allowance < 1:
+            return False
+        if latest is None or not has_thresholds:
+            due = due or latest is None or kept.distance_count >= MIN_DISTANCES
+        elif not due and (self.drifting or seen >= self.next_comparison):
+            needed = _MIN_GAIN * (_FULL_ALLOWANCE / self.allowance) ** 2
+            due = (live := draft()) is not None and _gain(latest, live, learner, kept) > needed
+            self._plan_next_comparison(seen, due)
+        if not due or draft() is None:
+            return False
+        if has_thresholds:  # A scheduled version so soon after this one would add little.
+            self.next_scheduled = max(self.next_scheduled, 2 * seen)
+        self.allowance -= 1
+        return True
+
+    def _is_scheduled(self, seen: int, has_thresholds: bool) -> bool:
+        """A young model publishes at each fourfold age, for better thresholds. Moves the schedule on."""
+        if seen < self.next_scheduled:
+            return False
+        self.next_scheduled = 4 * seen
+        return seen < _LAST_SCHEDULED_AGE and (self.allowance > _FULL_ALLOWANCE / 2 or not has_thresholds)
+
+    def _plan_next_comparison(self, seen: int, gained: bool) -> None:
+        """Comparing is costly, so it is done more often after a gain, and less often after none."""
+        interval = self.comparison_interval
+        interval = interval // 4 if gained else min(max(4 * interval, _CHECK_INTERVAL), _MAX_INTERVAL)
+        self.comparison_interval, self.last_comparison = interval, seen
+        self.next_comparison = seen + min(max(interval, min(seen // 3, _STEADY_INTERVAL)), seen // 2)
 
 
-def _lead(latest: Encoder, live: Encoder, learner: Learner, watch: Watch) -> float:
-    """By what share the live model is surely better than the latest version, lately or in the long run."""
+def _gain(latest: Encoder, live: Encoder, learner: Learner, kept: KeptSamples) -> float:
+    """By what share the live model beats the latest version, on recent or on held-out samples."""
 
-    def lead_on(rows: Floats, classes: Array) -> float:
+    def gain_on(rows: Floats, classes: Array) -> float:
+        """The mean fall in loss, less its standard error, over the live model's mean loss."""
         samples = learner.as_samples(rows)
         old, new = learner.loss(latest, samples, classes), learner.loss(live, samples, classes)
         known = ~np.isnan(old + new)
-        if np.count_nonzero(known) < 16:
+        if np.count_nonzero(known) < _MIN_COMPARISON_ROWS:
             return 0.0
-        gains = (old - new)[known]
-        return float((gains.mean() - gains.std() / np.sqrt(len(gains))) / (new[known].mean() + 1e-100))
+        falls = (old - new)[known]
+        return float((falls.mean() - falls.std() / np.sqrt(len(falls))) / (new[known].mean() + 1e-100))
 
-    judges = spread_over(len(watch.held.values), _JUDGES)
-    held = watch.held.values[judges]
-    leads = [lead_on(*watch.recent()) - _FLATTERY]
-    if len(held):
-        leads.append(lead_on(held, watch.held.labels[judges]))
-    return max(leads)
+    gain = gain_on(*kept.recent()) - _GAIN_FROM_HAVING_LEARNED
+    chosen = spread_over(len(kept.held.values), _COMPARISON_ROWS)
+    return max(gain, gain_on(kept.held.values[chosen], kept.held.labels[chosen])) if len(chosen) else gain

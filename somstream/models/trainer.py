@@ -1,4 +1,4 @@
-"""A model's life: it takes in batches, publishes at the right moments, and starts again from a version."""
+"""The live model: it learns batches, is frozen into versions, and can start again from one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,13 +8,17 @@ import numpy as np
 
 from somstream.formats.versions import version_from_bytes, version_to_bytes
 from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
+from somstream.models.answers.votes import count_votes, elect
 from somstream.models.history import History
+from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
-from somstream.models.live import Live
+from somstream.models.novelty import novelty_thresholds
 from somstream.models.publisher import Publisher
-from somstream.models.state import State, require, whole
-from somstream.protocol.arrays import Array, Floats
+from somstream.models.reservoir import some_of
+from somstream.models.state import State, fill, require, whole
+from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import NotReady
@@ -22,7 +26,9 @@ from somstream.protocol.labels import Label
 from somstream.protocol.options import Options, PointOptions
 from somstream.protocol.samples import Samples
 
-_PIECE = 2**17  # values that are converted and learned at a time, so that they stay in the cache
+_VALUES_AT_A_TIME = 2**17  # converted and learned together, so that they stay in the CPU's cache
+_HIT_ROWS_PER_UNIT, _MIN_HIT_ROWS = 12, 4096  # on which a version's hits are counted
+_DISTANCES_TO_RECALIBRATE = 1024  # measured after a restart, before its codebook's thresholds give way
 
 
 class Event(NamedTuple):
@@ -33,7 +39,19 @@ class Event(NamedTuple):
 
 
 class Trainer:
-    """All of a model that changes. It is for one thread at a time."""
+    """All of a model that changes as it learns. It is for one thread at a time, which `Model` sees to.
+
+    It can be frozen to three degrees, each dearer than the last: `draft`, `labelled` and `complete`.
+    Each is kept until the next change.
+    """
+
+    learner: Learner | None
+    classifier: Encoder | None
+    """What `labelled` returned, while that is up to date. Any thread may read this without the lock."""
+    _draft: Encoder | None
+    _complete: Encoder | None
+    _inherited_thresholds: Floats | None
+    _class_index: dict[Label | None, int]
 
     def __init__(
         self, options: Options, history: History, new_learner: Callable[[Samples | None], Learner]
@@ -41,78 +59,146 @@ class Trainer:
         self.options, self.history, self._new_learner = options, history, new_learner
         self.seen = self.drifts = 0
         self.ordered = True
-        self.classes: list[Label] = []
-        self.live: Live | None = None
         self.publisher = Publisher()
-        self._class_index: dict[Label | None, int] = {None: -1}
+        self._set_classes([])
+        self._set_learner(None)  # until the number of features is known
 
     def absorb(self, batch: Batch) -> list[Event]:
-        if not batch.samples.count:
-            return []
-        if self.options.dim is None:
+        """Learn a checked batch, stopping at each of the sample counts at which the publisher checks."""
+        if self.options.dim is None and batch.count:
             self.options.dim, self.options.features = batch.samples.values.shape[1], batch.samples.features
             self.ordered = batch.samples.ordered
-        batch = _learnable(batch)
-        samples, labels = batch.samples, batch.labels
-        if not (count := samples.count):
+        batch = _without_empty_samples(batch)
+        if not (count := batch.count):
             return []
-        live = self.live = self.live or Live(self._new_learner(samples), self.options)
+        if (learner := self.learner) is None:
+            self._set_learner(learner := self._new_learner(batch.samples))
         events: list[Event] = []
         is_first, start = self.seen == 0 or self.history.latest is None, 0
-        most = max(_PIECE * count // samples.values.size, 1)
+        most = max(_VALUES_AT_A_TIME * count // batch.samples.values.size, 1)
         while start < count:
-            stop = min(count, start + most, start + self.publisher.next_tick - self.seen)
-            classes = (
-                self._class_indices(labels[start:stop], live)
-                if labels
-                else np.full(stop - start, -1, np.int32)
-            )
-            live.learn(self._prepared(samples.part(start, stop)), classes, self.seen)
-            self.seen += stop - start
+            stop = min(count, start + most, start + self.publisher.next_check - self.seen)
+            self._learn(learner, batch.part(start, stop))
             start = stop
-            if self.seen == self.publisher.next_tick:
-                events += self._tick(live)
+            if self.seen == self.publisher.next_check:
+                events += self._check(learner)
         if is_first and (self.options.publish == "manual" or self.history.latest is None) and self.draft():
             events.append(self.publish())
         return events
 
-    def draft(self) -> Encoder | None:
-        """The live units alone, if there are any yet."""
-        return self.live.draft(self._identity()) if self.live else None
+    def _learn(self, learner: Learner, part: Batch) -> None:
+        samples, count = part.samples, part.count
+        if isinstance(self.options, PointOptions) and self.options.distance == "cosine":
+            samples.values = directions(samples.values)
+        if samples.values.dtype != np.float64 or not samples.values.flags.aligned:
+            samples.values = samples.values.astype(np.float64)
+        classes = self._class_indices(part.labels) if part.labels else np.full(count, -1, np.int32)
+        if part.labels and self.classes and learner.labels_by_vote:
+            self.kept.make_room_for_labelled()
+        distances = np.empty(count)
+        self._discard_frozen()
+        learner.learn(samples, classes, self.seen, distances)
+        self.kept.add(learner.as_rows(samples), classes, distances, self.seen)
+        self.seen += count
 
-    def view(self, complete: bool) -> Encoder:
-        """The live model: enough of it to classify, or all that a version would hold."""
-        live = self.live
-        view = (live.complete if complete else live.labelled)(self._identity()) if live else None
-        if view is None:
-            raise NotReady("the model has learned nothing yet")
-        return view
+    def _check(self, learner: Learner) -> list[Event]:
+        """Look for drift, and publish if that is due."""
+        publisher, seen, kept, events = self.publisher, self.seen, self.kept, []
+        latest = self.history.latest_if_sound()
+        if latest and (novel := publisher.look_for_drift(latest, learner, kept)) is not None:
+            events.append(Event("drift", {"seen": seen, "version": latest.version, "novel_ratio": novel}))
+            self.drifts += 1
+        if self.options.publish == "auto" and publisher.approves(seen, latest, self.draft, learner, kept):
+            events.append(self.publish())
+        publisher.plan_next_check(seen, self.options.unit_count, kept)
+        return events
+
+    def draft(self) -> Encoder | None:
+        """The live units alone, which is enough to measure distances. None if there are none yet."""
+        if self._draft is None and self.learner and (fields := self.learner.describe(list(self.classes))):
+            units = len(fields["bases" if "bases" in fields else "weights"])
+            fields.setdefault("hits", np.zeros(units, np.int64))
+            fields |= {"kind": self.options.kind, "seen": self.seen, "classes": tuple(self.classes)}
+            self._draft = Encoder(Codebook(features=self.options.features, ordered=self.ordered, **fields))
+        return self._draft
+
+    def labelled(self) -> Encoder:
+        """The draft, with each unit labelled by the kept samples that it wins: enough to classify."""
+        if self.classifier is None:
+            if (draft := self.draft()) is None:
+                raise NotReady("the model has learned nothing yet")
+            book, voters = draft.codebook, self.kept.labelled
+            if len(voters.values):
+                codes = self._winners(draft, voters.values)
+                if (valid := (codes >= 0) & (voters.labels >= 0)).any():
+                    book.votes = count_votes(codes[valid], voters.labels[valid])
+                    book.labels = elect(book.votes, book.units, book.classes)
+            self.classifier = draft
+        return self.classifier
+
+    def complete(self) -> Encoder:
+        """The live model as it would be published: with labels, hits and novelty thresholds."""
+        if self._complete is None:
+            draft = self.labelled()
+            assert self.learner is not None
+            # A copy, since other threads may be classifying with the draft. Its search is used again.
+            book = msgspec.structs.replace(draft.codebook, thresholds=self._inherited_thresholds)
+            if (rows := self.learner.remembered()) is None:
+                rows = np.concatenate([self.kept.held.values, self.kept.recent()[0]])
+            if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
+                codes = self._winners(draft, rows)
+                book.hits = np.bincount(codes[codes >= 0], minlength=book.units)
+            if book.thresholds is None or self.kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
+                book.thresholds = novelty_thresholds(draft.space, self.learner, self.kept)
+            self._complete = Encoder(book)
+        return self._complete
 
     def publish(self) -> Event:
-        return Event("version", self.history.add(self.view(complete=True).codebook).to_wire())
+        return Event("version", self.history.add(self.complete().codebook).to_wire())
+
+    def recent(self) -> Samples | None:
+        return self.learner.as_samples(self.kept.recent()[0]) if self.learner else None
+
+    def stats(self) -> dict[str, Any]:
+        """Plain values on drift, the classes, the rule, and how the served version does on recent samples."""
+        stats = {"drifting": self.publisher.drifting, "drifts": self.drifts, "classes": list(self.classes)}
+        if self.history.latest and (recent := self.recent()) is not None:
+            served = self.history.encoder()
+            hits = served.codebook.hits
+            stats |= {"units": len(hits), "dead_units": int(np.count_nonzero(hits == 0))}
+            stats |= stats_on(served, recent) if recent.count else {}
+        return stats | self.learner.stats(self.classes) if self.learner else stats
 
     def relabel(self, old: Label, new: Label | None) -> bool:
-        if old not in self._class_index or old == new or self.live is None:
+        if old not in self._class_index or old == new or self.learner is None:
             return False
         renamed = [new if label == old else label for label in self.classes]
         self._set_classes([label for label in dict.fromkeys(renamed) if label is not None])
-        self.live.relabel(np.array([self._class_index[label] for label in renamed]))
+        new_index = np.array([self._class_index[label] for label in renamed])
+        self._discard_frozen()
+        self.learner.relabel(new_index)
+        self.kept.relabel(new_index)
         if self.draft():
             self.publish()
         return True
 
+    def set_memory(self, half_life: float) -> None:
+        if self.learner:
+            self._discard_frozen()
+            self.learner.set_memory(half_life)
+            self.kept.set_memory(half_life)
+
     def restart(
         self, codebook: Codebook, remembered: Floats | None = None, held: Floats | None = None
     ) -> None:
-        """Forget everything, and go on from a codebook."""
-        live = Live(self._new_learner(None), self.options)
-        live.start_from(codebook, remembered, held)
-        self.live = live
+        """Forget everything, and go on from a codebook, with real rows to remember and to hold out."""
+        learner = self._new_learner(None)
+        learner.start_from(codebook, remembered)
+        self._set_learner(learner)
         self._set_classes(codebook.classes)
-        self.publisher.drifting = False
-        if self.seen:
-            self.publisher.birthday = max(self.publisher.birthday, 4 * codebook.seen)
-            self.publisher.advance(self.seen, self.options.unit_count, live.watch)
+        self._inherited_thresholds = codebook.thresholds
+        self.kept.start_from(codebook, learner, held)
+        self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
 
     def require_own(self, codebook: Codebook) -> Codebook:
         """Refuse a codebook that this model could not have made, with a ValueError."""
@@ -126,84 +212,76 @@ class Trainer:
 
     def state(self, resume: bool) -> State:
         """Without `resume`, a codebook stands in for the live state, which holds raw samples."""
+        live = codebook = None
+        if resume and self.learner:
+            inherited = self._inherited_thresholds
+            live = {"learner": self.learner.state(), "watch": self.kept.state(), "inherited": inherited}
+        elif self.draft():
+            codebook = version_to_bytes(self.complete().codebook)
         return {
             "ordered": self.ordered,
             "classes": self.classes,
             "seen": self.seen,
             "drifts": self.drifts,
-            "publisher": msgspec.structs.asdict(self.publisher),
+            "publisher": msgspec.to_builtins(self.publisher),
             "history": self.history.state(),
-            "live": self.live.state() if resume and self.live else None,
-            "codebook": version_to_bytes(self.view(complete=True).codebook)
-            if not resume and self.draft()
-            else None,
+            "live": live,
+            "codebook": codebook,
         }
 
     def restore(self, state: State) -> None:
-        self.seen, self.drifts = (
-            whole(state["seen"], "the sample count"),
-            whole(state["drifts"], "the drifts"),
-        )
+        self.seen = whole(state["seen"], "the sample count")
+        self.drifts = whole(state["drifts"], "the drifts")
         self.ordered = bool(state["ordered"])
         self._set_classes(msgspec.convert(state["classes"], list[Label]))
         require(len(self._class_index) == len(self.classes) + 1, "the list of classes")
         self.history.restore(state["history"])
-        if state["live"] is not None:
-            require(self.options.dim, "the number of features")
-            self.live = Live(self._new_learner(None), self.options)
-            self.live.restore(state["live"], len(self.classes))
+        if (live := state["live"]) is not None:
+            require(dim := self.options.dim or 0, "the number of features")
+            self._set_learner(learner := self._new_learner(None))
+            learner.restore(live["learner"], len(self.classes))
+            self.kept.restore(live["watch"], len(self.classes))
+            if live["inherited"] is not None:
+                self._inherited_thresholds = np.empty(dim)
+                fill(self._inherited_thresholds, live["inherited"], "the thresholds", 1e-300, 1e149)
         elif state["codebook"] is not None:
             self.restart(self.require_own(version_from_bytes(state["codebook"])))
         self.publisher = msgspec.convert(state["publisher"], Publisher)
-        self.publisher.next_tick = max(self.publisher.next_tick, self.seen + 1)
+        self.publisher.next_check = max(self.publisher.next_check, self.seen + 1)
 
-    def _prepared(self, samples: Samples) -> Samples:
-        if isinstance(self.options, PointOptions) and self.options.distance == "cosine":
-            samples.values = directions(samples.values)
-        if samples.values.dtype != np.float64 or not samples.values.flags.aligned:
-            samples.values = samples.values.astype(np.float64)
-        return samples
+    def _set_learner(self, learner: Learner | None) -> None:
+        """Take up a new learner, and drop all that came of the last one."""
+        options, width = self.options, learner.width if learner else 1
+        assert options.memory is not None
+        self.learner = learner
+        self.kept = KeptSamples(width, options.unit_count, options.memory, options.seed)
+        self._inherited_thresholds = None
+        self._discard_frozen()
 
-    def _class_indices(self, labels: list[Label | None], live: Live) -> Array:
-        index = self._class_index
-        for label in dict.fromkeys(labels):
-            if label is not None and label not in index:
-                index[label] = len(self.classes)
-                self.classes.append(label)
-        if self.classes:
-            live.expect_labels()
-        return np.array([index[label] for label in labels], np.int32)
+    def _discard_frozen(self) -> None:
+        self._draft = self._complete = self.classifier = None
+
+    def _winners(self, draft: Encoder, rows: Floats) -> Integers:
+        assert self.learner is not None
+        return draft.space.match(self.learner.as_samples(rows))[0]
 
     def _set_classes(self, classes: Sequence[Label]) -> None:
         self.classes = list(classes)
         self._class_index = {None: -1, **{label: index for index, label in enumerate(classes)}}
 
-    def _tick(self, live: Live) -> list[Event]:
-        publisher, seen, events = self.publisher, self.seen, []
-        latest = self.history.latest_if_sound()
-        if latest and (novel := publisher.look_for_drift(latest, live.learner, live.watch)) is not None:
-            events.append(Event("drift", {"seen": seen, "version": latest.version, "novel_ratio": novel}))
-            self.drifts += 1
-        if self.options.publish == "auto" and publisher.is_due(
-            seen, latest, self.draft, live.learner, live.watch
-        ):
-            events.append(self.publish())
-        publisher.advance(seen, self.options.unit_count, live.watch)
-        return events
-
-    def _identity(self) -> dict[str, Any]:
-        return {
-            "kind": self.options.kind,
-            "seen": self.seen,
-            "features": self.options.features,
-            "ordered": self.ordered,
-            "classes": tuple(self.classes),
-        }
+    def _class_indices(self, labels: list[Label | None]) -> Array:
+        """Each label's place in `classes`, to which new ones are added, or -1 for None."""
+        index = self._class_index
+        for label in dict.fromkeys(labels):
+            if label is not None and label not in index:
+                index[label] = len(self.classes)
+                self.classes.append(label)
+        return np.array([index[label] for label in labels], np.int32)
 
 
-def _learnable(batch: Batch) -> Batch:
-    """A batch without the samples that have no values."""
+def _without_empty_samples(batch: Batch) -> Batch:
     values = batch.samples.values
-    if not np.isnan(values[:, 0].min()):
+    # An empty sample lacks its first value, and that column is much quicker to look through than all.
+    if not values.size or not np.isnan(values[:, 0].min()):
         return batch
     return batch.take(np.flatnonzero(~np.isnan(values).all(1)))

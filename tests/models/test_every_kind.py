@@ -1,12 +1,18 @@
 """One battery of checks that every kind and rule passes."""
 
 import copy
+import doctest
+import gc
+import inspect
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Literal, get_origin
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +21,7 @@ import somstream
 from somstream.models import create_model, from_bytes
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.limits import Limits
+from somstream.protocol.options import KINDS
 
 CASES = [
     ("som", {"shape": (5, 4)}),
@@ -88,10 +95,15 @@ def test_input_is_not_kept_or_changed(new, model):
     assert other.publish() == model.publish()
 
 
-def test_the_seed_matters(new, model):
-    other = new(seed=1)
-    other.learn(X, Y)
-    assert other.publish() != model.publish() or model.options.rule != "auto"
+def test_the_seed_moves_the_units_under_the_auto_rules_only(new):
+    units = []
+    for seed in (0, 1):
+        # The automatic scale is taken from a random sample, whatever the rule.
+        model = new(seed=seed, **({} if new().kind == "assom" else {"scale": "none"}))
+        model.learn(X, Y)
+        book = model.codebook(model.publish())
+        units.append(book.weights if book.bases is None else book.bases)
+    assert np.array_equal(*units) == (model.options.rule != "auto")
 
 
 def test_one_sample_gets_the_scalars_of_its_row(model):
@@ -214,12 +226,35 @@ def test_a_manual_model_publishes_its_first_batch_only(new):
     assert len(model.versions()) > 1
 
 
-def test_memory_is_bounded(new):
-    model, sizes = new(publish="manual", memory=2000), []
-    for seed in range(3):
-        model.learn(*labelled(15_000, seed))
-        sizes.append(len(model.state()))
-    assert sizes[2] < 1.05 * sizes[1]
+def test_memory_is_bounded_but_for_the_stored_versions(new):
+    model, sizes = new(memory=2000), []
+    for seed in range(4):
+        x, y = labelled(10_000, seed)
+        for part in np.split(np.arange(len(x)), 10):
+            model.learn(x[part] + 3 * seed, y[part])
+            model.classify(x[0], with_=["novelty"]), model.encode(x[0], version=model.publish())
+        sizes.append(bytes_held_by(model) - sum(map(len, model.history.shelf.values())))
+    assert len(model.versions()) > 40
+    assert sizes[3] < 1.05 * sizes[1]
+
+
+def bytes_held_by(model):
+    """Of all the arrays, bytes and containers that can be reached from a model."""
+    found, waiting = {}, [model]
+    while waiting:
+        if id(thing := waiting.pop()) not in found and not callable(thing):
+            found[id(thing)] = thing
+            waiting += [thing.base] if isinstance(thing, np.ndarray) else gc.get_referents(thing)
+    return sum(map(sys.getsizeof, found.values()))
+
+
+def test_publishing_does_not_change_a_classifier_that_is_in_use(new):
+    model = new(publish="manual")
+    model.learn(X[:300], Y[:300]), model.learn(X[300:], Y[300:])
+    classifier = model.live_encoder()
+    before = classifier.codebook.to_wire()
+    model.publish()
+    assert classifier.codebook.to_wire() == before
 
 
 def test_an_export_leaves_out_raw_samples_and_still_learns(model):
@@ -256,6 +291,42 @@ def test_a_flipped_byte_in_a_file_is_named(model, tmp_path):
     (tmp_path / "model").write_bytes(data)
     with pytest.raises(somstream.Damaged, match="model failed its checksum"):
         somstream.load(tmp_path / "model")
+
+
+every_class = pytest.mark.parametrize("cls", [somstream.SOM, somstream.LVQ, somstream.ASSOM])
+
+
+@every_class
+def test_a_constructor_has_and_documents_the_options_of_its_kind(cls):
+    *parameters, _ = inspect.signature(cls).parameters.values()
+    fields = {field.name: field for field in msgspec.structs.fields(KINDS[cls.kind])}
+    assert {each.name: each.default for each in parameters} == {name: f.default for name, f in fields.items()}
+    for each in parameters:
+        if get_origin(fields[each.name].type) is Literal:
+            assert each.annotation == fields[each.name].type
+    documented = re.findall(r"^    (\w[\w, ]*):", inspect.getdoc(cls).partition("\n\nNone")[0], re.MULTILINE)
+    assert sorted(", ".join(documented).split(", ")) == sorted(fields)
+
+
+@every_class
+def test_a_constructor_takes_none_and_numpy_values_and_names_what_does_not_apply(cls):
+    assert cls(**dict.fromkeys(KINDS[cls.kind].__struct_fields__)).options == cls().options
+    assert (
+        cls(seed=np.int64(3), features=np.array(["a", "b"])).options
+        == cls(seed=3, features=["a", "b"]).options
+    )
+    with pytest.raises(
+        somstream.BadRequest, match=f"option 'unknown' does not apply to {cls.kind}, which has"
+    ):
+        cls(unknown=None)
+    with pytest.raises(somstream.BadRequest, match="option rate does not apply to the auto rule"):
+        cls(rate=0.1)
+
+
+@every_class
+def test_the_example_in_a_docstring_runs(cls):
+    failed, attempted = doctest.testmod(sys.modules[cls.__module__])
+    assert attempted and not failed
 
 
 def test_the_client_loads_no_heavy_package():

@@ -1,5 +1,8 @@
 """The adaptive-subspace self-organizing map."""
 
+from collections.abc import Sequence
+from typing import Literal, Never
+
 from somstream.models.assom.learner import SIGNAL_OPTIONS, AssomLearner
 from somstream.models.learner import Learner
 from somstream.models.model import Model
@@ -14,21 +17,81 @@ _STEPS = 15_000
 
 
 class ASSOM(Model):
-    """A lattice of subspaces, each of which learns to hold a pattern however it is shifted, turned or scaled.
+    """An adaptive-subspace SOM: a lattice of subspaces, each of which holds a pattern in all its variants.
 
-    It learns from episodes: a few samples that are transformations of one another.
+    It learns from episodes: a few samples that are shifts, turns or other transformations of one another.
+    The module (subspace) that holds most of an episode's energy turns towards it, and its neighbors less so.
+    The modules' energies are then features that the transformation does not change. No value may be missing.
 
-    >>> assom = ASSOM(shape=(24,))
-    >>> assom.learn(episodes=episodes)
-    >>> features = assom.encode(episodes=episodes, with_=["energy"]).energy
+    Args:
+        shape, lattice, wrap, neighborhood: The lattice of modules, as for `SOM`.
+        sigma: The neighborhood's final width in steps: 0.5, or 0 for a bubble under "auto".
+        rank: The basis vectors of each module. A tone at any phase needs 2, and a richer signal 4 to 8.
+        center: Whether each sample's own mean is subtracted.
+        window, hop, episode: How the file commands cut a signal, as `cut_episodes` does: 64 values to a
+            sample, about a fifth of that between samples, and 32 samples to an episode.
+        sample_rate: A sound file at another rate is refused.
+        memory: The half-life of what is remembered, in episodes: 140 for each module, and at least 2,240.
+        dim, features: The number of features, and their names. By default, those of the first sample.
+        seed: The same seed, options and samples give the same model, however they are cut into batches.
+        publish: "auto" makes a version when the model has become clearly better. With "manual", only the
+            first `learn` and `publish` do.
+        rule: "auto" needs no run length. "sum" and "product" are the textbook rules.
+        sigma_start, rate_start, rate, steps: Under those, the width falls from a quarter of the longest side,
+            and the rate from 0.5 to 0.03 ("sum") or from 0.15 to 0.008 ("product"), over 15,000 episodes.
+
+    None gives an option its default. One that is unknown or does not apply raises `BadRequest`.
+
+    Example:
+        >>> import numpy as np
+        >>> import somstream
+        >>> assom, time = somstream.ASSOM(shape=(4,)), np.arange(20_000)
+        >>> for label, pitch in {"hum": 0.4, "whine": 1.7}.items():
+        ...     episodes = somstream.cut_episodes(np.sin(pitch * time), window=32, hop=5, episode=8)
+        ...     learned = assom.learn(episodes=episodes, y=[label] * len(episodes))
+        >>> assom.classify(np.cos(0.4 * time[:32] + 1)).label  # at a new phase
+        'hum'
+        >>> assom.encode(episodes=episodes[:10], with_=["energy"]).energy.shape
+        (10, 4)
+
+    References:
+        T. Kohonen, S. Kaski and H. Lappalainen (1997). Self-organized formation of various invariant-feature
+        filters in the adaptive-subspace SOM. Neural Computation 9, 1321-1344.
     """
 
     kind = "assom"
-    exercises = (({"shape": 4}, 4),)
     options: AssomOptions
 
-    _usual_length = default_cut()["episode"]
-    """Of an episode: that of the first. A model that goes on from a codebook alone has to assume one."""
+    _episode_length = default_cut()["episode"]
+    """The samples in the first episode. A model that goes on from a codebook alone has to assume a number."""
+
+    def __init__(
+        self,
+        *,
+        shape: int | Sequence[int] = (8, 8),
+        lattice: Literal["rect", "hex"] = "rect",
+        wrap: bool = False,
+        neighborhood: Literal["gaussian", "bubble"] = "gaussian",
+        sigma: float | None = None,
+        rank: int = 2,
+        center: bool = True,
+        window: int | None = None,
+        hop: int | None = None,
+        episode: int | None = None,
+        sample_rate: float | None = None,
+        dim: int | None = None,
+        features: Sequence[str] | None = None,
+        seed: int = 0,
+        memory: float | None = None,
+        publish: Literal["auto", "manual"] = "auto",
+        rule: Literal["auto", "sum", "product"] = "auto",
+        sigma_start: float | None = None,
+        rate_start: float | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        **unknown: Never,
+    ) -> None:
+        self._init_from(locals())
 
     @staticmethod
     def _fill_defaults(options: AssomOptions) -> None:
@@ -47,10 +110,10 @@ class ASSOM(Model):
 
     def _new_learner(self, first: Samples | None) -> Learner:
         if first is not None:
-            self._usual_length = int(first.row_offsets()[1])
-        return AssomLearner(self.options, self.options.episode or self._usual_length)
+            self._episode_length = int(first.row_offsets()[1])
+        return AssomLearner(self.options, self.options.episode or self._episode_length)
 
     def _restore(self, state: State) -> None:
         if state["live"] is not None:
-            self._usual_length = whole(state["live"]["learner"]["kept"], "the length of an episode")
+            self._episode_length = whole(state["live"]["learner"]["kept"], "the length of an episode")
         super()._restore(state)

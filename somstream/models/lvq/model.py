@@ -1,35 +1,91 @@
 """Learning vector quantization."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Never, Self
+
+from numpy.typing import ArrayLike
 
 from somstream.models.learner import Learner
 from somstream.models.lvq.auto import AutoLearner
 from somstream.models.lvq.textbook import TextbookLearner
 from somstream.models.model import Model
-from somstream.models.start import starting_codebook
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.labels import Label
 from somstream.protocol.limits import DEFAULT_LIMITS
 from somstream.protocol.options import LvqOptions, parse_options
 from somstream.protocol.samples import Samples
 
 _MEMORY = 50_000.0
 _FIRST_RATES = {"lvq1": 0.05, "olvq1": 0.3, "lvq2.1": 0.05, "lvq3": 0.05, "glvq": 0.3, "gmlvq": 0.3}
-_COOLING = 10  # the first rate over the final one
+_FIRST_RATE_OVER_FINAL = 10
 _STEPS_PER_UNIT = 40
 
 
 class LVQ(Model):
-    """A classifier that learns labelled prototypes from a stream, and takes new classes at any time.
+    """Learning vector quantization: a classifier made of labelled prototypes, which learns from a stream.
 
-    >>> lvq = LVQ()
-    >>> lvq.learn(samples, labels)
-    >>> lvq.classify(samples).label
+    Each sample pulls a near prototype of its own class towards itself, and pushes one of another away.
+    A new class may come at any time, and `classify` answers from all that has been learned so far.
+
+    Args:
+        units: The most prototypes, and so the most classes.
+        scale: "auto" (the default) divides each feature by its spread. Or "none", or a divisor for each.
+        distance: "cosine" is 1 - cos, is not scaled, and learns no metric.
+        weights, labels: Prototypes to start from, and the class of each. See also `from_som`.
+        memory: The half-life of what is remembered, in samples: 50,000.
+        dim, features: The number of features, and their names. By default, those of the first sample.
+        seed: The same seed, options and samples give the same model, however they are cut into batches.
+        publish: "auto" makes a version when the model has become clearly better. With "manual", only the
+            first `learn` and `publish` do.
+        rule: "auto" is GMLVQ that replays remembered samples, adds and removes prototypes, and follows a
+            change of labels. The others are the textbook rules.
+        rate_start, rate, steps: Under a textbook rule, the rate falls from 0.3 (0.05 for "lvq1", "lvq2.1"
+            and "lvq3") to a tenth of that, over 40 samples for each prototype, and at least 1,000.
+            "olvq1" takes no `steps`.
+
+    None gives an option its default. One that is unknown or does not apply raises `BadRequest`.
+
+    Example:
+        >>> import numpy as np
+        >>> import somstream
+        >>> rng = np.random.default_rng(0)
+        >>> lvq = somstream.LVQ()
+        >>> for label, center in {"ash": [0, 0], "elm": [8, 0], "oak": [0, 8]}.items():
+        ...     learned = lvq.learn(rng.normal(center, 1, (500, 2)), [label] * 500)
+        >>> lvq.classify([[7.5, 0.3], [None, 8.2]]).label.tolist()
+        ['elm', 'oak']
+
+    References:
+        T. Kohonen (1990). The self-organizing map. Proceedings of the IEEE 78, 1464-1480.
+        A. Sato and K. Yamada (1996). Generalized learning vector quantization. NIPS, 423-429.
+        P. Schneider, M. Biehl and B. Hammer (2009). Adaptive relevance matrices in learning vector
+        quantization. Neural Computation 21, 3532-3561.
     """
 
     kind = "lvq"
-    exercises = ({"units": 4}, 65), ({"units": 4, "rule": "lvq1"}, 2)
     options: LvqOptions
+
+    def __init__(
+        self,
+        *,
+        units: int = 1024,
+        scale: Literal["auto", "none"] | ArrayLike | None = None,
+        distance: Literal["euclidean", "cosine"] = "euclidean",
+        weights: ArrayLike | None = None,
+        labels: Sequence[Label | None] | ArrayLike | None = None,
+        dim: int | None = None,
+        features: Sequence[str] | None = None,
+        seed: int = 0,
+        memory: float | None = None,
+        publish: Literal["auto", "manual"] = "auto",
+        rule: Literal["auto", "lvq1", "olvq1", "lvq2.1", "lvq3", "glvq", "gmlvq"] = "auto",
+        rate_start: float | None = None,
+        rate: float | None = None,
+        steps: int | None = None,
+        **unknown: Never,
+    ) -> None:
+        self._init_from(locals())
 
     @classmethod
     def from_som(cls, som: Model | Codebook, **options: Any) -> Self:
@@ -49,10 +105,7 @@ class LVQ(Model):
             taken["units"] = book.units
         model = cls.__new__(cls)
         model._set_up(parse_options(cls.kind, taken | options), DEFAULT_LIMITS, {})
-        start = starting_codebook(model.options)
-        assert start is not None
-        start.ordered = book.ordered
-        model.start_from(start)
+        model._start_from_weights(book.ordered)
         return model
 
     @staticmethod
@@ -64,7 +117,7 @@ class LVQ(Model):
             raise BadRequest("option steps does not apply to olvq1, in which each prototype has its own rate")
         if options.rule != "auto":
             options.fill(rate_start=max(_FIRST_RATES[options.rule], options.rate or 0))
-            options.fill(rate=(options.rate_start or 0) / _COOLING)
+            options.fill(rate=(options.rate_start or 0) / _FIRST_RATE_OVER_FINAL)
         if options.rule not in ("auto", "olvq1"):
             options.fill(steps=max(1000, _STEPS_PER_UNIT * len(options.weights or range(options.units))))
 

@@ -1,4 +1,4 @@
-"""Keeping the samples and distances by which a model is judged."""
+"""Keeping the samples and distances by which a model is measured and labelled."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ RECENT, MEASURED = range(2)
 
 
 class Rings(NamedTuple):
+    """Buffers in which entry number n lies at n modulo their length, and so replaces the oldest."""
+
     recent: Array
-    """The latest rows."""
     recent_labels: Array
     measured: Array
     """[entry, 2]: a sample's distance just before it was learned, and how many features it lacked."""
@@ -21,10 +22,10 @@ class Rings(NamedTuple):
 
 
 @kernel
-def observe(
+def keep(
     rings: Rings, held: Rows, labelled: Rows, x: Array, labels: Array, distances: Array, seed: int, seen: int
 ) -> None:
-    """Take note of rows that were just learned, the first of which has the number `seen`."""
+    """Put newly learned rows in the rings, and offer them to the reservoirs. x[0] has the number `seen`."""
     counts, width = rings.counts, x.shape[1]
     slot, entry = counts[RECENT] % len(rings.recent), counts[MEASURED] % len(rings.measured)
     for row in range(len(x)):
@@ -33,9 +34,9 @@ def observe(
             copy_row(x, row, rings.recent, slot)
         rings.recent_labels[slot] = label
         slot = slot + 1 if slot + 1 < len(rings.recent) else 0
-        if distances[row] < 0:  # it holds nothing to judge by
+        if distances[row] < 0:  # The rule found nothing in it to learn from.
             continue
-        if distances[row] >= 0:
+        if distances[row] >= 0:  # It is NaN if there were no units yet.
             missing = 0
             for column in range(width):
                 missing += item(x, row * width + column) != item(x, row * width + column)

@@ -7,8 +7,6 @@ from msgspec import Struct
 
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import directions
-from somstream.models.learner import Learner
-from somstream.models.watch import Watch
 from somstream.protocol.arrays import Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
@@ -60,13 +58,6 @@ def u_matrix(codebook: Codebook) -> Floats | None:
     ends = np.concatenate([a, b])
     sums, counts = np.bincount(ends, np.tile(gaps, 2), grid.units), np.bincount(ends, minlength=grid.units)
     return np.asarray(sums / np.maximum(counts, 1)).reshape(grid.shape)
-
-
-def recent_stats(served: Encoder, learner: Learner, watch: Watch) -> dict[str, Any]:
-    """Plain values that tell how the version being served does on the samples learned last."""
-    book = served.codebook
-    stats: dict[str, Any] = {"units": book.units, "dead_units": int(np.count_nonzero(book.hits == 0))}
-    return stats | stats_on(served, learner.as_samples(rows)) if len(rows := watch.recent()[0]) else stats
 
 
 def stats_on(served: Encoder, samples: Samples) -> dict[str, Any]:

@@ -1,0 +1,110 @@
+"""The samples and distances that a model keeps in order to measure, calibrate and label its versions."""
+
+import numpy as np
+
+from somstream.kernels.draws import HELD_SHARE
+from somstream.kernels.jit import read_only, run
+from somstream.kernels.kept_samples import MEASURED, RECENT, Rings, keep
+from somstream.models.learner import Learner
+from somstream.models.reservoir import Reservoir, rows_within
+from somstream.models.state import State, fill, whole
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.limits import MAX_MAGNITUDE
+
+RECENT_ROWS = 512
+"""How many of the latest samples or episodes a model's statistics are taken from."""
+_HELD_ROWS, _DISTANCES, _LABELLED_ROWS_PER_UNIT = 2048, 2048, 16
+_MAX_BYTES = 2**23  # for the recent rows, and again for the held ones
+_MAX_LABELLED_BYTES = 2**26
+
+
+class KeptSamples:
+    """The latest rows and distances, a reservoir of held-out rows, and one of labelled rows."""
+
+    def __init__(self, width: int, units: int, memory: float, seed: int) -> None:
+        self._width, self._units, self._memory, self._seed = width, units, memory, seed
+        recent = rows_within(RECENT_ROWS, width, _MAX_BYTES, 64)
+        self._rings = Rings(
+            np.zeros((recent, width)),
+            np.zeros(recent, np.int32),
+            np.zeros((_DISTANCES, 2)),
+            np.zeros(2, np.int64),
+        )
+        self.held = Reservoir(rows_within(_HELD_ROWS, width, _MAX_BYTES, 256), width, memory * HELD_SHARE)
+        self.labelled = Reservoir(0, width, memory)
+
+    @property
+    def distance_count(self) -> int:
+        return int(self._rings.counts[MEASURED])
+
+    def recent(self, most: int = RECENT_ROWS) -> tuple[Floats, Array]:
+        """The latest rows and their classes, oldest first."""
+        order = latest_in_ring(int(self._rings.counts[RECENT]), len(self._rings.recent), most)
+        return self._rings.recent[order], self._rings.recent_labels[order]
+
+    def distances(self, most: int = _DISTANCES) -> tuple[Floats, Integers]:
+        """The latest samples' distances from before they were learned, and how many features each lacked."""
+        distances, missing = self._rings.measured[latest_in_ring(self.distance_count, _DISTANCES, most)].T
+        return distances, missing.astype(np.int64)
+
+    def make_room_for_labelled(self) -> None:
+        """Put off until a label comes, since most maps never get one."""
+        if not self.labelled.slots:
+            wanted = _LABELLED_ROWS_PER_UNIT * max(self._units, 64)
+            capacity = rows_within(wanted, self._width, _MAX_LABELLED_BYTES, 1024)
+            self.labelled = Reservoir(capacity, self._width, self._memory)
+
+    def add(self, rows: Floats, classes: Array, distances: Floats, seen: int) -> None:
+        held, labelled = self.held.rows, self.labelled.rows
+        run(keep, self._rings, held, labelled, read_only(rows), classes, distances, self._seed, seen)
+
+    def start_from(self, codebook: Codebook, learner: Learner, held: Floats | None) -> None:
+        """Take up `held` rows, and make up labelled rows that would vote as the codebook's voters did."""
+        if held is not None:
+            self.held.start_with(held, -1, len(held), real=True)
+        if codebook.votes is not None and learner.labels_by_vote:
+            self.make_room_for_labelled()
+            units, classes, counts = codebook.votes.T
+            share = min(1, self.labelled.slots / max(counts.sum(), 1))
+            entries = np.repeat(np.arange(len(counts)), np.ceil(counts * share).astype(np.int64))
+            rows = learner.stand_ins(codebook, units[entries].astype(np.int64))
+            # As lasting as real rows: labels may be scarce, and these may be all that is known of a class.
+            self.labelled.start_with(rows, classes[entries].astype(np.int32), len(rows), real=True)
+
+    def set_memory(self, half_life: float) -> None:
+        self._memory = half_life
+        self.held.set_half_life(half_life * HELD_SHARE)
+        self.labelled.set_half_life(half_life)
+
+    def relabel(self, new_index: Integers) -> None:
+        self.labelled.relabel(new_index)
+        for classes in (self.held.labels, self._rings.recent_labels[: self._rings.counts[RECENT]]):
+            classes[:] = np.append(new_index, -1)[classes]
+
+    def state(self) -> State:
+        recent, measured = self._rings.counts.tolist()
+        return {
+            "counts": [recent, measured],
+            "recent": self._rings.recent[:recent],
+            "recent_labels": self._rings.recent_labels[:recent],
+            "measured": self._rings.measured[:measured],
+            "held": self.held.state(),
+            "labelled": self.labelled.state() if self.labelled.slots else None,
+        }
+
+    def restore(self, state: State, classes: int) -> None:
+        rings, largest = self._rings, 2 * MAX_MAGNITUDE
+        recent, measured = rings.counts[:] = [whole(count, "a count of rows") for count in state["counts"]]
+        fill(rings.recent[:recent], state["recent"], "the recent rows", -largest, largest, gaps=True)
+        fill(rings.recent_labels[:recent], state["recent_labels"], "the recent labels", -1, classes - 1)
+        fill(rings.measured[:measured], state["measured"], "the recent distances", 0)
+        self.held.restore(state["held"], classes)
+        if state["labelled"] is not None:
+            self.make_room_for_labelled()
+            self.labelled.restore(state["labelled"], classes)
+
+
+def latest_in_ring(count: int, size: int, most: int) -> Integers:
+    """Where the latest `most` entries lie, oldest first, in a ring of `size` that has been given `count`."""
+    return np.arange(count - min(count, size, most), count) % size
