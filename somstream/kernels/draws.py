@@ -6,15 +6,16 @@ from somstream.kernels.jit import inline
 
 HELD_SHARE = 0.1
 """The share of samples that is kept out of replay, to judge the model by."""
-_FIRST_HELD = 32  # a young model needs every sample
+_FIRST_HELD = 32  # no earlier sample is held out, since a young model needs them all
 
 _HOLDING, FOR_HOLDOUT, FOR_VOTES, FOR_MEMORY, FOR_RULE = range(5)
-"""The purposes of draws. A rule may use FOR_RULE and those above it."""
+"""The purposes of draws. A rule counts up from FOR_RULE for more, and a reservoir down from the last."""
+LAST_PURPOSE = 255
 
 
 @inline
 def uniform(seed: int, count: int, purpose: int) -> float:
-    """A number in [0, 1), by the SplitMix64 mixer. Each purpose (0 to 255) has its own draws."""
+    """A number in [0, 1), by the SplitMix64 mixer. Each purpose has its own draws."""
     mixed = np.uint64(seed * 0x2545F4914F6CDD1D + count * 256 + purpose) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -1,15 +1,15 @@
-"""The reservoir in which a model remembers samples."""
+"""The reservoirs in which a model remembers samples."""
 
 import math
 
 import numpy as np
 
-from somstream.kernels.reservoir import FILLED, HORIZON, OFFERED, SIZE, SLOTS, Rows
-from somstream.models.state import State, fill, whole
+from somstream.kernels.reservoir import FILLED, HORIZON, LABELLED, OFFERED, SIZE, SLOTS, ClassRows, Rows
+from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.limits import MAX_MAGNITUDE
 
-_FEWEST = 16
+_MIN_HORIZON = 16
 
 
 def rows_within(wanted: int, width: int, budget: int, fewest: int) -> int:
@@ -21,7 +21,7 @@ class Reservoir:
     """A bounded random sample of a stream. A row is half as likely to be there after `half_life` offers."""
 
     def __init__(self, capacity: int, width: int, half_life: float) -> None:
-        self.rows = Rows(np.zeros((capacity, width)), np.zeros(capacity, np.int32), np.zeros(5, np.int64))
+        self.rows = Rows(np.zeros((capacity, width)), np.zeros(capacity, np.int32), np.zeros(6, np.int64))
         self.set_half_life(half_life)
 
     @property
@@ -33,24 +33,28 @@ class Reservoir:
         return self.rows.labels[: self.rows.tally[SIZE]]
 
     @property
+    def size(self) -> int:
+        return int(self.rows.tally[SIZE])
+
+    @property
     def slots(self) -> int:
         return int(self.rows.tally[SLOTS])
 
     @property
     def age(self) -> int:
-        """How many offers the pool stands for."""
+        """How many offers the reservoir stands for."""
         return int(min(self.rows.tally[OFFERED], self.rows.tally[HORIZON]))
 
     def set_half_life(self, half_life: float) -> None:
         tally = self.rows.tally
-        tally[HORIZON] = max(round(half_life / math.log(2)), _FEWEST)
-        # A pool larger than its horizon would hold rows for longer than that.
+        tally[HORIZON] = max(round(half_life / math.log(2)), _MIN_HORIZON)
+        # A reservoir larger than its horizon would hold rows for longer than that.
         tally[SLOTS] = min(len(self.rows.values), tally[HORIZON])
         if tally[SIZE] > tally[SLOTS]:
-            self._keep(spread_over(int(tally[SIZE]), self.slots))
+            self._keep(spread_over(self.size, self.slots))
 
     def start_with(self, values: Floats, labels: Array | int, offered: int, *, real: bool = False) -> None:
-        """Start from rows that stand for `offered` samples. Unless they are real, they are replaced first."""
+        """Start from rows that stand for `offered` samples. Unless `real`, they are the first to go."""
         kept = spread_over(len(values), self.slots)
         self.rows.values[: len(kept)] = values[kept]
         self.rows.labels[: len(kept)] = np.broadcast_to(labels, len(values))[kept]
@@ -78,8 +82,59 @@ class Reservoir:
         tally[[SIZE, FILLED]] = len(slots), np.count_nonzero(slots < tally[FILLED])
 
 
+class LabelledReservoir(Reservoir):
+    """One in which every row has a class, of up to `classes`, and each class keeps a share of the rows."""
+
+    def __init__(self, capacity: int, width: int, half_life: float, classes: int) -> None:
+        super().__init__(capacity, width, half_life)
+        kept, counts = np.zeros(classes, np.int64), np.zeros(classes, np.int64)
+        self.by_class = ClassRows(self.rows, np.zeros(capacity, np.int64), kept, counts)
+
+    @property
+    def times(self) -> Integers:
+        return self.by_class.times[: self.size]
+
+    def start_with(self, values: Floats, labels: Array | int, offered: int, *, real: bool = False) -> None:
+        super().start_with(values, labels, offered)
+        self.times[:] = 0 if real else -1
+        self._count()
+
+    def relabel(self, new_index: Integers) -> None:
+        self.by_class.counts[:] = merge_classes(self.by_class.counts, new_index, np.add)
+        super().relabel(new_index)
+
+    def state(self) -> State:
+        state = {**super().state(), "times": self.times, "counts": self.by_class.counts}
+        del state["filled"]  # the times tell which rows are real
+        return state
+
+    def restore(self, state: State, classes: int) -> None:
+        super().restore({**state, "filled": 0}, classes)
+        require((self.labels >= 0).all(), "a reservoir's labels")
+        counts = self.by_class.counts
+        fill(self.times, state["times"], "a reservoir's times", -1, 2**62)
+        fill(counts, state["counts"], "the classes' counts", 0, 2**62 / len(counts))
+        self._count()
+
+    def _keep(self, slots: Integers) -> None:
+        self.times[: len(slots)] = self.times[slots]
+        super()._keep(slots)
+        self._count()
+
+    def _count(self) -> None:
+        self.by_class.kept[:] = np.bincount(self.labels, minlength=len(self.by_class.kept))
+        self.rows.tally[LABELLED] = self.by_class.counts.sum()
+
+
+def merge_classes(values: Array, new_index: Integers, combine: np.ufunc) -> Array:
+    """Each class's value at its new index, combined where classes merge."""
+    result = np.zeros_like(values)
+    combine.at(result, new_index[new_index >= 0], values[: len(new_index)][new_index >= 0])
+    return result
+
+
 def spread_over(count: int, most: int) -> Integers:
-    """Up to `most` of `count` indices, in order, from all over the range and in step with no period."""
+    """Up to `most` of `count` indices, in order, one from each equal part, and at no regular spacing."""
     if count <= most:
         return np.arange(count)
     edges = np.arange(most + 1) * count // most

@@ -12,12 +12,13 @@ from somstream.models.state import State, fill, real
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.options import PointOptions
 
-_MOST_ROWS = 2048
-_CORE = 0.1  # share of each tail that is left out of the core
+_MAX_ROWS = 2048
+_TAIL = 0.1  # the share of the values at each end that is left out of a feature's core
 _FENCE = 20.0  # core widths beyond the core, past which a value is taken for a glitch
 _TRIM = 0.005  # share of each tail that is winsorized
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
-_SMALLEST = 1e-60
+_MIN_SCALE = 1e-60
+_MAX_OFFSET = 8  # radii by which the center may move before the origin follows it
 
 
 class Spread(NamedTuple):
@@ -32,20 +33,22 @@ class Spread(NamedTuple):
 
 def robust_spread(rows: Floats) -> Spread:
     """The median and the winsorized deviation of each column, leaving out glitches in up to a tenth of it."""
-    ordered = np.array(some_of(rows, _MOST_ROWS).T, order="C")
+    ordered = np.array(some_of(rows, _MAX_ROWS).T, order="C")
     ordered.sort()
     features = np.arange(len(ordered))
 
     def inner(first: Array, stop: Array, share: float) -> tuple[Floats, Floats]:
+        """The least and greatest of ordered[first:stop], without a share of it at each end."""
         count = stop - first
         cut = np.where(count > 3, 1 + (share * count).astype(int), 0)
         return ordered[features, first + cut], ordered[features, stop - 1 - cut]
 
     present = np.count_nonzero(ordered == ordered, axis=1)
     center = ordered[features, present // 2]
-    low, high = inner(np.zeros_like(present), present, _CORE)
+    low, high = inner(np.zeros_like(present), present, _TAIL)
     width = high - low
-    # The core of a feature that mostly rests, such as rain, may hold only the least of its other values.
+    # If a feature mostly has one value, as rainfall does, its core may be so narrow that the ordinary other
+    # values would pass for glitches. It is widened to their median.
     is_tied = 2 * np.count_nonzero(ordered == center[:, None], axis=1) > present
     for feature in np.flatnonzero(is_tied & (width > 0)):
         steps = np.abs(ordered[feature] - center[feature])
@@ -99,7 +102,7 @@ class Frame:
     def refit(self, spread: Spread, scale: Floats | None = None) -> tuple[Floats, Floats]:
         """Follow the data, or a given scale. Return a and b, so that a * old + b is a unit's new place."""
         old_origin, old_gain, was_active = self.origin, self.zoom / self.scale, self._active > 0
-        known, varies = ~np.isnan(spread.center), spread.deviation > _SMALLEST
+        known, varies = ~np.isnan(spread.center), spread.deviation > _MIN_SCALE
         self._active |= varies if self._automatic else known
         if self._automatic:
             self.scale = np.where(varies, spread.deviation, self.scale) if scale is None else scale.copy()
@@ -107,28 +110,24 @@ class Frame:
         if self.radius and not 2.0**-20 < self.radius * self.zoom < 2.0**20:
             self.zoom = 2.0 ** -round(np.log2(self.radius))
         # The origin moves only when it must, since each move rounds the units.
-        astray = np.abs(spread.center - old_origin) / self.scale > 8 * self.radius
-        self.origin = np.where(
-            known & (~was_active | (astray & (self.radius > 0))), spread.center, old_origin
-        )
+        is_far = np.abs(spread.center - old_origin) / self.scale > _MAX_OFFSET * self.radius
+        moves = known & (~was_active | (is_far & (self.radius > 0)))
+        self.origin = np.where(moves, spread.center, old_origin)
         self._tabulate()
         gain = self.zoom / self.scale
-        return np.where(was_active, gain / old_gain, 0), np.where(
-            was_active, (old_origin - self.origin) * gain, 0
-        )
+        shift = (old_origin - self.origin) * gain
+        return np.where(was_active, gain / old_gain, 0), np.where(was_active, shift, 0)
 
     def state(self) -> State:
         arrays = {"scale": self.scale, "origin": self.origin, "active": self._active}
         return {**arrays, "zoom": self.zoom, "radius": self.radius}
 
     def restore(self, state: State) -> None:
-        fill(self.scale, state["scale"], "the scale", _SMALLEST, 1e40)
+        fill(self.scale, state["scale"], "the scale", _MIN_SCALE, 1e40)
         fill(self.origin, state["origin"], "the origin", -1e40, 1e40)
         fill(self._active, state["active"], "the active features", 0, 1)
-        self.zoom, self.radius = (
-            real(state["zoom"], "the zoom", 1e-100, 1e100),
-            real(state["radius"], "the radius"),
-        )
+        self.zoom = real(state["zoom"], "the zoom", 1e-100, 1e100)
+        self.radius = real(state["radius"], "the radius")
         self._tabulate()
 
     def _tabulate(self) -> None:

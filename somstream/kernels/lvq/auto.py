@@ -1,169 +1,204 @@
-"""The LVQ `auto` rule: GMLVQ with replay, prototypes that pay rent, and an alarm for drift.
-
-A sample's ally and rival are the nearest prototypes with and without its label. Its depth is
-(a - r) / (a + r), of their squared distances: from -1, surely right, to 1, surely wrong.
+"""The LVQ `auto` rule: GMLVQ with replay, on prototypes that come and go. `nearest_pair` defines mu.
 
 Replay. Each new sample takes one GMLVQ step, and then some remembered ones take one each.
 
-Rent. A new error or near miss adds a prototype in place of a step. A prototype earns credit when it alone
-prevents an error, and pays rent in proportion to the error rate, so a noisy stream gets a small codebook.
+Credit. A new error or near miss adds a prototype in place of a step. A prototype gains credit when it alone
+prevents an error. All credit decays in proportion to the error rate, and a prototype that has none left is
+removed, so a noisy stream gets a small codebook.
 
-Alarm. When one class keeps landing deep inside a prototype of another, that other forgets its older rows.
-
-Absence. A class that has not come lately is neither doubted nor pushed back by new samples. In a run of
-one class, the first replay adds prototypes as a new sample would, so that the other classes keep up.
+Runs. A class that has not come lately is neither charged nor pushed back by new samples. In a run of one
+class, the first replay adds prototypes as a new sample would, so that the other classes keep up.
 """
 
 import numpy as np
 
 from somstream.kernels.draws import FOR_RULE, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.credit import (
-    ALARMS,
-    ERROR,
+from somstream.kernels.lvq.drift import (
+    ALARM_RATE,
+    CHANGE,
+    ERROR_RATE,
     LEAD,
-    UPHEAVAL,
-    WINDOW,
-    Ledger,
-    accuse,
-    collect_rent,
-    free_unit,
-    settle,
+    RATE_WINDOW,
+    Recent,
+    note_error,
+    update_lead,
 )
-from somstream.kernels.lvq.label_change import Witnesses, testify
-from somstream.kernels.lvq.memory import KEPT, Memory, remember
-from somstream.kernels.lvq.metric import Layout, Probe, measure, take
+from somstream.kernels.lvq.metric import Prototypes, Query, clear_lane, lanes_in_use, measure, set_sample
 from somstream.kernels.lvq.step import (
     AGE,
     CLASSES,
-    GRADED,
-    SIZE,
-    Book,
-    adopt,
-    contenders,
-    descend,
-    grade,
-    refresh,
+    PROTOTYPES,
+    TESTED,
+    Training,
+    add_prototype,
+    apply_omega,
+    glvq_step,
+    nearest_pair,
+    score_answer,
     sigmoid_slope,
 )
-from somstream.kernels.lvq.vote import reach_of, vote
-from somstream.kernels.vectors.lanes import item, prefetch, put
+from somstream.kernels.lvq.vote import vote, vote_range
+from somstream.kernels.reservoir import SIZE, ClassRows, copy_row, offer_labelled
+from somstream.kernels.vectors.lanes import bits, item, load, lowest_bit, maximum, prefetch, put, store
+from somstream.kernels.vectors.tiles import TILE, index_of, least_of, place_of
 
-SOFT, SHARP = 3, 11
+NOISY_POWER, CLEAN_POWER = 3, 11
 """The power of the vote on a noisy stream and on a clean one."""
-CALM = 18
-"""A stream's calm is (1 - its error rate) to this power: 0.4 at 5 %, and 0.02 at 20 %."""
+CLEANNESS_EXPONENT = 18
+"""A stream's cleanness is (1 - its error rate) to this power: 0.4 at 5 %, and 0.02 at 20 %."""
 
 _REPLAYS = 6
 _RATE, _METRIC_RATE = 0.14, 0.012
 _SLOPE = 10.0  # of the sigmoid in the cost
-_DECIDED = 0.53  # the depth beyond which a step would be under 2 % of the largest
-_MARGIN = 0.35  # times the calm: a new sample with a thinner margin adds a prototype
-_REGROWTH = 0.15  # times the calm: the chance that a replayed error adds one
-_RENT = 4.0  # remembered rows that a prototype must save, for each unit of the error rate
-_FEWEST_ROWS = 300  # in the reckoning of rent
-_LATELY = 8  # samples of a class
-_FAMILIAR = 100  # samples of a class, after which answers in a run of it say something of later ones
-_LEAD_WINDOW = 50
+_MAX_MU = 0.53  # beyond it, a step would be under 2 % of the largest, and is skipped
+_NEAR_MISS = 0.35  # times the cleanness: a new sample whose mu is above minus this adds a prototype
+_REPLAY_ADDS = 0.15  # times the cleanness: the chance that a replayed error adds one
+_MAX_CREDIT = 6.0
+_DECAY = 4.0  # times the error rate: how many remembered rows must depend on a prototype for it to last
+_MIN_ROWS = 300  # a smaller reservoir counts as this large, or a young model's credit would decay at once
+_PRIOR_SAMPLES = 20  # with no error, from which the error rate starts
+_SEEN_WINDOW = 8  # samples of a class, over which `mean_seen` is taken
+_MIN_SAMPLES_TO_CALIBRATE = 100  # of a class, before answers within a run of it say something of later ones
 _LARGE_LEAD = 0.3
-_YOUNG = 1024  # samples, until which the metric is refreshed more often
+_YOUNG, _YOUNG_PERIOD, _PERIOD = 1024, 8, 64  # samples between two uses of `apply_omega`, by the model's age
 
 
 @inline
-def _has_witness(layout: Layout, ledger: Ledger, probe: Probe, cap: float) -> bool:
-    """Whether the far sample in hand lies beside the last. A glitch comes alone; a new state comes back."""
-    squared = 0.0
-    for feature in range(len(ledger.stray)):
-        value = item(probe.sample, feature)
-        apart = (value - item(ledger.stray, feature)) * item(layout.frame, layout.frame.shape[1] + feature)
+def _note_outlier(prototypes: Prototypes, recent: Recent, query: Query, radius: float) -> bool:
+    """Remember a far sample, and tell if it is beside the last. A glitch comes alone; a state comes back."""
+    squared, frame = 0.0, prototypes.frame
+    for feature in range(len(recent.last_outlier)):
+        value = item(query.sample, feature)
+        apart = (value - item(recent.last_outlier, feature)) * item(frame, frame.shape[1] + feature)
         squared += apart * apart if apart == apart else 0.0
-        put(ledger.stray, feature, value)
-    return squared < cap * cap
+        put(recent.last_outlier, feature, value)
+    return squared < radius * radius
+
+
+@inline
+def _free_unit(prototypes: Prototypes, training: Training) -> int:
+    """The lane after the last prototype, or else the one with least credit that is not its class's last."""
+    credit, size = prototypes.credit, training.tally[PROTOTYPES]
+    while size == len(prototypes.weights):
+        unit = index_of(credit, 0, len(credit), least_of(credit, len(credit)))
+        if item(training.per_class, item(prototypes.labels, unit)) > 1:
+            return unit
+        put(credit, unit, item(credit, unit) + 1)
+    return size  # type: ignore[no-any-return]
+
+
+@inline
+def _decay(prototypes: Prototypes, training: Training, recent: Recent, amount: float) -> None:
+    """Lower every prototype's credit, and remove one that has run out, unless it is its class's last."""
+    spent, last = -1, training.tally[PROTOTYPES] - 1
+    tiles, labels, credit = prototypes.tiles, prototypes.labels, prototypes.credit
+    for first in range(0, lanes_in_use(last + 1), TILE):
+        left = load(credit, first, TILE) - np.float32(amount)
+        store(credit, first, maximum(left, 0))
+        mask = bits(left < 0)
+        while mask:
+            unit, mask = first + lowest_bit(mask), mask & (mask - 1)
+            spent = unit if item(training.per_class, item(labels, unit)) > 1 else spent
+    if spent < 0:
+        return
+    training.per_class[item(labels, spent)] -= 1
+    training.tally[PROTOTYPES] = last
+    copy_row(prototypes.weights, last, prototypes.weights, spent)
+    put(labels, spent, item(labels, last))
+    put(credit, spent, item(credit, last))
+    put(recent.error_run, spent, item(recent.error_run, last))
+    put(recent.error_class, spent, item(recent.error_class, last))
+    for axis in range(tiles.shape[1]):
+        put(tiles, place_of(tiles, spent) + axis * TILE, item(tiles, place_of(tiles, last) + axis * TILE))
+    clear_lane(prototypes, last)
 
 
 @kernel
 def learn_auto(
-    layout: Layout,
-    book: Book,
-    memory: Memory,
-    probe: Probe,
-    ledger: Ledger,
-    witnesses: Witnesses,
-    cap: float,
+    prototypes: Prototypes,
+    training: Training,
+    reservoir: ClassRows,
+    query: Query,
+    recent: Recent,
+    glitch_limit: float,
     seed: int,
     x: Array,
     labels: Array,
     distances: Array,
 ) -> None:
-    """Learn the rows of x, and note each one's distance in the frame. Beyond `cap`, it may be a glitch."""
-    tally, levels = book.tally, ledger.levels
+    """Learn the rows of x, and note each one's distance in the frame."""
+    tally, levels, rows, credit = training.tally, recent.levels, reservoir.rows, prototypes.credit
     for sample in range(len(x)):
         age, label = tally[AGE], int(item(labels, sample))
         classes = max(tally[CLASSES], label + 1)
         tally[AGE], tally[CLASSES] = age + 1, classes
-        remember(memory, x, sample, label, classes, seed, age)
-        count = item(memory.counts, label)
-        lately = item(ledger.lately, label)
-        lately += (age - lately) / (_LATELY if count > 1 else 1)
-        put(ledger.lately, label, lately)
-        put(ledger.latest, label, age)
-        calm, in_run, draw = (1 - levels[ERROR]) ** CALM, False, 0.0
-        take(probe, x, sample)
-        for turn in range(1 + _REPLAYS):
-            if turn:
-                slot = int(draw * memory.tally[KEPT])
-                label = int(item(memory.labels, slot))
-                take(probe, memory.values, slot)
-            draw = uniform(seed, age, FOR_RULE + turn)
+        offer_labelled(reservoir, x, sample, label, classes, seed, age)
+        count, mean_seen = item(reservoir.counts, label), item(recent.mean_seen, label)
+        mean_seen += (age - mean_seen) / (_SEEN_WINDOW if count > 1 else 1)
+        put(recent.mean_seen, label, mean_seen)
+        put(recent.last_seen, label, age)
+        cleanness, in_run, draw = (1 - levels[ERROR_RATE]) ** CLEANNESS_EXPONENT, False, 0.0
+        set_sample(query, x, sample)
+        for replay in range(1 + _REPLAYS):  # 0 is the new sample
+            if replay:
+                slot = int(draw * rows.tally[SIZE])
+                label = int(item(rows.labels, slot))
+                set_sample(query, rows.values, slot)
+            # The next row is drawn early, so that its first four cache lines can be on their way.
+            draw = uniform(seed, age, FOR_RULE + replay)
             for at in range(0, min(x.shape[1], 32), 8):
-                prefetch(memory.values, int(draw * memory.tally[KEPT]) * x.shape[1] + at)
-            size = tally[SIZE]
-            nearest = measure(layout, probe, size)
-            ally, rival, decisive, depth = contenders(layout.labels, probe.squared, size, label)
-            if not turn:
-                in_run = rival < 0 or item(ledger.latest, item(layout.labels, rival)) < lately - 1
-                lead = testify(witnesses, probe, label, age) * (not in_run)
-                levels[LEAD] += (lead - levels[LEAD]) / _LEAD_WINDOW
+                prefetch(rows.values, int(draw * rows.tally[SIZE]) * x.shape[1] + at)
+            size = tally[PROTOTYPES]
+            nearest = measure(prototypes, query, size)
+            correct, wrong, decisive, mu = nearest_pair(prototypes.labels, query.squared, size, label)
+            if not replay:
+                in_run = wrong < 0 or item(recent.last_seen, item(prototypes.labels, wrong)) < mean_seen - 1
+                update_lead(recent, query, label, age, not in_run)
                 put(distances, sample, np.sqrt(nearest) if size else np.nan)
                 if size:
-                    power = int(SOFT + (SHARP - SOFT) * calm + 0.5)
-                    answer, share = vote(layout, probe, size, classes, nearest, power, reach_of(power))
-                    grade(book, answer == label, share, not in_run or count > _FAMILIAR)
-                    levels[ERROR] += ((depth > 0) - levels[ERROR]) / min(tally[GRADED] + 20, WINDOW)
+                    power = int(NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness + 0.5)
+                    answer, share = vote(prototypes, query, size, classes, nearest, power, vote_range(power))
+                    calibrates = not in_run or count > _MIN_SAMPLES_TO_CALIBRATE
+                    score_answer(training, answer == label, share, calibrates)
+                    window = min(tally[TESTED] + _PRIOR_SAMPLES, RATE_WINDOW)
+                    levels[ERROR_RATE] += ((mu > 0) - levels[ERROR_RATE]) / window
 
-            is_new = item(book.owned, label) == 0
+            is_new = item(training.per_class, label) == 0
             if is_new:
-                grows = True
-            elif nearest > cap * cap:
-                grows = not turn and _has_witness(layout, ledger, probe, cap)
-                depth = np.inf
-            elif ally < 0 or rival < 0:
+                adds = True
+            elif nearest > glitch_limit * glitch_limit:
+                adds = not replay and _note_outlier(prototypes, recent, query, glitch_limit)
+                mu = np.inf  # so that it takes no step
+            elif correct < 0 or wrong < 0:
                 continue
             else:
-                if decisive:
-                    settle(layout.credit, ally, rival, depth)
-                if turn:
-                    chance = 1.0 if in_run and turn == 1 else _REGROWTH * calm
-                    grows = depth > 0 and uniform(seed, age, FOR_RULE + _REPLAYS + turn) < chance
+                if decisive and mu < 0:
+                    put(credit, correct, min(item(credit, correct) + 1, _MAX_CREDIT))
+                elif decisive:
+                    put(credit, wrong, max(item(credit, wrong) - 1, 0))
+                if replay:
+                    chance = 1.0 if in_run and replay == 1 else _REPLAY_ADDS * cleanness
+                    adds = mu > 0 and uniform(seed, age, FOR_RULE + _REPLAYS + replay) < chance
                 else:
-                    grows = depth > -_MARGIN * calm
-                    if depth < 0:
-                        put(ledger.doubt, ally, 0)
+                    adds = mu > -_NEAR_MISS * cleanness
+                    if mu < 0:
+                        put(recent.error_run, correct, 0)
                     elif not in_run:
-                        accuse(layout, ledger, memory, size, rival, label, depth)
+                        note_error(prototypes, recent, reservoir, size, wrong, label, mu)
 
-            if grows and (is_new or classes < len(layout.weights)):
-                unit = free_unit(layout, book)
-                adopt(layout, book, probe, unit, label, ally)
-                put(ledger.doubt, unit, 0)
-                put(ledger.accusers, unit, -1)
-            elif abs(depth) < _DECIDED and (turn or not in_run):
-                gain = sigmoid_slope(_SLOPE * depth)
-                descend(layout, book, probe, ally, rival, _RATE * gain, _METRIC_RATE * gain)
+            if adds and (is_new or classes < len(prototypes.weights)):
+                unit = _free_unit(prototypes, training)
+                add_prototype(prototypes, training, query, unit, label, correct)
+                put(recent.error_run, unit, 0)
+                put(recent.error_class, unit, -1)
+            elif abs(mu) < _MAX_MU and (replay or not in_run):
+                gain = sigmoid_slope(_SLOPE * mu)
+                glvq_step(prototypes, training, query, correct, wrong, _RATE * gain, _METRIC_RATE * gain)
 
-        levels[ALARMS] *= 1 - 1 / WINDOW
-        levels[UPHEAVAL] = max(levels[UPHEAVAL] * (1 - 1 / WINDOW), levels[LEAD] > _LARGE_LEAD)
-        rent = _RENT * levels[ERROR] * _REPLAYS / max(memory.tally[KEPT], _FEWEST_ROWS)
-        collect_rent(layout, book, ledger, rent)
-        if len(layout.matrix) and age % (8 if age < _YOUNG else 64) == 0:
-            refresh(layout, book, probe)
+        levels[ALARM_RATE] *= 1 - 1 / RATE_WINDOW
+        levels[CHANGE] = max(levels[CHANGE] * (1 - 1 / RATE_WINDOW), levels[LEAD] > _LARGE_LEAD)
+        decay = _DECAY * levels[ERROR_RATE] * _REPLAYS / max(rows.tally[SIZE], _MIN_ROWS)
+        _decay(prototypes, training, recent, decay)
+        if len(prototypes.matrix) and age % (_YOUNG_PERIOD if age < _YOUNG else _PERIOD) == 0:
+            apply_omega(prototypes, training, query)

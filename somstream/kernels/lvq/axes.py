@@ -7,7 +7,7 @@ from somstream.kernels.lvq.metric import add_outer, image_of
 from somstream.kernels.vectors.lanes import fma, item, load, put, splat, store
 from somstream.kernels.vectors.tiles import TILE
 
-_FAINT = 1e-3  # an old axis is kept this faintly, to stand in where the rows span too few
+_OLD_WEIGHT = 1e-3  # of the old axes in the new, which keeps them independent if the rows span too few
 
 
 @inline
@@ -31,17 +31,17 @@ def _orthonormalize(axes: Array, dots: Array) -> None:
 def turn_axes(axes: Array, frame: Array, rows: Array, turned: Array, row: Array, image: Array) -> None:
     """Turn TILE axes one step towards the principal ones of the rows, which the frame must center.
 
-    A row longer than 1 counts as if it were that long, so that no glitch takes an axis.
+    A row longer than 1 counts as if it were that long, so that no axis points at a glitch.
     """
     for at in range(0, axes.size, TILE):
-        store(turned, at, load(axes, at, TILE) * (_FAINT / TILE))
+        store(turned, at, load(axes, at, TILE) * (_OLD_WEIGHT / TILE))
     for index in range(len(rows)):
         image_of(frame, axes, rows, index, row, image)
         squared = 0.0
         for axis in range(TILE):
             squared += item(image, axis) ** 2
         add_outer(turned, row, image, 1 / max(squared, 1.0) / len(rows))
-    for _ in range(2):  # once leaves float32's errors in the faint axes
+    for _ in range(2):  # once leaves float32's errors in the weakest axes
         _orthonormalize(turned, image)
     for at in range(0, axes.size, TILE):
         store(axes, at, load(turned, at, TILE))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.metric import LIMIT, NARROW, Layout, Probe, lanes_in_use, measure, take
+from somstream.kernels.lvq.metric import CLAMP, NARROW, Prototypes, Query, lanes_in_use, measure, set_sample
 from somstream.kernels.vectors.lanes import (
     bits,
     fma,
@@ -21,9 +21,9 @@ from somstream.kernels.vectors.lanes import (
 from somstream.kernels.vectors.tiles import TILE, index_of, least_of
 
 
-class Exact(NamedTuple):
+class ExactMetric(NamedTuple):
     matrix: Array
-    """[feature, lane]: the projection over the scale, transposed."""
+    """[feature, axis]: the projection over the scale, transposed."""
     slack: Array
     """[lane]: the farthest that float32 can have moved each prototype's image."""
     rounding: float
@@ -39,9 +39,8 @@ def _project_offset(matrix: Array, x: Array, sample: int, origins: Array, origin
     for first in range(0, lanes, NARROW):
         sums = splat(0, np.float64, NARROW)
         for feature in range(dim):
-            offset = item(x, sample * x.shape[1] + feature) - item(
-                origins, origin * origins.shape[1] + feature
-            )
+            value = item(x, sample * x.shape[1] + feature)
+            offset = value - item(origins, origin * origins.shape[1] + feature)
             if offset == offset:
                 sums = fma(offset, load(matrix, feature * lanes + first, NARROW), sums)
         store(image, first, sums)
@@ -58,8 +57,8 @@ def project_rows(matrix: Array, frame: Array, x: Array, image: Array, images: Ar
 
 
 @inline
-def _distance(exact: Exact, layout: Layout, probe: Probe, unit: int, image: Array) -> float:
-    _project_offset(exact.matrix, probe.sample, 0, layout.weights, unit, image)
+def _distance(exact: ExactMetric, prototypes: Prototypes, query: Query, unit: int, image: Array) -> float:
+    _project_offset(exact.matrix, query.sample, 0, prototypes.weights, unit, image)
     sums = splat(0, np.float64, NARROW)
     for first in range(0, len(image), NARROW):
         sums = fma(load(image, first, NARROW), load(image, first, NARROW), sums)
@@ -67,39 +66,41 @@ def _distance(exact: Exact, layout: Layout, probe: Probe, unit: int, image: Arra
 
 
 @kernel
-def match_gaps(
-    exact: Exact,
-    layout: Layout,
-    probe: Probe,
+def match_incomplete(
+    exact: ExactMetric,
+    prototypes: Prototypes,
+    query: Query,
     x: Array,
     excluded: Array,
     image: Array,
     codes: Array,
     distances: Array,
 ) -> None:
-    """Find the nearest prototype of rows with gaps. Any that float32 leaves in is measured in float64."""
-    size = len(layout.weights)
+    """Find the nearest prototype of rows with missing values, leaving out each row's `excluded` one.
+
+    All are measured in float32. Those that could be nearest, given its rounding, are measured in float64.
+    """
+    size = len(prototypes.weights)
     lanes = lanes_in_use(size)
     for sample in range(len(x)):
-        take(probe, x, sample)
-        measure(layout, probe, size)
+        set_sample(query, x, sample)
+        measure(prototypes, query, size)
         length = 0.0
         for feature in range(x.shape[1]):
-            length += np.float64(item(probe.row, feature)) ** 2
+            length += np.float64(item(query.row, feature)) ** 2
         if excluded[sample] >= 0:
-            put(probe.squared, excluded[sample], np.inf)
-        likeliest = min(index_of(probe.squared, 0, lanes, least_of(probe.squared, lanes)), size - 1)
-        known = _distance(exact, layout, probe, likeliest, image)
-        reach = known * exact.zoom + np.sqrt(length) * exact.rounding if length < LIMIT**2 / 2 else np.inf
+            put(query.squared, excluded[sample], np.inf)
+        likeliest = min(index_of(query.squared, 0, lanes, least_of(query.squared, lanes)), size - 1)
+        known = _distance(exact, prototypes, query, likeliest, image)
+        reach = known * exact.zoom + np.sqrt(length) * exact.rounding if length < CLAMP**2 / 2 else np.inf
         best, winner = np.inf, -1
         for first in range(0, lanes, TILE):
-            mask = bits(
-                square_root(load(probe.squared, first, TILE)) <= load(exact.slack, first, TILE) + reach
-            )
+            rough = square_root(load(query.squared, first, TILE))
+            mask = bits(rough <= load(exact.slack, first, TILE) + reach)
             while mask:
                 unit, mask = first + lowest_bit(mask), mask & (mask - 1)
                 if unit < size and unit != excluded[sample]:
-                    distance = known if unit == likeliest else _distance(exact, layout, probe, unit, image)
-                    if distance < best:
-                        best, winner = distance, unit
+                    own = known if unit == likeliest else _distance(exact, prototypes, query, unit, image)
+                    if own < best:
+                        best, winner = own, unit
         codes[sample], distances[sample] = winner, best if winner >= 0 else np.nan

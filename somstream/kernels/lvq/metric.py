@@ -30,14 +30,14 @@ from somstream.kernels.vectors.rows import STRIDE, stride_of
 from somstream.kernels.vectors.tiles import PADDING, TILE, least_of, measure_tiles, place_of
 
 NARROW = 16
-"""The lanes of a projection of low rank. Any other has a whole number of tiles."""
-LIMIT = 1e12
+"""The columns of `matrix` for a projection of low rank. Any other has a whole number of tiles."""
+CLAMP = 1e12
 """Values in the frame are clamped to this, so that no projection of them overflows."""
-NOBODY = 1e35
+EMPTY_LANE = 1e35
 """Only the lanes past the last prototype have a squared distance above this."""
 
 
-class Layout(NamedTuple):
+class Prototypes(NamedTuple):
     weights: Array
     """[unit, feature], perhaps with columns of zeros after the last."""
     labels: Array
@@ -45,72 +45,88 @@ class Layout(NamedTuple):
     credit: Array
     """[lane]: each prototype's weight in a vote."""
     tiles: Array
+    """Their images: (weights - origin) * gain @ matrix."""
     frame: Array
     """The origin and the gain of each feature."""
     matrix: Array
-    """[feature, lane]: the projection, transposed. It has no rows if there is none."""
+    """[feature, axis]: the projection, transposed. It has no rows if there is none."""
     cosine: bool
 
 
-class Probe(NamedTuple):
-    """The sample in hand, and room to work on it."""
+class Query(NamedTuple):
+    """The current sample, and scratch space to measure it in."""
 
     sample: Array
     """One row in the user's units."""
-    absent: Array
+    missing: Array
     """The features that it lacks, and in the last place how many they are."""
     present: Array
-    point: Array
-    """Its image under the metric."""
-    squared: Array
-    row: Array
+    """Those that it has, listed only if they are the fewer."""
     image: Array
+    """The sample under the metric."""
+    squared: Array
+    """[lane]: its squared distance from each prototype."""
+    row: Array
+    other_image: Array
+    """Of a prototype or an offset. `row` holds it before it is projected."""
     gathered: Array
+    """[feature, TILE]: some features of a tile of prototypes."""
     votes: Array
 
 
-def lanes_for(rank: int) -> int:
-    return NARROW if rank <= NARROW else round_up(rank, TILE)
+def new_prototypes(weights: Array, dim: int, rank: int | None, cosine: bool) -> Prototypes:
+    """Room for the images of some weights, under a projection of `rank` or none. `lay_out` fills it."""
+    lanes, columns = round_up(len(weights), TILE), round_up(rank, TILE) if rank and rank > NARROW else NARROW
+    return Prototypes(
+        weights,
+        labels=np.zeros(lanes, np.int32),
+        credit=np.ones(lanes, np.float32),
+        tiles=aligned((lanes // TILE, rank or dim, TILE), np.float32),
+        frame=np.zeros((2, round_up(dim, STRIDE))),
+        matrix=aligned((dim if rank else 0, columns), np.float32),
+        cosine=cosine,
+    )
 
 
-def new_probe(layout: Layout, dim: int, classes: int) -> Probe:
-    padded, lanes = layout.frame.shape[1], len(layout.labels)
-    size = round_up(max(padded, layout.matrix.shape[1]), NARROW)
+def new_query(prototypes: Prototypes, dim: int, classes: int) -> Query:
+    padded, lanes = prototypes.frame.shape[1], len(prototypes.labels)
+    size = round_up(max(padded, prototypes.matrix.shape[1]), NARROW)
     floats = aligned(3 * size + lanes, np.float32)
-    return Probe(
+    return Query(
         sample=np.zeros((1, padded)),
-        absent=np.zeros(dim + 1, np.int64),
+        missing=np.zeros(dim + 1, np.int64),
         present=np.empty(dim, np.int64),
-        point=floats[:size],
+        image=floats[:size],
         squared=floats[3 * size :],
         row=floats[size : 2 * size],
-        image=floats[2 * size : 3 * size],
-        gathered=np.empty(len(layout.matrix) * TILE, np.float32),
+        other_image=floats[2 * size : 3 * size],
+        gathered=np.empty(len(prototypes.matrix) * TILE, np.float32),
         votes=np.zeros(classes),
     )
 
 
 @inline
-def take(probe: Probe, x: Array, sample: int) -> None:
-    """Take x[sample] in hand."""
+def set_sample(query: Query, x: Array, sample: int) -> None:
+    """Make x[sample] the current sample."""
     count = 0
     for at in range(0, x.shape[1], STRIDE):
         values = stride_of(x, sample, at)
-        store(probe.sample, at, values)
+        store(query.sample, at, values)
         mask = bits(values != values)
         while mask:
-            put(probe.absent, count, at + lowest_bit(mask))
+            put(query.missing, count, at + lowest_bit(mask))
             count, mask = count + 1, mask & (mask - 1)
-    put(probe.absent, len(probe.absent) - 1, count)
+    put(query.missing, len(query.missing) - 1, count)
 
 
 @inline
-def gaps_in(probe: Probe) -> int:
-    return item(probe.absent, len(probe.absent) - 1)  # type: ignore[no-any-return]
+def count_missing(query: Query) -> int:
+    return item(query.missing, len(query.missing) - 1)  # type: ignore[no-any-return]
 
 
 @inline
 def project(matrix: Array, row: Array, image: Array) -> None:
+    """image = row @ matrix"""
     dim, lanes = matrix.shape
     if lanes == NARROW:
         narrow = splat(0, np.float32, NARROW)
@@ -138,11 +154,11 @@ def add_outer(matrix: Array, row: Array, image: Array, factor: float) -> None:
 
 @inline
 def image_of(frame: Array, matrix: Array, rows: Array, index: int, row: Array, image: Array) -> None:
-    """Frame rows[index] in `row`, with zeros for its gaps, and project it. With no projection, gaps stay."""
+    """Put rows[index] into the frame in `row`, with zeros for NaN, and project it. Unprojected, NaN stays."""
     padded = frame.shape[1]
     for at in range(0, padded, STRIDE):
         framed = (stride_of(rows, index, at) - load(frame, at, STRIDE)) * load(frame, padded + at, STRIDE)
-        clamped = minimum(LIMIT, maximum(-LIMIT, convert(framed, np.float32)))
+        clamped = minimum(CLAMP, maximum(-CLAMP, convert(framed, np.float32)))
         store(row, at, where(clamped == clamped, clamped, 0))
         if not len(matrix):
             store(image, at, clamped)
@@ -151,30 +167,29 @@ def image_of(frame: Array, matrix: Array, rows: Array, index: int, row: Array, i
 
 
 @inline
-def place(layout: Layout, probe: Probe, unit: int) -> None:
-    """Bring a prototype's image up to date."""
-    image_of(layout.frame, layout.matrix, layout.weights, unit, probe.row, probe.image)
-    start = place_of(layout.tiles, unit)
-    for axis in range(layout.tiles.shape[1]):
-        put(layout.tiles, start + axis * TILE, item(probe.image, axis))
+def update_image(prototypes: Prototypes, query: Query, unit: int) -> None:
+    image_of(prototypes.frame, prototypes.matrix, prototypes.weights, unit, query.row, query.other_image)
+    start = place_of(prototypes.tiles, unit)
+    for axis in range(prototypes.tiles.shape[1]):
+        put(prototypes.tiles, start + axis * TILE, item(query.other_image, axis))
 
 
 @inline
-def vacate(layout: Layout, lane: int) -> None:
-    start = place_of(layout.tiles, lane)
-    for axis in range(layout.tiles.shape[1]):
-        put(layout.tiles, start + axis * TILE, PADDING)
-    put(layout.labels, lane, -1)
-    put(layout.credit, lane, np.inf)
+def clear_lane(prototypes: Prototypes, lane: int) -> None:
+    start = place_of(prototypes.tiles, lane)
+    for axis in range(prototypes.tiles.shape[1]):
+        put(prototypes.tiles, start + axis * TILE, PADDING)
+    put(prototypes.labels, lane, -1)
+    put(prototypes.credit, lane, np.inf)
 
 
 @kernel
-def lay_out(layout: Layout, probe: Probe, size: int) -> None:
+def lay_out(prototypes: Prototypes, query: Query, size: int) -> None:
     """Fill the tiles with the first `size` prototypes, and empty the other lanes."""
     for unit in range(size):
-        place(layout, probe, unit)
-    for lane in range(size, len(layout.labels)):
-        vacate(layout, lane)
+        update_image(prototypes, query, unit)
+    for lane in range(size, len(prototypes.labels)):
+        clear_lane(prototypes, lane)
 
 
 @inline
@@ -183,64 +198,65 @@ def lanes_in_use(size: int) -> int:
 
 
 @inline
-def _gather(layout: Layout, probe: Probe, first: int, size: int, feature: int, at: int) -> None:
+def _gather(prototypes: Prototypes, query: Query, first: int, size: int, feature: int, at: int) -> None:
     """Put one feature of the TILE prototypes from `first`, in the frame, at offset `at` of `gathered`."""
-    weights, frame, gathered = layout.weights, layout.frame, probe.gathered
+    weights, frame, gathered = prototypes.weights, prototypes.frame, query.gathered
     origin, gain = item(frame, feature), item(frame, frame.shape[1] + feature)
     for lane in range(min(TILE, size - first)):
         put(gathered, at + lane, (item(weights, (first + lane) * weights.shape[1] + feature) - origin) * gain)
-    store(gathered, at, minimum(LIMIT, maximum(-LIMIT, load(gathered, at, TILE))))
+    store(gathered, at, minimum(CLAMP, maximum(-CLAMP, load(gathered, at, TILE))))
 
 
 @inline
-def _measure_projected_gaps(layout: Layout, probe: Probe, size: int) -> None:
-    """Take the sample's gaps out of each prototype's image or, if they are most, build it from the rest."""
-    matrix, rank, features, count = layout.matrix, layout.tiles.shape[1], probe.absent, gaps_in(probe)
+def _measure_incomplete_projected(prototypes: Prototypes, query: Query, size: int) -> None:
+    """Take the missing features out of each image or, if they are most, build it from the rest."""
+    matrix, rank = prototypes.matrix, prototypes.tiles.shape[1]
+    features, count = query.missing, count_missing(query)
     rebuilds = 2 * count > len(matrix)
     if rebuilds:
-        features, count = probe.present, 0
+        features, count = query.present, 0
         for feature in range(len(matrix)):
             put(features, count, feature)
-            count += item(probe.sample, feature) == item(probe.sample, feature)
+            count += item(query.sample, feature) == item(query.sample, feature)
     sign = np.float32(-1 if rebuilds else 1)
     for first in range(0, size, TILE):
         for entry in range(count):
-            _gather(layout, probe, first, size, item(features, entry), entry * TILE)
+            _gather(prototypes, query, first, size, item(features, entry), entry * TILE)
         sums = splat(0, np.float32, TILE)
         for axis in range(rank):
-            apart = splat(item(probe.point, axis), np.float32, TILE)
+            apart = splat(item(query.image, axis), np.float32, TILE)
             if not rebuilds:
-                apart = apart - load(layout.tiles, first * rank + axis * TILE, TILE)
+                apart = apart - load(prototypes.tiles, first * rank + axis * TILE, TILE)
             for entry in range(count):
                 weight = sign * item(matrix, item(features, entry) * matrix.shape[1] + axis)
-                apart = fma(weight, load(probe.gathered, entry * TILE, TILE), apart)
+                apart = fma(weight, load(query.gathered, entry * TILE, TILE), apart)
             sums = fma(apart, apart, sums)
-        store(probe.squared, first, where(load(layout.labels, first, TILE) < 0, np.inf, sums))
+        store(query.squared, first, where(load(prototypes.labels, first, TILE) < 0, np.inf, sums))
 
 
 @inline
-def _measure_cosine_gaps(layout: Layout, probe: Probe, size: int) -> None:
+def _measure_incomplete_cosine(prototypes: Prototypes, query: Query, size: int) -> None:
     """2 (1 - cos), where the prototypes' lengths over the features present are not 1."""
-    dim = layout.tiles.shape[1]
+    dim = prototypes.tiles.shape[1]
     for first in range(0, size, TILE):
         dots = lengths = splat(0, np.float32, TILE)
         for feature in range(dim):
-            value = item(probe.point, feature)
+            value = item(query.image, feature)
             if value == value:
-                weights = load(layout.tiles, first * dim + feature * TILE, TILE)
+                weights = load(prototypes.tiles, first * dim + feature * TILE, TILE)
                 dots, lengths = fma(value, weights, dots), fma(weights, weights, lengths)
         squared = maximum(2 - 2 * dots / square_root(maximum(lengths, 1e-30)), 0)
-        store(probe.squared, first, where(load(layout.labels, first, TILE) < 0, np.inf, squared))
+        store(query.squared, first, where(load(prototypes.labels, first, TILE) < 0, np.inf, squared))
 
 
 @inline
-def measure(layout: Layout, probe: Probe, size: int) -> float:
-    """Fill in the squared distances of the sample in hand, over the features present. Return the least."""
-    image_of(layout.frame, layout.matrix, probe.sample, 0, probe.row, probe.point)
-    if gaps_in(probe) and len(layout.matrix):
-        _measure_projected_gaps(layout, probe, size)
-    elif gaps_in(probe) and layout.cosine:
-        _measure_cosine_gaps(layout, probe, size)
+def measure(prototypes: Prototypes, query: Query, size: int) -> float:
+    """Fill in the squared distances of the current sample, over the features present. Return the least."""
+    image_of(prototypes.frame, prototypes.matrix, query.sample, 0, query.row, query.image)
+    if count_missing(query) and len(prototypes.matrix):
+        _measure_incomplete_projected(prototypes, query, size)
+    elif count_missing(query) and prototypes.cosine:
+        _measure_incomplete_cosine(prototypes, query, size)
     else:
-        return measure_tiles(layout.tiles[: lanes_in_use(size) // TILE], probe.point, 0, probe.squared)
-    return least_of(probe.squared, lanes_in_use(size))
+        return measure_tiles(prototypes.tiles[: lanes_in_use(size) // TILE], query.image, 0, query.squared)
+    return least_of(query.squared, lanes_in_use(size))

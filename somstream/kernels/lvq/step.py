@@ -1,4 +1,4 @@
-"""What every LVQ rule does to its prototypes: find the contenders, move them, and keep the score."""
+"""What every LVQ rule does to its prototypes: find the nearest two, move them, and keep the score."""
 
 from typing import NamedTuple
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.lvq.metric import (
-    LIMIT,
+    CLAMP,
+    EMPTY_LANE,
     NARROW,
-    NOBODY,
-    Layout,
-    Probe,
+    Prototypes,
+    Query,
     add_outer,
-    gaps_in,
+    count_missing,
     lanes_in_use,
-    place,
     project,
+    update_image,
 )
 from somstream.kernels.vectors.lanes import (
     WIDTH,
@@ -39,23 +39,22 @@ from somstream.kernels.vectors.lanes import (
 from somstream.kernels.vectors.rows import STRIDE
 
 BINS = 10
-LARGEST = 1e30
-"""No weight goes beyond this, however long it is repelled."""
+_MAX_WEIGHT = 1e30  # however long a prototype is repelled
 _BIN_FADING = 0.999
 _ACCURACY_WINDOW = 1000
 
-SIZE, CLASSES, AGE, GRADED = range(4)
-"""The places in `Book.tally`: prototypes, classes, samples learned, and those of them that were tested."""
+PROTOTYPES, CLASSES, AGE, TESTED = range(4)
+"""The places in `Training.tally`: prototypes, classes, samples learned, and how many were tested first."""
 
 
-class Book(NamedTuple):
-    """What is known of the prototypes as a whole."""
+class Training(NamedTuple):
+    """What a model that is learning has besides its prototypes."""
 
     tally: Array
-    owned: Array
+    per_class: Array
     """[class]: how many prototypes it has."""
     omega: Array
-    """The projection that takes the gradient steps. The layout's follows it at each `refresh`."""
+    """The projection that takes the gradient steps. Distances use a copy, which `apply_omega` renews."""
     accuracy: Array
     """One value: the running test-then-train accuracy."""
     bins: Array
@@ -63,45 +62,45 @@ class Book(NamedTuple):
 
 
 @inline
-def grade(book: Book, right: bool, share: float, calibrates: bool) -> None:
+def score_answer(training: Training, right: bool, share: float, calibrates: bool) -> None:
     """Score the answer that a sample got before it was learned."""
-    book.tally[GRADED] += 1
-    book.accuracy[0] += (right - book.accuracy[0]) / min(book.tally[GRADED], _ACCURACY_WINDOW)
+    training.tally[TESTED] += 1
+    training.accuracy[0] += (right - training.accuracy[0]) / min(training.tally[TESTED], _ACCURACY_WINDOW)
     if calibrates:
         at = 2 * min(int(BINS * np.sqrt(max(1 - share, 0))), BINS - 1)
-        put(book.bins, at, _BIN_FADING * item(book.bins, at) + right)
-        put(book.bins, at + 1, _BIN_FADING * item(book.bins, at + 1) + 1)
+        put(training.bins, at, _BIN_FADING * item(training.bins, at) + right)
+        put(training.bins, at + 1, _BIN_FADING * item(training.bins, at + 1) + 1)
 
 
 @inline
-def contenders(labels: Array, squared: Array, size: int, label: int) -> tuple[int, int, bool, float]:
+def nearest_pair(labels: Array, squared: Array, size: int, label: int) -> tuple[int, int, bool, float]:
     """The nearest prototypes with and without a label, or -1, and whether they are the nearest two of all.
 
-    Last comes the depth: (a - r) / (a + r), of their squared distances.
+    Last comes GLVQ's mu = (c - w) / (c + w), of the squared distances to the correct one and the wrong one.
+    It runs from -1, for a sample that is surely classified rightly, to 1, for one that surely is not.
     """
     lanes = lanes_in_use(size)
-    allies = rivals = splat(NOBODY, np.float32, WIDTH)
+    least_correct = least_wrong = splat(EMPTY_LANE, np.float32, WIDTH)
     for first in range(0, lanes, WIDTH):
         distances, same = load(squared, first, WIDTH), load(labels, first, WIDTH) == label
-        allies = minimum(where(same, distances, NOBODY), allies)
-        rivals = minimum(where(same, NOBODY, distances), rivals)
-    to_ally, to_rival = least(allies), least(rivals)
-    allies_at = rivals_at = splat(lanes, np.int32, WIDTH)
+        least_correct = minimum(where(same, distances, EMPTY_LANE), least_correct)
+        least_wrong = minimum(where(same, EMPTY_LANE, distances), least_wrong)
+    to_correct, to_wrong = least(least_correct), least(least_wrong)
+    correct_at = wrong_at = splat(lanes, np.int32, WIDTH)
     numbering = lane_numbers(WIDTH)
-    within, farther = 0, max(to_ally, to_rival)
+    within, farther = 0, max(to_correct, to_wrong)
     for first in range(0, lanes, WIDTH):
         distances = load(squared, first, WIDTH)
         near = bits(distances <= farther)
         if near:
             classes, numbers = load(labels, first, WIDTH), numbering + first
             within += count_bits(near)
-            allies_at = minimum(where((distances == to_ally) & (classes == label), numbers, lanes), allies_at)
-            rivals_at = minimum(
-                where((distances == to_rival) & (classes != label), numbers, lanes), rivals_at
-            )
-    ally, rival = np.int64(least(allies_at)), np.int64(least(rivals_at))
-    depth = (np.float64(to_ally) - to_rival) / (np.float64(to_ally) + to_rival + 1e-30)
-    return choose(ally < size, ally, -1), choose(rival < size, rival, -1), within == 2, depth
+            is_correct = (distances == to_correct) & (classes == label)
+            correct_at = minimum(where(is_correct, numbers, lanes), correct_at)
+            wrong_at = minimum(where((distances == to_wrong) & (classes != label), numbers, lanes), wrong_at)
+    correct, wrong = np.int64(least(correct_at)), np.int64(least(wrong_at))
+    mu = (np.float64(to_correct) - to_wrong) / (np.float64(to_correct) + to_wrong + 1e-30)
+    return choose(correct < size, correct, -1), choose(wrong < size, wrong, -1), within == 2, mu
 
 
 @inline
@@ -116,76 +115,79 @@ def _normalize(weights: Array, unit: int) -> None:
 
 
 @inline
-def _length_present(layout: Layout, probe: Probe, unit: int) -> float:
-    """What the sample in hand is multiplied by to meet a prototype: 1, but for a direction with gaps."""
-    squared = 1.0
-    for gap in range(gaps_in(probe) if layout.cosine else 0):
-        squared -= item(layout.weights, unit * layout.weights.shape[1] + item(probe.absent, gap)) ** 2
+def _length_present(prototypes: Prototypes, query: Query, unit: int) -> float:
+    """Under cosine distance, a prototype's length over the current sample's features. Otherwise 1."""
+    weights, squared = prototypes.weights, 1.0
+    for entry in range(count_missing(query) if prototypes.cosine else 0):
+        squared -= item(weights, unit * weights.shape[1] + item(query.missing, entry)) ** 2
     return np.sqrt(squared) if squared > 1e-12 else 1.0
 
 
 @inline
-def move(layout: Layout, probe: Probe, unit: int, rate: float) -> None:
-    """Move a prototype `rate` of the way to the sample in hand, over the features present."""
-    weights, length = layout.weights, _length_present(layout, probe, unit)
+def move(prototypes: Prototypes, query: Query, unit: int, rate: float) -> None:
+    """Move a prototype `rate` of the way to the current sample, over the features present."""
+    weights, length = prototypes.weights, _length_present(prototypes, query, unit)
     for at in range(0, weights.shape[1], STRIDE):
         old = load(weights, unit * weights.shape[1] + at, STRIDE)
-        new = fma(rate, load(probe.sample, at, STRIDE) * length - old, old)
-        store(
-            weights,
-            unit * weights.shape[1] + at,
-            where(new == new, minimum(maximum(new, -LARGEST), LARGEST), old),
-        )
-    if layout.cosine:
+        new = fma(rate, load(query.sample, at, STRIDE) * length - old, old)
+        new = where(new == new, minimum(maximum(new, -_MAX_WEIGHT), _MAX_WEIGHT), old)
+        store(weights, unit * weights.shape[1] + at, new)
+    if prototypes.cosine:
         _normalize(weights, unit)
-    place(layout, probe, unit)
+    update_image(prototypes, query, unit)
 
 
 @inline
-def adopt(layout: Layout, book: Book, probe: Probe, unit: int, label: int, donor: int) -> None:
-    """Make the sample in hand a prototype, in place of `unit` or after the last. A donor fills its gaps."""
-    weights, width = layout.weights, layout.weights.shape[1]
-    if unit < book.tally[SIZE]:
-        book.owned[item(layout.labels, unit)] -= 1
-    else:
-        book.tally[SIZE] += 1
-    book.owned[label] += 1
-    length = _length_present(layout, probe, donor) if donor >= 0 else 1.0
-    for at in range(0, width, STRIDE):
-        values = load(probe.sample, at, STRIDE) * length
-        usual = load(weights, donor * width + at, STRIDE) if donor >= 0 else load(layout.frame, at, STRIDE)
-        store(weights, unit * width + at, where(values == values, values, usual))
-    put(layout.labels, unit, label)
-    put(layout.credit, unit, 1)
-    place(layout, probe, unit)
-
-
-@inline
-def _stretch(layout: Layout, book: Book, probe: Probe, unit: int, rate: float) -> None:
-    """Step the metric so as to shrink a prototype's distance from the sample in hand."""
-    padded = layout.frame.shape[1]
-    for at in range(0, padded, STRIDE):
-        apart = load(probe.sample, at, STRIDE) - load(layout.weights, unit * padded + at, STRIDE)
-        framed = convert(
-            where(apart == apart, apart, 0) * load(layout.frame, padded + at, STRIDE), np.float32
-        )
-        store(probe.row, at, minimum(LIMIT, maximum(-LIMIT, framed)))
-    project(layout.matrix, probe.row, probe.image)
-    add_outer(book.omega, probe.row, probe.image, -rate)
-
-
-@inline
-def descend(
-    layout: Layout, book: Book, probe: Probe, ally: int, rival: int, rate: float, metric_rate: float
+def add_prototype(
+    prototypes: Prototypes, training: Training, query: Query, unit: int, label: int, donor: int
 ) -> None:
-    """One GMLVQ step down (a - r) / (a + r), of the squared distances to the ally and the rival."""
-    to_ally, to_rival = np.float64(item(probe.squared, ally)), np.float64(item(probe.squared, rival))
-    both = to_ally + to_rival
+    """Make the current sample the prototype `unit`. Its missing values are the donor's, or the origin's."""
+    weights, frame, width = prototypes.weights, prototypes.frame, prototypes.weights.shape[1]
+    if unit < training.tally[PROTOTYPES]:
+        training.per_class[item(prototypes.labels, unit)] -= 1
+    else:
+        training.tally[PROTOTYPES] += 1
+    training.per_class[label] += 1
+    length = _length_present(prototypes, query, donor) if donor >= 0 else 1.0
+    for at in range(0, width, STRIDE):
+        values = load(query.sample, at, STRIDE) * length
+        usual = load(weights, donor * width + at, STRIDE) if donor >= 0 else load(frame, at, STRIDE)
+        store(weights, unit * width + at, where(values == values, values, usual))
+    put(prototypes.labels, unit, label)
+    put(prototypes.credit, unit, 1)
+    update_image(prototypes, query, unit)
+
+
+@inline
+def _metric_step(prototypes: Prototypes, training: Training, query: Query, unit: int, rate: float) -> None:
+    """Step the metric so as to shrink a prototype's distance from the current sample."""
+    padded = prototypes.frame.shape[1]
+    for at in range(0, padded, STRIDE):
+        apart = load(query.sample, at, STRIDE) - load(prototypes.weights, unit * padded + at, STRIDE)
+        framed = where(apart == apart, apart, 0) * load(prototypes.frame, padded + at, STRIDE)
+        store(query.row, at, minimum(CLAMP, maximum(-CLAMP, convert(framed, np.float32))))
+    project(prototypes.matrix, query.row, query.other_image)
+    add_outer(training.omega, query.row, query.other_image, -rate)
+
+
+@inline
+def glvq_step(
+    prototypes: Prototypes,
+    training: Training,
+    query: Query,
+    correct: int,
+    wrong: int,
+    rate: float,
+    metric_rate: float,
+) -> None:
+    """One GMLVQ step down mu: pull the correct prototype, push the wrong one, and adapt omega."""
+    to_correct, to_wrong = np.float64(item(query.squared, correct)), np.float64(item(query.squared, wrong))
+    both = to_correct + to_wrong
     for turn in range(2 if both > 1e-24 else 0):
-        unit, pull = (rival, -to_ally / both) if turn else (ally, to_rival / both)
-        if len(layout.matrix):
-            _stretch(layout, book, probe, unit, metric_rate * pull / both)
-        move(layout, probe, unit, rate * pull)
+        unit, pull = (wrong, -to_correct / both) if turn else (correct, to_wrong / both)
+        if len(prototypes.matrix):
+            _metric_step(prototypes, training, query, unit, metric_rate * pull / both)
+        move(prototypes, query, unit, rate * pull)
 
 
 @inline
@@ -196,17 +198,17 @@ def sigmoid_slope(value: float) -> float:
 
 
 @inline
-def refresh(layout: Layout, book: Book, probe: Probe) -> None:
+def apply_omega(prototypes: Prototypes, training: Training, query: Query) -> None:
     """Scale omega so that its squares add up to its rank, and measure by it from now on."""
-    omega, sums = book.omega, splat(0, np.float64, NARROW)
+    omega, matrix, sums = training.omega, prototypes.matrix, splat(0, np.float64, NARROW)
     for at in range(0, omega.size, NARROW):
         values = convert(load(omega, at, NARROW), np.float64)
         sums = fma(values, values, sums)
-    factor = np.sqrt(layout.tiles.shape[1] / total(sums))
+    factor = np.sqrt(prototypes.tiles.shape[1] / total(sums))
     for at in range(0, omega.size, NARROW):
-        # Steps that overflowed, or that left nothing, are undone.
-        kept = load(omega, at, NARROW) * factor if 1e-30 < factor < 1e30 else load(layout.matrix, at, NARROW)
+        # If the steps overflowed, or left omega all zeros, they are undone.
+        kept = load(omega, at, NARROW) * factor if 1e-30 < factor < 1e30 else load(matrix, at, NARROW)
         store(omega, at, kept)
-        store(layout.matrix, at, kept)
-    for unit in range(book.tally[SIZE]):
-        place(layout, probe, unit)
+        store(matrix, at, kept)
+    for unit in range(training.tally[PROTOTYPES]):
+        update_image(prototypes, query, unit)

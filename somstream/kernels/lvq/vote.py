@@ -3,53 +3,53 @@
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.metric import Layout, Probe, gaps_in, lanes_in_use, measure, take
+from somstream.kernels.lvq.metric import Prototypes, Query, count_missing, lanes_in_use, measure, set_sample
 from somstream.kernels.vectors.lanes import bits, item, load, lowest_bit, put
 from somstream.kernels.vectors.tiles import TILE
 
 NEAREST_DECIDES = 0
 """In place of a power: each class has the vote of its nearest prototype alone, whatever its credit."""
-_SOLO_POWER = 4
-_FAINTEST = 1e-3  # of the votes that count, before credit
-_LEAST_CREDIT = 0.01
-_TINY = 1e-30
+_NEAREST_POWER = 4  # of those votes, which give only the scores and the confidence
+_MIN_VOTE = 1e-3  # before credit; a smaller one is left out
+_MIN_CREDIT = 0.01
+_TINY = 1e-30  # added to squared distances, so that a sample on a prototype gives no 0 / 0
 
 
 @inline
-def reach_of(power: int) -> float:
+def vote_range(power: int) -> float:
     """The squared distance up to which prototypes vote, over the least."""
-    return _FAINTEST ** (-1 / (power or _SOLO_POWER))  # type: ignore[no-any-return]
+    return _MIN_VOTE ** (-1 / (power or _NEAREST_POWER))  # type: ignore[no-any-return]
 
 
 @inline
 def vote(
-    layout: Layout, probe: Probe, size: int, classes: int, nearest: float, power: int, reach: float
+    prototypes: Prototypes, query: Query, size: int, classes: int, nearest: float, power: int, reach: float
 ) -> tuple[int, float]:
-    """Put each class's votes for the sample just measured in the probe. Return the winner and its share."""
-    votes = probe.votes
+    """Put each class's votes for the sample just measured in the query. Return the winner and its share."""
+    votes = query.votes
     for label in range(classes):
         put(votes, label, 0)
-    winner, most, everything = 0, 0.0, 0.0
+    winner, most, all_votes = 0, 0.0, 0.0
     for first in range(0, lanes_in_use(size), TILE):
-        mask = bits(load(probe.squared, first, TILE) <= (nearest + _TINY) * reach)
+        mask = bits(load(query.squared, first, TILE) <= (nearest + _TINY) * reach)
         while mask:
             unit, mask = first + lowest_bit(mask), mask & (mask - 1)
             if unit >= size:
                 break
-            label = item(layout.labels, unit)
-            ratio = (nearest + _TINY) / (item(probe.squared, unit) + _TINY)
+            label = item(prototypes.labels, unit)
+            ratio = (nearest + _TINY) / (item(query.squared, unit) + _TINY)
             weight, before = ratio, item(votes, label)
-            for _ in range(1, power or _SOLO_POWER):
+            for _ in range(1, power or _NEAREST_POWER):
                 weight *= ratio
             if power == NEAREST_DECIDES:
                 after = max(before, weight)
             else:
-                after = before + weight * max(item(layout.credit, unit), _LEAST_CREDIT)
+                after = before + weight * max(item(prototypes.credit, unit), _MIN_CREDIT)
             put(votes, label, after)
-            everything += after - before
+            all_votes += after - before
             if after > most:
                 winner, most = label, after
-    return winner, most / everything
+    return winner, most / all_votes
 
 
 @inline
@@ -66,8 +66,8 @@ def _confidence(calibration: Array, share: float) -> float:
 
 @kernel
 def classify_rows(
-    layout: Layout,
-    probe: Probe,
+    prototypes: Prototypes,
+    query: Query,
     power: int,
     calibration: Array,
     x: Array,
@@ -76,15 +76,15 @@ def classify_rows(
     votes: Array,
 ) -> float:
     """Fill in each row's class and confidence, and all votes if `votes` has rows. Return the least share."""
-    size, classes, reach, closest = len(layout.weights), len(probe.votes), reach_of(power), 1.0
+    size, classes, reach, least_share = len(prototypes.weights), len(query.votes), vote_range(power), 1.0
     for sample in range(len(x)):
-        take(probe, x, sample)
-        if gaps_in(probe) == x.shape[1]:
+        set_sample(query, x, sample)
+        if count_missing(query) == x.shape[1]:
             winners[sample], confidence[sample] = -1, np.nan
             continue
-        nearest = measure(layout, probe, size)
-        winners[sample], share = vote(layout, probe, size, classes, nearest, power, reach)
-        confidence[sample], closest = _confidence(calibration, share), min(closest, share)
+        nearest = measure(prototypes, query, size)
+        winners[sample], share = vote(prototypes, query, size, classes, nearest, power, reach)
+        confidence[sample], least_share = _confidence(calibration, share), min(least_share, share)
         for label in range(classes if len(votes) else 0):
-            put(votes, sample * classes + label, item(probe.votes, label))
-    return closest
+            put(votes, sample * classes + label, item(query.votes, label))
+    return least_share

@@ -1,4 +1,4 @@
-"""The SOM's `auto` rule over a stream: a live map follows the samples while a challenger is annealed."""
+"""The SOM's `auto` rule within a round: the live map follows the samples while a second map is annealed."""
 
 from typing import NamedTuple
 
@@ -6,118 +6,91 @@ import numpy as np
 
 from somstream.kernels.draws import FOR_MEMORY, is_held, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.neighborhood import Grid
 from somstream.kernels.reservoir import SIZE, Rows, entry_chance, offer
-from somstream.kernels.som.step import NO_JUMP, Map, pull, step
+from somstream.kernels.som.step import HELD_OUT, Map, Workspace, pull, step
 from somstream.kernels.vectors.lanes import item, prefetch, put
 from somstream.kernels.vectors.rows import into_frame
 from somstream.kernels.vectors.tiles import TILE, measure_tiles, place_of
 
 _LIVE_RATE = 0.02  # times the sample's chance of entering the reservoir
-_COOLING = 0.85  # share of an annealing after which the width is final
-_COLDEST = 0.3  # the narrowest width that is cooled towards
-_ANCHORED = 0.75  # share of an annealing
-_LOOSE, _TIGHT = 8, 4  # steps between two anchors: while the stream changes, and while it is steady
-_BURST = 16  # samples between turns of the challenger, so that each map stays in the cache for a while
-_GOLDEN = 0x61C88647  # 2^32 over the golden ratio squared: stepping by it visits rows evenly
+_NARROWING = 0.85  # the share of an annealing over which the width falls; after it, the width is final
+_MIN_SIGMA = 0.3  # the width falls exponentially, so it aims at this if the final one is narrower
+_ANCHORED = 0.75  # the share of an annealing in which the map is anchored to the live one
+_ANCHOR_SPACING = 4  # steps; twice as many if the stream is changing, when one round holds all the steps
+_BURST = 16  # samples between the annealed map's turns, so that each map stays in the cache for a while
+_GOLDEN = 0x61C88647  # 2^32 over the golden ratio squared
 
 
 class Round(NamedTuple):
-    """The challenger takes steps `first` to `stop` of an annealing, spread evenly over `length` samples."""
+    """Steps `first` to `stop` of an annealing of `steps` are spread evenly over `length` samples."""
 
     length: int
     first: int
     stop: int
     steps: int
-    """Of the whole annealing."""
-    hot: float
+    sigma_start: float
     sigma: float
-    """The widths at its start and at its end."""
-    cap: float
-    """The distance beyond which a sample may be a glitch."""
 
 
 @inline
 def _evenly(turn: int, count: int) -> int:
+    """One of `count` places. Any run of turns covers them evenly, in no regular order."""
     return (turn * _GOLDEN & 0xFFFFFFFF) * count >> 32
 
 
 @inline
-def _anchor(
-    chart: Map,
-    live: Map,
-    grid: Grid,
-    unit: int,
-    rate: float,
-    sigma: float,
-    cap: float,
-    row: Array,
-    squared: Array,
-) -> None:
-    """Pull a place on the hot challenger towards what the live map has there, so that it does not turn."""
+def _anchor(annealed: Map, live: Map, work: Workspace, unit: int, rate: float, sigma: float) -> None:
+    """Pull a unit and its neighbors towards the live map's unit there, so that the picture does not turn."""
     for feature in range(live.tiles.shape[1]):
-        put(row, feature, item(live.tiles, place_of(live.tiles, unit) + feature * TILE))
-    near = min(np.sqrt(measure_tiles(chart.tiles, row, 0, squared)), cap)
-    pull(chart, grid, row, unit, near, (rate, rate), sigma, squared)
+        put(work.row, feature, item(live.tiles, place_of(live.tiles, unit) + feature * TILE))
+    distance = np.sqrt(measure_tiles(annealed.tiles, work.row, 0, work.squared))
+    pull(annealed, work, unit, distance, rate, rate, sigma)
 
 
 @inline
 def _anneal(
-    chart: Map,
-    live: Map,
-    grid: Grid,
-    frame: Array,
-    pool: Rows,
-    plan: Round,
-    turns: range,
-    salt: int,
-    row: Array,
-    squared: Array,
+    annealed: Map, live: Map, work: Workspace, reservoir: Rows, plan: Round, turns: range, offset: int
 ) -> None:
-    cooling = (max(plan.sigma, _COLDEST) / plan.hot) ** (1 / (_COOLING * plan.steps))
-    sigma = plan.hot * cooling ** np.float64(turns.start)
-    spacing = _LOOSE if plan.stop - plan.first == plan.steps else _TIGHT
+    """Take some steps on remembered rows, at the rate (share of the annealing that is left) ** 1.5."""
+    narrowing = (max(plan.sigma, _MIN_SIGMA) / plan.sigma_start) ** (1 / (_NARROWING * plan.steps))
+    sigma = plan.sigma_start * narrowing ** np.float64(turns.start)
+    spacing = 2 * _ANCHOR_SPACING if plan.stop - plan.first == plan.steps else _ANCHOR_SPACING
+    rows, size = reservoir.values, reservoir.tally[SIZE]
     for turn in turns:
-        slot, left = _evenly(salt + turn, pool.tally[SIZE]), 1 - turn / plan.steps
-        prefetch(pool.values, _evenly(salt + turn + 1, pool.tally[SIZE]) * pool.values.shape[1])
-        into_frame(frame, pool.values, slot, row)
-        width = sigma if left > 1 - _COOLING else plan.sigma
+        slot, left = _evenly(offset + turn, size), 1 - turn / plan.steps
+        prefetch(rows, _evenly(offset + turn + 1, size) * rows.shape[1])
+        into_frame(work.frame, rows, slot, work.row)
         rate = left * np.sqrt(left)
-        step(chart, grid, row, slot, rate, width, plan.cap, squared)
+        step(annealed, work, slot, rate, sigma if left > 1 - _NARROWING else plan.sigma)
         if turn % spacing == 0 and left > 1 - _ANCHORED:
-            unit = _evenly(salt + turn // spacing, grid.units)
-            _anchor(chart, live, grid, unit, rate, sigma, plan.cap, row, squared)
-        sigma *= cooling
+            _anchor(annealed, live, work, _evenly(offset + turn // spacing, work.grid.units), rate, sigma)
+        sigma *= narrowing
 
 
 @kernel
 def learn_auto(
     live: Map,
-    challenger: Map,
-    grid: Grid,
-    frame: Array,
-    pool: Rows,
+    annealed: Map,
+    work: Workspace,
+    reservoir: Rows,
     plan: Round,
     elapsed: int,
     seed: int,
     seen: int,
     x: Array,
-    row: Array,
-    squared: Array,
     distances: Array,
 ) -> None:
     """Learn the rows of x, `elapsed` samples into the round. Note each one's distance in the frame."""
     pace = (plan.stop - plan.first) / plan.length
     for sample in range(len(x)):
         count = seen + sample
-        identity, rate = NO_JUMP if is_held(seed, count) else count, _LIVE_RATE * entry_chance(pool)
-        into_frame(frame, x, sample, row)
-        put(distances, sample, step(live, grid, row, identity, rate, plan.sigma, plan.cap, squared))
-        if identity != NO_JUMP:
-            offer(pool, x, sample, -1, uniform(seed, count, FOR_MEMORY))
+        identity, rate = HELD_OUT if is_held(seed, count) else count, _LIVE_RATE * entry_chance(reservoir)
+        into_frame(work.frame, x, sample, work.row)
+        put(distances, sample, step(live, work, identity, rate, plan.sigma))
+        if identity != HELD_OUT:
+            offer(reservoir, x, sample, -1, uniform(seed, count, FOR_MEMORY))
         elapsed += 1
-        if (elapsed % _BURST == 0 or elapsed == plan.length) and pool.tally[SIZE]:
-            turns = range(
-                plan.first + int(((elapsed - 1) & -_BURST) * pace), plan.first + int(elapsed * pace)
-            )
-            _anneal(challenger, live, grid, frame, pool, plan, turns, seed + count - elapsed, row, squared)
+        if (elapsed % _BURST == 0 or elapsed == plan.length) and reservoir.tally[SIZE]:
+            last_burst = (elapsed - 1) & -_BURST
+            turns = range(plan.first + int(last_burst * pace), plan.first + int(elapsed * pace))
+            _anneal(annealed, live, work, reservoir, plan, turns, seed + count - elapsed)

@@ -4,9 +4,10 @@ import numpy as np
 
 from somstream.kernels.draws import FOR_MEMORY, uniform
 from somstream.kernels.jit import Array, kernel
-from somstream.kernels.neighborhood import Grid, band_of, gaps_from, influence, reach_of
+from somstream.kernels.neighborhood import band_of, gaps_from, influence, reach_of
 from somstream.kernels.reservoir import Rows, offer
 from somstream.kernels.schedule import Schedule, decayed
+from somstream.kernels.som.step import Workspace
 from somstream.kernels.vectors.lanes import WIDTH, bits, put
 from somstream.kernels.vectors.rows import into_frame
 from somstream.kernels.vectors.tiles import index_of, measure_tiles, pull_lanes
@@ -17,29 +18,26 @@ _CUTOFF = 13.8  # a neighbor that would move under a millionth as far as the win
 @kernel
 def learn_kohonen(
     tiles: Array,
-    grid: Grid,
-    frame: Array,
-    pool: Rows,
+    work: Workspace,
+    reservoir: Rows,
     schedule: Schedule,
-    cap: float,
     step: int,
     seed: int,
     x: Array,
-    row: Array,
-    squared: Array,
     distances: Array,
 ) -> None:
-    """Learn the rows of x, and note each one's distance in the frame just before. Pulls fade beyond `cap`."""
+    """Learn the rows of x, and note each one's distance in the frame. A glitch's pull fades with distance."""
+    grid, frame, row, squared, limit = work
     for sample in range(len(x)):
         rate = decayed(schedule.rate_start, schedule.rate, step + sample, schedule.steps)
         sigma = decayed(schedule.sigma_start, schedule.sigma, step + sample, schedule.steps)
-        offer(pool, x, sample, -1, uniform(seed, step + sample, FOR_MEMORY))
+        offer(reservoir, x, sample, -1, uniform(seed, step + sample, FOR_MEMORY))
         into_frame(frame, x, sample, row)
         nearest = measure_tiles(tiles, row, 0, squared)
         winner = index_of(squared, 0, len(squared), nearest)
         put(distances, sample, np.sqrt(nearest))
-        if nearest > cap * cap:
-            rate *= cap * cap / nearest
+        if nearest > limit * limit:
+            rate *= limit * limit / nearest
         reach = reach_of(grid, sigma, _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for first in range(start, stop, WIDTH):

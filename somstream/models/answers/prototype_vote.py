@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from somstream.kernels.jit import bound
-from somstream.kernels.lvq.metric import new_probe
+from somstream.kernels.lvq.metric import new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.models.answers.cores import in_parts
-from somstream.models.answers.metric import as_float64, layout_of, parts_of
+from somstream.models.answers.metric import as_float64, parts_of, prototypes_of
 from somstream.models.answers.space import Space, directions
 from somstream.models.answers.votes import Verdicts
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -18,9 +18,9 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import Samples, require_in_range
 
-_FAINTEST_LEAD = 1e-3
+_MIN_TRUST = 1e-3  # scores are never flattened fully, which would lose their order
 _NO_ROWS = np.empty((0, 2))
-_CLEAR_SHARE = 0.51
+_CLEAR_SHARE = 0.51  # of the vote, which float32's rounding cannot have given to the wrong class
 
 
 def classes_of(codebook: Codebook) -> Array:
@@ -38,13 +38,13 @@ class PrototypeClassifier:
         classes = classes_of(book)
         if classes.min() < 0:
             raise BadRequest("every prototype of an lvq codebook needs a label")
-        self._space, self._layout = space, layout_of(book)[0]
-        self._layout.labels[: book.units] = classes
+        self._space, self._prototypes = space, prototypes_of(book)[0]
+        self._prototypes.labels[: book.units] = classes
         if book.credit is not None:
-            self._layout.credit[: book.units] = np.minimum(book.credit, 1e30)
+            self._prototypes.credit[: book.units] = np.minimum(book.credit, 1e30)
         self._power = NEAREST_DECIDES if book.power is None else max(int(book.power + 0.5), 1)
         self._calibration = _NO_ROWS if book.calibration is None else np.array(book.calibration, order="C")
-        self._cost = self._layout.tiles.size + self._layout.matrix.size
+        self._cost = self._prototypes.tiles.size + self._prototypes.matrix.size
         self._threads = threading.local()
 
     def classify(self, samples: Samples, with_scores: bool) -> Verdicts:
@@ -53,15 +53,15 @@ class PrototypeClassifier:
         winners, confidence = np.empty(len(x), np.int64), np.empty(len(x))
         votes = np.full((len(x), len(book.classes)), np.nan) if with_scores else _NO_ROWS
         if len(x) == 1:
-            closest = self._vote(x, winners, confidence, votes)
+            least_share = self._vote(x, winners, confidence, votes)
         else:
-            closest = min(
-                in_parts(partial(self._vote_on, (x, winners, confidence, votes)), len(x), self._cost)
-            )
-        # The live model has no exact index yet, so it builds one only for a close call.
-        if self._power == NEAREST_DECIDES and (book.version or closest < _CLEAR_SHARE):
+            vote_on = partial(self._vote_on, (x, winners, confidence, votes))
+            least_share = min(in_parts(vote_on, len(x), self._cost))
+        # The label must be that of the exact nearest prototype. Preparing the exact search is slow, so the
+        # live model, which soon changes, does it only when the vote was close.
+        if self._power == NEAREST_DECIDES and (book.version or least_share < _CLEAR_SHARE):
             codes = self._space.match(samples)[0]
-            winners = np.where(codes < 0, -1, self._layout.labels[codes]).astype(np.int64)
+            winners = np.where(codes < 0, -1, self._prototypes.labels[codes]).astype(np.int64)
         return Verdicts(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
 
     def _vote_on(self, arrays: tuple[Array, ...], start: int, stop: int) -> float:
@@ -70,12 +70,12 @@ class PrototypeClassifier:
 
     def _vote(self, x: Array, *answers: Array) -> float:
         vote: Callable[..., float] = self._threads.__dict__.get("vote") or self._prepare(x, *answers)
-        return vote(directions(x) if self._layout.cosine else x.astype(np.float64, copy=False), *answers)
+        return vote(directions(x) if self._prototypes.cosine else x.astype(np.float64, copy=False), *answers)
 
     def _prepare(self, x: Array, *answers: Array) -> Callable[..., float]:
         """The kernel, with this thread's scratch space."""
-        probe = new_probe(self._layout, x.shape[1], len(self._space.codebook.classes))
-        fixed = self._layout, probe, self._power, self._calibration
+        query = new_query(self._prototypes, x.shape[1], len(self._space.codebook.classes))
+        fixed = self._prototypes, query, self._power, self._calibration
         compiled = bound(classify_rows, None, *fixed, as_float64(x), *answers)
         vote = self._threads.vote = partial(compiled, *fixed)
         return vote
@@ -90,7 +90,7 @@ def _scores(votes: Floats, winners: Integers, confidence: Floats) -> Floats:
     if votes.shape[1] == 1:
         return np.asarray(shares)
     share, wanted = shares[rows, winners][:, None], confidence[:, None]
-    trust = np.clip((wanted - even) / (share - even), _FAINTEST_LEAD, 1)
+    trust = np.clip((wanted - even) / (share - even), _MIN_TRUST, 1)
     scores = trust * shares + (1 - trust) * even
     boost = np.clip((wanted - share) / np.maximum(1 - share, 1e-300), 0, 1)
     scores *= 1 - boost

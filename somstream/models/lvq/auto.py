@@ -5,81 +5,80 @@ from typing import Any
 import numpy as np
 
 from somstream.kernels.jit import run
-from somstream.kernels.lvq.auto import CALM, SHARP, SOFT, learn_auto
-from somstream.kernels.lvq.credit import ALARMS, ERROR, LEAD, UPHEAVAL, WINDOW, Ledger
-from somstream.kernels.lvq.label_change import SETS, Witnesses
+from somstream.kernels.lvq.auto import CLEAN_POWER, CLEANNESS_EXPONENT, NOISY_POWER, learn_auto
+from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, GROUPS, LEAD, RATE_WINDOW, Recent
 from somstream.kernels.lvq.step import CLASSES
 from somstream.kernels.vectors.lanes import aligned
 from somstream.kernels.vectors.tiles import FARTHEST, TILE
-from somstream.models.lvq.learner import Bounded, PrototypeLearner
-from somstream.models.lvq.memory import merged
+from somstream.models.lvq.learner import LvqLearner, SavedArray
+from somstream.models.reservoir import merge_classes
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import LvqOptions
 
-_ROWS_PER_UNIT = 8
-_FEWEST_ROWS = 8192
-_DRIFTING = 1.2 / WINDOW  # alarms for each sample
-_FRESH = 0.35  # an upheaval takes longer to fade to this than the publisher takes between two looks
+_ROWS_PER_UNIT, _MIN_ROWS = 8, 8192
+_DRIFT_ALARM_RATE = 1.2 / RATE_WINDOW  # which takes two alarms, not too far apart
+# The publisher asks about drift only now and then. CHANGE takes longer than that to fade to this level,
+# so no change is missed between two questions.
+_DRIFT_CHANGE = 0.35
 
 
-class AutoLearner(PrototypeLearner):
+class AutoLearner(LvqLearner):
     def __init__(self, options: LvqOptions) -> None:
-        super().__init__(options, max(_ROWS_PER_UNIT * options.units, _FEWEST_ROWS), learns_metric=True)
-        self._witnesses = Witnesses(
-            tiles=aligned((SETS, self.layout.tiles.shape[1], TILE), np.float32),
-            labels=np.full(SETS * TILE, -1, np.int32),
+        super().__init__(options, max(_ROWS_PER_UNIT * options.units, _MIN_ROWS), learns_metric=True)
+        self._recent = Recent(
+            levels=np.zeros(4),
+            error_run=np.zeros(options.units, np.float32),
+            error_class=np.full(options.units, -1, np.int32),
+            last_seen=np.zeros(options.units),
+            mean_seen=np.zeros(options.units),
+            last_outlier=np.full(self.width, 2 * MAX_MAGNITUDE),
+            images=aligned((GROUPS, self.prototypes.tiles.shape[1], TILE), np.float32),
+            labels=np.full(GROUPS * TILE, -1, np.int32),
             squared=aligned(TILE, np.float32),
         )
-        self._ledger = Ledger(
-            doubt=np.zeros(options.units, np.float32),
-            accusers=np.full(options.units, -1, np.int32),
-            latest=np.zeros(options.units),
-            lately=np.zeros(options.units),
-            stray=np.full(self.width, 2 * MAX_MAGNITUDE),
-            levels=np.zeros(4),
-        )
 
-    def learn_in_round(self, x: Floats, classes: Array, distances: Floats) -> None:
-        parts = self.layout, self.book, self.memory.rows, self.probe, self._ledger, self._witnesses
-        run(learn_auto, *parts, self.cap, self.options.seed, x, classes, distances)
+    def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
+        parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
+        run(learn_auto, *parts, self.glitch_limit, self.options.seed, x, classes, distances)
 
-    def traits(self) -> dict[str, Array]:
-        return {"doubt": self._ledger.doubt, "accusers": self._ledger.accusers}
+    def unit_arrays(self) -> dict[str, Array]:
+        return {"doubt": self._recent.error_run, "accusers": self._recent.error_class}
 
-    def arrays(self) -> dict[str, Bounded]:
-        ledger, witnesses = self._ledger, self._witnesses
+    def saved_arrays(self) -> dict[str, SavedArray]:
+        recent = self._recent
         return {
-            **super().arrays(),
-            "latest": Bounded(ledger.latest, 0, 2**63),
-            "lately": Bounded(ledger.lately, 0, 2**63),
-            "stray": Bounded(ledger.stray, -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE, gaps=True),
-            "rates": Bounded(ledger.levels[:LEAD], 0, 1),
-            "lead": Bounded(ledger.levels[LEAD:], -1, 1),
-            "witnesses": Bounded(witnesses.tiles, -FARTHEST, FARTHEST),
-            "witnesses' labels": Bounded(witnesses.labels, -1, self.book.tally[CLASSES] - 1),
+            **super().saved_arrays(),
+            "latest": SavedArray(recent.last_seen, 0, 2**63),
+            "lately": SavedArray(recent.mean_seen, 0, 2**63),
+            "stray": SavedArray(recent.last_outlier, -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE, allows_nan=True),
+            "rates": SavedArray(recent.levels[:LEAD], 0, 1),
+            "lead": SavedArray(recent.levels[LEAD:], -1, 1),
+            "witnesses": SavedArray(recent.images, -FARTHEST, FARTHEST),
+            "witnesses' labels": SavedArray(recent.labels, -1, self.training.tally[CLASSES] - 1),
         }
 
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
-        fields, calm = super().describe(classes), (1 - float(self._ledger.levels[ERROR])) ** CALM
-        credit = self.layout.credit[: self.size].astype(np.float64)
-        return fields and {**fields, "credit": credit, "power": SOFT + (SHARP - SOFT) * calm}
+        cleanness = (1 - float(self._recent.levels[ERROR_RATE])) ** CLEANNESS_EXPONENT
+        power = NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness
+        fields, credit = super().describe(classes), self.credit.astype(np.float64)
+        return fields and {**fields, "credit": credit, "power": power}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         super().start_from(codebook, remembered)
-        if codebook.power is not None:
-            calm = min(max((codebook.power - SOFT) / (SHARP - SOFT), 0), 1)
-            self._ledger.levels[ERROR] = 1 - calm ** (1 / CALM)
+        if codebook.power is not None:  # from which the error rate can be worked back
+            cleanness = min(max((codebook.power - NOISY_POWER) / (CLEAN_POWER - NOISY_POWER), 0), 1)
+            self._recent.levels[ERROR_RATE] = 1 - cleanness ** (1 / CLEANNESS_EXPONENT)
 
     def relabel(self, new_index: Integers) -> None:
-        ledger = self._ledger
-        for labels in (ledger.accusers[: self.size], self._witnesses.labels):
+        recent = self._recent
+        for labels in (recent.error_class[: self.size], recent.labels):
             labels[:] = np.append(new_index, -1).take(labels, mode="wrap")
-        for ages in (ledger.latest, ledger.lately):
-            ages[:] = merged(ages, new_index, np.maximum)
+        for ages in (recent.last_seen, recent.mean_seen):
+            ages[:] = merge_classes(ages, new_index, np.maximum)
         super().relabel(new_index)
 
     def is_drifting(self) -> bool:
-        levels = self._ledger.levels
-        return bool(levels[ALARMS] > _DRIFTING or levels[UPHEAVAL] > _FRESH)
+        levels = self._recent.levels
+        return bool(levels[ALARM_RATE] > _DRIFT_ALARM_RATE or levels[CHANGE] > _DRIFT_CHANGE)

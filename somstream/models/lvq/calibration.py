@@ -6,8 +6,8 @@ from somstream.kernels.lvq.step import BINS
 from somstream.protocol.arrays import Floats
 
 _SHARES = 1 - ((np.arange(BINS) + 0.5) / BINS) ** 2  # at the middle of each bin, falling
-_PRIOR = 5.0  # answers for which the share itself stands, until a bin has its own
-_INHERITED = 100.0  # answers for which a codebook's calibration stands
+_PRIOR = 5.0  # a new bin starts as if from this many answers, right as often as their share says
+_MAX_INHERITED = 100.0  # the most answers that a codebook's calibration counts for in a bin
 
 
 def new_bins() -> Floats:
@@ -17,7 +17,7 @@ def new_bins() -> Floats:
 def bins_for(calibration: Floats, seen: int) -> Floats:
     """A record that gives this calibration, from a codebook that had seen so many samples."""
     chances = np.interp(_SHARES, *calibration.T).clip(0, 1)
-    return np.column_stack([chances, np.ones(BINS)]) * min(_PRIOR + seen / BINS, _INHERITED)
+    return np.column_stack([chances, np.ones(BINS)]) * min(_PRIOR + seen / BINS, _MAX_INHERITED)
 
 
 def calibration_of(bins: Floats) -> Floats:

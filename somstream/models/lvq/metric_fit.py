@@ -11,37 +11,40 @@ from somstream.models.reservoir import some_of
 from somstream.models.scaling import Frame, Spread, robust_spread
 from somstream.protocol.arrays import Array, Floats
 
-MOST_RANK = TILE
-_FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 512, 2048, 2**18
-_TURNS = 3
-_GLITCH = 50.0  # deviations
-_RARE = 20.0  # the size of a very rare feature's steps, over its deviation
+MAX_RANK = TILE
+_MIN_ROWS, _MAX_ROWS, _MAX_VALUES = 512, 2048, 2**18
+_ITERATIONS = 3
+_GLITCH_DEVIATIONS = 50.0  # from the center, beyond which a value is left out
+_RARE_STEP = 20.0  # the size of a very rare feature's steps, over its deviation
 
 
 def _enough_of(rows: Floats) -> Floats:
-    return some_of(rows, min(max(_MOST_VALUES // rows.shape[1], _FEWEST_ROWS), _MOST_ROWS))
+    return some_of(rows, min(max(_MAX_VALUES // rows.shape[1], _MIN_ROWS), _MAX_ROWS))
 
 
 def spread_for_metric(rows: Floats) -> Spread:
-    """Robust statistics whose deviation is E[e²] / E[|e|], which does not blow up a rarely used feature."""
+    """Robust statistics whose deviation is E[e²] / E[|e|], of the offsets e from the mean.
+
+    For a feature that is mostly zero, that is the size of its steps. The usual one would magnify them.
+    """
     rows = _enough_of(rows)
     spread = robust_spread(rows)
     offsets = rows - spread.center
-    kept = np.abs(offsets) <= _GLITCH * spread.deviation
+    kept = np.abs(offsets) <= _GLITCH_DEVIATIONS * spread.deviation
     offsets = np.where(kept, offsets, 0)
     sizes = np.abs(offsets - offsets.sum(0) / np.maximum(kept.sum(0), 1)) * kept
     ratio = np.einsum("nf,nf->f", sizes, sizes) / np.maximum(sizes.sum(0), 1e-300)
-    least = np.where(spread.high > spread.low, 1, _RARE) * spread.deviation
+    least = np.where(spread.high > spread.low, 1, _RARE_STEP) * spread.deviation
     return spread._replace(deviation=np.maximum(ratio, least))
 
 
 def principal_axes(rows: Floats, center: Floats, frame: Frame) -> Array:
-    """[MOST_RANK, feature]: orthonormal axes along which the scaled rows vary most."""
+    """[MAX_RANK, feature]: orthonormal axes along which the scaled rows vary most."""
     dim, row = rows.shape[1], new_row(rows.shape[1])
     table, rows = np.zeros((2, len(row))), np.ascontiguousarray(_enough_of(rows))
     table[:, :dim] = np.nan_to_num(center), 1 / (frame.scale * frame.radius)
-    axes, turned = aligned((dim, MOST_RANK), np.float32), aligned((dim, MOST_RANK), np.float32)
+    axes, turned = aligned((dim, MAX_RANK), np.float32), aligned((dim, MAX_RANK), np.float32)
     axes[:] = np.random.default_rng(0).standard_normal(axes.shape) / np.sqrt(dim)
-    for _ in range(_TURNS):
-        run(turn_axes, axes, table, rows, turned, row, aligned(MOST_RANK, np.float32))
+    for _ in range(_ITERATIONS):
+        run(turn_axes, axes, table, rows, turned, row, aligned(MAX_RANK, np.float32))
     return axes.T

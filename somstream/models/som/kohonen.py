@@ -5,43 +5,33 @@ import math
 from somstream.kernels.jit import read_only, run
 from somstream.kernels.som.kohonen import learn_kohonen
 from somstream.models.map_rules import schedule_of
-from somstream.models.som.learner import SheetLearner
+from somstream.models.som.learner import SomLearner
 from somstream.models.state import State, whole
-from somstream.protocol.arrays import Floats
+from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import SomOptions
 
 _ROWS_PER_UNIT = 12  # for the scale and the hits only
-_LONGER_ROUNDS, _SETTLED = 5, 2000
-_GLITCH, _EXPERIENCED = 3.0, 100  # times the cap, and the samples after which that is trusted
+_LONGER_ROUNDS, _SETTLED_AGE = 5, 2000
+_GLITCH_FACTOR = 3.0  # times the usual limit, so that the rule stays the textbook's for all but the wildest
+_MIN_SAMPLES_TO_JUDGE_GLITCHES = 100
 
 
-class KohonenLearner(SheetLearner):
+class KohonenLearner(SomLearner):
     def __init__(self, options: SomOptions) -> None:
         super().__init__(options, _ROWS_PER_UNIT)
         self._schedule, self._step = schedule_of(options), 0
 
     def round_length(self) -> int:
-        """Rounds only keep the scale up to date, which soon needs little of that."""
-        return super().round_length() * (_LONGER_ROUNDS if self.pool.age > _SETTLED else 1)
+        """Rounds only keep the scale up to date, so they can be longer once it has settled."""
+        return super().round_length() * (_LONGER_ROUNDS if self.reservoir.age > _SETTLED_AGE else 1)
 
-    def learn_in_round(self, x: Floats, seen: int, distances: Floats) -> None:
-        knows_glitches = self.options.scale == "auto" and self.pool.age > _EXPERIENCED
-        run(
-            learn_kohonen,
-            self.tiles,
-            self.grid,
-            self.frame.table,
-            self.pool.rows,
-            self._schedule,
-            float(_GLITCH * self.cap * self.frame.zoom) if knows_glitches else math.inf,
-            self._step,
-            self.options.seed,
-            read_only(x),
-            self.row,
-            self.squared,
-            distances,
-        )
+    def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
+        limit = math.inf
+        if self.options.scale == "auto" and self.reservoir.age > _MIN_SAMPLES_TO_JUDGE_GLITCHES:
+            limit = _GLITCH_FACTOR * self.glitch_limit * self.frame.zoom
+        parts = self.tiles, self.workspace(limit), self.reservoir.rows, self._schedule
+        run(learn_kohonen, *parts, self._step, self.options.seed, read_only(x), distances)
         self._step += len(x)
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:

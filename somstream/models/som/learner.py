@@ -1,18 +1,18 @@
-"""What the SOM's rules share: a sheet of units in a frame, and the reservoir that the frame follows."""
+"""What the SOM's rules share: units in a frame, and the reservoir that the frame follows."""
 
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
+from somstream.kernels.som.step import Workspace
 from somstream.kernels.vectors.lanes import aligned
 from somstream.kernels.vectors.rows import new_row
 from somstream.kernels.vectors.tiles import FARTHEST, PADDING, TILE, from_tiles, to_tiles
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import directions
-from somstream.models.learner import Learner
 from somstream.models.map_rules import lattice_of
 from somstream.models.reservoir import Reservoir, rows_within
+from somstream.models.rounds import RoundLearner
 from somstream.models.scaling import Frame, Spread, robust_spread
 from somstream.models.state import State, fill, whole
 from somstream.protocol.arrays import Array, Floats
@@ -21,71 +21,63 @@ from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import SomOptions
 from somstream.protocol.samples import Samples
 
-_POOL_BUDGET = 2**28  # bytes
-_TURNOVER = 0.1  # share of the reservoir that is renewed in one round
-_FAR = 4.0  # times the data's radius: beyond it, a sample may be a glitch
-_STAND_INS = 8  # for each unit of a codebook that has seen no data
+_RESERVOIR_BYTES, _MIN_ROWS = 2**28, 2048
+_TURNOVER = 0.1  # the share of the reservoir that is renewed in one round
+_GLITCH_RADII = 4.0  # times the data's radius: beyond it, a sample may be a glitch
+_STAND_INS_PER_UNIT = 8  # of a codebook that has seen no data
 
 
-class SheetLearner(Learner):
-    """Learns in rounds, which lengthen with age. Between two, the frame is fitted to the reservoir again."""
+class SomLearner(RoundLearner):
+    """The units are float32 in the frame, so they are moved along whenever that is fitted again."""
 
     def __init__(self, options: SomOptions, rows_per_unit: int) -> None:
         assert options.dim is not None and options.memory is not None
         self.options, self.width, self.units = options, options.dim, options.unit_count
         self.lattice, self.grid = lattice_of(options)
-        self.frame = Frame(options, self.width)
-        capacity = rows_within(
-            max(rows_per_unit * self.units, 2048), self.width, _POOL_BUDGET, 4 * self.units
-        )
-        self.pool = Reservoir(capacity, self.width, options.memory)
+        self.frame, self.is_cosine = Frame(options, self.width), options.distance == "cosine"
+        wanted = max(rows_per_unit * self.units, _MIN_ROWS)
+        capacity = rows_within(wanted, self.width, _RESERVOIR_BYTES, 4 * self.units)
+        self.reservoir = Reservoir(capacity, self.width, options.memory)
         self.tiles = to_tiles(np.zeros((self.units, self.width)))
-        self.row, self.squared = new_row(self.width), aligned(len(self.tiles) * TILE, np.float32)
-        self.elapsed, self.length = 0, 1
-        self._given: Floats | None = None
+        self._row, self._squared = new_row(self.width), aligned(len(self.tiles) * TILE, np.float32)
+        self.left = self.length = 1
+        self._given: Floats | None = None  # the weights that it started from
 
-    @abstractmethod
-    def learn_in_round(self, x: Floats, seen: int, distances: Floats) -> None:
-        """Learn samples that end within this round, and offer them to the pool. Distances are the frame's."""
+    def all_tiles(self) -> list[Array]:
+        """The units of each map that the rule has."""
+        return [self.tiles]
 
-    def begin_round(self, spread: Spread) -> None:
-        """Called when the frame has been fitted, and the round's `length` set."""
+    @property
+    def glitch_limit(self) -> float:
+        """The scaled distance beyond which a sample may be a glitch."""
+        return _GLITCH_RADII * self.frame.radius or FARTHEST / self.frame.zoom
+
+    def workspace(self, glitch_limit: float) -> Workspace:
+        return Workspace(self.grid, self.frame.table, self._row, self._squared, float(glitch_limit))
+
+    def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
+        is_blank = not self.reservoir.size
+        if is_blank:
+            self._refit(robust_spread(samples.values[:1]))  # every unit starts on the first sample
+        self.learn_rounds(samples.values, classes, seen, distances)
+        if is_blank:
+            distances[0] = np.nan
+
+    def next_round(self, last: Floats) -> None:
+        self.end_round()
+        spread = robust_spread(self.reservoir.values if self.reservoir.size else last)
+        self._refit(spread)
+        self.begin_round(spread)
 
     def end_round(self) -> None:
         """Called before the frame is fitted again."""
 
-    def sheets(self) -> list[Array]:
-        """The tiles, of `units` units each, that move with the frame."""
-        return [self.tiles]
+    def begin_round(self, spread: Spread) -> None:
+        """Called when the frame has been fitted."""
+        self.left = self.length = self.round_length()
 
-    @property
-    def cap(self) -> float:
-        """The scaled distance beyond which a sample may be a glitch."""
-        return _FAR * self.frame.radius or FARTHEST / self.frame.zoom
-
-    def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
-        x, start = samples.values, 0
-        is_blank = not len(self.pool.values)
-        if is_blank:
-            self._refit(robust_spread(x[:1]))  # every unit starts on the first sample
-        while start < len(x):
-            stop = min(len(x), start + self.length - self.elapsed)
-            self.learn_in_round(x[start:stop], seen + start, distances[start:stop])
-            if self.frame.zoom != 1:
-                distances[start:stop] /= self.frame.zoom
-            self.elapsed += stop - start
-            start = stop
-            if self.elapsed == self.length:
-                self.end_round()
-                self._next_round(
-                    self._refit(
-                        robust_spread(self.pool.values if len(self.pool.values) else x[stop - 1 : stop])
-                    )
-                )
-        if self.options.distance == "cosine":
-            distances[:] = np.square(distances) / 2
-        if is_blank:
-            distances[0] = np.nan
+    def round_length(self) -> int:
+        return max(1, int(_TURNOVER * self.reservoir.age))
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
         framed = from_tiles(self.tiles, self.units)
@@ -93,7 +85,7 @@ class SheetLearner(Learner):
         if self._given is not None:
             # What has not moved is reported as it was given, not as float32 rounded it.
             unmoved = framed == self.frame.to_frame(self._as_learned(self._given)).astype(np.float32)
-            unmoved &= unmoved.all(1, keepdims=True) | (self.options.distance != "cosine")
+            unmoved &= unmoved.all(1, keepdims=True) | (not self.is_cosine)
             weights = np.where(unmoved, self._given, weights)
         return {
             "distance": self.options.distance,
@@ -106,90 +98,76 @@ class SheetLearner(Learner):
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         self._given = np.clip(codebook.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE)
-        rows = self._imagine(codebook) if remembered is None else remembered
-        # Rows that stand for a real past must last as it would have, or a rollback would forget that too.
+        rows = self._stand_ins_for(codebook) if remembered is None else remembered
+        # Rows that stand for samples once learned must fade as slowly, or a rollback would forget the past.
         is_past = remembered is not None or codebook.seen >= len(rows)
-        self.pool.start_with(self._as_learned(rows), -1, codebook.seen, real=is_past)
-        spread = robust_spread(self.pool.values)
-        # However rare an odd unit is, the frame must tell the units apart wherever they differ.
+        self.reservoir.start_with(self._as_learned(rows), -1, codebook.seen, real=is_past)
+        spread = robust_spread(self.reservoir.values)
+        # A feature in which any units differ needs a scale, even if too few rows differ to show it.
         span = np.ptp(self._given, axis=0)
         spread = spread._replace(deviation=np.where(spread.deviation > 0, spread.deviation, span))
         self.frame.refit(spread, codebook.scale if codebook.seen else None)
-        for tiles in self.sheets():
+        for tiles in self.all_tiles():
             tiles[:] = to_tiles(self.frame.to_frame(self._as_learned(self._given)))
-        self._next_round(spread)
-
-    def remembered(self) -> Floats:
-        return self.pool.values
+        self.begin_round(spread)
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
         codes, distances, _ = encoder.space.match(samples)
-        if self.options.distance == "cosine":
+        if self.is_cosine:
             return np.sqrt(distances)
-        offsets = np.nan_to_num(
-            (samples.values - encoder.codebook.weights[codes]) / self.frame.scale, copy=False
-        )
+        offsets = (samples.values - encoder.codebook.weights[codes]) / self.frame.scale
+        np.nan_to_num(offsets, copy=False)
         scaled = np.sqrt(np.einsum("nd,nd->n", offsets, offsets))
         # A glitch counts for little, but when most samples are far they are no glitches.
-        return np.asarray(np.minimum(scaled, max(self.cap, _FAR * np.median(scaled))))
+        return np.asarray(np.minimum(scaled, max(self.glitch_limit, _GLITCH_RADII * np.median(scaled))))
 
     def set_memory(self, half_life: float) -> None:
-        self.pool.set_half_life(half_life)
-        if self.length - self.elapsed > self.round_length():
-            self._next_round(robust_spread(self.pool.values))
+        self.reservoir.set_half_life(half_life)
+        if self.left > self.round_length():
+            self.begin_round(robust_spread(self.reservoir.values))
 
     def state(self) -> State:
         return {
             "frame": self.frame.state(),
-            "pool": self.pool.state(),
-            "sheets": [from_tiles(tiles, self.units).astype(np.float32) for tiles in self.sheets()],
-            "round": [self.elapsed, self.length],
+            "pool": self.reservoir.state(),
+            "sheets": [from_tiles(tiles, self.units).astype(np.float32) for tiles in self.all_tiles()],
+            "round": [self.length - self.left, self.length],
             "given": self._given,
         }
 
     def restore(self, state: State, classes: int) -> None:
         self.frame.restore(state["frame"])
-        self.pool.restore(state["pool"], classes)
+        self.reservoir.restore(state["pool"], classes)
         weights = np.empty((self.units, self.width), np.float32)
-        for tiles, saved in zip(self.sheets(), state["sheets"], strict=True):
+        for tiles, saved in zip(self.all_tiles(), state["sheets"], strict=True):
             fill(weights, saved, "the weights", -PADDING, PADDING)
             tiles[:] = to_tiles(weights)
         elapsed, length = state["round"]
         self.length = whole(length, "the round's length", 1, 2**53)
-        self.elapsed = whole(elapsed, "the place in the round", 0, self.length - 1)
+        self.left = self.length - whole(elapsed, "the place in the round", 0, self.length - 1)
         if state["given"] is not None:
             self._given = np.empty((self.units, self.width))
             fill(self._given, state["given"], "the starting weights", -MAX_MAGNITUDE, MAX_MAGNITUDE)
 
     def _as_learned(self, rows: Floats) -> Floats:
-        return directions(rows) if self.options.distance == "cosine" else rows
+        return directions(rows) if self.is_cosine else rows
 
-    def round_length(self) -> int:
-        return max(1, int(_TURNOVER * self.pool.age))
-
-    def _next_round(self, spread: Spread) -> None:
-        self.elapsed, self.length = 0, self.round_length()
-        self.begin_round(spread)
-
-    def _refit(self, spread: Spread) -> Spread:
+    def _refit(self, spread: Spread) -> None:
         factor, shift = self.frame.refit(spread)
         if (factor != 1).any() or shift.any():
-            for tiles in self.sheets():
+            for tiles in self.all_tiles():
                 tiles[:] = to_tiles(from_tiles(tiles, self.units) * factor + shift)
-        return spread
 
-    def _imagine(self, codebook: Codebook) -> Floats:
+    def _stand_ins_for(self, codebook: Codebook) -> Floats:
         """Rows like those that a codebook was learned from: its units by their hits, blurred by its error."""
         assert self._given is not None
         rng = np.random.default_rng(self.options.seed)
-        count = min(self.pool.slots, max(codebook.seen or _STAND_INS * self.units, self.units))
+        count = min(self.reservoir.slots, max(codebook.seen or _STAND_INS_PER_UNIT * self.units, self.units))
         hits = np.cumsum(codebook.hits + 0.1)
-        rows = self._given[
-            rng.permutation(np.searchsorted(hits, (np.arange(count) + 0.5) * hits[-1] / count))
-        ]
+        units = np.searchsorted(hits, (np.arange(count) + 0.5) * hits[-1] / count)
+        rows = self._given[rng.permutation(units)]
         if codebook.thresholds is not None and codebook.distance == "euclidean":
-            blur = np.minimum(
-                codebook.thresholds[0] / 3 / np.sqrt(self.width) * codebook.scale, rows.std(0) / 2
-            )
-            rows += rng.standard_normal(rows.shape) * blur
+            # A usual error is about a third of the novelty threshold, and is shared by all the features.
+            error = codebook.thresholds[0] / 3 / np.sqrt(self.width) * codebook.scale
+            rows += rng.standard_normal(rows.shape) * np.minimum(error, rows.std(0) / 2)
         return np.asarray(rows.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE))

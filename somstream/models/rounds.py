@@ -1,0 +1,55 @@
+"""Learning in rounds, which the SOM and LVQ share."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from somstream.models.learner import Learner
+from somstream.models.reservoir import Reservoir
+from somstream.models.scaling import Frame
+from somstream.protocol.arrays import Array, Floats
+
+
+class RoundLearner(Learner):
+    """Keeps its frame fixed within a round, and fits it to the reservoir again between two.
+
+    Rounds end at counts of samples, wherever a call ends, and they lengthen with age.
+    """
+
+    frame: Frame
+    reservoir: Reservoir
+    is_cosine: bool
+    left: int
+    """The samples until the round ends."""
+
+    @abstractmethod
+    def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
+        """Learn samples that end within this round, and offer them to the reservoir.
+
+        The distances are Euclidean, and `zoom` times the scaled ones.
+        """
+
+    @abstractmethod
+    def next_round(self, last: Floats) -> None:
+        """Fit the frame again, and set `left`. `last` holds the round's last sample."""
+
+    @property
+    def zoom(self) -> float:
+        return self.frame.zoom
+
+    def learn_rounds(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
+        start = 0
+        while start < len(x):
+            stop = min(len(x), start + self.left)
+            self.learn_in_round(x[start:stop], classes[start:stop], seen + start, distances[start:stop])
+            if self.zoom != 1:
+                distances[start:stop] /= self.zoom
+            self.left -= stop - start
+            start = stop
+            if not self.left:
+                self.next_round(x[stop - 1 : stop])
+        if self.is_cosine:
+            distances[:] = np.square(distances) / 2  # which for vectors of length 1 is 1 - cos
+
+    def remembered(self) -> Floats:
+        return self.reservoir.values
