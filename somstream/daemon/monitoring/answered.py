@@ -5,12 +5,12 @@ from collections import deque
 
 import numpy as np
 
+from somstream.models.kept_samples import RECENT_ROWS, latest_in_ring
+from somstream.models.reservoir import rows_within
 from somstream.protocol.arrays import Array, Integers
 from somstream.protocol.samples import Samples
 
-WINDOW = 512
-"""How many of the latest samples or episodes a model is judged on."""
-_BUDGET = 2**17  # values kept for each model
+_MAX_VALUES = 2**17  # kept for each model
 
 _Stamped = tuple[Integers, Samples]
 """Samples, and for each how many the model had learned when it came."""
@@ -19,14 +19,15 @@ _Stamped = tuple[Integers, Samples]
 class AnsweredSamples:
     """Counts the samples of `encode` and `classify` requests, and keeps the last few. For any thread."""
 
-    __slots__ = ("_episodes", "_kept_values", "_lock", "_place", "_rows", "_stamps", "count")
+    __slots__ = ("_episodes", "_kept_values", "_lock", "_rows", "_size", "_stamps", "_written", "count")
 
     def __init__(self) -> None:
         self.count = 0
         self._lock = threading.Lock()
         self._rows: Array = np.empty((0, 0))
         self._stamps: Integers = np.empty(0, np.int64)
-        self._place = 0
+        self._size = self._written = 0
+        """`_rows` and `_stamps` are a ring of `_size`, which is made when the first row shows its width."""
         self._episodes: deque[tuple[int, Samples]] = deque()
         self._kept_values = 0
 
@@ -34,9 +35,10 @@ class AnsweredSamples:
         """Take note of samples that were answered when the model had learned `seen`."""
         values = samples.values
         with self._lock:
-            if samples.offsets is None and len(values) == 1 and self._place < len(self._rows):
-                self._rows[self._place], self._stamps[self._place] = values, seen
-                self._place += 1
+            if samples.offsets is None and len(values) == 1 and self._size:  # the usual case, kept quick
+                place = self._written % self._size
+                self._rows[place], self._stamps[place] = values, seen
+                self._written += 1
                 self.count += 1
             elif samples.count:
                 (self._keep_rows if samples.offsets is None else self._keep_episodes)(samples, seen)
@@ -57,39 +59,42 @@ class AnsweredSamples:
         return _latest(parts)
 
     def _keep_rows(self, samples: Samples, seen: int) -> None:
-        if not len(self._rows):
+        if not self._size:
             dim = samples.values.shape[1]
-            size = min(WINDOW, max(_BUDGET // dim, 16))
-            self._rows, self._stamps = np.empty((size, dim)), np.full(size, -1)
-        values = samples.values[-len(self._rows) :]
+            self._size = rows_within(RECENT_ROWS, dim, 8 * _MAX_VALUES, 16)
+            self._rows, self._stamps = np.empty((self._size, dim)), np.empty(self._size, np.int64)
+        values = samples.values[-self._size :]
         while len(values):
-            start = self._place % len(self._rows)
-            self._place = min(start + len(values), len(self._rows))
-            self._rows[start : self._place] = values[: self._place - start]
-            self._stamps[start : self._place] = seen
-            values = values[self._place - start :]
+            start = self._written % self._size
+            stop = min(start + len(values), self._size)
+            self._rows[start:stop], self._stamps[start:stop] = values[: stop - start], seen
+            values = values[stop - start :]
+            self._written += stop - start
 
     def _keep_episodes(self, samples: Samples, seen: int) -> None:
-        room, offsets = max(_BUDGET // samples.values.shape[1], 1), samples.row_offsets()
+        """Keep the last episodes that fit, or the beginning of the very last if even that is too long."""
+        room, offsets = max(_MAX_VALUES // samples.values.shape[1], 1), samples.row_offsets()
         fitting = int(np.searchsorted(offsets, offsets[-1] - room))
-        tail = samples.part(min(max(fitting, samples.count - WINDOW), samples.count - 1), samples.count)
+        tail = samples.part(min(max(fitting, samples.count - RECENT_ROWS), samples.count - 1), samples.count)
         kept = Samples(tail.values[:room].copy(), offsets=np.minimum(tail.row_offsets(), room))
         self._episodes.append((seen, kept))
         self._kept_values += kept.values.size
-        while len(self._episodes) > WINDOW or (self._kept_values > _BUDGET and len(self._episodes) > 1):
+        while len(self._episodes) > RECENT_ROWS or (
+            self._kept_values > _MAX_VALUES and len(self._episodes) > 1
+        ):
             self._kept_values -= self._episodes.popleft()[1].values.size
 
     def _kept(self) -> list[_Stamped]:
         parts = [(np.full(episodes.count, seen), episodes) for seen, episodes in self._episodes]
-        order = np.roll(np.arange(len(self._rows)), -self._place)
-        if len(order := order[self._stamps[order] >= 0]):
+        if self._written:
+            order = latest_in_ring(self._written, self._size, RECENT_ROWS)
             parts.append((self._stamps[order], Samples(self._rows[order])))
         return parts
 
 
 def _latest(parts: list[_Stamped]) -> Samples:
-    """The last `WINDOW` samples by their stamps. On a tie, the earlier part comes first."""
-    order = np.argsort(np.concatenate([stamps for stamps, _ in parts]), kind="stable")[-WINDOW:]
+    """The last `RECENT_ROWS` samples by their stamps. On a tie, the earlier part comes first."""
+    order = np.argsort(np.concatenate([stamps for stamps, _ in parts]), kind="stable")[-RECENT_ROWS:]
     values = np.concatenate([samples.values for _, samples in parts], dtype=np.float64)
     if all(samples.offsets is None for _, samples in parts):
         return Samples(values[order])

@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from somstream.daemon.monitoring.glance import Glance
-from somstream.daemon.monitoring.subject import ModelStatus
+from somstream.daemon.monitoring.monitored import ModelStatus
+from somstream.protocol.results import Description
 
 DETAILS_PER_MODEL = 32
 """The most features or classes that one metric lists for one model."""
 DETAILS_IN_ALL = 20_000
-_DEAD = 0.99  # the share of samples that a dead sensor is missing from
+_DEAD_FEATURE_MISSING_SHARE = 0.99
 
 _HELP = {
     "samples_learned_total": "Samples or episodes that the model has learned.",
@@ -76,25 +76,26 @@ def _largest(values: Iterable[float]) -> list[tuple[int, float]]:
     return heapq.nlargest(DETAILS_PER_MODEL, positive, key=lambda entry: entry[1])
 
 
-def lines_of(model: str, glance: Glance) -> Lines:
-    stats, classes, stuck = glance.stats, glance.stats["classes"], glance.stuck
+def lines_of(model: str, description: Description, stuck: list[int] | None) -> Lines:
+    stats, classes = description.stats, description.stats["classes"]
     missing = stats.get("missing_by_feature", ())
     values = {metric: stats.get(key) for metric, key in _STATS.items()}
-    values |= {"pinned": glance.description.pinned is not None, "classes": len(classes) or None}
+    values |= {"pinned": description.pinned is not None, "classes": len(classes) or None}
     if missing:
-        values["dead_features"] = sum(share >= _DEAD for share in missing)
+        values["dead_features"] = sum(share >= _DEAD_FEATURE_MISSING_SHARE for share in missing)
     if stuck is not None:
         values["stuck_features"] = len(stuck)
     totals = {metric: _line(metric, model, value) for metric, value in values.items() if value is not None}
-    totals["model_info"] = _line("model_info", model, 1, kind=glance.description.kind)
+    totals["model_info"] = _line("model_info", model, 1, kind=description.kind)
 
+    names = description.options.get("features") or range(description.options.get("dim", 0))
     by_feature = {
         "feature_missing_ratio": _largest(missing),
         "feature_stuck": [(feature, 1.0) for feature in (stuck or [])[:DETAILS_PER_MODEL]],
         "feature_relevance_ratio": _largest(stats.get("relevances") or ()),
     }
     details = {
-        metric: [_line(metric, model, value, feature=glance.feature_name(index)) for index, value in entries]
+        metric: [_line(metric, model, value, feature=names[index]) for index, value in entries]
         for metric, entries in by_feature.items()
     }
     # The type keeps the classes 0 and "0" apart.

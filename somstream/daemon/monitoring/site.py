@@ -5,13 +5,11 @@ from http import HTTPStatus
 from pathlib import Path
 
 from somstream.daemon.monitoring import model_metrics
-from somstream.daemon.monitoring.access import host_name, may_see_page
-from somstream.daemon.monitoring.daemon_metrics import DaemonMetrics
-from somstream.daemon.monitoring.meters import Meters
-from somstream.daemon.monitoring.page import Page
-from somstream.daemon.monitoring.readings import Readings
+from somstream.daemon.monitoring.daemon_metrics import DaemonMetrics, Meters
+from somstream.daemon.monitoring.measurer import Measurer
+from somstream.daemon.monitoring.monitored import MonitoredDaemon
+from somstream.daemon.monitoring.page import Page, host_name, may_see_page
 from somstream.daemon.monitoring.server import Request, Response, Server, plain
-from somstream.daemon.monitoring.subject import Subject
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _REFUSAL = (
@@ -28,7 +26,7 @@ class MonitoringSite:
 
     def __init__(
         self,
-        subject: Subject,
+        daemon: MonitoredDaemon,
         meters: Meters,
         *,
         host: str,
@@ -37,36 +35,36 @@ class MonitoringSite:
         page_hosts: Iterable[str] = (),
     ) -> None:
         self._server = Server(host, port, self._respond)
-        self._subject, self._page_hosts = subject, set(map(host_name, page_hosts))
-        self._readings = Readings(subject)
-        self._daemon_metrics = DaemonMetrics(subject, meters, state, self._readings)
-        self._page = Page(subject, self._readings)
+        self._daemon, self._page_hosts = daemon, set(map(host_name, page_hosts))
+        self._measurer = Measurer(daemon)
+        self._daemon_metrics = DaemonMetrics(daemon, meters, state, self._measurer)
+        self._page = Page(daemon, self._measurer)
         self.url = self._server.url
         self._server.start()
 
     def close(self) -> None:
         self._server.close()
-        self._readings.close()
+        self._measurer.close()
 
     def _respond(self, request: Request) -> Response:
         match request.path:
             case "/metrics":
                 return self._scrape()
             case "/healthz":
-                return _verdict(self._subject.why_unhealthy())
+                return _probe_response(self._daemon.why_unhealthy())
             case "/readyz":
-                return _verdict(self._subject.why_unhealthy() or self._subject.why_not_ready())
+                return _probe_response(self._daemon.why_unhealthy() or self._daemon.why_not_ready())
         if not may_see_page(request.peer, request.host, self._page_hosts):
             return plain(_REFUSAL, HTTPStatus.FORBIDDEN)
         return self._page.respond(request)
 
     def _scrape(self) -> Response:
         text = model_metrics.exposition(
-            (name, status._replace(damaged=True) if reading.damaged else status, reading.lines)
-            for name, (status, reading) in self._readings.fresh().items()
+            (name, model.status._replace(damaged=True) if model.found_damaged else model.status, model.lines)
+            for name, model in self._measurer.refresh().items()
         )
         return Response(self._daemon_metrics.exposition() + text.encode(), _METRICS_TYPE)
 
 
-def _verdict(problem: str | None) -> Response:
+def _probe_response(problem: str | None) -> Response:
     return plain(problem, HTTPStatus.SERVICE_UNAVAILABLE) if problem else plain("ok")

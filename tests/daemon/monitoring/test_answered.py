@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from somstream.daemon.monitoring.answered import WINDOW, AnsweredSamples
+from somstream.daemon.monitoring.answered import AnsweredSamples
+from somstream.models.kept_samples import RECENT_ROWS
 from somstream.protocol.samples import Samples
 
 
@@ -34,8 +35,8 @@ def test_the_window_is_the_end_of_all_traffic_in_order(batches, in_episodes):
             learned += items
         else:
             answered.note(as_samples(items, in_episodes), len(learned))
-    window = answered.among(as_samples(learned[-WINDOW:], in_episodes), len(learned))
-    assert as_lists(window) == everything[-WINDOW:]
+    window = answered.among(as_samples(learned[-RECENT_ROWS:], in_episodes), len(learned))
+    assert as_lists(window) == everything[-RECENT_ROWS:]
     assert answered.count == len(everything) - len(learned)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from somstream.daemon.monitoring import MonitoringSite
-from somstream.daemon.monitoring.access import may_see_page
+from somstream.daemon.monitoring.page import may_see_page
 from tests.daemon.monitoring.hosting import Host
 from tests.daemon.monitoring.scraping import Scrape, get
 

@@ -1,4 +1,4 @@
-"""What monitoring needs from the daemon that it watches."""
+"""What monitoring needs from the daemon."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -20,6 +20,11 @@ class ModelStatus(NamedTuple):
     """The same object for as long as the model exists. A model that is made anew has a new one."""
     damaged: bool = False
 
+    @property
+    def progress(self) -> tuple[int, int]:
+        """Grows whenever a measurement of the model might come out differently."""
+        return self.revision, self.answered.count
+
 
 class Figures(NamedTuple):
     """The state of the queue and the store."""
@@ -35,8 +40,8 @@ class Figures(NamedTuple):
     recovery_seconds: float = 0.0
 
 
-class Subject(Protocol):
-    """The daemon. Any thread calls these, from before it is ready until monitoring is closed. None blocks."""
+class MonitoredDaemon(Protocol):
+    """Any thread calls these, from before it is ready until monitoring is closed. None blocks."""
 
     def model_statuses(self) -> Mapping[str, ModelStatus]:
         """Every model by name, as a copy."""
