@@ -15,11 +15,16 @@ class ASSOM(Map):
     With `window`, a row is a stretch of signal, and its episode is the windows that start every `hop`
     values. Without, the row is the episode's only sample.
 
-    >>> features = ASSOM(shape=(4, 4), window=32, hop=4).fit_transform(recordings)
+    >>> tones = np.sin(np.outer([0.4, 0.9, 1.7], np.arange(100)))
+    >>> ASSOM(shape=(2, 2), window=32, hop=4).fit_transform(tones).shape
+    (3, 4)
     """
 
     _kind = "assom"
-    _takes_gaps = False
+    _allows_nan = False
+    rank: int
+    window: int | None
+    hop: int | None
 
     def __init__(
         self,
@@ -43,11 +48,7 @@ class ASSOM(Map):
         shuffle: bool = True,
         random_state: Any = 0,
     ) -> None:
-        self.rank, self.center, self.window, self.hop = rank, center, window, hop
-        self.shape, self.lattice, self.wrap, self.memory = shape, lattice, wrap, memory
-        self.neighborhood, self.sigma_start, self.sigma = neighborhood, sigma_start, sigma
-        self.rule, self.rate_start, self.rate, self.steps = rule, rate_start, rate, steps
-        self.passes, self.shuffle, self.random_state = passes, shuffle, random_state
+        self._store(locals())
 
     @property
     def components_(self) -> Floats:
@@ -56,7 +57,7 @@ class ASSOM(Map):
 
     def transform(self, X: Any) -> Floats:
         """The share of each episode's energy that every module captures: [rows, modules]."""
-        return np.asarray(self._live().encode(**self._given(self._checked(X)), with_=["energy"]).energy)
+        return np.asarray(self._live().encode(**self._as_argument(self._checked(X)), with_=["energy"]).energy)
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool = False, **checks: Any) -> Any:
         fewest = (self.window or self.rank) if reset else 1
@@ -72,7 +73,7 @@ class ASSOM(Map):
         episode = (self.n_features_in_ - self.window) // max(hop, 1) + 1
         return {**options, "features": None, "hop": hop, "episode": episode}
 
-    def _given(self, X: Array) -> dict[str, Any]:
+    def _as_argument(self, X: Array) -> dict[str, Any]:
         if self.window is None:
             return {"x": X}
         windows = np.lib.stride_tricks.sliding_window_view(X, self.window, axis=1)

@@ -18,27 +18,31 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """Every parameter but `passes`, `shuffle` and `random_state` is the model's option of that name."""
 
     _kind: ClassVar[str]
-    _takes_gaps: ClassVar[bool] = True
+    _allows_nan: ClassVar[bool] = True
     passes: int
     shuffle: bool
     random_state: Any
     model_: Model
 
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()`. scikit-learn wants each parameter listed, and stored as it is."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._takes_gaps
+        tags.input_tags.allow_nan = self._allows_nan
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool = False, **checks: Any) -> Any:
-        finite = "allow-nan" if self._takes_gaps else True
+        finite = "allow-nan" if self._allows_nan else True
         return validate_data(
             self, X, y, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite=finite, **checks
         )
 
-    def _given(self, X: Array) -> dict[str, Any]:
+    def _as_argument(self, X: Array) -> dict[str, Any]:
         """Rows as an op's argument."""
         return {"x": X}
 
@@ -54,14 +58,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         rng = np.random.default_rng(model.options.seed)
         for _ in range(self.passes):
             order = rng.permutation(len(X)) if self.shuffle else slice(None)
-            model.learn(y=None if labels is None else labels[order], **self._given(X[order]))
+            model.learn(y=None if labels is None else labels[order], **self._as_argument(X[order]))
         model.prune(model.publish())
         model.configure(publish="auto")
         self.model_ = model
 
     def _partial_fit(self, X: Array, labels: Array | None = None) -> None:
         model = self.model_ if self.__sklearn_is_fitted__() else create_model(self._kind, self._options())
-        model.learn(y=labels, **self._given(X))
+        model.learn(y=labels, **self._as_argument(X))
         self.model_ = model
 
     def _live(self) -> Encoder:
@@ -85,14 +89,14 @@ class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
 
     def predict(self, X: Any) -> Integers:
         """Each row's code: the index of its winning unit, or -1 if it has no values."""
-        return np.asarray(self._live().encode(**self._given(self._checked(X))).code)
+        return np.asarray(self._live().encode(**self._as_argument(self._checked(X))).code)
 
     def fit_predict(self, X: Any, y: Any = None) -> Integers:
         return self.fit(X).predict(X)
 
     def score_samples(self, X: Any) -> Floats:
         """Minus each row's distance from its winner, so that lower is more unusual."""
-        return np.asarray(-self._live().encode(**self._given(self._checked(X))).distance)
+        return np.asarray(-self._live().encode(**self._as_argument(self._checked(X))).distance)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the quantization error, so that higher is better."""

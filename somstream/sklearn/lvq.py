@@ -13,10 +13,12 @@ from somstream.sklearn.base import Estimator
 class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Classifies by labelled prototypes, which it grows as it needs them. NaN is a missing value.
 
-    >>> LVQ().fit(X, y).predict(X)
+    >>> LVQ().fit([[0], [1], [8], [9]], ["low", "low", "high", "high"]).predict([[8.5]]).tolist()
+    ['high']
     """
 
     _kind = "lvq"
+    labels: Any
     classes_: Array
 
     def __init__(
@@ -36,10 +38,7 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         shuffle: bool = True,
         random_state: Any = 0,
     ) -> None:
-        self.units, self.weights, self.labels = units, weights, labels
-        self.scale, self.distance, self.memory = scale, distance, memory
-        self.rule, self.rate_start, self.rate, self.steps = rule, rate_start, rate, steps
-        self.passes, self.shuffle, self.random_state = passes, shuffle, random_state
+        self._store(locals())
 
     def fit(self, X: Any, y: Any) -> Self:
         """Start again, and learn the rows `passes` times."""

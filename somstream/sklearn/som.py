@@ -12,8 +12,8 @@ from somstream.sklearn.base import Map
 class SOM(Map):
     """Quantizes like `KMeans`, with similar rows on neighboring units. NaN is a missing value.
 
-    >>> som = SOM(shape=(8, 8)).fit(X)
-    >>> codes, distances = som.predict(X), som.transform(X)
+    >>> SOM(shape=(2, 3)).fit_transform([[0, 1], [5, 2], [9, 7]]).shape
+    (3, 6)
     """
 
     _kind = "som"
@@ -39,12 +39,7 @@ class SOM(Map):
         shuffle: bool = True,
         random_state: Any = 0,
     ) -> None:
-        self.shape, self.lattice, self.wrap = shape, lattice, wrap
-        self.neighborhood, self.sigma = neighborhood, sigma
-        self.scale, self.distance, self.weights, self.memory = scale, distance, weights, memory
-        self.rule, self.sigma_start, self.steps = rule, sigma_start, steps
-        self.rate_start, self.rate = rate_start, rate
-        self.passes, self.shuffle, self.random_state = passes, shuffle, random_state
+        self._store(locals())
 
     @property
     def cluster_centers_(self) -> Floats:

@@ -1,5 +1,8 @@
+import doctest
 import pickle
+import sys
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +18,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import somstream
+from somstream.protocol.options import KINDS
 from somstream.sklearn import ASSOM, LVQ, SOM
 
 WINE = load_wine(as_frame=True)
@@ -29,6 +33,15 @@ def test_scikit_learns_own_checks_pass(estimator):
     check_dataframe_column_names_consistency(name, estimator)
     if hasattr(estimator, "transform"):
         check_set_output_transform_pandas(name, estimator)
+
+
+@pytest.mark.parametrize("cls", [SOM, LVQ, ASSOM])
+def test_the_parameters_have_the_defaults_of_the_options_and_the_example_runs(cls):
+    parameters = cls().get_params()
+    del parameters["passes"], parameters["shuffle"], parameters["random_state"]
+    assert parameters.items() <= msgspec.structs.asdict(KINDS[cls.__name__.lower()]()).items()
+    failed, attempted = doctest.testmod(sys.modules[cls.__module__])
+    assert attempted and not failed
 
 
 def test_a_grid_search_tunes_a_map_in_a_pipeline():
