@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask import delayed
 
-from somstream.dask.archive import Partition, blocks_of, naming
+from somstream.dask.archive import Partition, blocks_of, errors_located_at
 from somstream.models import Encoder
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
@@ -55,8 +55,8 @@ def _answer(
     encoder: Encoder, op: str, extras: tuple[str, ...], block: Any, partition_info: Any = None
 ) -> pd.DataFrame:
     number = partition_info["number"] if partition_info else 0
-    with naming(f"partition {number}"):
-        result = getattr(encoder, op)(**Partition(number, block).given, with_=extras)
+    with errors_located_at(f"partition {number}"):
+        result = getattr(encoder, op)(**Partition(number, block).as_argument, with_=extras)
     book, columns = encoder.codebook, {}
     for field in (*_COLUMNS[op], *extras):
         values = getattr(result, field)

@@ -12,7 +12,7 @@ from somstream.protocol.errors import BadRequest, Error
 
 Result = TypeVar("Result")
 
-_FAN_IN = 4
+_FAN_IN = 4  # results that one task merges
 _LABELS = "__somstream_labels__"
 
 
@@ -24,13 +24,13 @@ class Partition(NamedTuple):
     y: Any = None
 
     @property
-    def given(self) -> dict[str, Any]:
+    def as_argument(self) -> dict[str, Any]:
         """The rows as an op's argument. An array with three axes holds episodes."""
         return {"episodes" if self.block.ndim == 3 else "x": self.block}
 
 
 @contextmanager
-def naming(place: str) -> Iterator[None]:
+def errors_located_at(place: str) -> Iterator[None]:
     """Say where an error arose, since its row number counts from there."""
     try:
         yield
@@ -92,7 +92,7 @@ class Archive:
 def _apply(measure: Callable[[Partition], Result], number: int, block: Any, y: Any) -> Result:
     if isinstance(y, str):
         block, y = block.drop(columns=y), block[y]
-    with naming(f"partition {number}"):
+    with errors_located_at(f"partition {number}"):
         return measure(Partition(number, block, y))
 
 

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from somstream.dask.archive import Archive, Partition
-from somstream.dask.batch import add_up, as_compared, moved, sums_of
+from somstream.dask.batch_som import add_up, as_compared, moved, sums_of
 from somstream.dask.survey import Survey, survey
 from somstream.models import Encoder, Model
 from somstream.models.answers.votes import count_votes
@@ -23,7 +23,7 @@ from somstream.protocol.options import SomOptions
 AnyModel = TypeVar("AnyModel", bound=Model)
 
 _HELD_ONE_IN, _MOST_HELD = 10, 2048
-_FAR = 4.0  # times the data's radius: beyond it, a row may be a glitch
+_GLITCH_RADII = 4.0  # A row that is more than this many of the data's radii from its unit pulls less.
 
 
 def fit(model: AnyModel, data: Any, y: Any = None, *, client: Any = None, passes: int = 4) -> AnyModel:
@@ -46,7 +46,7 @@ def fit(model: AnyModel, data: Any, y: Any = None, *, client: Any = None, passes
         _fit_in_batches(model, model.options, archive, found, passes)
     else:
         for part in archive:
-            model.learn(y=part.y, **part.given)
+            model.learn(y=part.y, **part.as_argument)
         model.publish()
     return model
 
@@ -57,7 +57,7 @@ def _fit_in_batches(model: Model, options: SomOptions, archive: Archive, found: 
     sample = found.rows[held:]
     book = _ordered_on(sample, found.features, model)
     radius = np.linalg.norm(np.nan_to_num(robust_spread(as_compared(book, sample)).deviation / book.scale))
-    cap = _FAR * float(radius) or 1.0
+    cap = _GLITCH_RADII * float(radius) or 1.0
     for _ in range(passes):
         sums = archive.reduce(partial(sums_of, Encoder(book), cap, found.places[:held]), add_up)
         book = moved(book, sums, options)
@@ -69,12 +69,12 @@ def _fit_in_batches(model: Model, options: SomOptions, archive: Archive, found: 
 
 def _ordered_on(sample: Floats, features: tuple[str, ...] | None, model: Model) -> Codebook:
     """The bare units and scale that the model's own rule gives. A textbook schedule is run to its end."""
-    pilot = deepcopy(model)
-    pilot.configure(publish="manual")
-    pilot.learn(sample, features=features)
-    while pilot.seen < (pilot.options.steps or 0):
-        pilot.learn(sample, features=features)
-    book = pilot.live_encoder().codebook
+    copy = deepcopy(model)
+    copy.configure(publish="manual")
+    copy.learn(sample, features=features)
+    while copy.seen < (copy.options.steps or 0):
+        copy.learn(sample, features=features)
+    book = copy.live_encoder().codebook
     return msgspec.structs.replace(book, thresholds=None, classes=(), labels=None, votes=None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from dask import delayed
 from distributed import Client
 
-from somstream.dask.archive import naming, require_column
+from somstream.dask.archive import errors_located_at, require_column
 from somstream.models import Model
 from somstream.protocol.errors import BadRequest
 
@@ -42,6 +42,7 @@ def fit_groups(
 
 
 def _numbered(block: Any, partition_info: Any = None) -> Any:
+    """With a column that sorts the rows by partition, and then by their place in it."""
     return block.assign(**{_PLACE: (partition_info["number"] << 40) + np.arange(len(block))})
 
 
@@ -53,7 +54,7 @@ def _fit_each(
     results = []
     for group, rows in block.sort_values(_PLACE).groupby(by, observed=True):
         model = deepcopy(template)
-        with naming(f"group {group!r}"):
+        with errors_located_at(f"group {group!r}"):
             labels = None if y is None else rows.pop(y)
             if model.learn(rows.drop(columns=[by, _PLACE]), labels).seen:
                 model.publish()

@@ -16,21 +16,21 @@ from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label
 
 _ROWS_PER_UNIT, _FEWEST_ROWS = 64, 20_480
-_BUDGET = 2**27  # bytes
-_LOTS = 0x107  # sets the lots apart from any data that was generated with the same seed
+_MAX_SAMPLE_BYTES = 2**27
+_KEY_SALT = 0x107  # sets the keys apart from any data that was generated with the same seed
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Every row draws a lot, and the sample is those with the lowest. Surveys therefore merge exactly."""
+    """Every row gets a random key, and the sample is those with the lowest, so surveys merge exactly."""
 
     count: int
     """How many rows have a value."""
     features: tuple[str, ...] | None
     classes: tuple[Label, ...]
-    lots: Floats
+    keys: Floats
     rows: Floats
-    """The sample, in the order of its lots, which is a random one."""
+    """The sample, in the order of its keys, which is a random one."""
     places: Integers
     """[row, 2]: the partition that each came from, and where in it."""
 
@@ -51,24 +51,23 @@ def survey(model: Model, archive: Archive) -> Survey:
 
 
 def _sample_size(units: int, dim: int) -> int:
-    return rows_within(max(_ROWS_PER_UNIT * units, _FEWEST_ROWS), max(dim, 1), _BUDGET, 2048)
+    return rows_within(max(_ROWS_PER_UNIT * units, _FEWEST_ROWS), max(dim, 1), _MAX_SAMPLE_BYTES, 2048)
 
 
 def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey:
-    batch = deepcopy(intake).check(
-        Batch.read(y=part.y, **part.given)
-    )  # a copy, since threads share the intake
+    # A copy, since threads share the intake.
+    batch = deepcopy(intake).check(Batch.read(y=part.y, **part.as_argument))
     values = batch.samples.values
     usable = np.flatnonzero(~np.isnan(values).all(axis=1))
-    lots = np.random.default_rng([seed, part.number, _LOTS]).random(len(usable))
+    keys = np.random.default_rng([seed, part.number, _KEY_SALT]).random(len(usable))
     size = _sample_size(units, values.shape[1])
-    lowest = np.argpartition(lots, size)[:size] if len(lots) > size else slice(None)
+    lowest = np.argpartition(keys, size)[:size] if len(keys) > size else slice(None)
     drawn = usable[lowest]
     return Survey(
         len(usable),
         batch.samples.features,
         tuple(label for label in dict.fromkeys(batch.labels or ()) if label is not None),
-        lots[lowest],
+        keys[lowest],
         values[drawn].astype(np.float64),
         np.column_stack([np.full_like(drawn, part.number), drawn]),
     )
@@ -78,13 +77,13 @@ def _merge(units: int, surveys: list[Survey]) -> Survey:
     filled = [each for each in surveys if each.count] or surveys[:1]
     if len({(each.features, each.rows.shape[1]) for each in filled}) > 1:
         raise BadRequest("the partitions of data do not all have the same columns")
-    lots = np.concatenate([each.lots for each in filled])
-    lowest = np.argsort(lots, kind="stable")[: _sample_size(units, filled[0].rows.shape[1])]
+    keys = np.concatenate([each.keys for each in filled])
+    lowest = np.argsort(keys, kind="stable")[: _sample_size(units, filled[0].rows.shape[1])]
     return replace(
         filled[0],
         count=sum(each.count for each in filled),
         classes=tuple(dict.fromkeys(label for each in filled for label in each.classes)),
-        lots=lots[lowest],
+        keys=keys[lowest],
         rows=np.concatenate([each.rows for each in filled])[lowest],
         places=np.concatenate([each.places for each in filled])[lowest],
     )

@@ -7,7 +7,7 @@ import pytest
 import somstream
 from somstream.dask import fit
 from somstream.dask.archive import Partition
-from somstream.dask.batch import moved, sums_of
+from somstream.dask.batch_som import moved, sums_of
 from somstream.models import from_bytes
 from tests.dask.archives import NAMES, UNITS, error_of, regimes
 

@@ -17,7 +17,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.lattice import Lattice
 from somstream.protocol.options import SomOptions
 
-_REACH = 3.5  # of a Gaussian, in sigmas
+_GAUSSIAN_REACH_SIGMAS = 3.5
 
 
 class Sums(NamedTuple):
@@ -44,6 +44,7 @@ def add_up(parts: list[Sums]) -> Sums:
 
 
 def as_compared(codebook: Codebook, rows: Array) -> Array:
+    """Rows in the form in which the codebook's distance compares them."""
     return directions(rows) if codebook.distance == "cosine" else rows
 
 
@@ -71,7 +72,9 @@ def moved(codebook: Codebook, sums: Sums, options: SomOptions) -> Codebook:
 def _neighbors(grid: Lattice, options: SomOptions) -> Iterator[tuple[Integers, Integers, Floats]]:
     """For each shift of the lattice: units, the neighbor that each has there, and its influence."""
     sigma, bubble = options.sigma or 0.0, options.neighborhood == "bubble"
-    reach = sigma * (1.0001 if bubble else _REACH)
+    reach = sigma * (
+        1.0001 if bubble else _GAUSSIAN_REACH_SIGMAS
+    )  # A bubble includes its edge, despite rounding.
     most = int(reach * 1.2) + 1  # hex rows are closer than one step, and shifted
     shifts = [np.unique(np.arange(-min(most, side), min(most, side) + 1) % side) for side in grid.shape]
     everyone = np.arange(grid.units)
