@@ -7,7 +7,7 @@ import { showVersion } from "./version.js";
 
 const PAUSE = 500; // milliseconds between polls, or more if the daemon or the browser is slow
 const LONGEST_PAUSE = 5000;
-const PATIENCE = 10_000;
+const TIMEOUT = 10_000;
 const NO_MODELS = "No models yet. To make one from a table:\nsomstream feed NAME FILE.csv";
 
 const blank = (name) => ({ name, model: null, map: null, rates: {}, seen: new Rate(), answered: new Rate() });
@@ -65,7 +65,7 @@ async function ask() {
   const have = (model === shown.name && shown.model?.version) || "";
   const query = new URLSearchParams({ model, have, find: byId("find").value });
   try {
-    const response = await fetch(`live.json?${query}`, { signal: AbortSignal.timeout(PATIENCE) });
+    const response = await fetch(`live.json?${query}`, { signal: AbortSignal.timeout(TIMEOUT) });
     return response.ok ? await response.json() : null;
   } catch {
     return null;

@@ -7,8 +7,8 @@ import { extent } from "./numbers.js";
 const HEXAGON = [0, 1, 2, 3, 4, 5, 6].map((i) =>
   [Math.sin, Math.cos].map((f) => f((i * Math.PI) / 3) / Math.sqrt(3)),
 );
-const TRAIL = 14; // changes of winner
-const SMOOTH = 4096; // units, past which cells are plain rectangles
+const TRAIL_LENGTH = 14; // changes of winner
+const MAX_ROUNDED_CELLS = 4096; // Past this, cells are plain rectangles.
 
 export function bounds(map) {
   return [0, 1].map((axis) => {
@@ -59,7 +59,7 @@ export class Board {
   /** The path of the latest winners, fading with age. */
   trail(codes) {
     const { pen } = this;
-    const path = codes.filter((code, i) => code >= 0 && code !== codes[i - 1]).slice(-TRAIL);
+    const path = codes.filter((code, i) => code >= 0 && code !== codes[i - 1]).slice(-TRAIL_LENGTH);
     const size = Math.min(Math.max(this.height / 7, 2), 4.5);
     Object.assign(pen, { shadowColor: "#000", shadowBlur: 4 });
     path.forEach((code, i) => {
@@ -93,10 +93,10 @@ export class Board {
 
   /** The latest samples among the prototypes, each tied to its winner. */
   arrivals({ points, codes, novelty }) {
-    for (let i = Math.max(points.length - 2 * TRAIL, 0); i < points.length; i++) {
+    for (let i = Math.max(points.length - 2 * TRAIL_LENGTH, 0); i < points.length; i++) {
       if (codes[i] < 0) continue;
       const [spot, color] = [this.place(points[i]), novelty[i] > 1 ? RED : "#fff"];
-      this.pen.globalAlpha = 1 - (points.length - 1 - i) / (2 * TRAIL);
+      this.pen.globalAlpha = 1 - (points.length - 1 - i) / (2 * TRAIL_LENGTH);
       this.#stroke([spot, this.spots[codes[i]]], color, 1);
       for (const turn of [-4, 4]) {
         this.#stroke(
@@ -149,7 +149,7 @@ export class Board {
     if (this.map.cell === "dot") pen.arc(x, y, width / 2, 0, 2 * Math.PI);
     else if (this.map.cell === "hex")
       HEXAGON.forEach(([dx, dy]) => pen.lineTo(x + dx * width, y + dy * height));
-    else if (this.spots.length > SMOOTH) pen.rect(x - width / 2, y - height / 2, width, height);
+    else if (this.spots.length > MAX_ROUNDED_CELLS) pen.rect(x - width / 2, y - height / 2, width, height);
     else pen.roundRect(x - width / 2, y - height / 2, width, height, Math.max(gap * 2, 0));
   }
 

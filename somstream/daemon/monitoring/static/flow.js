@@ -8,9 +8,9 @@ import { compact, extent, figure, percent, whole } from "./numbers.js";
 import { explainUnits } from "./tip.js";
 import { byClass, drawHits, relief } from "./version.js";
 
-const BARS = 10; // classes
-const MUCH = 0.1; // of novel samples or missing values
-const ODD = 3; // times the median feature's residual
+const MAX_CLASS_BARS = 10;
+const WARNING_SHARE = 0.1; // of novel samples or missing values
+const ODD_RESIDUAL_FACTOR = 3; // times the median feature's residual
 
 export function showChips(model, map) {
   const lattice =
@@ -38,8 +38,8 @@ function showTiles({ seen, answered, stats }, rates) {
     ["Accuracy", stats.accuracy, percent],
     ["Quantization error", stats.quantization_error, figure],
     ["Topographic error", stats.topographic_error, percent],
-    ["Novel samples", stats.novel_ratio, percent, "", stats.novel_ratio > MUCH],
-    ["Missing values", stats.missing_ratio, percent, "", stats.missing_ratio > MUCH],
+    ["Novel samples", stats.novel_ratio, percent, "", stats.novel_ratio > WARNING_SHARE],
+    ["Missing values", stats.missing_ratio, percent, "", stats.missing_ratio > WARNING_SHARE],
     ["Units in use", stats.units - stats.dead_units, whole, `of ${whole(stats.units)}`],
   ];
   const tile = ([name, value, format, note = "", warn]) =>
@@ -66,7 +66,7 @@ function drawHero(map, recent) {
 }
 
 function showClasses(map, counts) {
-  const largest = [...counts.keys()].sort((a, b) => counts[b] - counts[a]).slice(0, BARS);
+  const largest = [...counts.keys()].sort((a, b) => counts[b] - counts[a]).slice(0, MAX_CLASS_BARS);
   const rows = largest.map((index) => {
     const bar = painted("bar", classColor(index));
     bar.style.width = `${(100 * counts[index]) / (counts[largest[0]] || 1)}%`;
@@ -80,9 +80,11 @@ function showFeatures({ features, stats }, residuals = []) {
   const usual = residuals.toSorted((a, b) => a - b)[(residuals.length - 1) >> 1];
   features.forEach(({ missing, stuck, relevance }, index) => {
     const odd =
-      stats.novel_ratio > MUCH && residuals[index] > ODD * usual && residuals[index] === extent(residuals)[1];
+      stats.novel_ratio > WARNING_SHARE &&
+      residuals[index] > ODD_RESIDUAL_FACTOR * usual &&
+      residuals[index] === extent(residuals)[1];
     const trouble =
-      (missing > MUCH && `${percent(missing)} missing`) ||
+      (missing > WARNING_SHARE && `${percent(missing)} missing`) ||
       (stuck && "stuck at one value") ||
       (odd && "furthest off the map");
     const node = byId("planes").children[index];

@@ -3,11 +3,11 @@
 import { byId, element } from "./dom.js";
 import { figure, whole } from "./numbers.js";
 
-const FEATURES = 10;
+const MAX_FEATURES = 10;
 
 function facts(map, unit) {
   const label = map.classes[map.labels?.[unit]];
-  const values = map.planes.slice(0, FEATURES).map(({ name, low, high, shades }) => {
+  const values = map.planes.slice(0, MAX_FEATURES).map(({ name, low, high, shades }) => {
     return [name, `≈ ${figure(low + ((high - low) * shades[unit]) / 255, high - low)}`];
   });
   return [

@@ -6,7 +6,7 @@ import { byId, element, fill, painted } from "./dom.js";
 import { extent, figure, whole } from "./numbers.js";
 import { explainUnits } from "./tip.js";
 
-const KEYED = 12; // classes
+const MAX_CLASSES_IN_KEY = 12;
 
 const entry = (color, text) => element("span", "clip", painted("swatch", color), text);
 
@@ -42,7 +42,7 @@ function heroTexts(map) {
   }
   if (!map.heights) {
     const axes = map.dim > 2 ? "their two main axes" : map.axes.filter(Boolean).join(" and ");
-    return ["Prototypes", `on ${axes}; × marks the latest samples`, classKey(map, KEYED)];
+    return ["Prototypes", `on ${axes}; × marks the latest samples`, classKey(map, MAX_CLASSES_IN_KEY)];
   }
   const ramp = [
     element("span", "", "alike"),
