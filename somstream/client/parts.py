@@ -37,7 +37,7 @@ def read_batch(x: Any, y: Any, episodes: Any, features: Sequence[str] | None) ->
 
 
 def split(batch: Batch, limits: Limits) -> list[Batch]:
-    """Views that each fit a request, unless one sample or episode alone does not."""
+    """CodebookViews that each fit a request, unless one sample or episode alone does not."""
     samples, extra = batch.samples, _bytes_beside_values(batch)
     room = min(PART_BYTES, _room(samples, limits), limits.list_bytes if batch.labels else PART_BYTES)
     if batch.count <= 1 or (batch.count <= PART_ROWS and samples.values.nbytes + extra * batch.count <= room):

@@ -52,7 +52,7 @@ def serve(config: Config) -> None:
 
 
 class Server:
-    """It is also the `Subject` that monitoring watches."""
+    """It is also the `MonitoredDaemon`."""
 
     def __init__(self, config: Config, resources: ExitStack) -> None:
         self._config = config

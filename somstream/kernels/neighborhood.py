@@ -68,7 +68,7 @@ def band_of(grid: Grid, winner: int, reach: float) -> tuple[int, int]:
 
 
 @inline
-def gaps_from(grid: Grid, winner: int, first: int) -> Vector:
+def squared_distances_from(grid: Grid, winner: int, first: int) -> Vector:
     """The squared lattice distances from the winner to the WIDTH units from `first`."""
     axes, padded = grid.positions.shape
     squared = splat(0, np.float32, WIDTH)

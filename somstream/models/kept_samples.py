@@ -96,7 +96,7 @@ class KeptSamples:
     def restore(self, state: State, classes: int) -> None:
         rings, largest = self._rings, 2 * MAX_MAGNITUDE
         recent, measured = rings.counts[:] = [whole(count, "a count of rows") for count in state["counts"]]
-        fill(rings.recent[:recent], state["recent"], "the recent rows", -largest, largest, gaps=True)
+        fill(rings.recent[:recent], state["recent"], "the recent rows", -largest, largest, allows_nan=True)
         fill(rings.recent_labels[:recent], state["recent_labels"], "the recent labels", -1, classes - 1)
         fill(rings.measured[:measured], state["measured"], "the recent distances", 0)
         self.held.restore(state["held"], classes)

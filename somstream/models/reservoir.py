@@ -73,7 +73,14 @@ class Reservoir:
         size = whole(len(state["values"]), "a reservoir's size", high=self.slots)
         filled = whole(state["filled"], "a reservoir's count", high=size)
         self.rows.tally[[SIZE, FILLED, OFFERED]] = size, filled, whole(state["offered"], "a reservoir's age")
-        fill(self.values, state["values"], "a reservoir", -MAX_MAGNITUDE * 2, MAX_MAGNITUDE * 2, gaps=True)
+        fill(
+            self.values,
+            state["values"],
+            "a reservoir",
+            -MAX_MAGNITUDE * 2,
+            MAX_MAGNITUDE * 2,
+            allows_nan=True,
+        )
         fill(self.labels, state["labels"], "a reservoir's labels", -1, classes - 1)
 
     def _keep(self, slots: Integers) -> None:

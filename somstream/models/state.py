@@ -16,16 +16,22 @@ def require(condition: object, what: str) -> None:
 
 
 def fill(
-    target: Array, saved: Any, what: str, low: float = -1e100, high: float = 1e100, *, gaps: bool = False
+    target: Array,
+    saved: Any,
+    what: str,
+    low: float = -1e100,
+    high: float = 1e100,
+    *,
+    allows_nan: bool = False,
 ) -> None:
     """Copy a saved array into its place, if it has that type and shape and lies within bounds.
 
-    With `gaps`, it may hold NaN.
+    With `allows_nan`, it may hold NaN.
     """
     if not (isinstance(saved, np.ndarray) and saved.dtype == target.dtype and saved.shape == target.shape):
         raise ValueError(f"{what} has the wrong type or shape")
     within = (saved >= np.float64(low)) & (saved <= np.float64(high))
-    require((within | np.isnan(saved) if gaps else within).all(), what)
+    require((within | np.isnan(saved) if allows_nan else within).all(), what)
     target[...] = saved
 
 

@@ -10,7 +10,7 @@ from somstream.formats.versions import version_from_bytes, version_to_bytes
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
-from somstream.models.answers.votes import count_votes, elect
+from somstream.models.answers.votes import count_votes, majority_labels
 from somstream.models.history import History
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
@@ -132,7 +132,7 @@ class Trainer:
                 codes = self._winners(draft, voters.values)
                 if (valid := (codes >= 0) & (voters.labels >= 0)).any():
                     book.votes = count_votes(codes[valid], voters.labels[valid])
-                    book.labels = elect(book.votes, book.units, book.classes)
+                    book.labels = majority_labels(book.votes, book.units, book.classes)
             self.classifier = draft
         return self.classifier
 

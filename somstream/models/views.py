@@ -54,7 +54,7 @@ def lattice_layout(grid: Lattice) -> UnitLayout:
     )
 
 
-class Views:
+class CodebookViews:
     """The views of one codebook, each worked out when it is first asked for."""
 
     def __init__(self, codebook: Codebook) -> None:
@@ -90,7 +90,7 @@ class Views:
             return np.asarray(self.codebook.hits)
         return np.bincount(codes[codes >= 0], minlength=self.codebook.units)
 
-    def telling_features(self, most: int) -> list[int]:
+    def most_varying_features(self, most: int) -> list[int]:
         """The features that vary most among the units, in their own order. An ASSOM has none."""
         book = self.codebook
         if book.weights is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import Matches
-from somstream.models.views import Views
+from somstream.models.views import CodebookViews
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import Samples
@@ -21,7 +21,7 @@ class PlotData:
     """Shared by the panels of a figure, so that they show one version and encode the data once."""
 
     def __init__(self, codebook: Codebook, x: Any) -> None:
-        self.codebook, self.views = codebook, Views(codebook)
+        self.codebook, self.views = codebook, CodebookViews(codebook)
         self._samples = None if x is None else self._read(x)
 
     @classmethod

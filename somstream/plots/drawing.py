@@ -11,7 +11,7 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from somstream.models.views import UnitLayout, Views
+from somstream.models.views import CodebookViews, UnitLayout
 from somstream.protocol.arrays import Array, Floats, Integers
 
 DARK, ACCENT, MUTED, FAINT = "#22456b", "#e8590c", "#9fb0c3", "#e4e7eb"
@@ -96,7 +96,7 @@ def class_colors(indices: Integers) -> Floats:
     return np.where(indices[..., None] < 0, (0.9, 0.91, 0.92, 1), colors)
 
 
-def class_legend(ax: Axes, views: Views, indices: Integers) -> None:
+def class_legend(ax: Axes, views: CodebookViews, indices: Integers) -> None:
     shown = np.unique(indices[indices >= 0])
     if 0 < len(shown) <= _MAX_LEGEND_ENTRIES:
         ax.legend(

@@ -24,7 +24,7 @@ _Row = tuple[Sequence[_Panel], int, float]
 def planes(model: Plottable, features: Sequence[str | int] | None = None) -> Figure:
     """A plane for each of `features`; by default all, or the 24 that vary most."""
     data = PlotData.of(model)
-    chosen = features or data.views.telling_features(_MAX_PLANES) or [0]
+    chosen = features or data.views.most_varying_features(_MAX_PLANES) or [0]
     across = min(len(chosen), 4 if len(chosen) <= 16 else 6)
     return _figure(data, _plane_rows(data, chosen, across), min(_WIDTH, 4.5 * across))
 
@@ -47,7 +47,7 @@ def overview(model: Plottable, x: Any = None) -> Figure:
     ]
     if book.bases is not None:
         rows.insert(0, ([panels.filters], 1, 0.6 * min(_aspect(data), 1)))
-    features = views.telling_features(_MAX_OVERVIEW_PLANES)
+    features = views.most_varying_features(_MAX_OVERVIEW_PLANES)
     rows += _plane_rows(data, features, 3 if len(features) in (1, 2, 3, 5, 6) else 4)
     if data.has_samples:
         series = [panels.error] if book.thresholds is None else [panels.error, panels.novelty]

@@ -24,7 +24,8 @@ def cut_episodes(signal: Any, window: int, hop: int, episode: int) -> Array:
     Episode i starts at sample `i * episode * hop`. A tail too short for a whole episode is left out.
     The result is a read-only view, so overlapping windows take no memory.
 
-    >>> cut_episodes(np.arange(9), window=3, hop=1, episode=2)[1].tolist()
+    >>> import somstream
+    >>> somstream.cut_episodes(range(9), window=3, hop=1, episode=2)[1].tolist()
     [[2, 3, 4], [3, 4, 5]]
     """
     for name, value in {"window": window, "hop": hop, "episode": episode}.items():

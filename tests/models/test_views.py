@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from somstream.models.views import Views, lattice_layout
+from somstream.models.views import CodebookViews, lattice_layout
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.labels import label_array
 from somstream.protocol.lattice import Lattice
@@ -10,13 +10,15 @@ from somstream.protocol.lattice import Lattice
 def prototypes(weights, **fields):
     units, dim = np.shape(weights)
     fields = {"kind": "lvq", "scale": np.ones(dim), "hits": np.zeros(units, int), **fields}
-    return Views(Codebook(seen=0, weights=np.array(weights, float), **fields))
+    return CodebookViews(Codebook(seen=0, weights=np.array(weights, float), **fields))
 
 
 def modules(bases, **fields):
     units, _, dim = bases.shape
     known = {"kind": "assom", "distance": "subspace", "seen": 0, "shape": (units,)}
-    return Views(Codebook(bases=bases, scale=np.ones(dim), hits=np.zeros(units, int), **known, **fields))
+    return CodebookViews(
+        Codebook(bases=bases, scale=np.ones(dim), hits=np.zeros(units, int), **known, **fields)
+    )
 
 
 def gaps(points):
@@ -66,7 +68,7 @@ def test_the_plane_and_the_telling_features_follow_a_learned_metric():
     weights = np.random.default_rng(0).normal(size=(20, 4)) * [100, 1, 100, 1]
     views = prototypes(weights, projection=np.eye(4)[[1, 3]])
     np.testing.assert_allclose(gaps(views.points), gaps(weights[:, [1, 3]]), atol=1e-8)
-    assert views.telling_features(2) == [1, 3]
+    assert views.most_varying_features(2) == [1, 3]
 
 
 @pytest.mark.parametrize("weights", [[[1, 2, 3]], [[4, 4, 4], [4, 4, 4]], [[1], [2]], [[1, 2], [3, 4]]])

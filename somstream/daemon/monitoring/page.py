@@ -17,7 +17,7 @@ from somstream.daemon.monitoring.measurer import TRENDS, Measurement, Measurer, 
 from somstream.daemon.monitoring.monitored import MonitoredDaemon
 from somstream.daemon.monitoring.server import Request, Response, plain
 from somstream.models import Encoder
-from somstream.models.views import Views
+from somstream.models.views import CodebookViews
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.errors import Error, NotReady, UnknownModel
 from somstream.protocol.release import RELEASE
@@ -62,7 +62,7 @@ def _is_loopback(text: str) -> bool:
 class Page:
     def __init__(self, daemon: MonitoredDaemon, measurer: Measurer) -> None:
         self._daemon, self._measurer = daemon, measurer
-        self._views: Views | None = None
+        self._views: CodebookViews | None = None
         """Of the version that was shown last, since the page asks twice a second."""
         self._files = {
             f"/{file.name}": Response(
@@ -122,8 +122,8 @@ class Page:
             return shown
         views = self._views
         if views is None or views.codebook.version != served.version:
-            views = self._views = Views(served.codebook)
-        features = views.telling_features(max(min(_MAX_PLANES, _MAX_VALUES // views.codebook.units), 1))
+            views = self._views = CodebookViews(served.codebook)
+        features = views.most_varying_features(max(min(_MAX_PLANES, _MAX_VALUES // views.codebook.units), 1))
         shown["version"] = served.version
         if have != served.version:
             shown["map"] = _map(views, features)
@@ -140,7 +140,7 @@ def _list_entry(model: TrackedModel) -> dict[str, Any]:
     return {"name": model.name, "kind": model.kind, "seen": model.status.seen, "trouble": trouble}
 
 
-def _class_counts(stats: dict[str, Any], views: Views) -> list[int] | None:
+def _class_counts(stats: dict[str, Any], views: CodebookViews) -> list[int] | None:
     """For each of the version's classes, which may not be the live model's."""
     if not stats.get("class_counts"):
         return None
@@ -168,7 +168,7 @@ def _shaded(values: Array) -> dict[str, Any]:
     return {"low": low, "high": high, "shades": shades}
 
 
-def _map(views: Views, features: list[int]) -> dict[str, Any]:
+def _map(views: CodebookViews, features: list[int]) -> dict[str, Any]:
     book = views.codebook
     return {
         "shape": book.shape,
@@ -199,7 +199,7 @@ def _filters_in_percent(filters: Floats | None) -> Array | None:
     return np.rint(filters[:, :fitting] * 100).astype(np.int8) if fitting else None
 
 
-def _recent(served: Encoder, samples: Samples, views: Views, features: list[int]) -> dict[str, Any]:
+def _recent(served: Encoder, samples: Samples, views: CodebookViews, features: list[int]) -> dict[str, Any]:
     codes, distances, novelty = served.space.match(samples)
     recent = {"codes": codes, "distances": distances, "novelty": novelty.round(3)}
     if features:

@@ -14,7 +14,7 @@ worse than the winner hardly moves, and a module may jump from anywhere.
 
 from somstream.kernels.assom.products import dot
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.neighborhood import Grid, gaps_from
+from somstream.kernels.neighborhood import Grid, squared_distances_from
 from somstream.kernels.vectors.lanes import WIDTH, bits, item, lowest_bit, put
 
 # The rows of the tallies. Each module has a column, and a last one holds the totals of WINS and ERROR.
@@ -88,7 +88,7 @@ def _least_useful(tallies: Array, grid: Grid, winner: int, reach: float, limit: 
     """Among the modules within reach that seldom win and that save less than `limit`; or else -1."""
     idle, units = -1, grid.units
     for group in range(0, units, WIDTH):
-        near = bits(gaps_from(grid, winner, group) <= reach)
+        near = bits(squared_distances_from(grid, winner, group) <= reach)
         while near:
             unit, near = group + lowest_bit(near), near & (near - 1)
             if unit >= units or unit == winner or tallies[WINS, unit] * units >= _IDLE * tallies[WINS, units]:

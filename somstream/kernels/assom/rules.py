@@ -18,7 +18,7 @@ from somstream.kernels.assom.products import SPAN, add_row, add_rows, dot
 from somstream.kernels.assom.rounded import round_module
 from somstream.kernels.assom.search import Modules, Scratch, find_winner, project, runner_up_error
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.neighborhood import Grid, band_of, gaps_from, influence, reach_of
+from somstream.kernels.neighborhood import Grid, band_of, influence, reach_of, squared_distances_from
 from somstream.kernels.schedule import Schedule, decayed
 from somstream.kernels.vectors.lanes import WIDTH, bits, fma, item, load, lowest_bit, put, store
 
@@ -173,7 +173,7 @@ def learn_episodes(
         reach = reach_of(grid, sigma, _AUTO_CUTOFF if rule.kind == _AUTO else _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for group in range(start, stop, WIDTH):
-            squared = gaps_from(grid, winner, group)
+            squared = squared_distances_from(grid, winner, group)
             store(rule.weights, 0, influence(grid, squared, sigma, reach))
             near = bits(squared <= reach) & ((1 << min(grid.units - group, WIDTH)) - 1)
             while near:

@@ -4,13 +4,13 @@ import numpy as np
 
 from somstream.kernels.draws import FOR_MEMORY, uniform
 from somstream.kernels.jit import Array, kernel
-from somstream.kernels.neighborhood import band_of, gaps_from, influence, reach_of
+from somstream.kernels.neighborhood import band_of, influence, reach_of, squared_distances_from
 from somstream.kernels.reservoir import Rows, offer
 from somstream.kernels.schedule import Schedule, decayed
 from somstream.kernels.som.step import Workspace
 from somstream.kernels.vectors.lanes import WIDTH, bits, put
 from somstream.kernels.vectors.rows import into_frame
-from somstream.kernels.vectors.tiles import index_of, measure_tiles, pull_lanes
+from somstream.kernels.vectors.tiles import index_of, measure_tiles, pull_units
 
 _CUTOFF = 13.8  # a neighbor that would move under a millionth as far as the winner stays
 
@@ -41,6 +41,6 @@ def learn_kohonen(
         reach = reach_of(grid, sigma, _CUTOFF)
         start, stop = band_of(grid, winner, reach)
         for first in range(start, stop, WIDTH):
-            gaps = gaps_from(grid, winner, first)
+            gaps = squared_distances_from(grid, winner, first)
             if bits(gaps <= reach):
-                pull_lanes(tiles, first, row, 0, influence(grid, gaps, sigma, reach) * rate)
+                pull_units(tiles, first, row, 0, influence(grid, gaps, sigma, reach) * rate)

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.neighborhood import Grid, band_of, gaps_from, influence, reach_of
+from somstream.kernels.neighborhood import Grid, band_of, influence, reach_of, squared_distances_from
 from somstream.kernels.vectors.lanes import WIDTH, bits, item, load, minimum, put, where
-from somstream.kernels.vectors.tiles import TILE, index_of, least_of, measure_tiles, place_of, pull_lanes
+from somstream.kernels.vectors.tiles import TILE, index_of, least_of, measure_tiles, place_of, pull_units
 
 HELD_OUT = -1
 """The identity of a sample that will judge the map. It takes the plain step, and counts in no sum."""
@@ -136,11 +136,11 @@ def pull(
     reach = reach_of(grid, sigma, _CUTOFF)
     start, stop = band_of(grid, center, reach)
     for first in range(start, stop, WIDTH):
-        gaps = gaps_from(grid, center, first)
+        gaps = squared_distances_from(grid, center, first)
         if bits(gaps <= reach):
             fading = minimum(near * near / load(work.squared, first, WIDTH), 1)
             shares = influence(grid, gaps, sigma, reach) * fading
-            pull_lanes(som.tiles, first, work.row, 0, where(gaps == 0, shares * center_rate, shares * rate))
+            pull_units(som.tiles, first, work.row, 0, where(gaps == 0, shares * center_rate, shares * rate))
 
 
 @inline

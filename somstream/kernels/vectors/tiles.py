@@ -88,7 +88,7 @@ def index_of(values: Array, at: int, count: int, value: float) -> int:
 
 
 @inline
-def pull_lanes(tiles: Array, first: int, rows: Array, at: int, shares: Vector) -> None:
+def pull_units(tiles: Array, first: int, rows: Array, at: int, shares: Vector) -> None:
     """Move the WIDTH units from `first` their `shares` of the way to the row at `at`, but for its NaNs."""
     start = place_of(tiles, first)
     for feature in range(tiles.shape[1]):

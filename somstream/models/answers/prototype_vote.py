@@ -12,7 +12,7 @@ from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.metric import as_float64, parts_of, prototypes_of
 from somstream.models.answers.space import Space, directions
-from somstream.models.answers.votes import Verdicts
+from somstream.models.answers.votes import Predictions
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
@@ -47,7 +47,7 @@ class PrototypeClassifier:
         self._cost = self._prototypes.tiles.size + self._prototypes.matrix.size
         self._threads = threading.local()
 
-    def classify(self, samples: Samples, with_scores: bool) -> Verdicts:
+    def classify(self, samples: Samples, with_scores: bool) -> Predictions:
         require_in_range(samples)
         book, x = self._space.codebook, samples.values
         winners, confidence = np.empty(len(x), np.int64), np.empty(len(x))
@@ -62,7 +62,7 @@ class PrototypeClassifier:
         if self._power == NEAREST_DECIDES and (book.version or least_share < _CLEAR_SHARE):
             codes = self._space.match(samples)[0]
             winners = np.where(codes < 0, -1, self._prototypes.labels[codes]).astype(np.int64)
-        return Verdicts(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
+        return Predictions(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
 
     def _vote_on(self, arrays: tuple[Array, ...], start: int, stop: int) -> float:
         parts = parts_of(stop - start, self._space.codebook.dim)

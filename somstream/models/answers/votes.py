@@ -13,7 +13,7 @@ from somstream.protocol.samples import Samples
 _PRIOR_STRENGTHS = 2.0 ** np.arange(-6, 7)
 
 
-class Verdicts(msgspec.Struct):
+class Predictions(msgspec.Struct):
     """For a sample with no values, the class is -1 and the rest NaN."""
 
     classes: Integers
@@ -37,7 +37,7 @@ def _tally(votes: Floats) -> tuple[Integers, Floats, Floats, Integers]:
     return units, table, shares, (table + shares / 2).argmax(1)
 
 
-def elect(votes: Floats, units: int, classes: Sequence[Label]) -> Array:
+def majority_labels(votes: Floats, units: int, classes: Sequence[Label]) -> Array:
     """Each unit's label: the class with most votes, the commoner on a tie, and None without any."""
     voted, _, _, majority = _tally(votes)
     winners = np.full(units, -1)
@@ -64,10 +64,10 @@ class MapClassifier:
         self._scores[:-1, : len(shares)], self._scores[-1] = smoothed, np.nan
         self._confidence = self._scores[np.arange(len(self._classes)), self._classes]
 
-    def classify(self, samples: Samples, with_scores: bool) -> Verdicts:
+    def classify(self, samples: Samples, with_scores: bool) -> Predictions:
         codes = self._space.match(samples)[0]
         scores = self._scores[codes] if with_scores else None
-        return Verdicts(self._classes[codes], self._confidence[codes], scores)
+        return Predictions(self._classes[codes], self._confidence[codes], scores)
 
 
 def _prior_strength(table: Floats, shares: Floats) -> float:

@@ -24,7 +24,7 @@ _DRIFT_ALARM_RATE = 1.2 / RATE_WINDOW  # which takes two alarms, not too far apa
 _DRIFT_CHANGE = 0.35
 
 
-class AutoLearner(LvqLearner):
+class AutoLvqLearner(LvqLearner):
     def __init__(self, options: LvqOptions) -> None:
         super().__init__(options, max(_ROWS_PER_UNIT * options.units, _MIN_ROWS), learns_metric=True)
         self._recent = Recent(

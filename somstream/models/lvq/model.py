@@ -6,7 +6,7 @@ from typing import Any, Literal, Never, Self
 from numpy.typing import ArrayLike
 
 from somstream.models.learner import Learner
-from somstream.models.lvq.auto import AutoLearner
+from somstream.models.lvq.auto import AutoLvqLearner
 from somstream.models.lvq.textbook import TextbookLearner
 from somstream.models.model import Model
 from somstream.protocol.codebook import Codebook
@@ -122,4 +122,4 @@ class LVQ(Model):
             options.fill(steps=max(1000, _STEPS_PER_UNIT * len(options.weights or range(options.units))))
 
     def _new_learner(self, first: Samples | None) -> Learner:
-        return AutoLearner(self.options) if self.options.rule == "auto" else TextbookLearner(self.options)
+        return AutoLvqLearner(self.options) if self.options.rule == "auto" else TextbookLearner(self.options)

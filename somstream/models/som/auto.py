@@ -30,7 +30,7 @@ _LIVE_ERROR_LIMIT, _ANNEALED_ERROR_LIMIT = 3.1, 4.0
 _MEAN_ERROR_KEPT = 1 / 64  # the weight that the old live map's mean error keeps, as a guess at the new one's
 
 
-class AutoLearner(SomLearner):
+class AutoSomLearner(SomLearner):
     holds_out = True
 
     def __init__(self, options: SomOptions) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from somstream.models.learner import Learner
 from somstream.models.model import Model
-from somstream.models.som.auto import AutoLearner
+from somstream.models.som.auto import AutoSomLearner
 from somstream.models.som.kohonen import KohonenLearner
 from somstream.protocol.labels import Label
 from somstream.protocol.options import SomOptions
@@ -104,4 +104,4 @@ class SOM(Model):
             )
 
     def _new_learner(self, first: Samples | None) -> Learner:
-        return AutoLearner(self.options) if self.options.rule == "auto" else KohonenLearner(self.options)
+        return AutoSomLearner(self.options) if self.options.rule == "auto" else KohonenLearner(self.options)
