@@ -1,5 +1,7 @@
-"""The docs' Python blocks run, and their links lead somewhere."""
+"""The examples in the docs and the docstrings run, and the docs' links lead somewhere."""
 
+import doctest
+import importlib
 import os
 import re
 import subprocess
@@ -27,6 +29,22 @@ def test_a_pages_code_runs(page, start_daemon, tmp_path):
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr[-3000:]
+
+
+MODULES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for path in sorted((ROOT / "somstream").rglob("*.py"))
+    if ">>> " in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_modules_examples_run(name, daemon, monkeypatch, tmp_path):
+    monkeypatch.setenv("SOMSTREAM_CONNECT", daemon.endpoint)
+    monkeypatch.chdir(tmp_path)
+    # With no globals, so that each example has to import what it uses.
+    failed, attempted = doctest.testmod(importlib.import_module(name.removesuffix(".__init__")), globs={})
+    assert attempted and not failed
 
 
 def anchors_of(page):
