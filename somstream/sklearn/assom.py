@@ -15,6 +15,8 @@ class ASSOM(Map):
     With `window`, a row is a stretch of signal, and its episode is the windows that start every `hop`
     values. Without, the row is the episode's only sample.
 
+    >>> import numpy as np
+    >>> from somstream.sklearn import ASSOM
     >>> tones = np.sin(np.outer([0.4, 0.9, 1.7], np.arange(100)))
     >>> ASSOM(shape=(2, 2), window=32, hop=4).fit_transform(tones).shape
     (3, 4)

@@ -13,6 +13,7 @@ from somstream.sklearn.base import Estimator
 class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Classifies by labelled prototypes, which it grows as it needs them. NaN is a missing value.
 
+    >>> from somstream.sklearn import LVQ
     >>> LVQ().fit([[0], [1], [8], [9]], ["low", "low", "high", "high"]).predict([[8.5]]).tolist()
     ['high']
     """

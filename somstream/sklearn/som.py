@@ -12,6 +12,7 @@ from somstream.sklearn.base import Map
 class SOM(Map):
     """Quantizes like `KMeans`, with similar rows on neighboring units. NaN is a missing value.
 
+    >>> from somstream.sklearn import SOM
     >>> SOM(shape=(2, 3)).fit_transform([[0, 1], [5, 2], [9, 7]]).shape
     (3, 6)
     """

@@ -203,7 +203,7 @@ class LvqLearner(RoundLearner):
         size = whole(len(state["weights"]), "the number of prototypes", high=units)
         self.training.tally[[PROTOTYPES, CLASSES, AGE, TESTED]] = size, used, age, tested
         for name, (array, low, high, allows_nan) in self.saved_arrays().items():
-            fill(array, state[name], f"the model's {name}", low, high, gaps=allows_nan)
+            fill(array, state[name], f"the model's {name}", low, high, allows_nan=allows_nan)
         require(not np.isnan(self.reservoir.values).all(1).any(), "the memory")
         self._lay_out()
 
