@@ -45,6 +45,10 @@ class Reservoir:
         """How many offers the reservoir stands for."""
         return int(min(self.rows.tally[OFFERED], self.rows.tally[HORIZON]))
 
+    def age_before(self, offers: int) -> int:
+        """What `age` was that many offers ago."""
+        return int(min(self.rows.tally[OFFERED] - offers, self.rows.tally[HORIZON]))
+
     def set_half_life(self, half_life: float) -> None:
         tally = self.rows.tally
         tally[HORIZON] = max(round(half_life / math.log(2)), _MIN_HORIZON)

@@ -213,3 +213,15 @@ def test_every_form_of_array_gives_the_same_answers_without_compiling(form):
         assert plain.publish() == other.publish()
         assert other.encode(form(x)).distance.tolist() == plain.encode(x).distance.tolist()
     assert not compiled.buffer
+
+
+@pytest.mark.parametrize("rule", ["auto", "kohonen"])
+def test_an_early_glitch_is_learned_the_same_however_batches_are_cut(rule):
+    for glitch in range(98, 106):
+        x = np.random.default_rng(0).normal(size=(130, 3))
+        x[glitch] = 1e4
+        whole, by_row = (SOM(shape=(3, 3), rule=rule) for _ in range(2))
+        whole.learn(x)
+        for row in x:
+            by_row.learn(row)
+        assert whole.publish() == by_row.publish(), glitch
