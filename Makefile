@@ -1,13 +1,16 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/somstream demo $(ARGS)
 
 test: .venv/installed
 	.venv/bin/python -c "from somstream.models import warm_up; warm_up()"
-	.venv/bin/pytest --numprocesses auto --dist loadfile $(ARGS)
+	.venv/bin/pytest --numprocesses auto --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/installed
+	.venv/bin/pytest --numprocesses auto -m slow $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check
