@@ -7,25 +7,26 @@ from typing import BinaryIO, TypeVar, cast
 import click
 import numpy as np
 
-from somstream.cli.confusion import Confusion
-from somstream.cli.options import with_client
+from somstream.cli.confusion import LabelPairs, confusion_report
+from somstream.cli.options import model_command
 from somstream.cli.printing import counted, tell
 from somstream.cli.reading import with_table
-from somstream.cli.routes import Route, Router
+from somstream.cli.router import Router, Target
 from somstream.client import Client
-from somstream.files.compact import Codes, CompactWriter
+from somstream.files.compact import Codes, write_compact
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, Table
-from somstream.files.writer import Column, CsvWriter, matrix_columns
+from somstream.files.writer import Column, matrix_columns, write_csv
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.results import Classified, Encoded
 
+_FIELDS = {"encode": ("version", "code", "distance", "novelty"), "classify": ("label", "confidence")}
 _WIDE_EXTRAS = {"scores", "energy"}  # Each may add thousands of columns.
 _MAX_WIDE_ROWS = 2048
 
-T = TypeVar("T")
-Answerer = Callable[[Route, FileRows], list[Column]]
+Part = TypeVar("Part")
+Result = TypeVar("Result")
 
 
 def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -39,7 +40,7 @@ def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., No
     )
 
 
-@click.command()
+@model_command
 @click.option("--version", metavar="V", help="The version to use.  [default: the pinned one, or the latest]")
 @_with_extras("residual, missing, label, position, second, energy or coefficients")
 @click.option(
@@ -49,7 +50,6 @@ def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., No
     help="Write a compact file, which `decode FILE` reads with no daemon; or CSV if it ends in .csv.",
 )
 @with_table
-@with_client
 def encode(
     client: Client, model: str, table: Table, version: str | None, extras: list[str], output: str | None
 ) -> None:
@@ -60,103 +60,72 @@ def encode(
     if output is not None and table.is_at(output):
         raise click.UsageError("--output would overwrite the file that is being read")
     router = Router(client, model, table)
-    versions: dict[Route, str] = {}
-
-    def answer(route: Route, rows: FileRows) -> list[Column]:
-        result = route.model.encode(**rows.arguments, version=versions.get(route, version), with_=extras)
-        versions[route] = result.version
-        return _columns(result, ["version", "code", "distance", "novelty", *extras], route)
-
     if output is None or output.lower().endswith(".csv"):
-        _write_csv(_answers(router, answer, extras), output or "-")
+        _save(write_csv, _answers(router, "encode", version, extras), output or "-")
     elif extras or table.options.model_column:
         raise click.UsageError(
             "a compact file holds one model's codes alone; leave out --with and --model-column"
         )
     else:
-        _write_compact(_codes(router, version), output)
+        count, size = _save(write_compact, _codes(router, version), output)
+        tell(f"Packed {counted(count, 'code')} and their codebook into {counted(size, 'byte')}.")
 
 
-@click.command()
+@model_command
 @click.option(
     "--version", metavar="V", help="The version to use.  [default: the pinned one, or the live model]"
 )
 @_with_extras("novelty or scores")
 @with_table
-@with_client
 def classify(client: Client, model: str, table: Table, version: str | None, extras: list[str]) -> None:
     """Write each row's label and confidence as CSV.
 
     FILE is read as by `somstream feed`. Given the true labels, it also reports accuracy and confusion.
     """
-    versions: dict[Route, str | None] = {}
-    confusion = Confusion()
-
-    def answer(route: Route, rows: FileRows) -> list[Column]:
-        result = route.model.classify(**rows.arguments, version=versions.get(route, version), with_=extras)
-        versions[route] = result.version
-        if rows.batch.labels is not None:
-            confusion.add(rows.batch.labels, result.label.tolist())
-        return _columns(result, ["label", "confidence", *extras], route)
-
-    _write_csv(_answers(Router(client, model, table), answer, extras), "-")
-    for line in confusion.report():
+    pairs = LabelPairs()
+    _save(write_csv, _answers(Router(client, model, table), "classify", version, extras, pairs), "-")
+    for line in confusion_report(pairs):
         tell(line)
 
 
-def _write_compact(runs: Iterator[Codes], output: str) -> None:
-    runs = _with_first_ready(runs)
-    with _opened(output) as stream:
-        writer = CompactWriter(stream)
-        try:
-            for codes in runs:
-                writer.write(codes)
-        except KeyboardInterrupt:  # The usual way to end an endless pipe.
-            writer.finish()
-            raise
-        writer.finish()
-    tell(f"Packed {counted(writer.count, 'code')} and their codebook into {counted(writer.size, 'byte')}.")
+def _save(write: Callable[[BinaryIO, Iterator[Part]], Result], parts: Iterator[Part], output: str) -> Result:
+    """Waits for the first answer, so that a mistake in the command overwrites no file."""
+    first = next(parts)
+    with click.open_file(output, "wb") as stream:
+        return write(cast(BinaryIO, stream), chain([first], parts))
 
 
 def _codes(router: Router, version: str | None) -> Iterator[Codes]:
     codebook = None
     for batches in router.batches():
-        [(route, rows)] = batches.items()
-        codebook = codebook or route.model.codebook(version)
-        extras = ["coefficients"] if route.kind == "assom" else []
-        result = route.model.encode(**rows.arguments, version=codebook.version, with_=extras)
+        [(target, rows)] = batches.items()
+        codebook = codebook or target.model.codebook(version)
+        extras = ["coefficients"] if target.kind == "assom" else []
+        result = target.model.encode(**rows.arguments, version=codebook.version, with_=extras)
         coefficients = np.array(result.coefficients) if extras else None
         yield Codes(codebook, result.code, dict(_leading_columns(rows)), coefficients)
 
 
-def _opened(output: str) -> BinaryIO:
-    return cast(BinaryIO, click.open_file(output, "wb"))
-
-
-def _with_first_ready(answers: Iterator[T]) -> Iterator[T]:
-    """Waits for the first answer, so that a mistake in the command overwrites no file."""
-    return chain([next(answers)], answers)
-
-
-def _write_csv(answers: Iterator[list[Column]], output: str) -> None:
-    answers = _with_first_ready(answers)
-    with _opened(output) as stream:
-        writer = CsvWriter(stream)
-        for columns in answers:
-            writer.write(columns)
-
-
-def _answers(router: Router, answer: Answerer, extras: list[str]) -> Iterator[list[Column]]:
+def _answers(
+    router: Router, op: str, version: str | None, extras: list[str], pairs: LabelPairs | None = None
+) -> Iterator[list[Column]]:
+    """The columns for each run of rows. Where the file has true labels, they are counted in `pairs`."""
     headings = None
     for batches in router.batches(_MAX_WIDE_ROWS if _WIDE_EXTRAS & set(extras) else MAX_ROWS_AT_ONCE):
         parts = []
-        for route, rows in batches.items():
-            model: list[Column] = [] if None in router.routes else [("model", route.model.name)]
-            parts.append([*_leading_columns(rows), *model, *answer(route, rows)])
+        for target, rows in batches.items():
+            ask, name = getattr(target.model, op), target.model.name
+            result = ask(**rows.arguments, version=target.version or version, with_=extras)
+            target.version = result.version
+            if pairs is not None and rows.batch.labels is not None:
+                pairs.update(zip(rows.batch.labels, result.label.tolist(), strict=True))
+            model: list[Column] = [] if None in router.targets else [("model", name)]
+            answers = _columns(result, [*_FIELDS[op], *extras], target)
+            parts.append([*_leading_columns(rows), *model, *answers])
             own = [heading for heading, _ in parts[-1]]
             if own != (headings := headings or own):
                 raise BadRequest(
-                    f"from line {rows.lines[0]} on, {route.model.name} would give other columns than the "
+                    f"from line {rows.lines[0]} on, {name} would give other columns than the "
                     "header has; ask one model, or give --version"
                 )
         yield parts[0] if len(parts) == 1 else _interleaved(parts, list(batches.values()))
@@ -167,7 +136,7 @@ def _leading_columns(rows: FileRows) -> list[tuple[str, Array]]:
     return [*rows.time_columns.items(), *start]
 
 
-def _columns(result: Encoded | Classified, fields: Sequence[str], route: Route) -> list[Column]:
+def _columns(result: Encoded | Classified, fields: Sequence[str], target: Target) -> list[Column]:
     columns: list[Column] = []
     for field in fields:
         values = getattr(result, field)
@@ -177,7 +146,7 @@ def _columns(result: Encoded | Classified, fields: Sequence[str], route: Route) 
             columns.append((field, values))
             continue
         names = {
-            "residual": route.options.get("features"),
+            "residual": target.options.get("features"),
             "scores": getattr(result, "classes", None),
             "energy": range(values.shape[1]),
         }

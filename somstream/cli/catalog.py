@@ -8,17 +8,15 @@ from typing import Any
 import click
 import msgspec
 
-from somstream.cli.options import with_client, with_settings
+from somstream.cli.options import client_command, model_command, with_settings
 from somstream.cli.printing import print_json, print_table, shown, tell, with_json
 from somstream.client import Client
 from somstream.protocol.options import KINDS, parse_options
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.option("--kind", type=click.Choice(list(KINDS)), default="som", show_default=True)
 @with_settings
-@with_client
 def create(client: Client, model: str, kind: str, options: dict[str, Any]) -> None:
     """Make a model. It is no error if it exists with these options."""
     parse_options(kind, options)
@@ -26,9 +24,8 @@ def create(client: Client, model: str, kind: str, options: dict[str, Any]) -> No
     tell(f"Created {model}." if created else f"{model} exists already, with these options.")
 
 
-@click.command()
+@client_command
 @with_json
-@with_client
 def models(client: Client, as_json: bool) -> None:
     """List the daemon's models."""
     names = client.models()
@@ -38,10 +35,8 @@ def models(client: Client, as_json: bool) -> None:
         print_table([[name] for name in names])
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @with_json
-@with_client
 def describe(client: Client, model: str, as_json: bool) -> None:
     """Show a model's options, progress and statistics."""
     description = client.model(model).describe()
@@ -55,10 +50,8 @@ def describe(client: Client, model: str, as_json: bool) -> None:
     return print_table(rows)
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @with_json
-@with_client
 def versions(client: Client, model: str, as_json: bool) -> None:
     """List a model's versions, oldest first."""
     remote = client.model(model)
@@ -66,23 +59,17 @@ def versions(client: Client, model: str, as_json: bool) -> None:
     if as_json:
         return print_json(history)
     pinned = remote.describe().pinned
-    rows = [
-        [
-            entry.version,
-            str(entry.seen),
-            f"{datetime.fromtimestamp(entry.time, UTC):%Y-%m-%dT%H:%M:%SZ}",
-            "pinned" if entry.version == pinned else "",
-        ]
-        for entry in history
-    ]
-    return print_table([["version", "seen", "time", ""], *rows])
+    rows = [["version", "seen", "time", ""]]
+    for entry in history:
+        time = f"{datetime.fromtimestamp(entry.time, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        rows.append([entry.version, str(entry.seen), time, "pinned" if entry.version == pinned else ""])
+    return print_table(rows)
 
 
-@click.command()
+@client_command
 @click.argument("model", required=False)
 @click.option("--events", metavar="ENDPOINT", help="The daemon's event socket.  [default: ask the daemon]")
 @click.option("--count", type=click.IntRange(1), help="Stop after this many events.")
-@with_client
 def watch(client: Client, model: str | None, events: str | None, count: int | None) -> None:
     """Print a daemon's events as JSON lines.
 

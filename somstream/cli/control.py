@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from somstream.cli.options import confirm, with_client, with_settings, with_yes
+from somstream.cli.options import confirm, model_command, with_settings, with_yes
 from somstream.cli.printing import tell
 from somstream.client import Client, RemoteModel
 from somstream.files.spelling import read_label
@@ -22,19 +22,15 @@ def _history_to(remote: RemoteModel, version: str) -> list[VersionInfo]:
     raise UnknownVersion(f"{remote.name} has no version {version!r}; `somstream versions` lists them")
 
 
-@click.command()
-@click.argument("model")
-@with_client
+@model_command
 def publish(client: Client, model: str) -> None:
     """Freeze the live model as a version, and print its name."""
     click.echo(client.model(model).publish())
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.argument("version", required=False)
 @click.option("--off", is_flag=True, help="Lift the pin.")
-@with_client
 def pin(client: Client, model: str, version: str | None, off: bool) -> None:
     """Answer from one version while learning goes on.
 
@@ -52,11 +48,9 @@ def pin(client: Client, model: str, version: str | None, off: bool) -> None:
         click.echo(version)
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.argument("version")
 @with_yes
-@with_client
 def rollback(client: Client, model: str, version: str, yes: bool) -> None:
     """Forget all that was learned after a version.
 
@@ -69,14 +63,12 @@ def rollback(client: Client, model: str, version: str, yes: bool) -> None:
     tell(f"{model} learns on from {version}.")
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.argument("old")
 @click.argument("new", required=False)
 @click.option("--retire", is_flag=True, help="Remove the class, in place of giving NEW.")
 @click.option("--text", is_flag=True, help="Take OLD and NEW as text, even if they spell integers.")
 @with_yes
-@with_client
 def relabel(
     client: Client, model: str, old: str, new: str | None, retire: bool, text: bool, yes: bool
 ) -> None:
@@ -95,10 +87,8 @@ def relabel(
     tell("Done." if changed else f"Nothing changed: {model} has no class {before!r} to relabel.")
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @with_settings
-@with_client
 def configure(client: Client, model: str, options: dict[str, Any]) -> None:
     """Change `memory` or `publish` on a running model."""
     if not options:
@@ -107,11 +97,9 @@ def configure(client: Client, model: str, options: dict[str, Any]) -> None:
     tell(f"Changed {' and '.join(options)} of {model}.")
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.argument("before")
 @with_yes
-@with_client
 def prune(client: Client, model: str, before: str, yes: bool) -> None:
     """Delete the versions older than BEFORE.
 
@@ -125,10 +113,8 @@ def prune(client: Client, model: str, before: str, yes: bool) -> None:
     tell(f"Versions deleted: {remote.prune(before):,}.")
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @with_yes
-@with_client
 def drop(client: Client, model: str, yes: bool) -> None:
     """Delete a model and all its versions."""
     confirm(f"Delete {model} and all its versions? Their codes will not decode.", yes)

@@ -9,7 +9,7 @@ import click
 import numpy as np
 import pandas as pd
 
-from somstream.cli.options import with_client
+from somstream.cli.options import client_command
 from somstream.client import Client
 from somstream.files.codebooks import codebook_finder, feature_columns
 from somstream.files.compact import MAGIC, Codes, read_compact
@@ -18,7 +18,7 @@ from somstream.files.tables.selection import Selection
 from somstream.files.tables.source import ReadOptions, same_name
 from somstream.files.tables.table import ModelKey, Table
 from somstream.files.text import Input
-from somstream.files.writer import Column, CsvWriter
+from somstream.files.writer import Column, write_csv
 from somstream.models import Encoder
 from somstream.protocol.arrays import Array
 from somstream.protocol.codebook import Codebook
@@ -28,10 +28,8 @@ from somstream.protocol.samples import listed
 _PART_CELLS = 2**19
 _CACHED_VERSIONS = 16
 
-CodebookFinder = Callable[[str], Codebook]
 
-
-@click.command()
+@client_command
 @click.argument("arguments", metavar="[MODEL] FILE", nargs=-1, required=True)
 @click.option(
     "--codebook",
@@ -40,7 +38,6 @@ CodebookFinder = Callable[[str], Codebook]
     help="Take the versions from an exported model or .npz file, with no daemon.",
 )
 @click.option("--version", metavar="V", help="The version of codes that have no column `version`.")
-@with_client
 def decode(client: Client, arguments: tuple[str, ...], codebook: str | None, version: str | None) -> None:
     """Write the readings that codes stand for as CSV.
 
@@ -53,16 +50,17 @@ def decode(client: Client, arguments: tuple[str, ...], codebook: str | None, ver
     find = codebook_finder(codebook) if codebook else client.model(model[0]).codebook if model else None
     with Input(path) as file:
         if file.peek(len(MAGIC)) == MAGIC:
-            _write(read_compact(file))
+            runs = read_compact(file)
         elif find is None:
             raise BadRequest(f"{file.name} is not a compact file, so give its MODEL first, or --codebook")
         else:
-            with Table(file, ReadOptions(), lambda note: None) as table:
-                _write(_read_table(table, lru_cache(_CACHED_VERSIONS)(find), version))
+            table = Table(file, ReadOptions(), lambda note: None)
+            runs = _read_table(table, lru_cache(_CACHED_VERSIONS)(find), version)
+        write_csv(sys.stdout.buffer, _readings(runs))
 
 
-def _write(runs: Iterator[Codes]) -> None:
-    writer, encoder, headings = CsvWriter(sys.stdout.buffer), None, None
+def _readings(runs: Iterator[Codes]) -> Iterator[list[Column]]:
+    encoder, headings = None, None
     for codes in runs:
         if encoder is None or encoder.codebook is not codes.codebook:
             encoder = Encoder(codes.codebook)
@@ -72,7 +70,7 @@ def _write(runs: Iterator[Codes]) -> None:
             own = [heading for heading, _ in columns]
             if own != (headings := headings or own):
                 raise BadRequest(f"version {encoder.version} has other columns than the rows above it")
-            writer.write(columns)
+            yield columns
 
 
 def _decoded(codes: Codes, encoder: Encoder, samples: int) -> list[Column]:
@@ -83,7 +81,7 @@ def _decoded(codes: Codes, encoder: Encoder, samples: int) -> list[Column]:
     return columns + feature_columns(np.reshape(values, (-1, codes.codebook.dim)), codes.codebook)
 
 
-def _read_table(table: Table, find: CodebookFinder, version: str | None) -> Iterator[Codes]:
+def _read_table(table: Table, find: Callable[[str], Codebook], version: str | None) -> Iterator[Codes]:
     """The CSV of `encode`, in runs of rows that share a version."""
 
     def choose(_: ModelKey, cells: pd.DataFrame) -> Selection:
@@ -96,11 +94,10 @@ def _read_table(table: Table, find: CodebookFinder, version: str | None) -> Iter
             raise BadRequest(
                 "it has no column 'version', and a code means nothing without one; give --version"
             )
+        notation = table.source.notation
         return Selection(
             columns=[code, *(name for name in names if name.startswith("coefficients."))],
-            times=[
-                n for n in names if n == "start" or role_of(n, cells[n], table.source.notation) is Role.TIME
-            ],
+            times=[n for n in names if n == "start" or role_of(n, cells[n], notation) is Role.TIME],
             label=versions,
             left_out=dict.fromkeys(names, "not needed"),
         )

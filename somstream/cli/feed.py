@@ -1,15 +1,16 @@
 """The feed command, which always knows how much was learned and at which line to resume."""
 
+from collections import Counter
 from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
 
-from somstream.cli.options import with_client, with_settings
+from somstream.cli.options import model_command, with_settings
 from somstream.cli.printing import counted, showing_progress, tell
 from somstream.cli.reading import with_table
-from somstream.cli.routes import Route, Router
+from somstream.cli.router import Router, Target
 from somstream.client import Client, RemoteModel
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.selection import ModelNeeds
@@ -22,13 +23,12 @@ from somstream.protocol.signal import default_cut
 _EXIT_INTERRUPTED = 130
 
 
-@click.command()
+@model_command
 @click.option(
     "--kind", type=click.Choice(list(KINDS)), help="For a new model.  [default: som, or assom for a WAV file]"
 )
 @with_settings
 @with_table
-@with_client
 def feed(client: Client, model: str, table: Table, kind: str | None, options: dict[str, Any]) -> None:
     """Teach a model the rows of a file, and publish a version.
 
@@ -45,7 +45,7 @@ class _Feed:
         self._client, self._table, self._kind, self._options = client, table, kind, options
         self._router = Router(client, name, table, self._kind_and_options)
         self._to_create: dict[str, dict[str, Any]] = {}
-        self._learned: dict[Route, int] = {}
+        self._learned: Counter[Target] = Counter()
         self._empty_rows = 0
         self._next_line = table.options.from_line
         """Every row above this has been learned."""
@@ -58,13 +58,11 @@ class _Feed:
         try:
             with showing_progress() as report:
                 for batches in self._router.batches():
-                    for route, rows in batches.items():
-                        self._learn(route, rows)
-                        self._models_ahead.append(route.model.name)
-                    self._next_line, self._models_ahead = (
-                        max(_line_after(*pair) for pair in batches.items()),
-                        [],
-                    )
+                    for target, rows in batches.items():
+                        self._learn(target, rows)
+                        self._models_ahead.append(target.model.name)
+                    self._next_line = max(_line_after(*pair) for pair in batches.items())
+                    self._models_ahead = []
                     report(f"Learned {self._amount()}", self._table.progress)
         except KeyboardInterrupt:
             # The usual way to end an endless pipe, so what was learned is published.
@@ -99,35 +97,35 @@ class _Feed:
             options = {**default_cut(given.window or given.dim), "sample_rate": rate, **options}
         return kind, options
 
-    def _learn(self, route: Route, rows: FileRows) -> None:
-        if route.kind == "lvq" and rows.batch.labels is None:
+    def _learn(self, target: Target, rows: FileRows) -> None:
+        if target.kind == "lvq" and rows.batch.labels is None:
             raise BadRequest("an lvq learns from labels; give --label COLUMN")
-        if (options := self._to_create.pop(route.model.name, None)) is not None:
-            self._client.create(route.model.name, route.kind, **options)
+        if (options := self._to_create.pop(target.model.name, None)) is not None:
+            self._client.create(target.model.name, target.kind, **options)
         self._in_flight = len(rows)
         try:
-            route.model.learn(y=rows.batch.labels, **rows.arguments)
+            target.model.learn(y=rows.batch.labels, **rows.arguments)
         except Error as error:
             done = error.details.get("learned", 0)
             self._in_flight = len(rows) - done if isinstance(error, OutcomeUnknown) else 0
             if done:
-                self._count(route, rows.part(0, done))
-                if len(self._router.routes) == 1:
+                self._count(target, rows.part(0, done))
+                if len(self._router.targets) == 1:
                     self._next_line = int(rows.lines[done])
                 else:
-                    self._models_ahead.append(f"{route.model.name} above line {rows.lines[done]}")
+                    self._models_ahead.append(f"{target.model.name} above line {rows.lines[done]}")
             raise
         self._in_flight = 0
-        self._count(route, rows)
+        self._count(target, rows)
 
-    def _count(self, route: Route, rows: FileRows) -> None:
+    def _count(self, target: Target, rows: FileRows) -> None:
         values = rows.batch.samples.values
-        empty = 0 if route.cutter else int(np.isnan(values[np.isnan(values[:, 0])]).all(1).sum())
-        self._learned[route] = self._learned.get(route, 0) + len(rows) - empty
+        empty = 0 if target.cutter else int(np.isnan(values[np.isnan(values[:, 0])]).all(1).sum())
+        self._learned[target] += len(rows) - empty
         self._empty_rows += empty
 
     def _amount(self) -> str:
-        return _counted_for(next(iter(self._learned), None), sum(self._learned.values()))
+        return _counted_for(next(iter(self._learned), None), self._learned.total())
 
     def _how_to_resume(self, error: Exception | None) -> str:
         """How much was learned, and how to go on without repeating it."""
@@ -141,7 +139,7 @@ class _Feed:
             )
         if isinstance(error, BadLine):
             # A signal's last samples wait for the rest of their episode.
-            line = self._next_line if any(route.cutter for route in self._learned) else error.line
+            line = self._next_line if any(target.cutter for target in self._learned) else error.line
             return (
                 f"{learned}. To go on, run again with --from-line {line} once that is put right, "
                 f"or with --from-line {error.line + 1} to leave it out."
@@ -152,15 +150,15 @@ class _Feed:
     def _publish(self) -> None:
         if self._empty_rows:
             tell(f"Not learned: {counted(self._empty_rows, 'row')} in which every value is missing.")
-        for route, count in self._learned.items():
+        for target, count in self._learned.items():
             if count:
-                version = route.model.publish()
-                tell(f"{route.model.name} learned {_counted_for(route, count)}; published {version}.")
+                version = target.model.publish()
+                tell(f"{target.model.name} learned {_counted_for(target, count)}; published {version}.")
 
 
-def _counted_for(route: Route | None, count: int) -> str:
-    return counted(count, "episode" if route and route.cutter else "row")
+def _counted_for(target: Target | None, count: int) -> str:
+    return counted(count, "episode" if target and target.cutter else "row")
 
 
-def _line_after(route: Route, rows: FileRows) -> int:
-    return route.cutter.next_line if route.cutter else int(rows.lines[-1]) + 1
+def _line_after(target: Target, rows: FileRows) -> int:
+    return target.cutter.next_line if target.cutter else int(rows.lines[-1]) + 1

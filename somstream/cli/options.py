@@ -4,7 +4,6 @@ import sys
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -13,39 +12,49 @@ import click
 from somstream.cli.printing import tell
 from somstream.client import DEFAULT_ENDPOINT, Client
 
-
-def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --connect, --keys and --timeout, and pass `client`, which connects when it is first used."""
-
-    @click.option(
-        "--connect",
+_CONNECTION_FLAGS = [
+    click.Option(
+        ["--connect"],
         metavar="ENDPOINT",
         default=DEFAULT_ENDPOINT,
         envvar="SOMSTREAM_CONNECT",
         show_default=True,
         show_envvar=True,
         help="The daemon's address.",
-    )
-    @click.option(
-        "--keys",
+    ),
+    click.Option(
+        ["--keys"],
         metavar="DIR",
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         envvar="SOMSTREAM_CLIENT_KEYS",
         show_envvar=True,
         help="This client's folder from `somstream keygen`.",
-    )
-    @click.option(
-        "--timeout",
+    ),
+    click.Option(
+        ["--timeout"],
         metavar="SECONDS",
         type=float,
         help="How long to wait for the daemon.  [default: 5 to find it, then 60 for each answer]",
-    )
-    @wraps(command)
+    ),
+]
+
+
+def client_command(function: Callable[..., None]) -> click.Command:
+    """A command with --connect, --keys and --timeout. It gets `client`, which connects when first used."""
+
     def connected(connect: str, keys: Path | None, timeout: float | None, **arguments: Any) -> None:
         with Client(connect, keys=keys, timeout=timeout) as client:
-            command(client=client, **arguments)
+            function(client=client, **arguments)
 
-    return connected
+    command = click.command(function.__name__.removesuffix("_"))(function)
+    command.params += _CONNECTION_FLAGS
+    command.callback = connected
+    return command
+
+
+def model_command(function: Callable[..., None]) -> click.Command:
+    """A `client_command` whose first argument is MODEL."""
+    return client_command(click.argument("model")(function))
 
 
 def _parse_value(text: str) -> Any:

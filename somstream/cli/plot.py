@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from somstream.cli.options import with_client
+from somstream.cli.options import model_command
 from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.formats.atomic import written_atomically
@@ -14,13 +14,12 @@ from somstream.protocol.samples import Samples
 
 _VIEWS = ("overview", "u-matrix", "hits", "labels", "planes", "mesh", "filters", "error", "novelty")
 _VIEWS_WITHOUT_DATA = ("labels", "planes", "filters")
-_FORMATS = {".png": "png", ".svg": "svg"}
+_FORMATS = (".png", ".svg")
 _DPI = 120
 _MAX_VALUES = 2**24  # that are read from --data
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.option("--view", type=click.Choice(_VIEWS), default="overview", show_default=True)
 @click.option(
     "--output",
@@ -32,7 +31,6 @@ _MAX_VALUES = 2**24  # that are read from --data
 @click.option("--version", metavar="V", help="The version to draw.  [default: the pinned one, or the latest]")
 @click.option("--data", metavar="FILE", help="Samples to show on the model, read as by `somstream encode`.")
 @click.option("--feature", "features", metavar="NAME", multiple=True, help="For planes: draw only this one.")
-@with_client
 def plot(
     client: Client,
     model: str,
@@ -67,7 +65,7 @@ def plot(
     else:
         figure = draw(codebook) if data is None else draw(codebook, _read(client, model, codebook, data))
     with written_atomically(output) as file:
-        figure.savefig(file, format=_FORMATS[output.suffix.lower()], dpi=_DPI, bbox_inches="tight")
+        figure.savefig(file, format=output.suffix.lower()[1:], dpi=_DPI, bbox_inches="tight")
     tell(f"Wrote {output}, of version {codebook.version}.")
 
 
@@ -77,7 +75,7 @@ def _feature(codebook: Codebook, name: str) -> str | int:
 
 def _read(client: Client, model: str, codebook: Codebook, path: str) -> Samples:
     # Imported here, so that only --data pays for pandas.
-    from somstream.cli.routes import Router
+    from somstream.cli.router import Router
     from somstream.files.tables.rows import FileRows
     from somstream.files.tables.source import ReadOptions
     from somstream.files.tables.table import Table
@@ -85,9 +83,8 @@ def _read(client: Client, model: str, codebook: Codebook, path: str) -> Samples:
     from somstream.models import Encoder
 
     parts: list[FileRows] = []
-    with Input(path) as file, Table(file, ReadOptions(), tell) as table:
-        router = Router(client, model, table)
-        for batches in router.batches():
+    with Input(path) as file:
+        for batches in Router(client, model, Table(file, ReadOptions(), tell)).batches():
             if sum(part.batch.samples.values.size for part in parts) >= _MAX_VALUES:
                 tell(f"Showing the first {sum(map(len, parts)):,} rows only.")
                 break

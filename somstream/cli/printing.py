@@ -57,38 +57,32 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-ProgressReport = Callable[[str, float | None], None]
-"""Takes what has been done, in words, and its share of the whole if that is known."""
-
-
 @contextmanager
-def showing_progress() -> Iterator[ProgressReport]:
-    """A bar on a terminal, and otherwise a line now and then."""
+def showing_progress() -> Iterator[Callable[[str, float | None], None]]:
+    """A bar on a terminal, and otherwise a line now and then.
+
+    Gives a function that takes what has been done, in words, and its share of the whole if that is known.
+    """
+    last = time.monotonic()
+
+    def print_line(done: str, share: float | None) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_PROGRESS_LINES:
+            last = time.monotonic()
+            tell(f"{done} so far" + ("." if share is None else f" ({share:.0%})."))
+
+    def move_bar(done: str, share: float | None) -> None:
+        bar.update(task, description=done, completed=share, total=None if share is None else 1)
+
     if not sys.stderr.isatty():
-        yield _report_in_lines()
+        yield print_line
         return
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Reading", total=None)
-
-        def report(done: str, share: float | None) -> None:
-            bar.update(task, description=done, completed=share, total=None if share is None else 1)
-
-        yield report
-
-
-def _report_in_lines() -> ProgressReport:
-    last = time.monotonic()
-
-    def report(done: str, share: float | None) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_PROGRESS_LINES:
-            last = time.monotonic()
-            tell(f"{done} so far" + ("." if share is None else f" ({share:.0%})."))
-
-    return report
+        yield move_bar
 
 
 def counted(count: int, noun: str) -> str:

@@ -72,14 +72,14 @@ def take_read_options(arguments: dict[str, Any]) -> ReadOptions:
 
 
 def with_table(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the arguments MODEL and FILE and the flags for reading, and pass `model` and an open `table`."""
+    """Add the argument FILE and the flags for reading, and pass an open `table`."""
 
     @wraps(command)
     def opened(file: str, **arguments: Any) -> None:
         options = take_read_options(arguments)
-        with Input(file) as opened_file, Table(opened_file, options, tell) as table:
-            command(table=table, **arguments)
+        with Input(file) as opened_file:
+            command(table=Table(opened_file, options, tell), **arguments)
 
-    for decorate in reversed([click.argument("model"), click.argument("file"), *_FLAGS, *_MODEL_FLAGS]):
+    for decorate in reversed([click.argument("file"), *_FLAGS, *_MODEL_FLAGS]):
         opened = decorate(opened)
     return opened

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from somstream.cli.options import confirm, with_client, with_yes
+from somstream.cli.options import client_command, confirm, model_command, with_yes
 from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.files.codebooks import CODEBOOK_SUFFIXES, read_cod, write_codebook
@@ -16,14 +16,12 @@ _TARGET = click.Path(dir_okay=False, path_type=Path)
 _PIPE = Path("-")
 
 
-@click.command()
-@click.argument("model")
+@model_command
 @click.argument("file", type=_TARGET)
 @click.option("--version", help="For a codebook: which one.  [default: the pinned or latest]")
 @click.option("--resume", is_flag=True, help="Include the raw samples in memory, so as to resume exactly.")
 @click.option("--move", is_flag=True, help="Also include its producers, and refuse its writes here for good.")
 @with_yes
-@with_client
 def export(
     client: Client, model: str, file: Path, version: str | None, resume: bool, move: bool, yes: bool
 ) -> None:
@@ -56,10 +54,8 @@ def export(
     tell(f"Wrote {model} to {'standard output' if file == _PIPE else file}{raw}.")
 
 
-@click.command("import")
-@click.argument("model")
+@model_command
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path))
-@with_client
 def import_(client: Client, model: str, file: Path) -> None:
     """Make a model from a model file, or from a .cod codebook.
 
@@ -75,9 +71,8 @@ def import_(client: Client, model: str, file: Path) -> None:
     tell(f"Imported {'standard input' if file == _PIPE else file} as {model}.")
 
 
-@click.command()
+@client_command
 @click.argument("file", type=_TARGET)
-@with_client
 def backup(client: Client, file: Path) -> None:
     """Copy all of a running daemon's state to a file."""
     if file == _PIPE:
@@ -86,8 +81,7 @@ def backup(client: Client, file: Path) -> None:
     tell(f"Wrote {file}. It holds raw samples, so keep it private.")
 
 
-@click.command()
-@with_client
+@client_command
 def snapshot(client: Client) -> None:
     """Put every model's state on disk, so that the next start is quick."""
     client.snapshot()

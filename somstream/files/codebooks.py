@@ -15,7 +15,7 @@ import numpy as np
 from somstream.files.pak import pak_header, pak_rows
 from somstream.files.spelling import Notation, read_label
 from somstream.files.text import Input, Lines, read_lines
-from somstream.files.writer import Column, CsvWriter, matrix_columns
+from somstream.files.writer import Column, matrix_columns, write_csv
 from somstream.formats.atomic import written_atomically
 from somstream.formats.model_file import SavedModel
 from somstream.formats.versions import version_from_bytes, version_to_bytes, with_name
@@ -30,10 +30,8 @@ _OPTIONS_COMMENT = "# somstream options: "
 
 def write_codebook(codebook: Codebook, path: str | os.PathLike[str]) -> None:
     """Write a version in the form that the suffix names, which is one of `CODEBOOK_SUFFIXES`."""
-    if (suffix := Path(path).suffix.lower()) not in _FORMS:
-        raise BadRequest(f"a codebook's file name must end in one of {', '.join(_FORMS)}")
     with written_atomically(path) as file:
-        file.write(_FORMS[suffix](codebook))
+        file.write(_FORMS[Path(path).suffix.lower()](codebook))
 
 
 def read_cod(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
@@ -160,7 +158,7 @@ def _csv(codebook: Codebook) -> bytes:
     if codebook.labels is not None:
         columns.append(("label", codebook.labels[codes]))
     file = io.BytesIO()
-    CsvWriter(file).write(columns + feature_columns(vectors, codebook))
+    write_csv(file, [columns + feature_columns(vectors, codebook)])
     return file.getvalue()
 
 

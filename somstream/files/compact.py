@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, BinaryIO, NamedTuple
 
 import msgspec
@@ -64,43 +64,44 @@ class _EndFrame(Struct, tag="end"):
 _Frame = _VersionFrame | _RowsFrame | _EndFrame
 
 
-class CompactWriter:
-    """Writes frames as rows come, so a file that is cut short still gives all but its last."""
+def write_compact(stream: BinaryIO, runs: Iterable[Codes]) -> tuple[int, int]:
+    """Write frames as rows come, so a file that is cut short still gives all but its last.
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-        self._versions: set[str] = set()
-        self.count = 0
-        self.size = stream.write(MAGIC)
+    Returns how many codes and how many bytes were written.
+    """
+    count, size, versions = 0, stream.write(MAGIC), set()
+    try:
+        for codes in runs:
+            if codes.codebook.version not in versions:
+                size += _write_frame(stream, _VersionFrame(version_to_bytes(codes.codebook)))
+                versions.add(codes.codebook.version)
+            for part in codes.parts(_MAX_ROWS):
+                size += _write_frame(stream, _packed(part))
+                count += len(part.code)
+    except KeyboardInterrupt:  # The usual way to end an endless pipe.
+        _write_frame(stream, _EndFrame(count))
+        raise
+    return count, size + _write_frame(stream, _EndFrame(count))
 
-    def write(self, codes: Codes) -> None:
-        version = codes.codebook.version
-        if version not in self._versions:
-            self._frame(_VersionFrame(version_to_bytes(codes.codebook)))
-            self._versions.add(version)
-        for part in codes.parts(_MAX_ROWS):
-            lowest = int(part.code.min())
-            bits = int(part.code.max() - lowest).bit_length()
-            packed = np.packbits(
-                ((part.code - lowest)[:, None] >> np.arange(bits) & 1).astype(np.uint8), None, "little"
-            )
-            front = {name: _differences(name, cells) for name, cells in part.text_columns.items()}
-            coefficients = None if part.coefficients is None else part.coefficients.astype(np.float32)
-            self._frame(
-                _RowsFrame(version, len(part.code), lowest, bits, packed.tobytes(), front, coefficients)
-            )
-            self.count += len(part.code)
 
-    def finish(self) -> None:
-        self._frame(_EndFrame(self.count))
+def _packed(codes: Codes) -> _RowsFrame:
+    lowest = int(codes.code.min())
+    bits = int(codes.code.max() - lowest).bit_length()
+    digits = (codes.code - lowest)[:, None] >> np.arange(bits) & 1
+    packed = np.packbits(digits.astype(np.uint8), bitorder="little").tobytes()
+    front = {name: _differences(name, cells) for name, cells in codes.text_columns.items()}
+    coefficients = None if codes.coefficients is None else codes.coefficients.astype(np.float32)
+    return _RowsFrame(codes.codebook.version, len(codes.code), lowest, bits, packed, front, coefficients)
 
-    def _frame(self, frame: _Frame) -> None:
-        sealed = seal({"type": frame.__struct_config__.tag, **msgspec.structs.asdict(frame)}, COMPACT_FORMAT)
-        if len(sealed) > _MAX_FRAME_BYTES:
-            raise TooLarge(f"a part of the compact file would take over {_MAX_FRAME_BYTES} bytes")
-        data = zlib.compress(sealed)
-        self.size += self._stream.write(_LENGTH.pack(len(data)) + data)
-        self._stream.flush()
+
+def _write_frame(stream: BinaryIO, frame: _Frame) -> int:
+    sealed = seal({"type": frame.__struct_config__.tag, **msgspec.structs.asdict(frame)}, COMPACT_FORMAT)
+    if len(sealed) > _MAX_FRAME_BYTES:
+        raise TooLarge(f"a part of the compact file would take over {_MAX_FRAME_BYTES} bytes")
+    data = zlib.compress(sealed)
+    size = stream.write(_LENGTH.pack(len(data)) + data)
+    stream.flush()
+    return size
 
 
 def read_compact(file: Input) -> Iterator[Codes]:

@@ -7,8 +7,10 @@ import re
 import select
 import stat
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -31,11 +33,12 @@ class Input:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = None if path == "-" else Path(path)
         self.name = "standard input" if self.path is None else str(self.path)
+        self._cleanup = ExitStack()
         # Unbuffered, so that a read returns what has arrived, and holds no lock while it waits.
         self._stream: BinaryIO = (
             getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
             if self.path is None
-            else self.path.open("rb", buffering=0)
+            else self._cleanup.enter_context(self.path.open("rb", buffering=0))
         )
         status = None if self.path is None else self.path.stat()
         self.size = status.st_size if status and stat.S_ISREG(status.st_mode) else None
@@ -47,8 +50,16 @@ class Input:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.path is not None:
-            self._stream.close()
+        self._cleanup.close()
+
+    def seekable_path(self) -> Path:
+        """The file's path, or that of a temporary copy of a pipe."""
+        if self.path is not None and self.size is not None:
+            return self.path
+        copy = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory())) / "input"
+        with copy.open("wb") as target:
+            target.writelines(self.chunks())
+        return copy
 
     def peek(self, count: int) -> bytes:
         """The next `count` bytes, or all that are left, which stay to be read."""

@@ -4,7 +4,7 @@ Python formats floats far too slowly, and so does pandas. So the cells go throug
 msgspec's JSON encoder as one flat list, which already has the commas and the shortest exact digits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -24,21 +24,15 @@ _QUOTE, _COMMA = b"\xfe", b"\xff"
 _RESTORED = bytes.maketrans(_QUOTE + _COMMA, b'",')
 
 
-class CsvWriter:
-    """Writes the header with the first rows, and flushes, so that a pipe sees each answer at once."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
-        self._started = False
-
-    def write(self, columns: Sequence[Column]) -> None:
+def write_csv(stream: BinaryIO, runs: Iterable[Sequence[Column]]) -> None:
+    """Write the header with the first run of rows, and flush each run, so that a pipe sees it at once."""
+    for number, columns in enumerate(runs):
         width = len(columns)
         count = max(len(values) for _, values in columns if not isinstance(values, str))
         # A row of one empty cell would be a blank line, which readers skip.
         empty = Raw(_QUOTE * 2 if width == 1 else b"")
-        if not self._started:
-            self._write_rows([_text_cell(heading, empty) for heading, _ in columns], width)
-            self._started = True
+        if number == 0:
+            stream.write(_as_lines([_text_cell(heading, empty) for heading, _ in columns], width))
         step = max(_PART_CELLS // width, _MIN_PART_ROWS)
         for start in range(0, count, step):
             rows = min(step, count - start)
@@ -46,17 +40,18 @@ class CsvWriter:
             for place, (_, values) in enumerate(columns):
                 part = values if isinstance(values, str) else values[start : start + step]
                 cells[place::width] = _cells(part, rows, empty)
-            self._write_rows(cells, width)
-        self._stream.flush()
+            stream.write(_as_lines(cells, width))
+        stream.flush()
 
-    def _write_rows(self, cells: list[Any], width: int) -> None:
-        text = bytearray()
-        json.Encoder().encode_into(cells, text)
-        marks = np.frombuffer(text, np.uint8)
-        marks[np.flatnonzero(marks == ord(","))[width - 1 :: width]] = marks[-1] = ord("\n")
-        if any(mark in text for mark in (b'"', _QUOTE)):
-            text = text.translate(_RESTORED, b'"')
-        self._stream.write(memoryview(text)[1:])  # without the opening bracket
+
+def _as_lines(cells: list[Any], width: int) -> memoryview:
+    text = bytearray()
+    json.Encoder().encode_into(cells, text)
+    marks = np.frombuffer(text, np.uint8)
+    marks[np.flatnonzero(marks == ord(","))[width - 1 :: width]] = marks[-1] = ord("\n")
+    if any(mark in text for mark in (b'"', _QUOTE)):
+        text = text.translate(_RESTORED, b'"')
+    return memoryview(text)[1:]  # without the opening bracket
 
 
 def matrix_columns(prefix: str, matrix: Array, names: Sequence[object] | None = None) -> list[Column]:

@@ -5,17 +5,14 @@ import pandas as pd
 import pytest
 
 from somstream import Damaged
-from somstream.files.compact import Codes, CompactWriter, read_compact
+from somstream.files.compact import Codes, read_compact, write_compact
 from somstream.files.text import Input
 from tests.files.examples import small_map
 
 
 def packed(*runs):
     file = io.BytesIO()
-    writer = CompactWriter(file)
-    for codes in runs:
-        writer.write(codes)
-    writer.finish()
+    write_compact(file, runs)
     return file.getvalue()
 
 

@@ -18,7 +18,8 @@ LOG = "n,timestamp,T,cycle_time,site,spare,state\n" + "".join(
 
 def first_samples(tmp_path, content, wanted, **flags):
     (tmp_path / "t").write_text(content)
-    with text.Input(tmp_path / "t") as source, Table(source, ReadOptions(**flags), print) as table:
+    with text.Input(tmp_path / "t") as source:
+        table = Table(source, ReadOptions(**flags), print)
         return next(table.batches(lambda _, rows: table.select(wanted, rows)))[None].batch.samples
 
 

@@ -4,12 +4,12 @@ import io
 import numpy as np
 import pytest
 
-from somstream.files.writer import CsvWriter
+from somstream.files.writer import write_csv
 
 
 def written(*columns):
     file = io.BytesIO()
-    CsvWriter(file).write(columns)
+    write_csv(file, [columns])
     return list(csv.reader(io.StringIO(file.getvalue().decode(), newline="")))
 
 

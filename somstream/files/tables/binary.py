@@ -1,8 +1,6 @@
 """Tables that are not text: Parquet and .npy."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +8,10 @@ import numpy as np
 import pandas as pd
 
 from somstream.files.tables.source import Block, ReadOptions, Source, numbered_names
-from somstream.files.text import Input
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest
 
 _BLOCK_CELLS = 2**19
-
-
-def seekable_path(file: Input, cleanup: ExitStack) -> Path:
-    """The file's path, or that of a temporary copy of a pipe."""
-    if file.path is not None and file.size is not None:
-        return file.path
-    copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "input"
-    with copy.open("wb") as target:
-        target.writelines(file.chunks())
-    return copy
 
 
 def read_npy(path: Path, options: ReadOptions) -> Source:

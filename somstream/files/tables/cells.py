@@ -1,7 +1,7 @@
 """A column of cells as numbers, labels or text. Each distinct cell is looked at once."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,7 @@ from somstream.files.spelling import Notation, read_label
 from somstream.protocol.arrays import Array
 from somstream.protocol.labels import Label
 
-if TYPE_CHECKING:
-    Cells = pd.Series[Any]
-else:
-    Cells = pd.Series
+Cells: TypeAlias = "pd.Series[Any]"
 
 
 def is_numeric(cells: Cells) -> bool:

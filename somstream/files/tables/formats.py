@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from itertools import chain
 
 from somstream.files.pak import PakHeader, pak_header, pak_rows
 from somstream.files.spelling import is_comment
-from somstream.files.tables.binary import read_npy, read_parquet, seekable_path
+from somstream.files.tables.binary import read_npy, read_parquet
 from somstream.files.tables.delimited import read_delimited
 from somstream.files.tables.records import read_json_lines, read_pak
 from somstream.files.tables.source import ReadOptions, Source
@@ -23,14 +22,14 @@ _REFUSED = {
 _PEEK_CHARACTERS = 2**20
 
 
-def open_source(file: Input, options: ReadOptions, cleanup: ExitStack) -> Source:
+def open_source(file: Input, options: ReadOptions) -> Source:
     start = file.peek(4)
     if start == b"RIFF":
         return read_wav(file, options)
     if start == b"\x93NUM":
-        return read_npy(seekable_path(file, cleanup), options)
+        return read_npy(file.seekable_path(), options)
     if start == b"PAR1" and not file.peek(5).decode("latin-1").isprintable():
-        return read_parquet(seekable_path(file, cleanup), options)
+        return read_parquet(file.seekable_path(), options)
     for magic, advice in _REFUSED.items():
         if start.startswith(magic):
             raise BadRequest(advice)

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from queue import Queue
 from threading import Thread
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -44,19 +43,11 @@ class Table:
         """How many rows lay before `from_line`."""
         self._last_line = 0
         self._selections: dict[ModelKey, Selection] = {}
-        with ExitStack() as cleanup:
-            with self._naming_the_file():
-                self.source = open_source(self._file, options, cleanup)
-                self._first = next((b for b in self.source.blocks if len(b.cells) or b.faults), None)
-            self._cleanup = cleanup.pop_all()
+        with self._naming_the_file():
+            self.source = open_source(file, options)
+            self._first = next((b for b in self.source.blocks if len(b.cells) or b.faults), None)
         for note in self.source.notes:
             say(note)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
 
     @property
     def progress(self) -> float | None:
@@ -195,7 +186,8 @@ def read_table(
             say(note)
         return selection
 
-    with Input(path) as file, Table(file, options, say) as table:
+    with Input(path) as file:
+        table = Table(file, options, say)
         for batches in table.batches(choose):
             parts += batches.values()
             if sum(map(len, parts)) >= max_rows:

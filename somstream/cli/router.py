@@ -24,44 +24,45 @@ def _ask_daemon(model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str,
 
 
 @dataclass(eq=False)
-class Route:
+class Target:
     """A model that rows go to, with its cutter if it takes a signal."""
 
     model: RemoteModel
     kind: str
     options: dict[str, Any]
     cutter: EpisodeCutter | None
+    version: str | None = None
+    """The version that answered its first rows, and so must answer the rest."""
 
 
 class Router:
+    """Sorts a table's rows by model, and cuts them into episodes for a model that takes a signal."""
+
     def __init__(self, client: Client, name: str, table: Table, describe: Describer = _ask_daemon) -> None:
         self._client, self._table, self._describe = client, table, describe
         self._name = name if table.options.model_column is None or "{}" in name else name + ".{}"
         self._notes_told: set[str] = set()
-        self.routes: dict[ModelKey, Route] = {}
+        self.targets: dict[ModelKey, Target] = {}
 
-    def batches(self, max_rows: int = MAX_ROWS_AT_ONCE) -> Iterator[dict[Route, FileRows]]:
+    def batches(self, max_rows: int = MAX_ROWS_AT_ONCE) -> Iterator[dict[Target, FileRows]]:
         """For each run of rows, the samples or episodes that it holds for each model."""
         any_given = False
-        for batches in self._table.batches(self._add_route, max_rows):
+        for batches in self._table.batches(self._add_target, max_rows):
             ready = {}
             for key, rows in batches.items():
-                route = self.routes[key]
-                if cut := route.cutter.cut(rows) if route.cutter else rows:
-                    ready[route] = cut
+                target = self.targets[key]
+                if cut := target.cutter.cut(rows) if target.cutter else rows:
+                    ready[target] = cut
             if ready:
                 any_given = True
                 yield ready
         if not any_given:
-            spans = [route.cutter.span for route in self.routes.values() if route.cutter]
-            lack = (
-                f"is shorter than one episode, {spans[0]} samples"
-                if spans
-                else "has no rows after --from-line"
-            )
-            raise BadRequest(f"{self._table.name}: it {lack}")
+            spans = [target.cutter.span for target in self.targets.values() if target.cutter]
+            if spans:
+                raise BadRequest(f"{self._table.name}: it is shorter than one episode, {spans[0]} samples")
+            raise BadRequest(f"{self._table.name}: it has no rows after --from-line")
 
-    def _add_route(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
+    def _add_target(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
         model = self._client.model(self._name if key is None else self._name.replace("{}", key))
         kind, options = self._describe(model, cells)
         rate, needed = self._table.source.sample_rate, options.get("sample_rate")
@@ -76,5 +77,5 @@ class Router:
         if selection.needs.signal:
             start = self._table.skipped if key is None else 0
             cutter = EpisodeCutter(options["window"], options["hop"], options["episode"], start)
-        self.routes[key] = Route(model, kind, options, cutter)
+        self.targets[key] = Target(model, kind, options, cutter)
         return selection
