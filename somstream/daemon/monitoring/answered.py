@@ -95,10 +95,11 @@ class AnsweredSamples:
 def _latest(parts: list[_Stamped]) -> Samples:
     """The last `RECENT_ROWS` samples by their stamps. On a tie, the earlier part comes first."""
     order = np.argsort(np.concatenate([stamps for stamps, _ in parts]), kind="stable")[-RECENT_ROWS:]
-    values = np.concatenate([samples.values for _, samples in parts], dtype=np.float64)
-    if all(samples.offsets is None for _, samples in parts):
+    joined = Samples.join([samples for _, samples in parts])
+    values = joined.values.astype(np.float64, copy=False)
+    if joined.offsets is None:
         return Samples(values[order])
-    lengths = np.concatenate([np.diff(samples.row_offsets()) for _, samples in parts])
-    starts, offsets = np.cumsum(lengths) - lengths, np.append(0, np.cumsum(lengths[order]))
-    rows = np.repeat(starts[order] - offsets[:-1], lengths[order]) + np.arange(offsets[-1])
+    lengths = np.diff(joined.offsets)[order]
+    offsets = np.append(0, np.cumsum(lengths))
+    rows = np.repeat(joined.offsets[order] - offsets[:-1], lengths) + np.arange(offsets[-1])
     return Samples(values[rows], offsets=offsets)

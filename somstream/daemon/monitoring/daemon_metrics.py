@@ -3,10 +3,11 @@
 import shutil
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import Annotated, get_type_hints
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -21,29 +22,8 @@ OK = "ok"
 INVALID_OP = "invalid"
 _BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 """The upper ends of the histograms' buckets, in seconds."""
-_COUNTERS = {
-    "received_bytes": "Bytes of requests received.",
-    "sent_bytes": "Bytes of replies sent.",
-    "dropped_replies": "Replies dropped because the client had gone or was not reading.",
-    "ingested": "Messages received on the ingest socket.",
-    "ingest_errors": "Ingested messages that were refused.",
-    "events": "Messages sent to the events socket.",
-    "refused_keys": "Connections refused because their key is not allowed.",
-}
-_FIGURES = {
-    "queued_requests": ("queued_requests", "Requests waiting for their turn."),
-    "queued_bytes": ("queued_bytes", "Bytes of the requests waiting for their turn."),
-    "queue_limit_bytes": ("queue_limit_bytes", "Queued bytes past which requests get the error busy."),
-    "log_bytes": ("log_bytes", "Bytes of writes that a restart would replay."),
-    "last_snapshot": ("last_snapshot_timestamp_seconds", "When the last snapshot was taken, or 0."),
-    "producers": ("producers", "Producers whose sequence numbers are remembered."),
-    "recovery_seconds": ("recovery_seconds", "How long the last start took to recover the models."),
-}
-# A counter that first appears at 1 shows no increase, so those that alerts depend on start at 0.
-_STATUSES_FROM_ZERO = {
-    "learn": (errors.Busy.code, errors.OutcomeUnknown.code, errors.OutOfOrder.code, errors.Error.code),
-    "storage": ("failed",),
-}
+_METRIC_NAMES = {"last_snapshot": "last_snapshot_timestamp_seconds"}  # where the field has another
+_LEARN_ERRORS = (errors.Busy.code, errors.OutcomeUnknown.code, errors.OutOfOrder.code, errors.Error.code)
 _EDGES = [*map(str, _BOUNDS), "+Inf"]
 
 
@@ -52,9 +32,10 @@ class Durations:
 
     __slots__ = ("buckets", "statuses", "total")
 
-    def __init__(self) -> None:
+    def __init__(self, *alerted: str) -> None:
         self.buckets = [0] * (len(_BOUNDS) + 1)
-        self.statuses: defaultdict[str, int] = defaultdict(int, {OK: 0})
+        # A counter that first appears at 1 shows no increase, so those that alerts depend on start at 0.
+        self.statuses = defaultdict(int, dict.fromkeys((*alerted, OK), 0))
         self.total = 0.0
 
     def observe(self, seconds: float, status: str = OK, count: int = 1) -> None:
@@ -76,18 +57,19 @@ class Meters:
     They are plain numbers with no lock, so each must be written by one thread at a time.
     """
 
+    received_bytes: Annotated[int, "Bytes of requests received."] = 0
+    sent_bytes: Annotated[int, "Bytes of replies sent."] = 0
+    dropped_replies: Annotated[int, "Replies dropped because the client had gone or was not reading."] = 0
+    ingested: Annotated[int, "Messages received on the ingest socket."] = 0
+    ingest_errors: Annotated[int, "Ingested messages that were refused."] = 0
+    events: Annotated[int, "Messages sent to the events socket."] = 0
+    refused_keys: Annotated[int, "Connections refused because their key is not allowed."] = 0
+
     def __init__(self, ops: Iterable[str]) -> None:
-        self.requests = _ByOp({op: Durations() for op in (*ops, INVALID_OP)})
+        self.requests = _ByOp({op: Durations() for op in (*ops, INVALID_OP)}, learn=Durations(*_LEARN_ERRORS))
         """From a request's arrival to its reply, ingested ones included."""
-        self.commits = Durations()
-        self.snapshots = Durations()
-        self.received_bytes = 0
-        self.sent_bytes = 0
-        self.dropped_replies = 0
-        self.ingested = 0
-        self.ingest_errors = 0
-        self.events = 0
-        self.refused_keys = 0
+        self.commits = Durations("failed")
+        self.snapshots = Durations("failed")
 
 
 class DaemonMetrics:
@@ -115,8 +97,7 @@ class DaemonMetrics:
             self._measurer.lag(),
         )
         yield from self._traffic()
-        for name, value in self._daemon.figures()._asdict().items():
-            yield GaugeMetricFamily(f"somstream_{_FIGURES[name][0]}", _FIGURES[name][1], value)
+        yield from _metrics_of(self._daemon.figures(), GaugeMetricFamily)
         yield from self._storage()
 
     def _traffic(self) -> Iterator[Metric]:
@@ -125,18 +106,17 @@ class DaemonMetrics:
             "somstream_request_duration_seconds", "From a request's arrival to its reply.", labels=["op"]
         )
         for op, durations in self._meters.requests.items():
-            for status, count in _statuses(durations, op).items():
+            for status, count in durations.statuses.copy().items():
                 requests.add_metric([op, status], count)
             if any(durations.buckets):
                 latency.add_metric([op], _buckets(durations), durations.total)
         yield from (requests, latency)
-        for name, text in _COUNTERS.items():
-            yield CounterMetricFamily(f"somstream_{name}", text, getattr(self._meters, name))
+        yield from _metrics_of(self._meters, CounterMetricFamily)
 
     def _storage(self) -> Iterator[Metric]:
         for name, durations in (("commit", self._meters.commits), ("snapshot", self._meters.snapshots)):
             counter = CounterMetricFamily(f"somstream_{name}s", f"{name.title()}s tried.", labels=["status"])
-            for status, count in _statuses(durations, "storage").items():
+            for status, count in durations.statuses.copy().items():
                 counter.add_metric([status], count)
             yield counter
             yield HistogramMetricFamily(
@@ -153,8 +133,10 @@ class DaemonMetrics:
             yield GaugeMetricFamily("somstream_state_bytes", "The size of the state's files.", used)
 
 
-def _statuses(durations: Durations, work: str) -> Mapping[str, int]:
-    return dict.fromkeys(_STATUSES_FROM_ZERO.get(work, ()), 0) | durations.statuses.copy()
+def _metrics_of(record: object, family: Callable[..., Metric]) -> Iterator[Metric]:
+    """A metric for each field, whose annotation holds its help text."""
+    for name, hint in get_type_hints(type(record), include_extras=True).items():
+        yield family(f"somstream_{_METRIC_NAMES.get(name, name)}", *hint.__metadata__, getattr(record, name))
 
 
 def _buckets(durations: Durations) -> list[tuple[str, float]]:

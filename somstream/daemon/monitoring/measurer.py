@@ -25,7 +25,7 @@ _MIN_SAMPLES_TO_BE_STUCK = 64
 _FEW_MODELS = 32  # A scrape measures this many by itself, and leaves more to the thread.
 _TIMEOUT, _LARGE_DAEMON_TIMEOUT = 2.0, 0.08  # seconds that a request waits for its measurements
 _SECONDS_BETWEEN_ROUNDS = 2.0
-_REST, _SHORT_REST = 19, 2  # times as long as a measurement took: 5 % of a core, or 33 % to catch up
+_REST, _SHORT_REST = 19, 2  # The thread sleeps this many times as long as it worked: 5 % or 33 % of a core.
 
 _log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class TrackedModel(Struct):
     kind: str | None = None
     drifting: bool = False
     found_damaged: bool = False
-    lines: Lines = field(default_factory=Lines)
+    lines: Lines = field(default_factory=dict)
     trend: "array[float]" = field(default_factory=lambda: array("d"))
     """Rows of a Unix time and each of `TRENDS`, oldest first."""
 

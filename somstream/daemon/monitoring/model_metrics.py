@@ -2,10 +2,8 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
-
-from msgspec import Struct, field
 
 from somstream.daemon.monitoring.monitored import ModelStatus
 from somstream.protocol.results import Description
@@ -41,28 +39,14 @@ _HELP = {
     "class_samples": "Labelled samples of a class, for the largest classes.",
     "omitted_series": "Series by feature or class that this scrape had no room for.",
 }
-_STATS = {
-    "versions_published_total": "versions_published",
-    "versions": "versions",
-    "drifting": "drifting",
-    "drifts_total": "drifts",
-    "units": "units",
-    "dead_units": "dead_units",
-    "quantization_error": "quantization_error",
-    "topographic_error_ratio": "topographic_error",
-    "novel_ratio": "novel_ratio",
-    "missing_ratio": "missing_ratio",
-    "accuracy_ratio": "accuracy",
-}
+"""A statistic of `describe` is a metric if it is named here, as it is or with one of `_SUFFIXES`."""
+_SUFFIXES = ("", "_total", "_ratio")
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
+_DETAIL_PREFIXES = ("feature_", "class_")
 
-class Lines(Struct):
-    """One model's part of a scrape, by metric."""
-
-    totals: dict[str, str] = field(default_factory=dict)
-    details: dict[str, list[str]] = field(default_factory=dict)
-    """By feature or class."""
+Lines = dict[str, list[str]]
+"""One model's part of a scrape, by metric."""
 
 
 def _line(metric: str, model: str, value: float, **labels: Any) -> str:
@@ -79,14 +63,14 @@ def _largest(values: Iterable[float]) -> list[tuple[int, float]]:
 def lines_of(model: str, description: Description, stuck: list[int] | None) -> Lines:
     stats, classes = description.stats, description.stats["classes"]
     missing = stats.get("missing_by_feature", ())
-    values = {metric: stats.get(key) for metric, key in _STATS.items()}
+    values = {key + end: value for key, value in stats.items() for end in _SUFFIXES if key + end in _HELP}
     values |= {"pinned": description.pinned is not None, "classes": len(classes) or None}
     if missing:
         values["dead_features"] = sum(share >= _DEAD_FEATURE_MISSING_SHARE for share in missing)
     if stuck is not None:
         values["stuck_features"] = len(stuck)
-    totals = {metric: _line(metric, model, value) for metric, value in values.items() if value is not None}
-    totals["model_info"] = _line("model_info", model, 1, kind=description.kind)
+    lines = {metric: [_line(metric, model, value)] for metric, value in values.items() if value is not None}
+    lines["model_info"] = [_line("model_info", model, 1, kind=description.kind)]
 
     names = description.options.get("features") or range(description.options.get("dim", 0))
     by_feature = {
@@ -94,44 +78,36 @@ def lines_of(model: str, description: Description, stuck: list[int] | None) -> L
         "feature_stuck": [(feature, 1.0) for feature in (stuck or [])[:DETAILS_PER_MODEL]],
         "feature_relevance_ratio": _largest(stats.get("relevances") or ()),
     }
-    details = {
-        metric: [_line(metric, model, value, feature=names[index]) for index, value in entries]
-        for metric, entries in by_feature.items()
-    }
+    for metric, entries in by_feature.items():
+        lines[metric] = [_line(metric, model, value, feature=names[index]) for index, value in entries]
     # The type keeps the classes 0 and "0" apart.
-    details["class_samples"] = [
+    lines["class_samples"] = [
         _line("class_samples", model, count, label=classes[index], type=type(classes[index]).__name__)
         for index, count in _largest(stats.get("class_counts") or ())
     ]
-    return Lines(totals, {metric: lines for metric, lines in details.items() if lines})
+    return lines
 
 
 def exposition(models: Iterable[tuple[str, ModelStatus, Lines]]) -> str:
     """The models' metrics in Prometheus's text format."""
-    families: defaultdict[str, list[str]] = defaultdict(list)
-    details: defaultdict[str, list[list[str]]] = defaultdict(list)
+    groups: defaultdict[str, list[list[str]]] = defaultdict(list)
     for name, status, lines in models:
         counts = {"samples_learned_total": status.seen, "samples_answered_total": status.answered.count}
         for metric, value in {**({} if status.damaged else counts), "model_damaged": status.damaged}.items():
-            families[metric].append(_line(metric, name, value))
-        for metric, line in lines.totals.items():
-            families[metric].append(line)
-        for metric, group in lines.details.items():
-            details[metric].append(group)
-    room, omitted = DETAILS_IN_ALL, 0
-    for metric in _HELP:  # in which faulty sensors come before what is merely of interest
-        for group in details.get(metric, ()):
-            if len(group) <= room:
-                families[metric] += group
-                room -= len(group)
-            else:
-                omitted += len(group)
-    families["omitted_series"].append(f"somstream_omitted_series {omitted}\n")
-    return "".join(_with_headers(families))
-
-
-def _with_headers(families: dict[str, list[str]]) -> Iterator[str]:
-    for metric, text in _HELP.items():
+            groups[metric].append([_line(metric, name, value)])
+        for metric, group in lines.items():
+            groups[metric].append(group)
+    output, room, omitted = [], DETAILS_IN_ALL, 0
+    for metric, text in _HELP.items():  # in which faulty sensors come before what is merely of interest
         kind = "counter" if metric.endswith("_total") else "gauge"
-        yield f"# HELP somstream_{metric} {text}\n# TYPE somstream_{metric} {kind}\n"
-        yield from families.get(metric, ())
+        output.append(f"# HELP somstream_{metric} {text}\n# TYPE somstream_{metric} {kind}\n")
+        is_detail = metric.startswith(_DETAIL_PREFIXES)
+        for group in groups[metric]:
+            details = len(group) if is_detail else 0
+            if details <= room:
+                output += group
+                room -= details
+            else:
+                omitted += details
+    output.append(f"somstream_omitted_series {omitted}\n")  # under the last heading, which is its own
+    return "".join(output)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Annotated, NamedTuple, Protocol, TypeVar
 
 from somstream.daemon.monitoring.answered import AnsweredSamples
 from somstream.models import Model
@@ -27,17 +27,15 @@ class ModelStatus(NamedTuple):
 
 
 class Figures(NamedTuple):
-    """The state of the queue and the store."""
+    """The state of the queue and the store. Each field is a gauge, annotated with its help text."""
 
-    queued_requests: int = 0
-    queued_bytes: int = 0
-    queue_limit_bytes: int = 0
-    log_bytes: int = 0
-    """Of the writes that no snapshot holds yet, which a restart would replay."""
-    last_snapshot: float = 0.0
-    """Unix time, or 0 if there has been none."""
-    producers: int = 0
-    recovery_seconds: float = 0.0
+    queued_requests: Annotated[int, "Requests waiting for their turn."] = 0
+    queued_bytes: Annotated[int, "Bytes of the requests waiting for their turn."] = 0
+    queue_limit_bytes: Annotated[int, "Queued bytes past which requests get the error busy."] = 0
+    log_bytes: Annotated[int, "Bytes of writes that a restart would replay."] = 0
+    last_snapshot: Annotated[float, "When the last snapshot was taken, or 0."] = 0.0
+    producers: Annotated[int, "Producers whose sequence numbers are remembered."] = 0
+    recovery_seconds: Annotated[float, "How long the last start took to recover the models."] = 0.0
 
 
 class MonitoredDaemon(Protocol):
