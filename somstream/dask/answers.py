@@ -44,15 +44,14 @@ def _answers(op: str, model: Any, data: Any, with_: Sequence[str]) -> Any:
     if isinstance(data, dd.DataFrame):
         return data.map_partitions(answer, meta=answer(data._meta))
     blocks, shared = blocks_of(data), delayed(answer, traverse=False)
-    parts = [delayed(call)(shared, block, {"number": number}) for number, block in enumerate(blocks)]
-    if not np.isnan(data.shape[0]):
-        starts = np.cumsum([0, *data.chunks[0]]).tolist()
-        parts = [delayed(_counted_from)(part, start) for part, start in zip(parts, starts, strict=False)]
+    # Where the blocks' lengths are not known yet, each one's rows are numbered from 0.
+    starts = [0] * len(blocks) if np.isnan(data.shape[0]) else np.cumsum([0, *data.chunks[0]]).tolist()
+    parts = [delayed(call)(shared, block, {"number": at}, starts[at]) for at, block in enumerate(blocks)]
     return dd.from_delayed(parts, answer(np.empty((0, encoder.codebook.dim))))
 
 
 def _answer(
-    encoder: Encoder, op: str, extras: tuple[str, ...], block: Any, partition_info: Any = None
+    encoder: Encoder, op: str, extras: tuple[str, ...], block: Any, partition_info: Any = None, start: int = 0
 ) -> pd.DataFrame:
     number = partition_info["number"] if partition_info else 0
     with errors_located_at(f"partition {number}"):
@@ -70,8 +69,5 @@ def _answer(
         else:
             names = {"residual": book.features, "scores": book.classes}.get(field) or range(values.shape[1])
             columns |= {f"{field}_{name}": column for name, column in zip(names, values.T, strict=True)}
-    return pd.DataFrame(columns, block.index if isinstance(block, pd.DataFrame) else None)
-
-
-def _counted_from(answers: pd.DataFrame, start: int) -> pd.DataFrame:
-    return answers.set_axis(pd.RangeIndex(start, start + len(answers)))
+    index = block.index if isinstance(block, pd.DataFrame) else pd.RangeIndex(start, start + len(block))
+    return pd.DataFrame(columns, index)

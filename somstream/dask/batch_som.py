@@ -18,6 +18,7 @@ from somstream.protocol.lattice import Lattice
 from somstream.protocol.options import SomOptions
 
 _GAUSSIAN_REACH_SIGMAS = 3.5
+_BUBBLE_REACH_SIGMAS = 1.0001  # A bubble includes its edge, despite rounding.
 
 
 class Sums(NamedTuple):
@@ -72,9 +73,7 @@ def moved(codebook: Codebook, sums: Sums, options: SomOptions) -> Codebook:
 def _neighbors(grid: Lattice, options: SomOptions) -> Iterator[tuple[Integers, Integers, Floats]]:
     """For each shift of the lattice: units, the neighbor that each has there, and its influence."""
     sigma, bubble = options.sigma or 0.0, options.neighborhood == "bubble"
-    reach = sigma * (
-        1.0001 if bubble else _GAUSSIAN_REACH_SIGMAS
-    )  # A bubble includes its edge, despite rounding.
+    reach = sigma * (_BUBBLE_REACH_SIGMAS if bubble else _GAUSSIAN_REACH_SIGMAS)
     most = int(reach * 1.2) + 1  # hex rows are closer than one step, and shifted
     shifts = [np.unique(np.arange(-min(most, side), min(most, side) + 1) % side) for side in grid.shape]
     everyone = np.arange(grid.units)

@@ -22,7 +22,7 @@ from somstream.protocol.options import SomOptions
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
-_HELD_ONE_IN, _MOST_HELD = 10, 2048
+_HELD_ONE_IN, _MOST_HELD = 10, 2048  # rows of the sample that are held out of learning
 _GLITCH_RADII = 4.0  # A row that is more than this many of the data's radii from its unit pulls less.
 
 

@@ -22,7 +22,7 @@ class PlotData:
 
     def __init__(self, codebook: Codebook, x: Any) -> None:
         self.codebook, self.views = codebook, CodebookViews(codebook)
-        self._samples = None if x is None else self._read(x)
+        self.samples = None if x is None else self._read(x)
 
     @classmethod
     def of(cls, model: "Plottable", x: Any = None) -> "PlotData":
@@ -32,16 +32,6 @@ class PlotData:
             return cls(model.codebook, x)
         return cls(model if isinstance(model, Codebook) else model.codebook(), x)
 
-    @property
-    def has_samples(self) -> bool:
-        return self._samples is not None
-
-    @property
-    def samples(self) -> Samples:
-        if self._samples is None:
-            raise BadRequest("this view needs samples")
-        return self._samples
-
     def _read(self, x: Any) -> Samples:
         if isinstance(x, Samples):
             return x
@@ -50,6 +40,8 @@ class PlotData:
 
     @cached_property
     def matches(self) -> Matches:
+        if self.samples is None:
+            raise BadRequest("this view needs samples")
         return self._encoder.space.match(self.samples)
 
     @cached_property

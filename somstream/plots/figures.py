@@ -1,6 +1,5 @@
 """Figures of several panels."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -17,8 +16,8 @@ _MAX_PLANES, _MAX_OVERVIEW_PLANES = 24, 8
 _WIDTH = 14.0  # inches
 
 _Panel = Callable[..., Figure]
-_Row = tuple[Sequence[_Panel], int, float]
-"""Panels, how many would fill the row, and its height over a panel's width."""
+_Group = tuple[Sequence[_Panel], int, float]
+"""Panels, how many of them fill a row, and a row's height over a panel's width."""
 
 
 def planes(model: Plottable, features: Sequence[str | int] | None = None) -> Figure:
@@ -26,7 +25,7 @@ def planes(model: Plottable, features: Sequence[str | int] | None = None) -> Fig
     data = PlotData.of(model)
     chosen = features or data.views.most_varying_features(_MAX_PLANES) or [0]
     across = min(len(chosen), 4 if len(chosen) <= 16 else 6)
-    return _figure(data, _plane_rows(data, chosen, across), min(_WIDTH, 4.5 * across))
+    return _figure(data, [_planes(data, chosen, across)], min(_WIDTH, 4.5 * across))
 
 
 def overview(model: Plottable, x: Any = None) -> Figure:
@@ -42,17 +41,15 @@ def overview(model: Plottable, x: Any = None) -> Figure:
     first = [panel for panel, suitable in suits.items() if suitable]
     across = 2 if len(first) == 4 else len(first)
     height = 0.75 if book.weights is not None else min(_aspect(data), 0.6)
-    rows: list[_Row] = [
-        (first[start : start + across], across, height) for start in range(0, len(first), across)
-    ]
+    groups: list[_Group] = [(first, across, height)]
     if book.bases is not None:
-        rows.insert(0, ([panels.filters], 1, 0.6 * min(_aspect(data), 1)))
+        groups.insert(0, ([panels.filters], 1, 0.6 * min(_aspect(data), 1)))
     features = views.most_varying_features(_MAX_OVERVIEW_PLANES)
-    rows += _plane_rows(data, features, 3 if len(features) in (1, 2, 3, 5, 6) else 4)
-    if data.has_samples:
+    groups.append(_planes(data, features, 3 if len(features) in (1, 2, 3, 5, 6) else 4))
+    if data.samples is not None:
         series = [panels.error] if book.thresholds is None else [panels.error, panels.novelty]
-        rows.append(([partial(panel, x=x) for panel in series], len(series), 0.15 * len(series)))
-    figure = _figure(data, rows, _WIDTH)
+        groups.append(([partial(panel, x=x) for panel in series], len(series), 0.15 * len(series)))
+    figure = _figure(data, groups, _WIDTH)
     figure.suptitle(f"{book.kind.upper()} after {book.seen:,} samples, version {book.version}")
     return figure
 
@@ -65,15 +62,16 @@ def _aspect(data: PlotData) -> float:
     return float(np.clip(height / width, 0.2, 1.5))
 
 
-def _plane_rows(data: PlotData, features: Sequence[str | int], across: int) -> list[_Row]:
-    each = [partial(panels.plane, feature=feature) for feature in features]
-    return [
-        (each[row * across :][:across], across, 0.8 * _aspect(data))
-        for row in range(math.ceil(len(each) / across))
+def _planes(data: PlotData, features: Sequence[str | int], across: int) -> _Group:
+    return [partial(panels.plane, feature=feature) for feature in features], across, 0.8 * _aspect(data)
+
+
+def _figure(data: PlotData, groups: Sequence[_Group], width: float) -> Figure:
+    rows = [
+        (group[start : start + across], across, height)
+        for group, across, height in groups
+        for start in range(0, len(group), across)
     ]
-
-
-def _figure(data: PlotData, rows: Sequence[_Row], width: float) -> Figure:
     heights = [width / across * height + 0.4 for _, across, height in rows]
     figure = plt.figure(
         figsize=(width, sum(heights) + 0.3), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.08)

@@ -27,9 +27,9 @@ def u_matrix(model: Plottable, x: Any = None, *, ax: Axes | None = None) -> Figu
     data = PlotData.of(model, x)
     if data.views.u_matrix is None:
         raise data.lacks("lattice, and so no U-matrix")
-    ax = titled(ax, "U-matrix and the last winners" if data.has_samples else "U-matrix")
+    ax = titled(ax, "U-matrix and the last winners" if data.samples is not None else "U-matrix")
     drawing.shade(ax, data.views.layout, data.views.u_matrix, U_MATRIX_COLORS)
-    if data.has_samples:
+    if data.samples is not None:
         codes = data.matches[0]
         path = data.views.layout.centers[codes[codes >= 0][-_PATH_WINNERS:]]
         ax.plot(*path.T, ".-", color=ACCENT, linewidth=1, alpha=0.8)
@@ -40,7 +40,7 @@ def u_matrix(model: Plottable, x: Any = None, *, ax: Axes | None = None) -> Figu
 def hits(model: Plottable, x: Any = None, *, ax: Axes | None = None) -> Figure:
     """How many samples each unit wins: of `x`, or else of those that the model remembered."""
     data = PlotData.of(model, x)
-    counts = data.views.hits(data.matches[0] if data.has_samples else None)
+    counts = data.views.hits(data.matches[0] if data.samples is not None else None)
     ax = titled(ax, "Hits")
     drawing.shade(ax, data.views.layout, counts, "YlGnBu")
     return figure_of(ax)
@@ -80,7 +80,7 @@ def mesh(model: Plottable, x: Any = None, *, ax: Axes | None = None) -> Figure:
     ax = titled(ax, "Prototypes" if views.grid is None else "Weight mesh")
     points, classes = views.points, views.unit_classes
     rasterized = drawing.should_rasterize(points)
-    if data.has_samples:
+    if data.samples is not None:
         cloud = views.flatten(some_of(data.samples.values, _MAX_SCATTERED_SAMPLES))
         drawing.dots(ax, cloud, 4, MUTED, alpha=0.6)
     if views.grid is not None:
