@@ -38,12 +38,14 @@ def feed(client: Client, model: str, table: Table, kind: str | None, options: di
     _Feed(client, model, table, kind, options).run()
 
 
-class _Feed:
+class _Feed(Router):
+    """A router that creates the models it lacks, and teaches each its rows."""
+
     def __init__(
         self, client: Client, name: str, table: Table, kind: str | None, options: dict[str, Any]
     ) -> None:
-        self._client, self._table, self._kind, self._options = client, table, kind, options
-        self._router = Router(client, name, table, self._kind_and_options)
+        super().__init__(client, name, table)
+        self._kind, self._options = kind, options
         self._to_create: dict[str, dict[str, Any]] = {}
         self._learned: Counter[Target] = Counter()
         self._empty_rows = 0
@@ -57,7 +59,7 @@ class _Feed:
     def run(self) -> None:
         try:
             with showing_progress() as report:
-                for batches in self._router.batches():
+                for batches in self.batches():
                     for target, rows in batches.items():
                         self._learn(target, rows)
                         self._models_ahead.append(target.model.name)
@@ -75,7 +77,7 @@ class _Feed:
             raise BadRequest(f"{self._table.name}: every value is missing, so nothing was learned")
         self._publish()
 
-    def _kind_and_options(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+    def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
         """A new model is created only with its first good rows, so that a mistake leaves none behind."""
         try:
             description = model.describe()
@@ -110,7 +112,7 @@ class _Feed:
             self._in_flight = len(rows) - done if isinstance(error, OutcomeUnknown) else 0
             if done:
                 self._count(target, rows.part(0, done))
-                if len(self._router.targets) == 1:
+                if len(self.targets) == 1:
                     self._next_line = int(rows.lines[done])
                 else:
                     self._models_ahead.append(f"{target.model.name} above line {rows.lines[done]}")

@@ -1,6 +1,6 @@
 """The way from a table's rows to models: one model, or one for each value of a column."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,6 @@ from somstream.files.tables.selection import ModelNeeds, Selection
 from somstream.files.tables.signals import EpisodeCutter
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, ModelKey, Table
 from somstream.protocol.errors import BadRequest
-
-Describer = Callable[[RemoteModel, pd.DataFrame], tuple[str, dict[str, Any]]]
-"""Gives the kind and options of a model, which may not exist yet, from the cells of its first rows."""
-
-
-def _ask_daemon(model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
-    description = model.describe()
-    return description.kind, description.options
 
 
 @dataclass(eq=False)
@@ -38,8 +30,8 @@ class Target:
 class Router:
     """Sorts a table's rows by model, and cuts them into episodes for a model that takes a signal."""
 
-    def __init__(self, client: Client, name: str, table: Table, describe: Describer = _ask_daemon) -> None:
-        self._client, self._table, self._describe = client, table, describe
+    def __init__(self, client: Client, name: str, table: Table) -> None:
+        self._client, self._table = client, table
         self._name = name if table.options.model_column is None or "{}" in name else name + ".{}"
         self._notes_told: set[str] = set()
         self.targets: dict[ModelKey, Target] = {}
@@ -61,6 +53,11 @@ class Router:
             if spans:
                 raise BadRequest(f"{self._table.name}: it is shorter than one episode, {spans[0]} samples")
             raise BadRequest(f"{self._table.name}: it has no rows after --from-line")
+
+    def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+        """The kind and options of a model. `feed` chooses those of a new one from `cells`, its first rows."""
+        description = model.describe()
+        return description.kind, description.options
 
     def _add_target(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
         model = self._client.model(self._name if key is None else self._name.replace("{}", key))

@@ -101,7 +101,10 @@ def select(
         reasons[source.label] = "labels"
     if label:
         reasons[label] = "labels"
-    roles = {name: _role(name, cells, source) for name in names if name not in reasons}
+    roles = {name: Role.NUMBER for name in names if name not in reasons}
+    # Recordings and SOM_PAK files say themselves that every column is a reading.
+    if not (source.sample_rate or source.label):
+        roles = {name: role_of(name, cells[name], source.notation) for name in roles}
     chosen = [name for name in find_columns(names, options.columns, "--columns") if name in roles]
     features: tuple[str, ...] | None = None
     absent: list[str] = []
@@ -141,12 +144,6 @@ def select(
         absent=absent,
         named=source.named,
     )
-
-
-def _role(name: str, cells: pd.DataFrame, source: Source) -> Role:
-    # Recordings and SOM_PAK files say themselves that every column is a reading.
-    declared = source.sample_rate or source.label
-    return Role.NUMBER if declared else role_of(name, cells[name], source.notation)
 
 
 def _by_name(
