@@ -6,21 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.vectors.lanes import (
-    ROUNDER,
-    WIDTH,
-    Vector,
-    absolute,
-    aligned,
-    fma,
-    item,
-    load,
-    minimum,
-    reinterpret,
-    round_up,
-    splat,
-    where,
-)
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, Vector, aligned, item, load, round_up
 from somstream.kernels.vectors.tiles import TILE
 
 _FAR_AWAY = 1e9  # the position that fills up the last tile
@@ -71,13 +58,12 @@ def band_of(grid: Grid, winner: int, reach: float) -> tuple[int, int]:
 def squared_distances_from(grid: Grid, winner: int, first: int) -> Vector:
     """The squared lattice distances from the winner to the WIDTH units from `first`."""
     axes, padded = grid.positions.shape
-    squared = splat(0, np.float32, WIDTH)
+    squared = lanes.splat(0, np.float32, WIDTH)
     for axis in range(axes):
-        apart = absolute(
-            load(grid.positions, axis * padded + first, WIDTH) - item(grid.positions, axis * padded + winner)
-        )
-        apart = minimum(item(grid.periods, axis) - apart, apart)
-        squared = fma(apart, apart, squared)
+        center = item(grid.positions, axis * padded + winner)
+        apart = lanes.absolute(load(grid.positions, axis * padded + first, WIDTH) - center)
+        apart = lanes.minimum(item(grid.periods, axis) - apart, apart)
+        squared = lanes.fma(apart, apart, squared)
     return squared
 
 
@@ -90,7 +76,8 @@ def influence(grid: Grid, squared: Vector, sigma: float, reach: float) -> Vector
     power = squared * (0.0 if grid.bubble else -0.5 / math.log(2) / max(sigma * sigma, 1e-12))
     rounded = power + _ROUNDER
     fraction = power - (rounded - _ROUNDER)
-    series = splat(0, np.float32, WIDTH)
+    series = lanes.splat(0, np.float32, WIDTH)
     for coefficient in _SERIES:
-        series = fma(series, fraction, coefficient)
-    return where(squared <= reach, series * reinterpret(reinterpret(rounded, np.int32) << 23, np.float32), 0)
+        series = lanes.fma(series, fraction, coefficient)
+    whole_power = lanes.reinterpret(lanes.reinterpret(rounded, np.int32) << 23, np.float32)
+    return lanes.where(squared <= reach, series * whole_power, 0)

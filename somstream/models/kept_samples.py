@@ -7,10 +7,9 @@ from somstream.kernels.jit import read_only, run
 from somstream.kernels.kept_samples import MEASURED, RECENT, Rings, keep
 from somstream.models.learner import Learner
 from somstream.models.reservoir import Reservoir, rows_within
-from somstream.models.state import State, fill, whole
+from somstream.models.state import State, fill, fill_samples, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.limits import MAX_MAGNITUDE
 
 RECENT_ROWS = 512
 """How many of the latest samples or episodes a model's statistics are taken from."""
@@ -94,9 +93,9 @@ class KeptSamples:
         }
 
     def restore(self, state: State, classes: int) -> None:
-        rings, largest = self._rings, 2 * MAX_MAGNITUDE
+        rings = self._rings
         recent, measured = rings.counts[:] = [whole(count, "a count of rows") for count in state["counts"]]
-        fill(rings.recent[:recent], state["recent"], "the recent rows", -largest, largest, allows_nan=True)
+        fill_samples(rings.recent[:recent], state["recent"], "the recent rows")
         fill(rings.recent_labels[:recent], state["recent_labels"], "the recent labels", -1, classes - 1)
         fill(rings.measured[:measured], state["measured"], "the recent distances", 0)
         self.held.restore(state["held"], classes)

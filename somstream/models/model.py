@@ -89,10 +89,10 @@ class Model(ABC):
         before = self.encoder() if encode and self.history.latest else None
 
         def result() -> Learned:
+            learned = Learned(self.seen, False)
             if not (encode and self.history.latest):
-                return Learned(self.seen, False)
-            codes = (before or self.encoder()).encode_samples(batch.samples)
-            return Learned(self.seen, False, codes.version, codes.code, codes.distance, codes.novelty)
+                return learned
+            return learned.with_codes((before or self.encoder()).encode_samples(batch.samples))
 
         return result
 
@@ -194,9 +194,8 @@ class Model(ABC):
         """Whether the model is of this kind, and has every option that is given."""
         asked = parse_options(kind, options)
         given = [name for name, value in options.items() if value is not None]
-        return kind == self.kind and all(
-            getattr(asked, name) == getattr(self.options, name) for name in given
-        )
+        matches = (getattr(asked, name) == getattr(self.options, name) for name in given)
+        return kind == self.kind and all(matches)
 
     def publish(self) -> str:
         """Make the live model the latest version, and return its name. Learning is not affected."""
@@ -268,8 +267,7 @@ class Model(ABC):
     def to_bytes(self, resume: bool = False) -> bytes:
         """The contents of a model file."""
         with self._lock:
-            versions = {version: self.history.shelf[version] for version in self.history.infos}
-            return SavedModel(self.state(resume), versions).to_bytes()
+            return SavedModel(self.state(resume), self.history.contents()).to_bytes()
 
     def state(self, resume: bool = True) -> bytes:
         """Everything but the versions' contents, which lie on the shelf."""
@@ -289,8 +287,7 @@ class Model(ABC):
     def __setstate__(self, data: bytes) -> None:
         saved = SavedModel.from_bytes(data)
         state = unseal(saved.state, STATE_FORMAT, "the pickled model")
-        self._set_up(parse_options(self.kind, state["options"]), DEFAULT_LIMITS, saved.versions)
-        self._restore(state)
+        self._set_up(parse_options(self.kind, state["options"]), DEFAULT_LIMITS, saved.versions, state)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.seen} seen, version {self.history.latest}>"
@@ -299,31 +296,29 @@ class Model(ABC):
     def create(cls, options: Options, limits: Limits, shelf: Shelf, state: State | None = None) -> Self:
         """A model with checked options that keeps its versions on `shelf`: a new one, or a saved one."""
         model = cls.__new__(cls)
-        model._set_up(options, limits, shelf)
-        if state is None:
-            model._start_from_weights()
-        else:
-            model._restore(state)
+        model._set_up(options, limits, shelf, state)
         return model
 
     def _init_from(self, arguments: dict[str, Any]) -> None:
         """Set up from the `locals()` of a kind's `__init__`, whose parameters are its options."""
         given = {name: value for name, value in arguments.items() if name not in ("self", "unknown")}
         self._set_up(parse_options(self.kind, given | arguments["unknown"]), DEFAULT_LIMITS, {})
-        self._start_from_weights()
 
-    def _set_up(self, options: Options, limits: Limits, shelf: Shelf) -> None:
+    def _set_up(
+        self, options: Options, limits: Limits, shelf: Shelf, state: State | None = None, ordered: bool = True
+    ) -> None:
+        """Go on from a saved `state`, or from any `weights` in the options. `ordered` is their codebook's."""
         require_size(options, options.dim, limits)
         self._fill_defaults(options)
         self.options, self.history = options, History(shelf)
         self._limits, self._lock = limits, threading.RLock()
         self._trainer = Trainer(options, self.history, self._new_learner)
+        if state is not None:
+            self._restore(state)
+        elif isinstance(options, PointOptions) and options.weights is not None:
+            self._start_from_weights(options, ordered)
 
-    def _start_from_weights(self, ordered: bool = True) -> None:
-        """Take up the options `weights` and `labels`, if they are given."""
-        options = self.options
-        if not isinstance(options, PointOptions) or options.weights is None:
-            return
+    def _start_from_weights(self, options: PointOptions, ordered: bool) -> None:
         weights = np.array(options.weights, np.float64)
         codebook = Codebook(
             kind=options.kind,  # type: ignore[arg-type]

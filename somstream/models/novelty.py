@@ -34,9 +34,9 @@ def novelty_thresholds(space: Space, learner: Learner, kept: KeptSamples) -> Flo
     def as_if_complete(distances: Floats, missing: Array) -> float:
         return _high_quantile(distances / curve.take(missing, mode="clip"))
 
-    level = (
-        as_if_complete(space.match(learner.as_samples(held))[1], np.isnan(held).sum(1)) if len(held) else 0
-    )
+    level = 0.0
+    if len(held):
+        level = as_if_complete(space.match(learner.as_samples(held))[1], np.isnan(held).sum(1))
     # Distances measured on arrival are second best: they are from an older model, and too small if the
     # stream moves slowly. The oldest quarter is left out, since the model was poorest then.
     if not learner.holds_out or len(held) < max(min(_ENOUGH_HELD_ROWS, kept.held.slots), MIN_DISTANCES):

@@ -73,9 +73,8 @@ class Publisher(Struct, forbid_unknown_fields=True):
         if distances.sum() > (1 + 2 * _GAIN_FROM_HAVING_LEARNED) * kept.distances(len(rows))[0].sum():
             self.next_comparison = min(self.next_comparison, self.last_comparison + 2 * _CHECK_INTERVAL)
         was_drifting = self.drifting
-        self.drifting = bool(
-            novel > (_DRIFT_ENDS if was_drifting else _DRIFT_BEGINS) or learner.is_drifting()
-        )
+        limit = _DRIFT_ENDS if was_drifting else _DRIFT_BEGINS
+        self.drifting = bool(novel > limit or learner.is_drifting())
         return novel if self.drifting and not was_drifting else None
 
     def approves(

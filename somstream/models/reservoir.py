@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from somstream.kernels.reservoir import FILLED, HORIZON, LABELLED, OFFERED, SIZE, SLOTS, ClassRows, Rows
-from somstream.models.state import State, fill, require, whole
+from somstream.models.state import State, fill, fill_samples, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
-from somstream.protocol.limits import MAX_MAGNITUDE
 
 _MIN_HORIZON = 16
 
@@ -40,14 +39,9 @@ class Reservoir:
     def slots(self) -> int:
         return int(self.rows.tally[SLOTS])
 
-    @property
-    def age(self) -> int:
-        """How many offers the reservoir stands for."""
-        return int(min(self.rows.tally[OFFERED], self.rows.tally[HORIZON]))
-
-    def age_before(self, offers: int) -> int:
-        """What `age` was that many offers ago."""
-        return int(min(self.rows.tally[OFFERED] - offers, self.rows.tally[HORIZON]))
+    def age(self, offers_ago: int = 0) -> int:
+        """How many offers the reservoir stands for, or stood for earlier."""
+        return int(min(self.rows.tally[OFFERED] - offers_ago, self.rows.tally[HORIZON]))
 
     def set_half_life(self, half_life: float) -> None:
         tally = self.rows.tally
@@ -77,14 +71,7 @@ class Reservoir:
         size = whole(len(state["values"]), "a reservoir's size", high=self.slots)
         filled = whole(state["filled"], "a reservoir's count", high=size)
         self.rows.tally[[SIZE, FILLED, OFFERED]] = size, filled, whole(state["offered"], "a reservoir's age")
-        fill(
-            self.values,
-            state["values"],
-            "a reservoir",
-            -MAX_MAGNITUDE * 2,
-            MAX_MAGNITUDE * 2,
-            allows_nan=True,
-        )
+        fill_samples(self.values, state["values"], "a reservoir")
         fill(self.labels, state["labels"], "a reservoir's labels", -1, classes - 1)
 
     def _keep(self, slots: Integers) -> None:

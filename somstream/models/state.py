@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from somstream.protocol.arrays import Array
+from somstream.protocol.limits import MAX_MAGNITUDE
 
 State = dict[str, Any]
 """Plain values and arrays. Whatever restores one raises ValueError, TypeError or KeyError if it is wrong."""
@@ -16,13 +17,7 @@ def require(condition: object, what: str) -> None:
 
 
 def fill(
-    target: Array,
-    saved: Any,
-    what: str,
-    low: float = -1e100,
-    high: float = 1e100,
-    *,
-    allows_nan: bool = False,
+    target: Array, saved: Any, what: str, low: float, high: float = 1e100, *, allows_nan: bool = False
 ) -> None:
     """Copy a saved array into its place, if it has that type and shape and lies within bounds.
 
@@ -33,6 +28,11 @@ def fill(
     within = (saved >= np.float64(low)) & (saved <= np.float64(high))
     require((within | np.isnan(saved) if allows_nan else within).all(), what)
     target[...] = saved
+
+
+def fill_samples(target: Array, saved: Any, what: str) -> None:
+    """`fill`, for rows that came from the user and may have missing values."""
+    fill(target, saved, what, -2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE, allows_nan=True)
 
 
 def whole(saved: Any, what: str, low: int = 0, high: int = 2**62) -> int:

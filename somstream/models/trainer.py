@@ -23,7 +23,7 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import NotReady
 from somstream.protocol.labels import Label
-from somstream.protocol.options import Options, PointOptions
+from somstream.protocol.options import AssomOptions, Options, PointOptions, SomOptions
 from somstream.protocol.samples import Samples
 
 _VALUES_AT_A_TIME = 2**17  # converted and learned together, so that they stay in the CPU's cache
@@ -41,7 +41,7 @@ class Event(NamedTuple):
 class Trainer:
     """All of a model that changes as it learns. It is for one thread at a time, which `Model` sees to.
 
-    It can be frozen to three degrees, each dearer than the last: `draft`, `labelled` and `complete`.
+    It can be frozen to three degrees, each costlier than the last: `draft`, `labelled` and `complete`.
     Each is kept until the next change.
     """
 
@@ -119,6 +119,8 @@ class Trainer:
             units = len(fields["bases" if "bases" in fields else "weights"])
             fields.setdefault("hits", np.zeros(units, np.int64))
             fields |= {"kind": self.options.kind, "seen": self.seen, "classes": tuple(self.classes)}
+            if isinstance(options := self.options, SomOptions | AssomOptions):
+                fields |= {"shape": options.shape, "lattice": options.lattice, "wrap": options.wrap}
             self._draft = Encoder(Codebook(features=self.options.features, ordered=self.ordered, **fields))
         return self._draft
 

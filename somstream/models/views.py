@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from somstream.models import quality
+from somstream.models.answers.prototype_vote import classes_of
 from somstream.models.answers.space import directions
 from somstream.models.reservoir import some_of
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -37,21 +38,16 @@ def lattice_layout(grid: Lattice) -> UnitLayout:
     if len(grid.shape) == 2:
         return UnitLayout("hex" if grid.hex else "square", grid.positions[:, ::-1].copy())
     if len(grid.shape) == 1:
-        width = (
-            grid.units
-            if grid.units <= _MAX_UNFOLDED_UNITS
-            else -(-grid.units // round(math.sqrt(grid.units / 2)))
-        )
+        rows = 1 if grid.units <= _MAX_UNFOLDED_UNITS else round(math.sqrt(grid.units / 2))
+        width = math.ceil(grid.units / rows)
         row, column = np.divmod(np.arange(grid.units), width)
-        return UnitLayout(
-            "square", np.c_[np.where(row % 2, width - 1 - column, column), row * _FOLDED_ROW_SPACING], True
-        )
+        x = np.where(row % 2, width - 1 - column, column)
+        return UnitLayout("square", np.c_[x, row * _FOLDED_ROW_SPACING], chained=True)
     depth, height, width = grid.shape
     across = min(depth, math.ceil(math.sqrt(depth * (height + 1) / (width + 1))))
     layer, y, x = grid.indices.T
-    return UnitLayout(
-        "square", np.c_[layer % across * (width + 1.0) + x, layer // across * (height + 1.0) + y]
-    )
+    row, column = np.divmod(layer, across)
+    return UnitLayout("square", np.c_[column * (width + 1.0) + x, row * (height + 1.0) + y])
 
 
 class CodebookViews:
@@ -79,10 +75,7 @@ class CodebookViews:
     @cached_property
     def unit_classes(self) -> Integers | None:
         """[units]: an index into the codebook's classes, or -1."""
-        if self.codebook.labels is None:
-            return None
-        index = {label: place for place, label in enumerate(self.codebook.classes)}
-        return np.array([index.get(label, -1) for label in self.codebook.labels.tolist()])
+        return None if self.codebook.labels is None else classes_of(self.codebook).astype(np.int64)
 
     def hits(self, codes: Integers | None = None) -> Integers:
         """[units]: how many of `codes` each unit has, or else of the samples that the model remembered."""
@@ -145,11 +138,8 @@ class CodebookViews:
     @cached_property
     def _principal_plane(self) -> tuple[Floats, Floats]:
         """The units' middle, and the [dim, 2] map to where they spread most under the model's metric."""
-        rows, projection = (
-            self._scaled(some_of(self.codebook.weights, _MAX_UNITS_FOR_AXES)),
-            self.codebook.projection,
-        )
-        middle = rows.mean(0)
+        rows = self._scaled(some_of(self.codebook.weights, _MAX_UNITS_FOR_AXES))
+        middle, projection = rows.mean(0), self.codebook.projection
         centered = rows - middle if projection is None else (rows - middle) @ projection.T
         axes = np.linalg.svd(centered, full_matrices=False).Vh[:2].T
         axes = axes if projection is None else projection.T @ axes

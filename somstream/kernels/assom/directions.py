@@ -7,21 +7,8 @@ import numpy as np
 from somstream.kernels.assom.products import SPAN
 from somstream.kernels.assom.rounded import rounded
 from somstream.kernels.jit import Array, inline, read_only
-from somstream.kernels.vectors.lanes import (
-    aligned,
-    convert,
-    fma,
-    item,
-    lane_numbers,
-    load,
-    load_where,
-    prefetch,
-    put,
-    splat,
-    store,
-    total,
-    where,
-)
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import aligned, item, load, put, store
 
 _MIN_SQUARED, _MAX_SQUARED = 1e-24, 1e36  # squared lengths between which float32 is precise
 _SURELY_IN_RANGE = 1e18  # a larger magnitude is left for the caller to check
@@ -36,11 +23,8 @@ class AnyFloats(NamedTuple):
 
 
 def any_floats(x: Array) -> AnyFloats:
-    return (
-        AnyFloats(read_only(x), _NO_DOUBLES)
-        if x.dtype == np.float32
-        else AnyFloats(_NO_SINGLES, read_only(x))
-    )
+    x = read_only(x)
+    return AnyFloats(x, _NO_DOUBLES) if x.dtype == np.float32 else AnyFloats(_NO_SINGLES, x)
 
 
 class Directions(NamedTuple):
@@ -66,18 +50,19 @@ def _shift(x: Array, first: int, count: int, center: bool, out: Directions) -> b
     """
     dim, size, in_range = x.shape[1], out.rows.shape[1], True
     last = size - SPAN
-    inside, share = lane_numbers(SPAN) < dim - last, 1 / dim if center else 0.0
+    inside, share = lanes.lane_numbers(SPAN) < dim - last, 1 / dim if center else 0.0
     for row in range(count):
         start = (first + row) * dim
-        origin = splat(item(x, start), x.dtype, SPAN) if center else splat(0, x.dtype, SPAN)
+        origin = lanes.splat(item(x, start), x.dtype, SPAN) if center else lanes.splat(0, x.dtype, SPAN)
         in_range &= abs(item(x, start)) < _SURELY_IN_RANGE
-        sums = convert(where(inside, load_where(x, start + last, inside) - origin, 0), np.float32)
+        shifted = lanes.load_where(x, start + last, inside) - origin
+        sums = lanes.convert(lanes.where(inside, shifted, 0), np.float32)
         store(out.rows, row * size + last, sums)
         for at in range(0, last, SPAN):
-            values = convert(load(x, start + at, SPAN) - origin, np.float32)
+            values = lanes.convert(load(x, start + at, SPAN) - origin, np.float32)
             store(out.rows, row * size + at, values)
             sums = sums + values
-        put(out.means, row, total(sums) * share)
+        put(out.means, row, lanes.total(sums) * share)
     return in_range
 
 
@@ -86,14 +71,15 @@ def _center(out: Directions, row: int, dim: int) -> float:
     """Subtract a row's mean, and return its squared length."""
     size, mean = out.rows.shape[1], item(out.means, row)
     last = size - SPAN
-    values = where(lane_numbers(SPAN) < dim - last, load(out.rows, row * size + last, SPAN) - mean, 0)
+    inside = lanes.lane_numbers(SPAN) < dim - last
+    values = lanes.where(inside, load(out.rows, row * size + last, SPAN) - mean, 0)
     store(out.rows, row * size + last, values)
     sums = values * values
     for at in range(row * size, row * size + last, SPAN):
         values = load(out.rows, at, SPAN) - mean
         store(out.rows, at, values)
-        sums = fma(values, values, sums)
-    return total(sums)  # type: ignore[no-any-return]
+        sums = lanes.fma(values, values, sums)
+    return lanes.total(sums)  # type: ignore[no-any-return]
 
 
 @inline
@@ -147,10 +133,10 @@ def fetch_ahead(x: AnyFloats, start: int, stop: int) -> None:
     """Start fetching the values from offset `start` to `stop`, which may lie past the end."""
     if len(x.singles):
         for at in range(start, stop, 16):
-            prefetch(x.singles, at)
+            lanes.prefetch(x.singles, at)
     else:
         for at in range(start, stop, 8):
-            prefetch(x.doubles, at)
+            lanes.prefetch(x.doubles, at)
 
 
 @inline

@@ -49,9 +49,8 @@ def add_row(vector: Array, start: int, rows: Array, row: int, factor: float) -> 
     """vector += factor * rows[row]"""
     size = rows.shape[-1]
     for at in range(0, size, SPAN):
-        store(
-            vector, start + at, fma(load(rows, row * size + at, SPAN), factor, load(vector, start + at, SPAN))
-        )
+        values = load(rows, row * size + at, SPAN)
+        store(vector, start + at, fma(values, factor, load(vector, start + at, SPAN)))
 
 
 @inline

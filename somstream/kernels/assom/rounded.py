@@ -11,22 +11,9 @@ import numpy as np
 
 from somstream.kernels.assom.products import ROWS, SPAN
 from somstream.kernels.jit import Array, inline
+from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import add_pair_dots
-from somstream.kernels.vectors.lanes import (
-    ROUNDER,
-    WIDTH,
-    Vector,
-    aligned,
-    convert,
-    fma,
-    item,
-    load,
-    put,
-    reinterpret,
-    round_up,
-    splat,
-    store,
-)
+from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, Vector, aligned, item, load, put, round_up, store
 
 ONE = 32_000.0
 """What 1 is rounded to. No dot product of two vectors of this length overflows 32 bits."""
@@ -39,7 +26,7 @@ def new_panels(units: int, rank: int, size: int) -> Array:
 
 @inline
 def rounded(values: Vector) -> Vector:
-    return convert(reinterpret(fma(values, ONE, ROUNDER), np.int32), np.int16)
+    return lanes.convert(lanes.reinterpret(lanes.fma(values, ONE, ROUNDER), np.int32), np.int16)
 
 
 @inline
@@ -57,13 +44,13 @@ def round_module(bases: Array, unit: int, panels: Array, spare: Array) -> None:
 
 @inline
 def _add_pair(sums: Any, pairs: Array, at: int, left: Vector, right: Vector) -> Any:
-    pair = splat(item(pairs, at), np.int32, WIDTH)
+    pair = lanes.splat(item(pairs, at), np.int32, WIDTH)
     return add_pair_dots(sums[0], pair, left), add_pair_dots(sums[1], pair, right)
 
 
 @inline
 def _put_squares(squares: Array, at: int, sums: Any) -> None:
-    left, right = convert(sums[0], np.float32), convert(sums[1], np.float32)
+    left, right = lanes.convert(sums[0], np.float32), lanes.convert(sums[1], np.float32)
     store(squares, at, left * left)
     store(squares, at + WIDTH, right * right)
 
@@ -74,7 +61,7 @@ def square_dots(panels: Array, dim: int, pairs: Array, first: int, count: int, s
 
     Both arrays need room for a whole number of ROWS.
     """
-    stride, columns, zero = pairs.shape[1], squares.shape[1], splat(0, np.int32, WIDTH)
+    stride, columns, zero = pairs.shape[1], squares.shape[1], lanes.splat(0, np.int32, WIDTH)
     for panel in range(len(panels)):
         start, done = panel * stride * PANEL, 0
         while count - done > 2:  # One or two rows are quicker on their own.

@@ -26,9 +26,7 @@ RULES = ("auto", "sum", "product")
 _AUTO, _SUM, _PRODUCT = range(3)
 
 _AUTO_CUTOFF, _CUTOFF = 3.9, 6.9  # neighbors that would move under 2 % or 0.1 % as far as the winner stay
-_ORDERING_EPISODES = (
-    1000.0  # episodes in which the width's excess over its final value falls by a factor of e
-)
+_ORDERING_EPISODES = 1000.0  # in which the width's excess over its final value falls by a factor of e
 _MIN_WEIGHT = 1e-4  # a module with a smaller neighborhood weight is not worth turning
 _MIN_LENGTH = 1e-6  # the direction of a shorter vector is mostly rounding
 
@@ -157,10 +155,8 @@ def learn_episodes(
         winner, distance = find_winner(modules, scratch, 0, count, count, -1)
         put(distances, episode, distance)
         if rule.kind == _AUTO:
-            rate, sigma = (
-                schedule.rate,
-                schedule.sigma + (schedule.sigma_start - schedule.sigma) * np.exp(-step / _ORDERING_EPISODES),
-            )
+            excess = (schedule.sigma_start - schedule.sigma) * np.exp(-step / _ORDERING_EPISODES)
+            rate, sigma = schedule.rate, schedule.sigma + excess
         else:
             rate = decayed(schedule.rate_start, schedule.rate, step, schedule.steps)
             sigma = decayed(schedule.sigma_start, schedule.sigma, step, schedule.steps)

@@ -11,32 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.assom.directions import (
-    AnyFloats,
-    Directions,
-    count_nonsilent,
-    fetch_ahead,
-    new_directions,
-    read_directions,
-)
+from somstream.kernels.assom import directions
+from somstream.kernels.assom.directions import AnyFloats, Directions, count_nonsilent
 from somstream.kernels.assom.products import ROWS, SPAN, add_row, dot, dot_rows
 from somstream.kernels.assom.rounded import ONE, PANEL, new_panels, round_module, square_dots
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.vectors.lanes import (
-    EPSILON,
-    WIDTH,
-    aligned,
-    bits,
-    item,
-    least,
-    load,
-    lowest_bit,
-    minimum,
-    put,
-    round_up,
-    splat,
-    store,
-)
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import EPSILON, WIDTH, aligned, item, load, put, round_up, store
 
 BLOCK = 4 * ROWS
 """The rows that are scored together."""
@@ -79,7 +60,7 @@ def new_scratch(modules: Modules, longest: int) -> Scratch:
     units, rank, size = modules.bases.shape
     rows = round_up(longest, BLOCK)
     return Scratch(
-        new_directions(rows, size),
+        directions.new_directions(rows, size),
         aligned((BLOCK, len(modules.panels) * PANEL), np.float32),
         aligned(round_up(units, WIDTH), np.float32),
         aligned(rank * rows, np.float32),
@@ -129,7 +110,7 @@ def _score(modules: Modules, scratch: Scratch, first: int, count: int, filled: i
     """
     squares, scores, rank = scratch.squares, scratch.scores, modules.bases.shape[1]
     for unit in range(0, len(scores), WIDTH):
-        store(scores, unit, splat(0, np.float32, WIDTH))
+        store(scores, unit, lanes.splat(0, np.float32, WIDTH))
     for start in range(first, first + count, BLOCK):
         if not first:
             pairs = scratch.directions.pairs
@@ -147,10 +128,10 @@ def _score(modules: Modules, scratch: Scratch, first: int, count: int, filled: i
 
 @inline
 def _highest_energy(scores: Array) -> float:
-    lowest = splat(0, np.float32, WIDTH)
+    lowest = lanes.splat(0, np.float32, WIDTH)
     for unit in range(0, len(scores), WIDTH):
-        lowest = minimum(load(scores, unit, WIDTH), lowest)
-    return -least(lowest)  # type: ignore[no-any-return]
+        lowest = lanes.minimum(load(scores, unit, WIDTH), lowest)
+    return -lanes.least(lowest)  # type: ignore[no-any-return]
 
 
 @inline
@@ -179,9 +160,9 @@ def find_winner(
     limit = -(max(best - 2 * modules.slack * ONE * ONE * np.sqrt(nonsilent), 0.0) ** 2)
     winner, smallest = -1, np.inf
     for group in range(0, len(scores), WIDTH):
-        candidates = bits(load(scores, group, WIDTH) <= limit)
+        candidates = lanes.bits(load(scores, group, WIDTH) <= limit)
         while candidates:
-            unit, candidates = group + lowest_bit(candidates), candidates & (candidates - 1)
+            unit, candidates = group + lanes.lowest_bit(candidates), candidates & (candidates - 1)
             if not nonsilent:
                 return unit, 1.0
             error = nonsilent - project(modules.bases, unit, scratch, first, count)
@@ -213,10 +194,11 @@ def search_subspaces(
         while stop < len(codes) and item(offsets, stop + 1) - base <= BLOCK:
             stop += 1
         filled = item(offsets, stop) - base
-        in_range &= read_directions(x, base, filled, dim, modules.center, scratch.directions)
+        in_range &= directions.read_directions(x, base, filled, dim, modules.center, scratch.directions)
         for episode in range(start, stop):
             first, count = item(offsets, episode) - base, item(offsets, episode + 1) - item(offsets, episode)
-            fetch_ahead(x, (base + filled + first) * dim, (base + filled + first + min(count, BLOCK)) * dim)
+            ahead = base + filled + first
+            directions.fetch_ahead(x, ahead * dim, (ahead + min(count, BLOCK)) * dim)
             left_out = item(excluded, episode) if len(excluded) else -1
             code, distance = find_winner(modules, scratch, first, count, filled, left_out)
             put(codes, episode, code)

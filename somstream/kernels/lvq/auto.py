@@ -14,30 +14,10 @@ import numpy as np
 
 from somstream.kernels.draws import FOR_RULE, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.drift import (
-    ALARM_RATE,
-    CHANGE,
-    ERROR_RATE,
-    LEAD,
-    RATE_WINDOW,
-    Recent,
-    note_error,
-    update_lead,
-)
+from somstream.kernels.lvq import drift, step
+from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, LEAD, RATE_WINDOW, Recent
 from somstream.kernels.lvq.metric import Prototypes, Query, clear_lane, lanes_in_use, measure, set_sample
-from somstream.kernels.lvq.step import (
-    AGE,
-    CLASSES,
-    PROTOTYPES,
-    TESTED,
-    Training,
-    add_prototype,
-    apply_omega,
-    glvq_step,
-    nearest_pair,
-    score_answer,
-    sigmoid_slope,
-)
+from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training
 from somstream.kernels.lvq.vote import vote, vote_range
 from somstream.kernels.reservoir import SIZE, ClassRows, copy_row, offer_labelled
 from somstream.kernels.vectors.lanes import bits, item, load, lowest_bit, maximum, prefetch, put, store
@@ -151,16 +131,16 @@ def learn_auto(
                 prefetch(rows.values, int(draw * rows.tally[SIZE]) * x.shape[1] + at)
             size = tally[PROTOTYPES]
             nearest = measure(prototypes, query, size)
-            correct, wrong, decisive, mu = nearest_pair(prototypes.labels, query.squared, size, label)
+            correct, wrong, decisive, mu = step.nearest_pair(prototypes.labels, query.squared, size, label)
             if not replay:
                 in_run = wrong < 0 or item(recent.last_seen, item(prototypes.labels, wrong)) < mean_seen - 1
-                update_lead(recent, query, label, age, not in_run)
+                drift.update_lead(recent, query, label, age, not in_run)
                 put(distances, sample, np.sqrt(nearest) if size else np.nan)
                 if size:
                     power = int(NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness + 0.5)
                     answer, share = vote(prototypes, query, size, classes, nearest, power, vote_range(power))
                     calibrates = not in_run or count > _MIN_SAMPLES_TO_CALIBRATE
-                    score_answer(training, answer == label, share, calibrates)
+                    step.score_answer(training, answer == label, share, calibrates)
                     window = min(tally[TESTED] + _PRIOR_SAMPLES, RATE_WINDOW)
                     levels[ERROR_RATE] += ((mu > 0) - levels[ERROR_RATE]) / window
 
@@ -185,20 +165,20 @@ def learn_auto(
                     if mu < 0:
                         put(recent.error_run, correct, 0)
                     elif not in_run:
-                        note_error(prototypes, recent, reservoir, size, wrong, label, mu)
+                        drift.note_error(prototypes, recent, reservoir, size, wrong, label, mu)
 
             if adds and (is_new or classes < len(prototypes.weights)):
                 unit = _free_unit(prototypes, training)
-                add_prototype(prototypes, training, query, unit, label, correct)
+                step.add_prototype(prototypes, training, query, unit, label, correct)
                 put(recent.error_run, unit, 0)
                 put(recent.error_class, unit, -1)
             elif abs(mu) < _MAX_MU and (replay or not in_run):
-                gain = sigmoid_slope(_SLOPE * mu)
-                glvq_step(prototypes, training, query, correct, wrong, _RATE * gain, _METRIC_RATE * gain)
+                gain = step.sigmoid_slope(_SLOPE * mu)
+                step.glvq_step(prototypes, training, query, correct, wrong, _RATE * gain, _METRIC_RATE * gain)
 
         levels[ALARM_RATE] *= 1 - 1 / RATE_WINDOW
         levels[CHANGE] = max(levels[CHANGE] * (1 - 1 / RATE_WINDOW), levels[LEAD] > _LARGE_LEAD)
         decay = _DECAY * levels[ERROR_RATE] * _REPLAYS / max(rows.tally[SIZE], _MIN_ROWS)
         _decay(prototypes, training, recent, decay)
         if len(prototypes.matrix) and age % (_YOUNG_PERIOD if age < _YOUNG else _PERIOD) == 0:
-            apply_omega(prototypes, training, query)
+            step.apply_omega(prototypes, training, query)

@@ -6,18 +6,8 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lvq.metric import CLAMP, NARROW, Prototypes, Query, lanes_in_use, measure, set_sample
-from somstream.kernels.vectors.lanes import (
-    bits,
-    fma,
-    item,
-    load,
-    lowest_bit,
-    put,
-    splat,
-    square_root,
-    store,
-    total,
-)
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import item, load, put, store
 from somstream.kernels.vectors.tiles import TILE, index_of, least_of
 
 
@@ -35,14 +25,14 @@ class ExactMetric(NamedTuple):
 @inline
 def _project_offset(matrix: Array, x: Array, sample: int, origins: Array, origin: int, image: Array) -> None:
     """The image of x[sample] - origins[origin], over the features present."""
-    dim, lanes = matrix.shape
-    for first in range(0, lanes, NARROW):
-        sums = splat(0, np.float64, NARROW)
+    dim, columns = matrix.shape
+    for first in range(0, columns, NARROW):
+        sums = lanes.splat(0, np.float64, NARROW)
         for feature in range(dim):
             value = item(x, sample * x.shape[1] + feature)
             offset = value - item(origins, origin * origins.shape[1] + feature)
             if offset == offset:
-                sums = fma(offset, load(matrix, feature * lanes + first, NARROW), sums)
+                sums = lanes.fma(offset, load(matrix, feature * columns + first, NARROW), sums)
         store(image, first, sums)
 
 
@@ -59,10 +49,10 @@ def project_rows(matrix: Array, frame: Array, x: Array, image: Array, images: Ar
 @inline
 def _distance(exact: ExactMetric, prototypes: Prototypes, query: Query, unit: int, image: Array) -> float:
     _project_offset(exact.matrix, query.sample, 0, prototypes.weights, unit, image)
-    sums = splat(0, np.float64, NARROW)
+    sums = lanes.splat(0, np.float64, NARROW)
     for first in range(0, len(image), NARROW):
-        sums = fma(load(image, first, NARROW), load(image, first, NARROW), sums)
-    return np.sqrt(total(sums))  # type: ignore[no-any-return]
+        sums = lanes.fma(load(image, first, NARROW), load(image, first, NARROW), sums)
+    return np.sqrt(lanes.total(sums))  # type: ignore[no-any-return]
 
 
 @kernel
@@ -81,7 +71,7 @@ def match_incomplete(
     All are measured in float32. Those that could be nearest, given its rounding, are measured in float64.
     """
     size = len(prototypes.weights)
-    lanes = lanes_in_use(size)
+    used = lanes_in_use(size)
     for sample in range(len(x)):
         set_sample(query, x, sample)
         measure(prototypes, query, size)
@@ -90,15 +80,15 @@ def match_incomplete(
             length += np.float64(item(query.row, feature)) ** 2
         if excluded[sample] >= 0:
             put(query.squared, excluded[sample], np.inf)
-        likeliest = min(index_of(query.squared, 0, lanes, least_of(query.squared, lanes)), size - 1)
+        likeliest = min(index_of(query.squared, 0, used, least_of(query.squared, used)), size - 1)
         known = _distance(exact, prototypes, query, likeliest, image)
         reach = known * exact.zoom + np.sqrt(length) * exact.rounding if length < CLAMP**2 / 2 else np.inf
         best, winner = np.inf, -1
-        for first in range(0, lanes, TILE):
-            rough = square_root(load(query.squared, first, TILE))
-            mask = bits(rough <= load(exact.slack, first, TILE) + reach)
+        for first in range(0, used, TILE):
+            rough = lanes.square_root(load(query.squared, first, TILE))
+            mask = lanes.bits(rough <= load(exact.slack, first, TILE) + reach)
             while mask:
-                unit, mask = first + lowest_bit(mask), mask & (mask - 1)
+                unit, mask = first + lanes.lowest_bit(mask), mask & (mask - 1)
                 if unit < size and unit != excluded[sample]:
                     own = known if unit == likeliest else _distance(exact, prototypes, query, unit, image)
                     if own < best:

@@ -9,24 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.vectors.lanes import (
-    aligned,
-    bits,
-    convert,
-    fma,
-    item,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    put,
-    round_up,
-    splat,
-    square_root,
-    store,
-    where,
-)
-from somstream.kernels.vectors.rows import STRIDE, stride_of
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import aligned, item, load, put, round_up, store
+from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
 from somstream.kernels.vectors.tiles import PADDING, TILE, least_of, measure_tiles, place_of
 
 NARROW = 16
@@ -76,12 +61,13 @@ class Query(NamedTuple):
 
 def new_prototypes(weights: Array, dim: int, rank: int | None, cosine: bool) -> Prototypes:
     """Room for the images of some weights, under a projection of `rank` or none. `lay_out` fills it."""
-    lanes, columns = round_up(len(weights), TILE), round_up(rank, TILE) if rank and rank > NARROW else NARROW
+    lane_count = round_up(len(weights), TILE)
+    columns = round_up(rank, TILE) if rank and rank > NARROW else NARROW
     return Prototypes(
         weights,
-        labels=np.zeros(lanes, np.int32),
-        credit=np.ones(lanes, np.float32),
-        tiles=aligned((lanes // TILE, rank or dim, TILE), np.float32),
+        labels=np.zeros(lane_count, np.int32),
+        credit=np.ones(lane_count, np.float32),
+        tiles=aligned((lane_count // TILE, rank or dim, TILE), np.float32),
         frame=np.zeros((2, round_up(dim, STRIDE))),
         matrix=aligned((dim if rank else 0, columns), np.float32),
         cosine=cosine,
@@ -89,9 +75,9 @@ def new_prototypes(weights: Array, dim: int, rank: int | None, cosine: bool) -> 
 
 
 def new_query(prototypes: Prototypes, dim: int, classes: int) -> Query:
-    padded, lanes = prototypes.frame.shape[1], len(prototypes.labels)
+    padded, lane_count = prototypes.frame.shape[1], len(prototypes.labels)
     size = round_up(max(padded, prototypes.matrix.shape[1]), NARROW)
-    floats = aligned(3 * size + lanes, np.float32)
+    floats = aligned(3 * size + lane_count, np.float32)
     return Query(
         sample=np.zeros((1, padded)),
         missing=np.zeros(dim + 1, np.int64),
@@ -112,9 +98,9 @@ def set_sample(query: Query, x: Array, sample: int) -> None:
     for at in range(0, x.shape[1], STRIDE):
         values = stride_of(x, sample, at)
         store(query.sample, at, values)
-        mask = bits(values != values)
+        mask = lanes.bits(values != values)
         while mask:
-            put(query.missing, count, at + lowest_bit(mask))
+            put(query.missing, count, at + lanes.lowest_bit(mask))
             count, mask = count + 1, mask & (mask - 1)
     put(query.missing, len(query.missing) - 1, count)
 
@@ -127,39 +113,37 @@ def count_missing(query: Query) -> int:
 @inline
 def project(matrix: Array, row: Array, image: Array) -> None:
     """image = row @ matrix"""
-    dim, lanes = matrix.shape
-    if lanes == NARROW:
-        narrow = splat(0, np.float32, NARROW)
+    dim, columns = matrix.shape
+    if columns == NARROW:
+        narrow = lanes.splat(0, np.float32, NARROW)
         for feature in range(dim):
-            narrow = fma(item(row, feature), load(matrix, feature * NARROW, NARROW), narrow)
+            narrow = lanes.fma(item(row, feature), load(matrix, feature * NARROW, NARROW), narrow)
         store(image, 0, narrow)
         return
-    for first in range(0, lanes, TILE):
-        wide = splat(0, np.float32, TILE)
+    for first in range(0, columns, TILE):
+        wide = lanes.splat(0, np.float32, TILE)
         for feature in range(dim):
-            wide = fma(item(row, feature), load(matrix, feature * lanes + first, TILE), wide)
+            wide = lanes.fma(item(row, feature), load(matrix, feature * columns + first, TILE), wide)
         store(image, first, wide)
 
 
 @inline
 def add_outer(matrix: Array, row: Array, image: Array, factor: float) -> None:
     """matrix += factor * outer(row, image)"""
-    dim, lanes = matrix.shape
+    dim, columns = matrix.shape
     for feature in range(dim):
         weight = item(row, feature) * np.float32(factor)
-        for first in range(0, lanes, NARROW):
-            at = feature * lanes + first
-            store(matrix, at, fma(weight, load(image, first, NARROW), load(matrix, at, NARROW)))
+        for first in range(0, columns, NARROW):
+            at = feature * columns + first
+            store(matrix, at, lanes.fma(weight, load(image, first, NARROW), load(matrix, at, NARROW)))
 
 
 @inline
 def image_of(frame: Array, matrix: Array, rows: Array, index: int, row: Array, image: Array) -> None:
     """Put rows[index] into the frame in `row`, with zeros for NaN, and project it. Unprojected, NaN stays."""
-    padded = frame.shape[1]
-    for at in range(0, padded, STRIDE):
-        framed = (stride_of(rows, index, at) - load(frame, at, STRIDE)) * load(frame, padded + at, STRIDE)
-        clamped = minimum(CLAMP, maximum(-CLAMP, convert(framed, np.float32)))
-        store(row, at, where(clamped == clamped, clamped, 0))
+    for at in range(0, frame.shape[1], STRIDE):
+        clamped = lanes.clamp(in_frame(frame, stride_of(rows, index, at), at), CLAMP)
+        store(row, at, lanes.where(clamped == clamped, clamped, 0))
         if not len(matrix):
             store(image, at, clamped)
     if len(matrix):
@@ -204,7 +188,7 @@ def _gather(prototypes: Prototypes, query: Query, first: int, size: int, feature
     origin, gain = item(frame, feature), item(frame, frame.shape[1] + feature)
     for lane in range(min(TILE, size - first)):
         put(gathered, at + lane, (item(weights, (first + lane) * weights.shape[1] + feature) - origin) * gain)
-    store(gathered, at, minimum(CLAMP, maximum(-CLAMP, load(gathered, at, TILE))))
+    store(gathered, at, lanes.clamp(load(gathered, at, TILE), CLAMP))
 
 
 @inline
@@ -222,16 +206,16 @@ def _measure_incomplete_projected(prototypes: Prototypes, query: Query, size: in
     for first in range(0, size, TILE):
         for entry in range(count):
             _gather(prototypes, query, first, size, item(features, entry), entry * TILE)
-        sums = splat(0, np.float32, TILE)
+        sums = lanes.splat(0, np.float32, TILE)
         for axis in range(rank):
-            apart = splat(item(query.image, axis), np.float32, TILE)
+            apart = lanes.splat(item(query.image, axis), np.float32, TILE)
             if not rebuilds:
                 apart = apart - load(prototypes.tiles, first * rank + axis * TILE, TILE)
             for entry in range(count):
                 weight = sign * item(matrix, item(features, entry) * matrix.shape[1] + axis)
-                apart = fma(weight, load(query.gathered, entry * TILE, TILE), apart)
-            sums = fma(apart, apart, sums)
-        store(query.squared, first, where(load(prototypes.labels, first, TILE) < 0, np.inf, sums))
+                apart = lanes.fma(weight, load(query.gathered, entry * TILE, TILE), apart)
+            sums = lanes.fma(apart, apart, sums)
+        store(query.squared, first, lanes.where(load(prototypes.labels, first, TILE) < 0, np.inf, sums))
 
 
 @inline
@@ -239,14 +223,14 @@ def _measure_incomplete_cosine(prototypes: Prototypes, query: Query, size: int) 
     """2 (1 - cos), where the prototypes' lengths over the features present are not 1."""
     dim = prototypes.tiles.shape[1]
     for first in range(0, size, TILE):
-        dots = lengths = splat(0, np.float32, TILE)
+        dots = lengths = lanes.splat(0, np.float32, TILE)
         for feature in range(dim):
             value = item(query.image, feature)
             if value == value:
                 weights = load(prototypes.tiles, first * dim + feature * TILE, TILE)
-                dots, lengths = fma(value, weights, dots), fma(weights, weights, lengths)
-        squared = maximum(2 - 2 * dots / square_root(maximum(lengths, 1e-30)), 0)
-        store(query.squared, first, where(load(prototypes.labels, first, TILE) < 0, np.inf, squared))
+                dots, lengths = lanes.fma(value, weights, dots), lanes.fma(weights, weights, lengths)
+        squared = lanes.maximum(2 - 2 * dots / lanes.square_root(lanes.maximum(lengths, 1e-30)), 0)
+        store(query.squared, first, lanes.where(load(prototypes.labels, first, TILE) < 0, np.inf, squared))
 
 
 @inline

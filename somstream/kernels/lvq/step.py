@@ -5,37 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.lvq.metric import (
-    CLAMP,
-    EMPTY_LANE,
-    NARROW,
-    Prototypes,
-    Query,
-    add_outer,
-    count_missing,
-    lanes_in_use,
-    project,
-    update_image,
-)
-from somstream.kernels.vectors.lanes import (
-    WIDTH,
-    bits,
-    choose,
-    convert,
-    count_bits,
-    fma,
-    item,
-    lane_numbers,
-    least,
-    load,
-    maximum,
-    minimum,
-    put,
-    splat,
-    store,
-    total,
-    where,
-)
+from somstream.kernels.lvq import metric
+from somstream.kernels.lvq.metric import CLAMP, EMPTY_LANE, NARROW, Prototypes, Query
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import WIDTH, item, load, put, store
 from somstream.kernels.vectors.rows import STRIDE
 
 BINS = 10
@@ -79,36 +52,37 @@ def nearest_pair(labels: Array, squared: Array, size: int, label: int) -> tuple[
     Last comes GLVQ's mu = (c - w) / (c + w), of the squared distances to the correct one and the wrong one.
     It runs from -1, for a sample that is surely classified rightly, to 1, for one that surely is not.
     """
-    lanes = lanes_in_use(size)
-    least_correct = least_wrong = splat(EMPTY_LANE, np.float32, WIDTH)
-    for first in range(0, lanes, WIDTH):
+    used = metric.lanes_in_use(size)
+    least_correct = least_wrong = lanes.splat(EMPTY_LANE, np.float32, WIDTH)
+    for first in range(0, used, WIDTH):
         distances, same = load(squared, first, WIDTH), load(labels, first, WIDTH) == label
-        least_correct = minimum(where(same, distances, EMPTY_LANE), least_correct)
-        least_wrong = minimum(where(same, EMPTY_LANE, distances), least_wrong)
-    to_correct, to_wrong = least(least_correct), least(least_wrong)
-    correct_at = wrong_at = splat(lanes, np.int32, WIDTH)
-    numbering = lane_numbers(WIDTH)
+        least_correct = lanes.minimum(lanes.where(same, distances, EMPTY_LANE), least_correct)
+        least_wrong = lanes.minimum(lanes.where(same, EMPTY_LANE, distances), least_wrong)
+    to_correct, to_wrong = lanes.least(least_correct), lanes.least(least_wrong)
+    correct_at = wrong_at = lanes.splat(used, np.int32, WIDTH)
+    numbering = lanes.lane_numbers(WIDTH)
     within, farther = 0, max(to_correct, to_wrong)
-    for first in range(0, lanes, WIDTH):
+    for first in range(0, used, WIDTH):
         distances = load(squared, first, WIDTH)
-        near = bits(distances <= farther)
+        near = lanes.bits(distances <= farther)
         if near:
             classes, numbers = load(labels, first, WIDTH), numbering + first
-            within += count_bits(near)
+            within += lanes.count_bits(near)
             is_correct = (distances == to_correct) & (classes == label)
-            correct_at = minimum(where(is_correct, numbers, lanes), correct_at)
-            wrong_at = minimum(where((distances == to_wrong) & (classes != label), numbers, lanes), wrong_at)
-    correct, wrong = np.int64(least(correct_at)), np.int64(least(wrong_at))
+            is_wrong = (distances == to_wrong) & (classes != label)
+            correct_at = lanes.minimum(lanes.where(is_correct, numbers, used), correct_at)
+            wrong_at = lanes.minimum(lanes.where(is_wrong, numbers, used), wrong_at)
+    correct, wrong = np.int64(lanes.least(correct_at)), np.int64(lanes.least(wrong_at))
     mu = (np.float64(to_correct) - to_wrong) / (np.float64(to_correct) + to_wrong + 1e-30)
-    return choose(correct < size, correct, -1), choose(wrong < size, wrong, -1), within == 2, mu
+    return lanes.choose(correct < size, correct, -1), lanes.choose(wrong < size, wrong, -1), within == 2, mu
 
 
 @inline
 def _normalize(weights: Array, unit: int) -> None:
-    start, sums = unit * weights.shape[1], splat(0, np.float64, STRIDE)
+    start, sums = unit * weights.shape[1], lanes.splat(0, np.float64, STRIDE)
     for at in range(start, start + weights.shape[1], STRIDE):
-        sums = fma(load(weights, at, STRIDE), load(weights, at, STRIDE), sums)
-    length = np.sqrt(total(sums))
+        sums = lanes.fma(load(weights, at, STRIDE), load(weights, at, STRIDE), sums)
+    length = np.sqrt(lanes.total(sums))
     if length:
         for at in range(start, start + weights.shape[1], STRIDE):
             store(weights, at, load(weights, at, STRIDE) / length)
@@ -118,7 +92,7 @@ def _normalize(weights: Array, unit: int) -> None:
 def _length_present(prototypes: Prototypes, query: Query, unit: int) -> float:
     """Under cosine distance, a prototype's length over the current sample's features. Otherwise 1."""
     weights, squared = prototypes.weights, 1.0
-    for entry in range(count_missing(query) if prototypes.cosine else 0):
+    for entry in range(metric.count_missing(query) if prototypes.cosine else 0):
         squared -= item(weights, unit * weights.shape[1] + item(query.missing, entry)) ** 2
     return np.sqrt(squared) if squared > 1e-12 else 1.0
 
@@ -129,12 +103,12 @@ def move(prototypes: Prototypes, query: Query, unit: int, rate: float) -> None:
     weights, length = prototypes.weights, _length_present(prototypes, query, unit)
     for at in range(0, weights.shape[1], STRIDE):
         old = load(weights, unit * weights.shape[1] + at, STRIDE)
-        new = fma(rate, load(query.sample, at, STRIDE) * length - old, old)
-        new = where(new == new, minimum(maximum(new, -_MAX_WEIGHT), _MAX_WEIGHT), old)
+        new = lanes.fma(rate, load(query.sample, at, STRIDE) * length - old, old)
+        new = lanes.where(new == new, lanes.minimum(lanes.maximum(new, -_MAX_WEIGHT), _MAX_WEIGHT), old)
         store(weights, unit * weights.shape[1] + at, new)
     if prototypes.cosine:
         _normalize(weights, unit)
-    update_image(prototypes, query, unit)
+    metric.update_image(prototypes, query, unit)
 
 
 @inline
@@ -152,10 +126,10 @@ def add_prototype(
     for at in range(0, width, STRIDE):
         values = load(query.sample, at, STRIDE) * length
         usual = load(weights, donor * width + at, STRIDE) if donor >= 0 else load(frame, at, STRIDE)
-        store(weights, unit * width + at, where(values == values, values, usual))
+        store(weights, unit * width + at, lanes.where(values == values, values, usual))
     put(prototypes.labels, unit, label)
     put(prototypes.credit, unit, 1)
-    update_image(prototypes, query, unit)
+    metric.update_image(prototypes, query, unit)
 
 
 @inline
@@ -164,10 +138,10 @@ def _metric_step(prototypes: Prototypes, training: Training, query: Query, unit:
     padded = prototypes.frame.shape[1]
     for at in range(0, padded, STRIDE):
         apart = load(query.sample, at, STRIDE) - load(prototypes.weights, unit * padded + at, STRIDE)
-        framed = where(apart == apart, apart, 0) * load(prototypes.frame, padded + at, STRIDE)
-        store(query.row, at, minimum(CLAMP, maximum(-CLAMP, convert(framed, np.float32))))
-    project(prototypes.matrix, query.row, query.other_image)
-    add_outer(training.omega, query.row, query.other_image, -rate)
+        framed = lanes.where(apart == apart, apart, 0) * load(prototypes.frame, padded + at, STRIDE)
+        store(query.row, at, lanes.clamp(lanes.convert(framed, np.float32), CLAMP))
+    metric.project(prototypes.matrix, query.row, query.other_image)
+    metric.add_outer(training.omega, query.row, query.other_image, -rate)
 
 
 @inline
@@ -200,15 +174,15 @@ def sigmoid_slope(value: float) -> float:
 @inline
 def apply_omega(prototypes: Prototypes, training: Training, query: Query) -> None:
     """Scale omega so that its squares add up to its rank, and measure by it from now on."""
-    omega, matrix, sums = training.omega, prototypes.matrix, splat(0, np.float64, NARROW)
+    omega, matrix, sums = training.omega, prototypes.matrix, lanes.splat(0, np.float64, NARROW)
     for at in range(0, omega.size, NARROW):
-        values = convert(load(omega, at, NARROW), np.float64)
-        sums = fma(values, values, sums)
-    factor = np.sqrt(prototypes.tiles.shape[1] / total(sums))
+        values = lanes.convert(load(omega, at, NARROW), np.float64)
+        sums = lanes.fma(values, values, sums)
+    factor = np.sqrt(prototypes.tiles.shape[1] / lanes.total(sums))
     for at in range(0, omega.size, NARROW):
         # If the steps overflowed, or left omega all zeros, they are undone.
         kept = load(omega, at, NARROW) * factor if 1e-30 < factor < 1e30 else load(matrix, at, NARROW)
         store(omega, at, kept)
         store(matrix, at, kept)
     for unit in range(training.tally[PROTOTYPES]):
-        update_image(prototypes, query, unit)
+        metric.update_image(prototypes, query, unit)

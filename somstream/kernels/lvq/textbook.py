@@ -5,20 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
+from somstream.kernels.lvq import step
 from somstream.kernels.lvq.metric import Prototypes, Query, lanes_in_use, measure, set_sample
-from somstream.kernels.lvq.step import (
-    AGE,
-    CLASSES,
-    PROTOTYPES,
-    Training,
-    add_prototype,
-    apply_omega,
-    glvq_step,
-    move,
-    nearest_pair,
-    score_answer,
-    sigmoid_slope,
-)
+from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, Training
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, vote, vote_range
 from somstream.kernels.reservoir import ClassRows, offer_labelled
 from somstream.kernels.schedule import decayed
@@ -83,7 +72,7 @@ def _kohonen_step(
         else:
             return
     for turn in range(2 if second_rate else 1):
-        move(prototypes, query, second if turn else first, second_rate if turn else first_rate)
+        step.move(prototypes, query, second if turn else first, second_rate if turn else first_rate)
 
 
 @kernel
@@ -111,19 +100,19 @@ def learn_textbook(
         distances[sample] = np.sqrt(nearest) if size else np.nan
         if size:
             answer, share = vote(prototypes, query, size, tally[CLASSES], nearest, NEAREST_DECIDES, reach)
-            score_answer(training, answer == label, share, True)
-        correct, wrong, _, mu = nearest_pair(prototypes.labels, query.squared, size, label)
+            step.score_answer(training, answer == label, share, True)
+        correct, wrong, _, mu = step.nearest_pair(prototypes.labels, query.squared, size, label)
         if correct >= 0 and distances[sample] > glitch_limit:
             continue
         rate = decayed(rule.rate_start, rule.rate, age, rule.steps)
         if correct < 0 or (rule.grows and training.per_class[label] < units // tally[CLASSES]):
             unit = _free_unit(prototypes, training)
-            add_prototype(prototypes, training, query, unit, label, correct)
+            step.add_prototype(prototypes, training, query, unit, label, correct)
             rates[unit] = rule.rate_start
         elif rule.kind < _GLVQ:
             _kohonen_step(prototypes, query, rule, rates, size, label, rate)
         elif wrong >= 0:
-            rate *= sigmoid_slope(_SLOPE * mu)
-            glvq_step(prototypes, training, query, correct, wrong, rate, _METRIC_RATE * rate)
+            rate *= step.sigmoid_slope(_SLOPE * mu)
+            step.glvq_step(prototypes, training, query, correct, wrong, rate, _METRIC_RATE * rate)
             if len(prototypes.matrix):
-                apply_omega(prototypes, training, query)
+                step.apply_omega(prototypes, training, query)

@@ -13,23 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
+from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import add_byte_dots, to_words
-from somstream.kernels.vectors.lanes import (
-    WIDTH,
-    Vector,
-    aligned,
-    convert,
-    item,
-    item_size,
-    least,
-    load,
-    load_register,
-    minimum,
-    put,
-    round_up,
-    splat,
-    store,
-)
+from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, item, load, put, round_up, store
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import TILE
 
@@ -86,12 +72,13 @@ def new_samples(rows: int, dim: int) -> Array:
 def put_stride(book: ByteCodebook, samples: Array, first: int, row: int, at: int, values: Vector) -> None:
     """Store the STRIDE bytes from feature `at` of a sample, one of the ROWS from `first`."""
     place = first * len(book.half_squares) + at * ROWS + (row - first) * STRIDE
-    store(samples, place // item_size(book.starts), to_words(values, book.starts))
+    store(samples, place // lanes.item_size(book.starts), to_words(values, book.starts))
 
 
 @inline
 def _add_dots(sums: Vector, samples: Array, at: int, weights: Vector) -> Vector:
-    low, high = splat(item(samples, at), np.int32, WIDTH), splat(item(samples, at + 1), np.int32, WIDTH)
+    low = lanes.splat(item(samples, at), np.int32, WIDTH)
+    high = lanes.splat(item(samples, at + 1), np.int32, WIDTH)
     return (
         add_byte_dots(sums[0], low, weights[0], high, weights[2]),
         add_byte_dots(sums[1], low, weights[1], high, weights[3]),
@@ -101,8 +88,8 @@ def _add_dots(sums: Vector, samples: Array, at: int, weights: Vector) -> Vector:
 @inline
 def _store_scores(scores: Array, at: int, sums: Vector, lowest: Vector) -> Vector:
     store(scores, at, sums[0])
-    store(scores, at + 4 * WIDTH // item_size(scores), sums[1])
-    return minimum(minimum(sums[0], sums[1]), lowest)
+    store(scores, at + 4 * WIDTH // lanes.item_size(scores), sums[1])
+    return lanes.minimum(lanes.minimum(sums[0], sums[1]), lowest)
 
 
 @inline
@@ -111,21 +98,23 @@ def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lo
 
     The scores past the last strip are left as they are.
     """
-    units, width, words = len(book.starts), 4 * WIDTH // item_size(scores), STRIDE // item_size(scores)
+    units, score_size = len(book.starts), lanes.item_size(scores)
+    width, words = 4 * WIDTH // score_size, STRIDE // score_size
     start = first * book.weights.shape[1]
     stop = start + ROWS * book.weights.shape[1]
-    low0 = low1 = low2 = load_register(book.starts, 0) * 0 + book.ceiling
+    low0 = low1 = low2 = lanes.load_register(book.starts, 0) * 0 + book.ceiling
     at = unit = 0
     while at < book.weights.size:
-        sums0 = sums1 = sums2 = load_register(book.starts, unit), load_register(book.starts, unit + width)
+        starts = lanes.load_register(book.starts, unit), lanes.load_register(book.starts, unit + width)
+        sums0 = sums1 = sums2 = starts
         stride = start
         while True:
             for word in range(0, words, 2):
                 weights = (
-                    load_register(book.weights, at),
-                    load_register(book.weights, at + width),
-                    load_register(book.weights, at + 2 * width),
-                    load_register(book.weights, at + 3 * width),
+                    lanes.load_register(book.weights, at),
+                    lanes.load_register(book.weights, at + width),
+                    lanes.load_register(book.weights, at + 2 * width),
+                    lanes.load_register(book.weights, at + 3 * width),
                 )
                 sums0 = _add_dots(sums0, samples, stride + word, weights)
                 sums1 = _add_dots(sums1, samples, stride + words + word, weights)
@@ -138,9 +127,9 @@ def score_rows(book: ByteCodebook, samples: Array, first: int, scores: Array, lo
         low1 = _store_scores(scores, (first + 1) * units + unit, sums1, low1)
         low2 = _store_scores(scores, (first + 2) * units + unit, sums2, low2)
         unit += 2 * width
-    put(lowest, first, least(low0))
-    put(lowest, first + 1, least(low1))
-    put(lowest, first + 2, least(low2))
+    put(lowest, first, lanes.least(low0))
+    put(lowest, first + 1, lanes.least(low1))
+    put(lowest, first + 2, lanes.least(low2))
 
 
 @inline
@@ -151,7 +140,7 @@ def leave_out(book: ByteCodebook, features: Array, count: int, scores: Array, ro
         sums = load(scores, row * units + unit, TILE)
         for index in range(count):
             halves = load(book.half_squares, item(features, index) * units + unit, TILE)
-            sums = sums - convert(halves, scores.dtype)
+            sums = sums - lanes.convert(halves, scores.dtype)
         store(scores, row * units + unit, sums)
-        lowest = min(lowest, least(sums))
+        lowest = min(lowest, lanes.least(sums))
     return lowest

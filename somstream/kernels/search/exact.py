@@ -5,17 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.vectors.lanes import (
-    aligned,
-    convert,
-    fma,
-    load,
-    prefetch,
-    round_up,
-    splat,
-    total,
-    where,
-)
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import aligned, load, round_up
 from somstream.kernels.vectors.rows import STRIDE, stride_of
 
 _PREFETCH = 192  # how many weights are fetched ahead of those being read
@@ -46,16 +37,16 @@ def greatest_length(rows: Array) -> float:
 def squared_distance(exact: ExactCodebook, x: Array, sample: int, unit: int) -> float:
     """|(x[sample] - weights[unit]) * gain|^2, over the features present."""
     padded = len(exact.gain)
-    sums = splat(0, np.float64, STRIDE)
+    sums = lanes.splat(0, np.float64, STRIDE)
     for ahead in range(0, _PREFETCH if padded > _PREFETCH else 0, STRIDE):
-        prefetch(exact.weights, unit * padded + ahead)
+        lanes.prefetch(exact.weights, unit * padded + ahead)
     at = 0
     while True:
-        prefetch(exact.weights, unit * padded + at + _PREFETCH)
+        lanes.prefetch(exact.weights, unit * padded + at + _PREFETCH)
         weights = load(exact.weights, unit * padded + at, STRIDE)
-        apart = convert(stride_of(x, sample, at), np.float64) - weights
-        apart = where(apart == apart, apart, 0) * load(exact.gain, at, STRIDE)
-        sums = fma(apart, apart, sums)
+        apart = lanes.convert(stride_of(x, sample, at), np.float64) - weights
+        apart = lanes.where(apart == apart, apart, 0) * load(exact.gain, at, STRIDE)
+        sums = lanes.fma(apart, apart, sums)
         at += STRIDE
         if at == padded:
-            return total(sums)  # type: ignore[no-any-return]
+            return lanes.total(sums)  # type: ignore[no-any-return]

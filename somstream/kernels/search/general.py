@@ -18,31 +18,9 @@ from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.search import byte_scores
 from somstream.kernels.search.byte_scores import BIAS, LEVELS, ROWS, ByteCodebook
 from somstream.kernels.search.exact import ExactCodebook, greatest_length, squared_distance
+from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import HAS_AVX2
-from somstream.kernels.vectors.lanes import (
-    EPSILON,
-    ROUNDER,
-    absolute,
-    aligned,
-    bits,
-    choose,
-    convert,
-    count_bits,
-    fma,
-    item,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    prefetch,
-    put,
-    reinterpret,
-    splat,
-    square_root,
-    store,
-    total,
-    where,
-)
+from somstream.kernels.vectors.lanes import EPSILON, ROUNDER, aligned, item, load, put, store
 from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
 from somstream.kernels.vectors.tiles import TILE, index_of, least_of, measure_tiles, to_tiles
 
@@ -114,29 +92,29 @@ def _round_sample(
     index: Index, frame: Array, scratch: Scratch, x: Array, sample: int, first: int, row: int
 ) -> bool:
     """Round a sample to bytes, and note the squares of its length and of how far it moved. Is it in range?"""
-    norm = slack = splat(0, np.float32, STRIDE)
-    peak = splat(0, x.dtype, STRIDE)
+    norm = slack = lanes.splat(0, np.float32, STRIDE)
+    peak = lanes.splat(0, x.dtype, STRIDE)
     missing = at = 0
     while True:
         values = stride_of(x, sample, at)
-        prefetch(x, (sample + len(scratch.scores)) * x.shape[1] + at)
-        peak = maximum(absolute(values), peak)
+        lanes.prefetch(x, (sample + len(scratch.scores)) * x.shape[1] + at)
+        peak = lanes.maximum(lanes.absolute(values), peak)
         steps = in_frame(frame, values, at)
         present = steps == steps
-        missing += STRIDE - count_bits(bits(present))
-        steps = where(present, steps, 0)
-        biased = minimum(maximum(steps, -LEVELS), LEVELS) + (ROUNDER + BIAS)
-        low_bytes = convert(reinterpret(biased, np.int32), np.int8)
+        missing += STRIDE - lanes.count_bits(lanes.bits(present))
+        steps = lanes.where(present, steps, 0)
+        biased = lanes.minimum(lanes.maximum(steps, -LEVELS), LEVELS) + (ROUNDER + BIAS)
+        low_bytes = lanes.convert(lanes.reinterpret(biased, np.int32), np.int8)
         byte_scores.put_stride(index.rounded, scratch.rounded, first, row, at, low_bytes)
         whole = biased - (ROUNDER + BIAS)
-        norm, slack = fma(whole, whole, norm), fma(steps - whole, steps - whole, slack)
+        norm, slack = lanes.fma(whole, whole, norm), lanes.fma(steps - whole, steps - whole, slack)
         at += STRIDE
         if at == len(index.exact.gain):
             break
-    put(scratch.per_row, _NORM + row, total(convert(norm, np.int32)))
-    put(scratch.per_row, _SLACK + row, total(slack))
+    put(scratch.per_row, _NORM + row, lanes.total(lanes.convert(norm, np.int32)))
+    put(scratch.per_row, _SLACK + row, lanes.total(slack))
     put(scratch.per_row, _MISSING + row, missing)
-    return not bits(peak > index.largest)
+    return not lanes.bits(peak > index.largest)
 
 
 @inline
@@ -145,9 +123,9 @@ def _correct_scores(index: Index, scratch: Scratch, x: Array, sample: int, row: 
     count = 0
     for at in range(0, x.shape[1], STRIDE):
         values = stride_of(x, sample, at)
-        mask = bits(values != values)
+        mask = lanes.bits(values != values)
         while mask:
-            put(scratch.missing, count, at + lowest_bit(mask))
+            put(scratch.missing, count, at + lanes.lowest_bit(mask))
             count, mask = count + 1, mask & (mask - 1)
     lowest = byte_scores.leave_out(index.rounded, scratch.missing, count, scratch.scores, row)
     if excluded >= 0:
@@ -164,10 +142,11 @@ def _set_limits(index: Index, per_row: Array, rows: int) -> None:
     """
     for row in range(0, rows, 4):
         norm = load(per_row, _NORM + row, 4)
-        slack = square_root(load(per_row, _SLACK + row, 4)) * 1.001 + index.slack
-        radius = square_root(maximum(norm + 2 * load(per_row, _LOWEST + row, 4) + 1, 0)) + 2 * slack
+        slack = lanes.square_root(load(per_row, _SLACK + row, 4)) * 1.001 + index.slack
+        nearest = lanes.square_root(lanes.maximum(norm + 2 * load(per_row, _LOWEST + row, 4) + 1, 0))
+        radius = nearest + 2 * slack
         limit = (radius * radius + load(per_row, _MISSING + row, 4) - norm) * 0.5 + 1
-        store(per_row, _LIMIT + row, minimum(limit, index.rounded.ceiling - 1))
+        store(per_row, _LIMIT + row, lanes.minimum(limit, index.rounded.ceiling - 1))
         store(per_row, _SLACK + row, slack)
 
 
@@ -177,9 +156,9 @@ def _mark(scores: Array, at: int, limit: float, marks: Array, row: int) -> int:
     tiles = marks.shape[1]
     found = tile = 0
     while True:
-        mask = bits(load(scores, at + tile * TILE, TILE) < limit)
+        mask = lanes.bits(load(scores, at + tile * TILE, TILE) < limit)
         put(marks, row * tiles + tile, mask)
-        found += count_bits(mask)
+        found += lanes.count_bits(mask)
         tile += 1
         if tile == tiles:
             return found  # type: ignore[no-any-return]
@@ -191,21 +170,21 @@ def _mark_by_floats(
 ) -> bool:
     """Score a sample in float32, and mark its candidates. Is it in range?"""
     units, dim = len(index.tiles) * TILE, x.shape[1]
-    size, missing = splat(0, np.float32, STRIDE), 0
+    size, missing = lanes.splat(0, np.float32, STRIDE), 0
     for at in range(0, dim, STRIDE):
         values = stride_of(x, sample, at)
-        if bits(absolute(values) > index.largest):
+        if lanes.bits(lanes.absolute(values) > index.largest):
             return False
-        steps = minimum(_MAX_STEPS, maximum(-_MAX_STEPS, in_frame(frame, values, at)))
+        steps = lanes.clamp(in_frame(frame, values, at), _MAX_STEPS)
         store(scratch.floats, units + at, steps)
-        missing += count_bits(bits(steps != steps))
-        size = size + maximum(steps * steps, 0)
+        missing += lanes.count_bits(lanes.bits(steps != steps))
+        size = size + lanes.maximum(steps * steps, 0)
     lowest = measure_tiles(index.tiles, scratch.floats, units, scratch.floats)
     if excluded >= 0:
         put(scratch.floats, excluded, np.inf)
         lowest = least_of(scratch.floats, units)
     # The errors of float32 grow with the distance, and with the sample's own size.
-    radius = np.sqrt(lowest) * (1 + (dim + 8) * EPSILON) + 8 * EPSILON * np.sqrt(total(size) + 1)
+    radius = np.sqrt(lowest) * (1 + (dim + 8) * EPSILON) + 8 * EPSILON * np.sqrt(lanes.total(size) + 1)
     limit = min(radius * radius, 1e35) if missing < dim else -1.0
     put(scratch.per_row, _MISSING + row, missing)
     _mark(scratch.floats, 0, limit, scratch.marks, row)
@@ -220,14 +199,15 @@ def _list_candidates(scratch: Scratch, rows: int) -> int:
     """
     marks, count, cells = scratch.marks, 0, rows * scratch.marks.shape[1]
     for first in range(0, cells, 32):
-        pending = bits(load(marks, first, 32) != 0) & ((1 << min(cells - first, 32)) - 1)
+        pending = lanes.bits(load(marks, first, 32) != 0) & ((1 << min(cells - first, 32)) - 1)
         mask = cell = 0
         while pending | mask:
-            following = first + lowest_bit(pending | 1 << 31)
+            following = first + lanes.lowest_bit(pending | 1 << 31)
             is_done = mask == 0
-            cell, mask = choose(is_done, following, cell), choose(is_done, item(marks, following), mask)
-            pending = choose(is_done, pending & (pending - 1), pending)
-            put(scratch.candidates, count, cell * TILE + lowest_bit(mask))
+            cell = lanes.choose(is_done, following, cell)
+            mask = lanes.choose(is_done, item(marks, following), mask)
+            pending = lanes.choose(is_done, pending & (pending - 1), pending)
+            put(scratch.candidates, count, cell * TILE + lanes.lowest_bit(mask))
             count, mask = count + 1, mask & (mask - 1)
     return count
 
@@ -243,14 +223,14 @@ def _measure_all(index: Index, scratch: Scratch, x: Array, start: int, count: in
         row = place * per_unit >> 40  # a division, without its cost
         unit = place - row * units
         if x.shape[1] >= _MANY_FEATURES and unit == item(scratch.per_row, _LIKELIEST + row):
-            squared = reinterpret(item(scratch.per_row, _MEASURED + row), np.int64)
+            squared = lanes.reinterpret(item(scratch.per_row, _MEASURED + row), np.int64)
         else:
-            squared = reinterpret(squared_distance(index.exact, x, start + row, unit), np.int64)
+            squared = lanes.reinterpret(squared_distance(index.exact, x, start + row, unit), np.int64)
         # Distances keep their order as integers, which can be chosen between without a branch.
         wins = (row != previous) | (squared < best)
-        previous, best, winner = row, choose(wins, squared, best), choose(wins, unit, winner)
+        previous, best, winner = row, lanes.choose(wins, squared, best), lanes.choose(wins, unit, winner)
         put(codes, start + row, winner)
-        put(scratch.per_row, _BEST + row, reinterpret(best, np.float64))
+        put(scratch.per_row, _BEST + row, lanes.reinterpret(best, np.float64))
 
 
 @inline
@@ -312,11 +292,8 @@ def search_all(
             put(per_row, _BEST + row, np.nan)
             put(per_row, _LIKELIEST + row, -1)
             put(codes, sample, -1)
-            if (
-                units
-                and item(per_row, _NORM + row) <= index.rounded.max_norm
-                and item(per_row, _MISSING + row) < dim
-            ):
+            scores_fit = units > 0 and item(per_row, _NORM + row) <= index.rounded.max_norm
+            if scores_fit and item(per_row, _MISSING + row) < dim:
                 if dim >= _MANY_FEATURES:
                     _measure_likeliest(index, scratch, x, sample, row)
                 limit = item(per_row, _LIMIT + row) + 1

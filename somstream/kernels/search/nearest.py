@@ -29,7 +29,9 @@ class NearestUnit:
     def __init__(
         self, weights: Array, scale: Array, thresholds: Array | None = None, largest: float = 1e38
     ) -> None:
-        dim = weights.shape[1]
+        units, dim = weights.shape
+        self.cost = units * max(dim, 16)
+        """About how many multiply-adds a sample takes."""
         low, high = weights.min(0), weights.max(0)
         center, half_range = (low + high) / 2, float(((high - low) / scale).max()) / 2
         # With a center that float32 can hold, float32 samples are converted in their own type.
@@ -47,7 +49,9 @@ class NearestUnit:
         offsets /= step
         self._index = general.new_index(to_exact(weights, scale, thresholds), offsets, step, largest)
         self._takes_float32 = fits_float32 and scale.min() * step > 1e-30 and scale.max() * step < 1e30
-        self._is_small = small.suits(*weights.shape) and self._is_all_in_range(scale, largest)
+        # The small search checks no range, so every sample that it could settle must be within `largest`.
+        farthest = (np.abs(self._center) + 2 * self._radius * scale).max()
+        self._is_small = small.suits(units, dim) and bool(farthest < largest)
         self._threads = threading.local()
 
     def search(
@@ -70,10 +74,6 @@ class NearestUnit:
         in_range = search_all(x.take(rest, axis=0), _NO_INTEGERS, *answers)
         codes[rest], distances[rest], novelty[rest] = answers
         return in_range
-
-    def _is_all_in_range(self, scale: Array, largest: float) -> bool:
-        """Whether every sample that the small search could settle is in range, since that does not check."""
-        return bool((np.abs(self._center) + 2 * self._radius * scale).max() < largest)
 
     def _frame(self, step: float, x: Array) -> Array:
         """What takes samples to steps from the center, in their own type."""

@@ -12,27 +12,9 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.search.exact import ExactCodebook, greatest_length, squared_distance
+from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import HAS_AVX2, add_pair_dots
-from somstream.kernels.vectors.lanes import (
-    ROUNDER,
-    WIDTH,
-    Vector,
-    aligned,
-    bits,
-    convert,
-    every,
-    item,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    put,
-    round_up,
-    splat,
-    square_root,
-    store,
-    where,
-)
+from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, Vector, aligned, item, load, put, round_up, store
 from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
 
 BLOCK = 2 * WIDTH
@@ -81,39 +63,42 @@ def new_scratch() -> Array:
 def _round_block(frame: Array, x: Array, start: int, scratch: Array) -> Vector:
     """Put a block of samples into lanes, and return their squared lengths. A NaN makes one exceed RANGE."""
     rounder = np.float32(ROUNDER * _MULTIPLE)
-    norms = splat(0, np.float32, BLOCK)
+    norms = lanes.splat(0, np.float32, BLOCK)
     for at in range(0, x.shape[1], STRIDE):
         for row in range(BLOCK):
             steps = in_frame(frame, stride_of(x, start + row, at), at)
-            rounded = (minimum(maximum(steps, -_CLAMP), _CLAMP) + rounder) - rounder
-            store(scratch, (2 * BLOCK + row) * _PAIRS, convert(convert(rounded, np.int32), np.int16))
+            rounded = (lanes.minimum(lanes.maximum(steps, -_CLAMP), _CLAMP) + rounder) - rounder
+            shorts = lanes.convert(lanes.convert(rounded, np.int32), np.int16)
+            store(scratch, (2 * BLOCK + row) * _PAIRS, shorts)
         for first in range(0, BLOCK, WIDTH):
             rows = load(scratch, (2 * BLOCK + first) * _PAIRS, _TRANSPOSED)
             place = at // 2 * BLOCK + first
-            store(scratch, place, every(rows, _PAIRS, 0))
-            store(scratch, place + BLOCK, every(rows, _PAIRS, 1))
-            store(scratch, place + 2 * BLOCK, every(rows, _PAIRS, 2))
-            store(scratch, place + 3 * BLOCK, every(rows, _PAIRS, 3))
+            store(scratch, place, lanes.every(rows, _PAIRS, 0))
+            store(scratch, place + BLOCK, lanes.every(rows, _PAIRS, 1))
+            store(scratch, place + 2 * BLOCK, lanes.every(rows, _PAIRS, 2))
+            store(scratch, place + 3 * BLOCK, lanes.every(rows, _PAIRS, 3))
     for pair in range((x.shape[1] + 1) // 2):
         pairs = load(scratch, pair * BLOCK, BLOCK)
-        norms = norms + convert(add_pair_dots(splat(0, np.int32, BLOCK), pairs, pairs), np.float32)
+        squares = add_pair_dots(lanes.splat(0, np.int32, BLOCK), pairs, pairs)
+        norms = norms + lanes.convert(squares, np.float32)
     return norms
 
 
 @inline
 def _scan(table: Array, scratch: Array, pairs: int) -> Vector:
-    lowest = second = splat(_CEILING, np.int32, BLOCK)
-    chunks = splat(0, np.int32, BLOCK)
+    lowest = second = lanes.splat(_CEILING, np.int32, BLOCK)
+    chunks = lanes.splat(0, np.int32, BLOCK)
     for first in range(0, len(table), _CHUNK):
         before = lowest
         for place in range(_CHUNK):
             at = (first + place) * (pairs + 1)
-            scores = splat(item(table, at), np.int32, BLOCK)
+            scores = lanes.splat(item(table, at), np.int32, BLOCK)
             for pair in range(pairs):
-                weights = splat(item(table, at + 1 + pair), np.int32, BLOCK)
+                weights = lanes.splat(item(table, at + 1 + pair), np.int32, BLOCK)
                 scores = add_pair_dots(scores, load(scratch, pair * BLOCK, BLOCK), weights)
-            lowest, second = minimum(scores, lowest), minimum(maximum(scores, lowest), second)
-        chunks = where(lowest == before, chunks, first)
+            second = lanes.minimum(lanes.maximum(scores, lowest), second)
+            lowest = lanes.minimum(scores, lowest)
+        chunks = lanes.where(lowest == before, chunks, first)
     return chunks + (lowest & (_CHUNK - 1)), lowest, second
 
 
@@ -146,18 +131,18 @@ def search_clear_cases(
         start = min(block, len(x) - BLOCK)  # the last block may overlap the one before
         norms = _round_block(frame, x, start, scratch)
         winners, lowest, second = _two_lowest(book.table, scratch)
-        nearest = square_root(maximum(norms + 2 * convert(lowest, np.float32), 0) + _SCORE_ERROR)
-        radius = nearest + 2 * book.slack
-        is_clear = norms + 2 * convert(second, np.float32) - _SCORE_ERROR > radius * radius
-        clear = bits(is_clear) & bits(norms < RANGE * RANGE)
-        store(codes, start, convert(minimum(winners, len(exact.weights) - 1), np.int64))
+        squared = lanes.maximum(norms + 2 * lanes.convert(lowest, np.float32), 0)
+        radius = lanes.square_root(squared + _SCORE_ERROR) + 2 * book.slack
+        is_clear = norms + 2 * lanes.convert(second, np.float32) - _SCORE_ERROR > radius * radius
+        clear = lanes.bits(is_clear) & lanes.bits(norms < RANGE * RANGE)
+        store(codes, start, lanes.convert(lanes.minimum(winners, len(exact.weights) - 1), np.int64))
         for sample in range(start, start + BLOCK):
             put(distances, sample, squared_distance(exact, x, sample, item(codes, sample)))
-        measured = square_root(load(distances, start, BLOCK))
+        measured = lanes.square_root(load(distances, start, BLOCK))
         store(distances, start, measured)
         store(novelty, start, measured / item(exact.thresholds, 0))
         unclear = (~clear & (1 << BLOCK) - 1) >> block - start
         while unclear:
-            put(unsettled, count, block + lowest_bit(unclear))
+            put(unsettled, count, block + lanes.lowest_bit(unclear))
             count, unclear = count + 1, unclear & (unclear - 1)
     return count

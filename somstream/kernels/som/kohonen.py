@@ -43,4 +43,4 @@ def learn_kohonen(
         for first in range(start, stop, WIDTH):
             gaps = squared_distances_from(grid, winner, first)
             if bits(gaps <= reach):
-                pull_units(tiles, first, row, 0, influence(grid, gaps, sigma, reach) * rate)
+                pull_units(tiles, first, row, influence(grid, gaps, sigma, reach) * rate)

@@ -118,7 +118,7 @@ def _jump(som: Map, units: int, row: Array, winner: int, gain: float) -> None:
     som.totals[ERROR] -= som.error[idle]
     som.totals[JUMPS] += 1
     som.totals[FAR_RUN] = 0
-    som.error[idle] = 0
+    som.error[idle] = 0  # which matters if the winner itself jumps
     som.error[idle] = som.error[winner] = som.error[winner] / 2
     som.min_rate[idle], som.min_rate[winner] = _JUMPER_RATE, max(som.min_rate[winner], _WINNER_RATE)
     utility = 0.0
@@ -140,7 +140,7 @@ def pull(
         if bits(gaps <= reach):
             fading = minimum(near * near / load(work.squared, first, WIDTH), 1)
             shares = influence(grid, gaps, sigma, reach) * fading
-            pull_units(som.tiles, first, work.row, 0, where(gaps == 0, shares * center_rate, shares * rate))
+            pull_units(som.tiles, first, work.row, where(gaps == 0, shares * center_rate, shares * rate))
 
 
 @inline

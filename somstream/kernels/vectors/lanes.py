@@ -15,20 +15,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from somstream.kernels.jit import Array
-from somstream.kernels.vectors.compiler import (
-    CPU_FEATURES,
-    INT32,
-    Definition,
-    Emitter,
-    VectorType,
-    primitive,
-    vector_among,
-)
+from somstream.kernels.jit import Array, inline
+from somstream.kernels.vectors import compiler
+from somstream.kernels.vectors.compiler import INT32, Definition, Emitter, VectorType, primitive
 
 Vector = Any
 
-WIDTH = 16 if "+avx512bw" in CPU_FEATURES else 8 if "+avx" in CPU_FEATURES else 4
+WIDTH = 16 if "+avx512bw" in compiler.CPU_FEATURES else 8 if "+avx" in compiler.CPU_FEATURES else 4
 """How many 32-bit lanes one register holds."""
 EPSILON = 2.0**-23
 """The relative spacing of float32 values."""
@@ -76,9 +69,8 @@ def item_size(array: Any) -> Definition:
 
 
 def _load(array: Any, count: int) -> Definition:
-    return VectorType(array.dtype, count), lambda e: e.builder.load(
-        e.address(e.result), align=1, typ=e.result
-    )
+    kind = VectorType(array.dtype, count)
+    return kind, lambda e: e.builder.load(e.address(e.result), align=1, typ=e.result)
 
 
 @primitive
@@ -164,7 +156,7 @@ def _float_function(name: str, kind: VectorType) -> Definition:
 @primitive
 def fma(a: Any, b: Any, c: Any) -> Definition:
     """a * b + c, in one instruction where the CPU has it."""
-    return _float_function("fmuladd", vector_among(a, b, c))
+    return _float_function("fmuladd", compiler.vector_among(a, b, c))
 
 
 @primitive
@@ -179,22 +171,28 @@ def square_root(vector: Any) -> Definition:
 
 @primitive
 def where(mask: Any, then: Any, otherwise: Any) -> Definition:
-    kind = vector_among(then, otherwise)
+    kind = compiler.vector_among(then, otherwise)
     return kind, lambda e: e.builder.select(*e.vectors(kind))
 
 
 @primitive
 def minimum(a: Any, b: Any) -> Definition:
     """The lesser in each lane, and b where either is NaN."""
-    kind = vector_among(a, b)
+    kind = compiler.vector_among(a, b)
     return kind, lambda e: e.extreme("<", kind, *e.vectors(kind))
 
 
 @primitive
 def maximum(a: Any, b: Any) -> Definition:
     """The greater in each lane, and b where either is NaN."""
-    kind = vector_among(a, b)
+    kind = compiler.vector_among(a, b)
     return kind, lambda e: e.extreme(">", kind, *e.vectors(kind))
+
+
+@inline
+def clamp(vector: Vector, limit: float) -> Vector:
+    """Each lane brought within -limit..limit. NaN stays NaN."""
+    return minimum(limit, maximum(-limit, vector))
 
 
 @primitive

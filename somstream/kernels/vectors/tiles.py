@@ -6,22 +6,8 @@ A tile is TILE consecutive units. A search then needs no sum across lanes, and i
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.vectors.lanes import (
-    WIDTH,
-    Vector,
-    aligned,
-    bits,
-    fma,
-    fold_minimum,
-    item,
-    least,
-    load,
-    lowest_bit,
-    minimum,
-    round_up,
-    splat,
-    store,
-)
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, item, load, round_up, store
 
 TILE = 64
 FARTHEST = 1e17
@@ -30,10 +16,10 @@ PADDING = 3e18
 """The weight that fills up the last tile: farther from any sample than any unit can be."""
 
 
-def to_tiles(rows: Array, padding: float = PADDING) -> Array:
+def to_tiles(rows: Array) -> Array:
     """Lay out [unit, feature] values as tiles."""
     units, dim = rows.shape
-    padded = np.full((round_up(units, TILE), dim), padding, np.float32)
+    padded = np.full((round_up(units, TILE), dim), PADDING, np.float32)
     padded[:units] = np.clip(rows, -FARTHEST, FARTHEST)
     tiles = aligned((len(padded) // TILE, dim, TILE), np.float32)
     tiles[:] = padded.reshape(-1, TILE, dim).transpose(0, 2, 1)
@@ -55,44 +41,44 @@ def place_of(tiles: Array, unit: int) -> int:
 def measure_tiles(tiles: Array, rows: Array, at: int, squared: Array) -> float:
     """Fill in each unit's squared distance from the row at `at`, but for its NaNs. Return the least."""
     count, dim, _ = tiles.shape
-    lowest = splat(np.inf, np.float32, WIDTH)
+    lowest = lanes.splat(np.inf, np.float32, WIDTH)
     for tile in range(count):
-        sums = splat(0, np.float32, TILE)
+        sums = lanes.splat(0, np.float32, TILE)
         for feature in range(dim):
             value = item(rows, at + feature)
             if value == value:
                 difference = value - load(tiles, (tile * dim + feature) * TILE, TILE)
-                sums = fma(difference, difference, sums)
+                sums = lanes.fma(difference, difference, sums)
         store(squared, tile * TILE, sums)
-        lowest = minimum(fold_minimum(sums, WIDTH), lowest)
-    return least(lowest)  # type: ignore[no-any-return]
+        lowest = lanes.minimum(lanes.fold_minimum(sums, WIDTH), lowest)
+    return lanes.least(lowest)  # type: ignore[no-any-return]
 
 
 @inline
 def least_of(values: Array, count: int) -> float:
     """The least of the first `count` values, a whole number of tiles."""
-    lowest = splat(np.inf, np.float32, WIDTH)
+    lowest = lanes.splat(np.inf, np.float32, WIDTH)
     for first in range(0, count, TILE):
-        lowest = minimum(fold_minimum(load(values, first, TILE), WIDTH), lowest)
-    return least(lowest)  # type: ignore[no-any-return]
+        lowest = lanes.minimum(lanes.fold_minimum(load(values, first, TILE), WIDTH), lowest)
+    return lanes.least(lowest)  # type: ignore[no-any-return]
 
 
 @inline
 def index_of(values: Array, at: int, count: int, value: float) -> int:
     """The first place of `value` among the `count` values from `at`, a whole number of tiles; or else 0."""
     for first in range(0, count, TILE):
-        found = bits(load(values, at + first, TILE) == value)
+        found = lanes.bits(load(values, at + first, TILE) == value)
         if found:
-            return first + lowest_bit(found)  # type: ignore[no-any-return]
+            return first + lanes.lowest_bit(found)  # type: ignore[no-any-return]
     return 0
 
 
 @inline
-def pull_units(tiles: Array, first: int, rows: Array, at: int, shares: Vector) -> None:
-    """Move the WIDTH units from `first` their `shares` of the way to the row at `at`, but for its NaNs."""
+def pull_units(tiles: Array, first: int, row: Array, shares: Vector) -> None:
+    """Move the WIDTH units from `first` their `shares` of the way to `row`, but for its NaNs."""
     start = place_of(tiles, first)
     for feature in range(tiles.shape[1]):
-        value = item(rows, at + feature)
+        value = item(row, feature)
         if value == value:
             weights = load(tiles, start + feature * TILE, WIDTH)
-            store(tiles, start + feature * TILE, fma(shares, value - weights, weights))
+            store(tiles, start + feature * TILE, lanes.fma(shares, value - weights, weights))

@@ -73,10 +73,7 @@ class MetricSpace(PointSpace):
         return codes, distances, self.novelty(distances, missing)
 
     def _match_complete(self, x: Floats, excluded: Integers | None) -> tuple[Integers, Floats]:
-        images = self._project(x)
-        matches = search(self._nearest, images, self.codebook.units * max(images.shape[1], 16), excluded)
-        assert matches is not None
-        return matches[:2]
+        return search(self._nearest, Samples(self._project(x)), excluded)[:2]
 
     def _match_incomplete(self, x: Floats, excluded: Integers | None) -> tuple[Integers, Floats]:
         prototypes, codes, distances = self._prototypes[0], np.empty(len(x), np.int64), np.empty(len(x))

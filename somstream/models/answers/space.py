@@ -46,19 +46,24 @@ class Space(ABC):
         return np.asarray(distances / thresholds.take(missing, mode="clip"))
 
 
-def search(nearest: NearestUnit, x: Array, cost: int, excluded: Integers | None = None) -> Matches | None:
-    """Search at `cost` multiply-adds a row, on all cores if that pays. None if a value is out of range."""
-    count = len(x)
+def search(nearest: NearestUnit, samples: Samples, excluded: Integers | None) -> Matches:
+    """Search on all cores if that pays. Refuse values out of range."""
+    x, count = samples.values, len(samples.values)
     codes, distances, novelty = np.empty(count, np.int64), np.empty(count), np.empty(count)
-    if count * cost < 2 * MIN_WORK_PER_THREAD:
-        return (codes, distances, novelty) if nearest.search(x, codes, distances, novelty, excluded) else None
+    if count * nearest.cost < 2 * MIN_WORK_PER_THREAD:  # `in_parts` would only add its overhead
+        in_range = nearest.search(x, codes, distances, novelty, excluded)
+    else:
 
-    def run(start: int, stop: int) -> bool:
-        part = slice(start, stop)
-        others = None if excluded is None else excluded[part]
-        return nearest.search(x[part], codes[part], distances[part], novelty[part], others)
+        def run(start: int, stop: int) -> bool:
+            part = slice(start, stop)
+            others = None if excluded is None else excluded[part]
+            return nearest.search(x[part], codes[part], distances[part], novelty[part], others)
 
-    return (codes, distances, novelty) if all(in_parts(run, count, cost)) else None
+        in_range = all(in_parts(run, count, nearest.cost))
+    if not in_range:
+        require_in_range(samples)  # which names the value
+    assert in_range
+    return codes, distances, novelty
 
 
 class PointSpace(Space):
@@ -80,21 +85,13 @@ class PointSpace(Space):
 class EuclideanSpace(PointSpace):
     """|(x - w) / scale| over the features present."""
 
-    def __init__(self, codebook: Codebook) -> None:
-        super().__init__(codebook)
-        self._cost = codebook.units * max(codebook.dim, 16)
-
     @cached_property
     def _nearest(self) -> NearestUnit:
         book = self.codebook
         return NearestUnit(book.weights, book.scale, book.thresholds, MAX_MAGNITUDE)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
-        matches = search(self._nearest, samples.values, self._cost, excluded)
-        if matches is None:
-            require_in_range(samples)
-        assert matches is not None
-        return matches
+        return search(self._nearest, samples, excluded)
 
 
 def directions(rows: Array) -> Floats:
@@ -118,10 +115,9 @@ class CosineSpace(PointSpace):
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         require_in_range(samples)
         x = directions(samples.values)
-        matches = search(self._nearest, x, self._directions.size, excluded)
-        assert matches is not None
+        codes, euclidean, _ = search(self._nearest, Samples(x), excluded)
         # Between vectors of length 1, the squared distance is 2 (1 - cos).
-        codes, distances = matches[0], np.square(matches[1]) / 2
+        distances = np.square(euclidean) / 2
         missing = np.count_nonzero(np.isnan(x), axis=1)
         # That fails where a gap or a row of zeros makes a length differ from 1, so measure those directly.
         others = np.flatnonzero(((missing > 0) | ~x.any(axis=1) | self._has_zero) & (codes >= 0))

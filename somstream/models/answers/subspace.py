@@ -29,7 +29,7 @@ def is_orthonormal(bases: Array) -> bool:
     return rank <= dim and bool(np.abs(bases @ bases.swapaxes(1, 2) - np.eye(rank)).max() <= _MAX_SKEW)
 
 
-class Workspace(threading.local):
+class ThreadScratch(threading.local):
     """Each thread's scratch space for one set of modules."""
 
     def __init__(self, modules: Modules) -> None:
@@ -59,7 +59,7 @@ class SubspaceSpace(Space):
         if not is_orthonormal(codebook.bases):
             raise BadRequest("bases must have orthonormal rows")
         self._modules = new_modules(codebook.bases, codebook.center)
-        self._workspace = Workspace(self._modules)
+        self._scratch = ThreadScratch(self._modules)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         codes, distances = self._search(samples, _NO_CODES if excluded is None else excluded, _NO_ENERGIES)
@@ -95,7 +95,7 @@ class SubspaceSpace(Space):
 
         def search(start: int, stop: int) -> Any:
             part, edges = slice(start, stop), offsets[start : stop + 1]
-            scratch = self._workspace.scratch_for(edges)
+            scratch = self._scratch.scratch_for(edges)
             answers = codes[part], distances[part], energies[part]
             return run(search_subspaces, self._modules, scratch, x, edges, excluded[part], *answers)
 

@@ -12,7 +12,7 @@ from somstream.kernels.assom.search import new_modules
 from somstream.kernels.jit import run
 from somstream.kernels.vectors.lanes import WIDTH, aligned
 from somstream.models.answers.encoder import Encoder
-from somstream.models.answers.subspace import Workspace, is_orthonormal, offsets_of
+from somstream.models.answers.subspace import ThreadScratch, is_orthonormal, offsets_of
 from somstream.models.learner import Learner
 from somstream.models.map_rules import lattice_of, schedule_of
 from somstream.models.state import State, fill, require, whole
@@ -50,7 +50,7 @@ class AssomLearner(Learner):
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
         x, offsets = any_floats(samples.values), offsets_of(samples)
-        scratch = self._workspace.scratch_for(offsets)
+        scratch = self._scratch.scratch_for(offsets)
         arguments = self._modules, scratch, self._grid, self._rule, self._step, x, offsets, distances
         self._step = run(learn_episodes, *arguments)
 
@@ -63,9 +63,6 @@ class AssomLearner(Learner):
             "bases": self._bases.astype(np.float64, order="C"),
             "center": options.center,
             "signal": signal or None,
-            "shape": options.shape,
-            "lattice": options.lattice,
-            "wrap": options.wrap,
         }
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
@@ -145,4 +142,4 @@ class AssomLearner(Learner):
 
     def _set_bases(self, bases: Array) -> None:
         self._modules = new_modules(bases, self.options.center)
-        self._workspace = Workspace(self._modules)
+        self._scratch = ThreadScratch(self._modules)

@@ -100,10 +100,8 @@ class ASSOM(Model):
         if options.rule != "auto":
             rate_start, rate = _RATES[options.rule]
             options.fill(rate=min(rate, options.rate_start or rate), steps=_STEPS)
-            options.fill(
-                sigma_start=max(max(options.shape) / 4, options.sigma or 0),
-                rate_start=max(rate_start, options.rate or 0),
-            )
+            options.fill(sigma_start=max(max(options.shape) / 4, options.sigma or 0))
+            options.fill(rate_start=max(rate_start, options.rate or 0))
         if any(getattr(options, name) is not None for name in SIGNAL_OPTIONS):
             options.fill(**default_cut(options.dim))
             options.dim = options.window

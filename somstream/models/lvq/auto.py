@@ -38,13 +38,11 @@ class AutoLvqLearner(LvqLearner):
             labels=np.full(GROUPS * TILE, -1, np.int32),
             squared=aligned(TILE, np.float32),
         )
+        self.unit_arrays = {"doubt": self._recent.error_run, "accusers": self._recent.error_class}
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
         run(learn_auto, *parts, self.glitch_limit, self.options.seed, x, classes, distances)
-
-    def unit_arrays(self) -> dict[str, Array]:
-        return {"doubt": self._recent.error_run, "accusers": self._recent.error_class}
 
     def saved_arrays(self) -> dict[str, SavedArray]:
         recent = self._recent

@@ -1,6 +1,5 @@
 """What the LVQ rules share: prototypes, their metric, and the reservoir that the scale follows."""
 
-from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +52,8 @@ class LvqLearner(RoundLearner):
 
     labels_by_vote = False
     reservoir: LabelledReservoir
+    unit_arrays: dict[str, Array]
+    """The rule's own arrays that have a value for each prototype, by their keys in a stored state."""
 
     def __init__(self, options: LvqOptions, rows: int, learns_metric: bool) -> None:
         assert options.dim is not None and options.memory is not None
@@ -69,10 +70,6 @@ class LvqLearner(RoundLearner):
         self._known = np.zeros(self.width, np.uint8)  # which features any sample has had
         self.left = 0
         self._set_projection(np.eye(self.rank or 0, self.width))
-
-    @abstractmethod
-    def unit_arrays(self) -> dict[str, Array]:
-        """The rule's own arrays that have a value for each prototype, by their keys in a stored state."""
 
     @property
     def size(self) -> int:
@@ -219,7 +216,7 @@ class LvqLearner(RoundLearner):
             "accuracy": SavedArray(training.accuracy, 0, 1),
             "bins": SavedArray(training.bins, 0, 1e6),
             "known": SavedArray(self._known, 0, 1),
-            **{name: SavedArray(array[:size], -1, 1e6) for name, array in self.unit_arrays().items()},
+            **{name: SavedArray(array[:size], -1, 1e6) for name, array in self.unit_arrays.items()},
         }
 
     def _begin_round(self, rows: Floats, scale: Floats | None = None) -> None:
@@ -246,7 +243,7 @@ class LvqLearner(RoundLearner):
 
     def _keep(self, kept: Array) -> None:
         units = np.flatnonzero(kept)
-        for array in (self.weights, self.labels, self.credit, *self.unit_arrays().values()):
+        for array in (self.weights, self.labels, self.credit, *self.unit_arrays.values()):
             array[: len(units)] = array[units]
         self.training.tally[PROTOTYPES] = len(units)
 

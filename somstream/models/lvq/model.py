@@ -93,19 +93,13 @@ class LVQ(Model):
         book = som if isinstance(som, Codebook) else som.live_encoder().codebook
         if book.weights is None or book.labels is None:
             raise BadRequest("an lvq model starts from a som with labels; give y when the som learns")
-        taken = {
-            "weights": book.weights,
-            "labels": book.labels,
-            "features": book.features,
-            "distance": book.distance,
-        }
+        taken = {name: getattr(book, name) for name in ("weights", "labels", "features", "distance")}
         if options.get("distance", book.distance) == "euclidean":
             taken["scale"] = book.scale
         if book.units > LvqOptions().units:
             taken["units"] = book.units
         model = cls.__new__(cls)
-        model._set_up(parse_options(cls.kind, taken | options), DEFAULT_LIMITS, {})
-        model._start_from_weights(book.ordered)
+        model._set_up(parse_options(cls.kind, taken | options), DEFAULT_LIMITS, {}, ordered=book.ordered)
         return model
 
     @staticmethod

@@ -19,6 +19,7 @@ class TextbookLearner(LvqLearner):
         grows = options.weights is None
         self._rule = TextbookRule(RULES.index(options.rule), *rates, options.steps or 1, grows)
         self._rates = np.zeros(options.units)
+        self.unit_arrays = {"rates": self._rates}
 
     @property
     def glitch_limit(self) -> float:
@@ -28,9 +29,6 @@ class TextbookLearner(LvqLearner):
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._rule, self._rates
         run(learn_textbook, *parts, self.glitch_limit, self.options.seed, x, classes, distances)
-
-    def unit_arrays(self) -> dict[str, Array]:
-        return {"rates": self._rates}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         super().start_from(codebook, remembered)

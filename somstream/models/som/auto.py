@@ -37,14 +37,12 @@ class AutoSomLearner(SomLearner):
         super().__init__(options, _ROWS_PER_UNIT)
         self._live = self._new_map(self.tiles, _LIVE_ERROR_LIMIT)
         self._annealed = self._new_map(to_tiles(np.zeros((self.units, self.width))), _ANNEALED_ERROR_LIMIT)
+        self.all_tiles.append(self._annealed.tiles)
         self._max_steps = _STEPS_PER_UNIT * max(self.units, 16)
         self._first, self._stop, self._steps = 0, 1, 1  # as in `Round`
         self._was_steady = False  # holds only from the end of one round to the start of the next
         sigma, side = float(options.sigma or 0), max(options.shape)
         self._sigmas = max(_SIGMA_START * side * (2 if self.grid.bubble else 1), sigma, 0.5), sigma
-
-    def all_tiles(self) -> list[Array]:
-        return [self._live.tiles, self._annealed.tiles]
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         plan = Round(self.length, self._first, self._stop, self._steps, *self._sigmas)
@@ -89,7 +87,7 @@ class AutoSomLearner(SomLearner):
 
     def _is_steady(self, live: Floats, annealed: Floats) -> bool:
         """Whether few units have jumped, and the latest samples lie about where the reservoir's do."""
-        is_young = self.reservoir.age <= _MIN_SAMPLES_TO_BE_STEADY
+        is_young = self.reservoir.age() <= _MIN_SAMPLES_TO_BE_STEADY
         if is_young or self._live.totals[JUMPS] > _STEADY_JUMPS * self.units:
             return False
         present, past = (
@@ -112,18 +110,20 @@ class AutoSomLearner(SomLearner):
         for som, saved in zip((self._live, self._annealed), state["maps"], strict=True):
             for name, array in self._saved_arrays(som).items():
                 fill(array, saved[name], f"a map's {name}", -(PADDING**2), PADDING**2)
-            require(
-                som.totals[WEIGHT] >= 1 and 0 <= som.min_rate.min() <= som.min_rate.max() <= 1, "a map's rate"
-            )
+            require(som.totals[WEIGHT] >= 1, "a map's rate")
+            require(0 <= som.min_rate.min() <= som.min_rate.max() <= 1, "a map's rate")
 
     def _saved_arrays(self, som: Map) -> dict[str, Array]:
-        units = {"error": som.error, "use": som.utility[: self.units], "heat": som.min_rate}
-        outliers = {
+        """By their keys in a stored state."""
+        return {
+            "error": som.error,
+            "use": som.utility[: self.units],
+            "heat": som.min_rate,
             "strays": som.outliers,
             "stray_ids": som.outlier_ids,
             "stray_weights": som.outlier_weights,
+            "totals": som.totals,
         }
-        return {**units, **outliers, "totals": som.totals}
 
     def _new_map(self, tiles: Array, error_limit: float) -> Map:
         utility = aligned(len(tiles) * TILE, np.float32, np.inf)  # no lane past the last unit ever jumps

@@ -24,11 +24,11 @@ class KohonenLearner(SomLearner):
 
     def round_length(self) -> int:
         """Rounds only keep the scale up to date, so they can be longer once it has settled."""
-        return super().round_length() * (_LONGER_ROUNDS if self.reservoir.age > _SETTLED_AGE else 1)
+        return super().round_length() * (_LONGER_ROUNDS if self.reservoir.age() > _SETTLED_AGE else 1)
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         # As of the round's start, so that it does not matter where in the round a batch ends.
-        age, limit = self.reservoir.age_before(self.length - self.left), math.inf
+        age, limit = self.reservoir.age(self.length - self.left), math.inf
         if self.options.scale == "auto" and age > _MIN_SAMPLES_TO_JUDGE_GLITCHES:
             limit = _GLITCH_FACTOR * self.glitch_limit * self.frame.zoom
         parts = self.tiles, self.workspace(limit), self.reservoir.rows, self._schedule

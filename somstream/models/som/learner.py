@@ -39,13 +39,11 @@ class SomLearner(RoundLearner):
         capacity = rows_within(wanted, self.width, _RESERVOIR_BYTES, 4 * self.units)
         self.reservoir = Reservoir(capacity, self.width, options.memory)
         self.tiles = to_tiles(np.zeros((self.units, self.width)))
+        self.all_tiles = [self.tiles]
+        """The units of each map that the rule has."""
         self._row, self._squared = new_row(self.width), aligned(len(self.tiles) * TILE, np.float32)
         self.left = self.length = 1
         self._given: Floats | None = None  # the weights that it started from
-
-    def all_tiles(self) -> list[Array]:
-        """The units of each map that the rule has."""
-        return [self.tiles]
 
     @property
     def glitch_limit(self) -> float:
@@ -77,7 +75,7 @@ class SomLearner(RoundLearner):
         self.left = self.length = self.round_length()
 
     def round_length(self) -> int:
-        return max(1, int(_TURNOVER * self.reservoir.age))
+        return max(1, int(_TURNOVER * self.reservoir.age()))
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
         framed = from_tiles(self.tiles, self.units)
@@ -87,14 +85,7 @@ class SomLearner(RoundLearner):
             unmoved = framed == self.frame.to_frame(self._as_learned(self._given)).astype(np.float32)
             unmoved &= unmoved.all(1, keepdims=True) | (not self.is_cosine)
             weights = np.where(unmoved, self._given, weights)
-        return {
-            "distance": self.options.distance,
-            "scale": self.frame.scale.copy(),
-            "weights": weights,
-            "shape": self.options.shape,
-            "lattice": self.options.lattice,
-            "wrap": self.options.wrap,
-        }
+        return {"distance": self.options.distance, "scale": self.frame.scale.copy(), "weights": weights}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         self._given = np.clip(codebook.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE)
@@ -107,7 +98,7 @@ class SomLearner(RoundLearner):
         span = np.ptp(self._given, axis=0)
         spread = spread._replace(deviation=np.where(spread.deviation > 0, spread.deviation, span))
         self.frame.refit(spread, codebook.scale if codebook.seen else None)
-        for tiles in self.all_tiles():
+        for tiles in self.all_tiles:
             tiles[:] = to_tiles(self.frame.to_frame(self._as_learned(self._given)))
         self.begin_round(spread)
 
@@ -130,7 +121,7 @@ class SomLearner(RoundLearner):
         return {
             "frame": self.frame.state(),
             "pool": self.reservoir.state(),
-            "sheets": [from_tiles(tiles, self.units).astype(np.float32) for tiles in self.all_tiles()],
+            "sheets": [from_tiles(tiles, self.units).astype(np.float32) for tiles in self.all_tiles],
             "round": [self.length - self.left, self.length],
             "given": self._given,
         }
@@ -139,7 +130,7 @@ class SomLearner(RoundLearner):
         self.frame.restore(state["frame"])
         self.reservoir.restore(state["pool"], classes)
         weights = np.empty((self.units, self.width), np.float32)
-        for tiles, saved in zip(self.all_tiles(), state["sheets"], strict=True):
+        for tiles, saved in zip(self.all_tiles, state["sheets"], strict=True):
             fill(weights, saved, "the weights", -PADDING, PADDING)
             tiles[:] = to_tiles(weights)
         elapsed, length = state["round"]
@@ -155,7 +146,7 @@ class SomLearner(RoundLearner):
     def _refit(self, spread: Spread) -> None:
         factor, shift = self.frame.refit(spread)
         if (factor != 1).any() or shift.any():
-            for tiles in self.all_tiles():
+            for tiles in self.all_tiles:
                 tiles[:] = to_tiles(from_tiles(tiles, self.units) * factor + shift)
 
     def _stand_ins_for(self, codebook: Codebook) -> Floats:

@@ -99,9 +99,8 @@ class SOM(Model):
             options.fill(sigma=0.48 if options.neighborhood == "gaussian" else 0.0)
         else:
             options.fill(sigma=0.5, rate=0.02, steps=max(1000, 40 * units))
-            options.fill(
-                sigma_start=max(side / 2, options.sigma or 0), rate_start=max(0.5, options.rate or 0)
-            )
+            options.fill(sigma_start=max(side / 2, options.sigma or 0))
+            options.fill(rate_start=max(0.5, options.rate or 0))
 
     def _new_learner(self, first: Samples | None) -> Learner:
         return AutoSomLearner(self.options) if self.options.rule == "auto" else KohonenLearner(self.options)
