@@ -4,6 +4,7 @@ from somstream.client.clients import AsyncClient, AsyncRemoteModel, Client, Remo
 from somstream.client.events import AsyncEvents, Event, Events
 from somstream.client.pool import DEFAULT_ENDPOINT
 from somstream.client.stream import AsyncStream, Stream
+from somstream.protocol.results import Pong
 
 __all__ = [
     "DEFAULT_ENDPOINT",
@@ -14,6 +15,7 @@ __all__ = [
     "Client",
     "Event",
     "Events",
+    "Pong",
     "RemoteModel",
     "Stream",
 ]

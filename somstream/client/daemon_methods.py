@@ -1,7 +1,7 @@
 """The methods of `Client` and `AsyncClient`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar, Unpack
 
 import msgspec
 
@@ -12,6 +12,7 @@ from somstream.client.pool import ConnectionPool
 from somstream.client.session import PathLike
 from somstream.client.transfers import download_file, upload
 from somstream.protocol.errors import TooLarge
+from somstream.protocol.options import AnyOptions
 from somstream.protocol.results import Pong
 
 M = TypeVar("M", bound=ModelMethods)
@@ -40,7 +41,7 @@ class DaemonMethods(Generic[M]):
         return self._model_class(self._pool, name)
 
     @Method
-    def create(self, /, name: str, kind: str = "som", **options: Any) -> Plan[M]:
+    def create(self, /, name: str, kind: str = "som", **options: Unpack[AnyOptions]) -> Plan[M]:
         """A new model, or the one of that name if these options agree with its own.
 
         `kind` is "som", "lvq" or "assom", and the options are those of `somstream.SOM`, `LVQ` or `ASSOM`.

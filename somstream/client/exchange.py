@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from somstream.protocol.arrays import plain_scalar
 from somstream.protocol.errors import BadRequest, Busy, Error, NotReady, OutcomeUnknown
 from somstream.protocol.ops import OPS
 
@@ -22,7 +23,7 @@ _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 1.0
 
 _ids = count(1)
-_encode = msgspec.msgpack.Encoder(enc_hook=lambda scalar: scalar.item()).encode  # NumPy's scalars
+_encode = msgspec.msgpack.Encoder(enc_hook=plain_scalar).encode
 _decode = msgspec.msgpack.Decoder(dict[str, Any]).decode
 
 
@@ -66,7 +67,7 @@ class Exchange:
             self._id = next(_ids)
             try:
                 self._body = _encode({"id": self._id, **self.requests[index]})
-            except (AttributeError, TypeError, ValueError, OverflowError) as error:
+            except (TypeError, ValueError, OverflowError) as error:
                 raise BadRequest(f"the request cannot be sent: {error}") from None
         return self._body
 

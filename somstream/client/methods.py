@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args, overload
 
 import msgspec
 
@@ -14,7 +14,8 @@ from somstream.protocol import ops
 
 P = ParamSpec("P")
 
-_PARTS_OF_OTHER_METHODS = (ops.Create, ops.Export, ops.Import, ops.Download, ops.Upload)
+# These are steps of `create`, `save`, `import_model` and the like.
+_WITHOUT_METHOD = (ops.Create, ops.Export, ops.Import, ops.Download, ops.Upload)
 _NOT_ARGUMENTS = ("model", "id", "packed", "token")
 
 
@@ -24,7 +25,7 @@ def ask(request: ops.Request) -> Plan[Any]:
     fields = dict(zip(request.__struct_encode_fields__, msgspec.structs.astuple(request), strict=True))
     del fields["id"]  # Each attempt gets its own.
     if isinstance(request, ops.Control):
-        fields["token"] = request.token or new_token()
+        fields["token"] = new_token()
     return op.from_wire((yield from call({"op": op.name, **fields, "packed": True})))
 
 
@@ -43,31 +44,28 @@ class Method(Generic[P, T]):
         return self
 
 
-def with_table_methods(handle: type[T], *, of_models: bool) -> None:
+def with_table_methods(handle: type, *, of_models: bool) -> None:
     """Give a class a method for each op, of models or else of the daemon, that it has no plan for."""
     for op in ops.OPS.values():
         is_its_own = issubclass(op.request, ops.ModelRequest) == of_models
-        if is_its_own and op.request not in _PARTS_OF_OTHER_METHODS and not hasattr(handle, op.name):
+        if is_its_own and op.request not in _WITHOUT_METHOD and not hasattr(handle, op.name):
             setattr(handle, op.name, Method(_plan_for(op, of_models)))
 
 
 def _plan_for(op: ops.Op, takes_model: bool) -> Callable[..., Plan[Any]]:
     """Its arguments are the request's fields, and its docstring is the request's."""
+    fields = inspect.signature(op.request).parameters.values()
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    signature = inspect.Signature([own, *(field for field in fields if field.name not in _NOT_ARGUMENTS)])
 
     def plan(self: Any, /, *args: Any, **kwargs: Any) -> Plan[Any]:
+        signature.bind(self, *args, **kwargs)
         return ask(op.request(*((self.name,) if takes_model else ()), *args, **kwargs))
 
-    fields = inspect.signature(op.request).parameters.values()
-    parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
-    parameters += [field for field in fields if field.name not in _NOT_ARGUMENTS]
-    plan.__signature__ = inspect.Signature(parameters, return_annotation=op.result)  # type: ignore[attr-defined]
+    plan.__signature__ = signature.replace(return_annotation=Plan[op.result])  # type: ignore[attr-defined, name-defined]
     plan.__name__ = plan.__qualname__ = op.name
     plan.__doc__ = op.request.__doc__
     return plan
-
-
-def _plans_of(handle: type) -> dict[str, Callable[..., Plan[Any]]]:
-    return {name: member.plan for name, member in inspect.getmembers(handle) if isinstance(member, Method)}
 
 
 class Blocking:
@@ -76,8 +74,9 @@ class Blocking:
     _pool: ConnectionPool
 
     def __init_subclass__(cls) -> None:
-        for name, plan in _plans_of(cls).items():
-            setattr(cls, name, _blocking(plan))
+        _replace_plans(
+            cls, lambda plan: lambda self, /, *args, **named: self._pool.run(plan(self, *args, **named))
+        )
 
 
 class Async:
@@ -86,21 +85,19 @@ class Async:
     _pool: ConnectionPool
 
     def __init_subclass__(cls) -> None:
-        for name, plan in _plans_of(cls).items():
-            setattr(cls, name, _awaitable(plan))
+        def awaitable(plan: Callable[..., Plan[T]]) -> Callable[..., Coroutine[Any, Any, T]]:
+            async def method(self: Async, /, *args: Any, **named: Any) -> T:
+                return await self._pool.run_async(plan(self, *args, **named))
+
+            return method
+
+        _replace_plans(cls, awaitable)
 
 
-def _blocking(plan: Callable[..., Plan[T]]) -> Callable[..., T]:
-    @wraps(plan)
-    def method(self: Blocking, /, *args: Any, **kwargs: Any) -> T:
-        return self._pool.run(plan(self, *args, **kwargs))
-
-    return method
-
-
-def _awaitable(plan: Callable[..., Plan[T]]) -> Callable[..., Coroutine[Any, Any, T]]:
-    @wraps(plan)
-    async def method(self: Async, /, *args: Any, **kwargs: Any) -> T:
-        return await self._pool.run_async(plan(self, *args, **kwargs))
-
-    return method
+def _replace_plans(handle: type, method_for: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    for name, member in inspect.getmembers(handle, lambda member: isinstance(member, Method)):
+        method, signature = wraps(member.plan)(method_for(member.plan)), inspect.signature(member.plan)
+        result = get_args(signature.return_annotation)[-1]  # What `help` shows, in place of the plan.
+        result = getattr(handle, "_model_class", result) if isinstance(result, TypeVar) else result
+        method.__signature__ = signature.replace(return_annotation=result)  # type: ignore[attr-defined]
+        setattr(handle, name, method)

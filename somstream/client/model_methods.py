@@ -1,16 +1,16 @@
 """The methods of `RemoteModel` and `AsyncRemoteModel`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Concatenate
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from somstream.client.connection import Route
 from somstream.client.decoding import decode
-from somstream.client.exchange import Plan, Reply, Request, T, call, call_all
-from somstream.client.methods import Method, P, ask, with_table_methods
+from somstream.client.exchange import Plan, Reply, Request, call, call_all
+from somstream.client.methods import Method, ask, with_table_methods
 from somstream.client.parts import R, join, read_batch, require_fit, short_sample, split, to_wire
 from somstream.client.pool import ConnectionPool
 from somstream.client.session import PathLike
@@ -20,15 +20,13 @@ from somstream.protocol.arrays import pack
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
-from somstream.protocol.labels import as_labels
-from somstream.protocol.options import plain_option
+from somstream.protocol.labels import Label, as_label, as_labels
+from somstream.protocol.options import ChangeableOptions, plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import require_suitable
 
 if TYPE_CHECKING:
     from somstream.models import Model
-
-    def _like(request: Callable[Concatenate[str, P], ops.ModelRequest], result: type[T]) -> Method[P, T]: ...
 
 
 class ModelMethods:
@@ -104,7 +102,12 @@ class ModelMethods:
         return decode(self._pool.session, request, code, coefficients)
 
     @Method
-    def configure(self, /, **options: Any) -> Plan[None]:
+    def relabel(self, old: Label, new: Label | None) -> Plan[bool]:
+        """Rename a class, merge it into another, or with None retire it. Return whether anything changed."""
+        return ask(ops.Relabel(self.name, as_label(old, "old"), as_label(new, "new")))
+
+    @Method
+    def configure(self, /, **options: Unpack[ChangeableOptions]) -> Plan[None]:
         """Change `memory` or `publish` on the running model."""
         return ask(ops.Configure(self.name, options_to_send(options)))
 
@@ -137,14 +140,21 @@ class ModelMethods:
         return models[0]
 
     if TYPE_CHECKING:  # The other methods come from the table of ops. This only lets editors complete them.
-        codebook = _like(ops.GetCodebook, Codebook)
-        versions = _like(ops.Versions, list[VersionInfo])
-        describe = _like(ops.Describe, Description)
-        publish = _like(ops.Publish, str)
-        pin = _like(ops.Pin, type(None))
-        rollback = _like(ops.Rollback, type(None))
-        relabel = _like(ops.Relabel, bool)
-        prune = _like(ops.Prune, int)
+
+        @Method
+        def codebook(self, version: str | None = None) -> Plan[Codebook]: ...
+        @Method
+        def versions(self) -> Plan[list[VersionInfo]]: ...
+        @Method
+        def describe(self) -> Plan[Description]: ...
+        @Method
+        def publish(self) -> Plan[str]: ...
+        @Method
+        def pin(self, version: str | None) -> Plan[None]: ...
+        @Method
+        def rollback(self, version: str) -> Plan[None]: ...
+        @Method
+        def prune(self, before: str) -> Plan[int]: ...
 
     def _export(self, resume: bool, move: bool) -> Request:
         return {"op": "export", "model": self.name, "resume": resume or move, "move": move}

@@ -54,6 +54,8 @@ class _BaseStream:
         samples = batch.samples
         if samples.single and not (reader and reader.suits(samples, features)):
             self._reader = RowReader(samples, features)
+        if batch.labels and batch.labels.count(None) == batch.count:
+            batch.labels = None  # as for single rows, so that an LVQ refuses both
         if batch.count:
             size = samples.values.nbytes + 8 * batch.count + _BATCH_BYTES
             self._sender.put((Form.of(samples), batch.copy(), None), size)

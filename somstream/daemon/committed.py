@@ -1,4 +1,4 @@
-"""A model as of its last commit, which is all that threads other than its worker's may see of it."""
+"""A model as of its last commit, from which any thread may answer while its worker goes on."""
 
 from collections.abc import Container
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Committed(Struct):
     def is_for_live(self, request: Any) -> bool:
         return type(request) is Classify and request.version is None and not self.pinned
 
-    def at_hand(self, request: Any) -> Encoder | None:
+    def ready_encoder(self, request: Any) -> Encoder | None:
         """The encoder that a request asks for, if getting it takes no waiting."""
         served, version = self.served, request.version
         if version is None:

@@ -96,7 +96,7 @@ class Dispatcher:
             return self._route_to_daemon(call)
         worker = self._fleet.workers.get(request.model) or self._new_worker(request)
         if place is _VERSION and (committed := worker.committed) is not None:
-            encoder = committed.at_hand(request)
+            encoder = committed.ready_encoder(request)
             if encoder is not None and _is_quick(call, encoder):
                 return self._quick.setdefault(encoder, (committed, []))[1].append(call)
             if encoder is not None or request.version is not None:

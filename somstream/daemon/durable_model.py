@@ -72,7 +72,7 @@ class DurableModel:
     """What stands under one name: a model, or the error that kept it from loading, or nothing yet.
 
     Only learning and publishing go into the log. Any other change is stored as a snapshot, so a replay never
-    needs a version that was pruned, and never brings one back. Only the model's worker may call its methods.
+    needs a version that was pruned, and never brings one back. Its methods are for its worker alone.
     """
 
     def __init__(self, name: str, services: Services) -> None:
@@ -82,10 +82,9 @@ class DurableModel:
         self._receipt: tuple[str, bytes] | None = None
         self._dropped = False
         self._events: list[ModelEvent] = []
-        self.clear()
+        self._reset()
 
-    def clear(self) -> None:
-        """Hold nothing, without a word to the store."""
+    def _reset(self) -> None:
         self._model: Model | None = None
         self._load_error: Error | None = None
         self._versions = _StoredVersions(self.services.store, self.name, set())
@@ -100,6 +99,10 @@ class DurableModel:
         self.log_bytes, self.logged_since = 0, 0.0
         self.sample_seconds = _FIRST_SAMPLE_SECONDS
         """What a sample took to learn, lately."""
+
+    def clear(self) -> None:
+        """Hold nothing, and give up what it had of the limits, without a word to the store."""
+        self._reset()
         self.services.models.claim(self.name, 0)
         self.producers.recount()
 
@@ -123,7 +126,7 @@ class DurableModel:
         return self.model
 
     @property
-    def takes_joined(self) -> bool:
+    def can_join_batches(self) -> bool:
         """Whether batches may be joined and cut. What a model publishes first depends on its first batch."""
         return self.model.seen > 0 and self.model.history.latest is not None
 
@@ -156,7 +159,7 @@ class DurableModel:
         while start < count:
             if start:
                 yield
-            step = max(int(_PAUSE_EVERY / self.sample_seconds), 1) if self.takes_joined else count
+            step = max(int(_PAUSE_EVERY / self.sample_seconds), 1) if self.can_join_batches else count
             stop, started = min(start + step, count), time.thread_time()
             events = self.model.absorb(batch.part(start, stop))
             self._events += [ModelEvent(self.name, *event) for event in events]
@@ -223,7 +226,7 @@ class DurableModel:
         return update
 
     def versions_committed(self) -> None:
-        """Called on the committer's thread. The worker waits for that, so none of its changes is lost."""
+        """For the committer, while the worker waits. In place, since each `Committed` shares `added`."""
         self._versions.added.clear()
         self._versions.removed.clear()
 
@@ -247,18 +250,14 @@ class DurableModel:
                 self._restore(stored)
             elif listed:
                 raise Damaged(f"model {name} is listed, but its data is gone")
-        except Error as error:
-            log.error("model %s is out of service: %s", name, error.message)
-            self.clear()
-            self._load_error = error
         except Exception as error:
-            log.exception("model %s is out of service: it cannot be rebuilt", name)
             self.clear()
-            self._load_error = Damaged(
-                f"model {name} cannot be rebuilt ({type(error).__name__}); see the log"
-            )
+            unexpected = Damaged(f"model {name} cannot be rebuilt ({type(error).__name__}); see the log")
+            self._load_error = error if isinstance(error, Error) else unexpected
+            log.error("model %s is out of service: %s", name, error, exc_info=not isinstance(error, Error))
         self.revision = next(_revisions)
         self.services.models.claim(name, int(self.exists), force=True)
+        self.producers.recount()
 
     def _restore(self, stored: Stored) -> None:
         what = f"the snapshot of model {self.name}"
@@ -291,11 +290,11 @@ class DurableModel:
         """Another release or CPU may publish other versions from the same samples. The log's are kept."""
         model, history = self.model, self.model.history
         listed, latest = len(history.infos), history.latest
-        while batches and not self.takes_joined:
+        while batches and not self.can_join_batches:
             model.absorb(batches.pop(0))
         if batches:
             model.absorb(Batch.join(batches))
-        history.correct(listed, last.published, last.latest or latest)
+        history.replace_after(listed, last.published, last.latest or latest)
         for version in self._versions.added.keys() - history.infos.keys():
             del self._versions[version]
 

@@ -9,8 +9,8 @@ from somstream.daemon.services import Services
 from somstream.daemon.worker import Worker
 
 _OLDEST_RECORD = 600  # seconds, after which a model gets a snapshot however short its log
-_MODELS_A_BUDGET = 1000  # With more, a fixed budget would have each snapshot after every few samples.
-_SNAPSHOTS_A_TICK = 200
+_MODELS_PER_BUDGET = 1000  # With one budget for more, each would need a snapshot after every few samples.
+_SNAPSHOTS_PER_TICK = 200
 _FORGET_PRODUCERS_EVERY = 3600  # seconds
 
 
@@ -50,11 +50,11 @@ class Fleet:
     def tick(self) -> None:
         """Called every second or so."""
         for worker in self.all():
-            if worker.committed is None and worker.is_vacant():
+            if worker.is_vacant():
                 del self.workers[worker.name]
         self._snapshots = [future for future in self._snapshots if not future.done()]
-        if len(self._snapshots) < _SNAPSHOTS_A_TICK:
-            self._snapshots += [worker.ask(_snapshot) for worker in self._due()[:_SNAPSHOTS_A_TICK]]
+        if len(self._snapshots) < _SNAPSHOTS_PER_TICK:
+            self._snapshots += [worker.ask(_snapshot) for worker in self._due()[:_SNAPSHOTS_PER_TICK]]
         if time.monotonic() - self._forgot_at > _FORGET_PRODUCERS_EVERY:
             self._forgot_at = time.monotonic()
             for worker in self.all():
@@ -63,7 +63,7 @@ class Fleet:
     def _due(self) -> list[Worker]:
         """The models with the longest replays while all together are over budget, and those with old logs."""
         logged = [worker for worker in self.all() if worker.durable.log_bytes]
-        budget = self._services.config.replay_seconds * max(len(logged) / _MODELS_A_BUDGET, 1)
+        budget = self._services.config.replay_seconds * max(len(logged) / _MODELS_PER_BUDGET, 1)
         excess = sum(worker.durable.replay_seconds for worker in logged) - budget
         if excess > 0:
             logged.sort(key=lambda worker: -worker.durable.replay_seconds)

@@ -94,8 +94,8 @@ class Worker:
     def is_vacant(self) -> bool:
         """Whether it has no model and nothing to do."""
         with self._lock:
-            is_idle = not self._has_thread and self._last.settled and self.state is State.IDLE
-            return is_idle and self.committed is None
+            is_idle = self.committed is None and not self._has_thread and self._last.settled
+            return is_idle and self.state is State.IDLE
 
     def _step(self) -> None:
         state = self.state

@@ -36,6 +36,8 @@ class History:
         if version not in self.infos:
             self.shelf[version] = data
             self.adopt([VersionInfo(version, codebook.seen, time.time())])
+        if self.latest not in (version, self.pinned):  # So that a model that only learns keeps one open.
+            self._open.pop(self.latest or "", None)
         self.latest = version
         return self.infos[version]
 
@@ -45,7 +47,7 @@ class History:
             self.published += info.version not in self.infos
             self.infos[info.version] = info
 
-    def correct(self, count: int, infos: Iterable[VersionInfo], latest: str | None) -> None:
+    def replace_after(self, count: int, infos: Iterable[VersionInfo], latest: str | None) -> None:
         """List `infos` in place of the versions after the first `count`."""
         while len(self.infos) > count:
             self.infos.popitem()
@@ -67,9 +69,8 @@ class History:
         if type(version) is not str or version not in self.infos or not (encoder := self._open.get(version)):
             encoder = Encoder(self.codebook(version))
             self._open[version] = encoder
-            # A new latest version closes all others, so that a model that only learns keeps just one open.
             idle = [name for name in list(self._open) if name not in (self.latest, self.pinned, version)]
-            for name in idle[: len(idle) if version == self.latest else -_KEPT_OPEN]:
+            for name in idle[:-_KEPT_OPEN]:
                 self._open.pop(name, None)
         return encoder
 

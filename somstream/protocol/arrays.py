@@ -59,6 +59,13 @@ def unpack(packed: Mapping[str, Any], field: str = "array") -> Array:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
+def plain_scalar(value: object) -> Any:
+    """For an encoder's `enc_hook`: one of NumPy's scalars as Python's."""
+    if not isinstance(value, np.generic):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.item()
+
+
 def to_list(array: Array) -> Any:
     """Nested lists, with None for what is missing."""
     if array.dtype.kind == "f" and (missing := np.isnan(array)).any():

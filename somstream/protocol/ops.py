@@ -171,8 +171,6 @@ class Rollback(Control):
 
 
 class Relabel(Control):
-    """Rename a class, merge it into another, or with None retire it. Return whether anything changed."""
-
     old: Any
     new: Any
 

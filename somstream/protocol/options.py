@@ -1,12 +1,13 @@
 """The options of each kind of model, their defaults, and the checks between them."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, TypedDict
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from numpy.typing import ArrayLike
 
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest
@@ -19,9 +20,6 @@ Reading = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Width = Annotated[float, Meta(ge=0, le=1e6)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
 HalfLife = Annotated[float, Meta(ge=1, le=1e15)]
-
-CHANGEABLE = ("memory", "publish")
-"""The options that `configure` can change on a running model."""
 
 
 class Options(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -192,6 +190,43 @@ class AssomOptions(Options, kw_only=True):
             self._settle_dim(self.window, "window")
 
 
+class ChangeableOptions(TypedDict, total=False):
+    """Those that `configure` can change on a running model."""
+
+    memory: float | None
+    publish: Literal["auto", "manual"] | None
+
+
+class AnyOptions(ChangeableOptions, total=False):
+    """Those of all kinds, as users may give them, so that an editor can complete `Client.create`."""
+
+    dim: int | None
+    features: Sequence[str] | None
+    seed: int | None
+    rule: str | None
+    rate_start: float | None
+    rate: float | None
+    steps: int | None
+    scale: ArrayLike | None
+    distance: Literal["euclidean", "cosine"] | None
+    weights: ArrayLike | None
+    labels: Sequence[Label | None] | ArrayLike | None
+    units: int | None
+    shape: int | Sequence[int] | None
+    lattice: Literal["rect", "hex"] | None
+    wrap: bool | None
+    neighborhood: Literal["gaussian", "bubble"] | None
+    sigma: float | None
+    sigma_start: float | None
+    rank: int | None
+    center: bool | None
+    window: int | None
+    hop: int | None
+    episode: int | None
+    sample_rate: float | None
+
+
+CHANGEABLE = tuple(ChangeableOptions.__annotations__)
 KINDS: dict[str, type[Options]] = {"som": SomOptions, "lvq": LvqOptions, "assom": AssomOptions}
 
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from somstream.protocol.arrays import is_packed, pack, to_list, unpack
+from somstream.protocol.arrays import is_packed, pack, plain_scalar, to_list, unpack
 from somstream.protocol.labels import label_array
 from somstream.protocol.limits import Limits
 
@@ -33,7 +33,7 @@ class Result(Struct, omit_defaults=True):
 
     def to_wire(self, packed: bool = False) -> dict[str, Any]:
         """The fields that are set. Every reply comes this way, so plain values take a shortcut."""
-        fields: dict[str, Any] = msgspec.to_builtins(self, builtin_types=_ARRAYS, enc_hook=np.generic.item)
+        fields: dict[str, Any] = msgspec.to_builtins(self, builtin_types=_ARRAYS, enc_hook=plain_scalar)
         for name, value in fields.items():
             kind = type(value)
             if kind not in _NEVER_CONVERTED and (kind is not float or value != value):

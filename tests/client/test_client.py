@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from decimal import Decimal
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ from somstream.client import AsyncRemoteModel, RemoteModel
 from somstream.client.parts import PART_ROWS, join
 from somstream.formats.versions import version_to_bytes
 from somstream.protocol.labels import label_array
+from somstream.protocol.options import KINDS, AnyOptions
 from somstream.protocol.results import Classified
 from tests.client.peers import CUT, Peer, eventually
 
@@ -149,6 +151,25 @@ def test_the_async_client_has_every_method():
         for method in (name for name in vars(blocking) if not name.startswith("_")):
             ours, theirs = (inspect.signature(getattr(kind, method)) for kind in (blocking, asynchronous))
             assert list(ours.parameters) == list(theirs.parameters)
+
+
+def test_help_and_editors_see_what_users_give_and_get():
+    assert inspect.signature(Client.create).return_annotation is RemoteModel
+    assert str(inspect.signature(AsyncRemoteModel.prune)) == "(self, /, before: str) -> int"
+    assert set(AnyOptions.__annotations__) == {
+        name for kind in KINDS.values() for name in kind.__struct_fields__
+    }
+
+
+def test_arguments_that_make_no_request_are_refused_before_any_is_sent(peer, scripted):
+    for label in (np.array([1]), Decimal(1), pd.NA):
+        with pytest.raises(somstream.BadRequest, match="a label is"):
+            scripted().relabel(label, 2)
+    with pytest.raises(somstream.BadRequest, match="it holds a"):
+        scripted().pin(object())
+    with pytest.raises(TypeError, match="packed"):
+        scripted().codebook(packed=False)
+    assert not peer.requests
 
 
 def test_the_async_client_gives_the_same_answers(daemon, name, twins, tmp_path):

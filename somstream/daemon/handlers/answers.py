@@ -51,7 +51,7 @@ def _samples_of(request: ops.Question, encoder: Encoder, limits: Limits) -> Samp
     """A request's samples in the version's columns, if there is room for the reply."""
     book = encoder.codebook
     if not request.ordered and request.features and book.features is None:
-        raise BadRequest("x came from maps, but the model's features have no names; send lists")
+        raise BadRequest("x is a map, but the model's features have no names; send a list")
     samples = encoder.read(request.x, request.episodes, request.features)
     if request.with_ or not samples.single:
         widths = {

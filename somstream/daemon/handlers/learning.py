@@ -61,7 +61,7 @@ class _Turn:
     def _accept_stacked(self, calls: list[Call]) -> bool:
         """False, with nothing changed, if any request is out of the ordinary."""
         requests, durable = [call.request for call in calls], self._durable
-        if durable.moved or not (durable.takes_joined and self._producers.all_follow(requests)):
+        if durable.moved or not (durable.can_join_batches and self._producers.all_follow(requests)):
             return False
         stacked = stack(requests)
         stacked.y = None if stacked.y is None else [request.y for request in requests]
@@ -83,7 +83,7 @@ class _Turn:
         request: Learn = call.request
         is_repeat = self._producers.is_repeat(request)
         # These replies depend on the model as it is just before the batch, so none may be joined to it.
-        stands_apart = is_repeat or request.encode or not self._durable.takes_joined
+        stands_apart = is_repeat or request.encode or not self._durable.can_join_batches
         if stands_apart:
             yield from self._learn_accepted()
         try:

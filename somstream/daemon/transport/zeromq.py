@@ -12,13 +12,14 @@ from somstream.daemon.dispatcher import LIST_GROWTH, SMALL_REQUEST, Dispatcher
 from somstream.daemon.services import Services
 from somstream.daemon.transport.bodies import decode_request, outline, require_within
 from somstream.daemon.transport.sockets import Socket, Sockets
+from somstream.protocol.arrays import plain_scalar
 from somstream.protocol.errors import Busy, Error
 from somstream.protocol.ops import OP_OF, Role, is_model_name
 
 # Plain integers and the compiled method: pyzmq's enums and wrapper cost more than a send itself.
 _DONTWAIT, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 _send: Callable[..., object] = zmq.backend.Socket.send
-_encode = msgspec.msgpack.Encoder(enc_hook=lambda scalar: scalar.item()).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=plain_scalar).encode
 
 _ADMIN = Role.ADMIN  # everyone's role, if there are no keys
 _ROUND_BYTES = 2**20
