@@ -11,7 +11,7 @@ from somstream.client.connection import Route
 from somstream.client.decoding import decode
 from somstream.client.exchange import Plan, Reply, Request, call, call_all
 from somstream.client.methods import Method, ask, with_table_methods
-from somstream.client.parts import R, join, read_batch, require_fit, short_sample, split, to_wire
+from somstream.client.parts import read_batch, require_fit, short_sample, split, to_wire
 from somstream.client.pool import ConnectionPool
 from somstream.client.session import PathLike
 from somstream.client.transfers import download_bytes, download_file
@@ -22,7 +22,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
 from somstream.protocol.labels import Label, as_label, as_labels
 from somstream.protocol.options import ChangeableOptions, plain_option
-from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
+from somstream.protocol.results import Classified, Description, Encoded, Learned, R, VersionInfo, join
 from somstream.protocol.samples import require_suitable
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
-"""A batch cut into parts that each fit a request, and their answers joined again."""
+"""A batch cut into parts that each fit a request."""
 
 from collections.abc import Sequence
-from itertools import chain, pairwise
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +10,8 @@ from somstream.client.exchange import Request
 from somstream.protocol.arrays import Array, pack
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import TooLarge
-from somstream.protocol.labels import label_array
 from somstream.protocol.limits import Limits
-from somstream.protocol.results import Classified, Result
 from somstream.protocol.samples import Samples, require_suitable
-
-R = TypeVar("R", bound=Result)
 
 PART_BYTES = 2**20
 """Small enough for client and daemon to overlap, and large enough to be worth a request."""
@@ -125,30 +121,3 @@ def _episodes_to_wire(samples: Samples) -> Any:
     if len(lengths) and (lengths == lengths[0]).all():
         return pack(samples.values.reshape(len(lengths), lengths[0], -1))
     return [pack(samples.values[start:stop]) for start, stop in pairwise(offsets.tolist())]
-
-
-def join(results: Sequence[R]) -> R:
-    """The answers to the parts of a batch as one. What is not given by row comes from the first."""
-    first = results[0]
-    if len(results) == 1:
-        return first
-    if isinstance(first, Classified) and first.scores is not None:
-        _share_classes([result for result in results if isinstance(result, Classified)])
-    for name in first.__struct_fields__:
-        values = [getattr(result, name) for result in results]
-        if isinstance(values[0], list):
-            setattr(first, name, list(chain.from_iterable(values)))
-        elif isinstance(values[0], np.ndarray) and name != "classes":
-            setattr(first, name, np.concatenate(values))
-    return first
-
-
-def _share_classes(results: Sequence[Classified]) -> None:
-    """Give all scores the same columns, as a live model may gain or lose a class between parts."""
-    classes = list(dict.fromkeys(chain.from_iterable(result.classes.tolist() for result in results)))
-    column = {label: index for index, label in enumerate(classes)}
-    for result in results:
-        if (own := result.classes.tolist()) != classes:
-            scores = np.zeros((len(result.scores), len(classes)), result.scores.dtype)
-            scores[:, [column[label] for label in own]] = result.scores
-            result.scores, result.classes = scores, label_array(classes)

@@ -1,9 +1,9 @@
 """What the ops return, in process and through a client, and the same on the wire."""
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import repeat
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, repeat
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -154,3 +154,33 @@ class Pong(_Plain):
         """A later release may list limits that this one does not know."""
         known = {name: value for name, value in reply["limits"].items() if name in Limits.__struct_fields__}
         return super().from_wire({**reply, "limits": known})
+
+
+R = TypeVar("R", bound=Result)
+
+
+def join(results: Sequence[R]) -> R:
+    """The answers to the parts of a batch as one. What is not given by row comes from the first."""
+    first = results[0]
+    if len(results) == 1:
+        return first
+    if isinstance(first, Classified) and first.scores is not None:
+        _share_classes([result for result in results if isinstance(result, Classified)])
+    for name in first.__struct_fields__:
+        values = [getattr(result, name) for result in results]
+        if isinstance(values[0], list):
+            setattr(first, name, list(chain.from_iterable(values)))
+        elif isinstance(values[0], np.ndarray) and name != "classes":
+            setattr(first, name, np.concatenate(values))
+    return first
+
+
+def _share_classes(results: Sequence[Classified]) -> None:
+    """Give all scores the same columns, as a live model may gain or lose a class between parts."""
+    classes = list(dict.fromkeys(chain.from_iterable(result.classes.tolist() for result in results)))
+    column = {label: index for index, label in enumerate(classes)}
+    for result in results:
+        if (own := result.classes.tolist()) != classes:
+            scores = np.zeros((len(result.scores), len(classes)), result.scores.dtype)
+            scores[:, [column[label] for label in own]] = result.scores
+            result.scores, result.classes = scores, label_array(classes)
