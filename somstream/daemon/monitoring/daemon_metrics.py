@@ -64,6 +64,7 @@ class Meters:
     ingest_errors: Annotated[int, "Ingested messages that were refused."] = 0
     events: Annotated[int, "Messages sent to the events socket."] = 0
     refused_keys: Annotated[int, "Connections refused because their key is not allowed."] = 0
+    cut_connections: Annotated[int, "Connections cut for a backlog, unread events or a revoked key."] = 0
 
     def __init__(self, ops: Iterable[str]) -> None:
         self.requests = _ByOp({op: Durations() for op in (*ops, INVALID_OP)}, learn=Durations(*_LEARN_ERRORS))

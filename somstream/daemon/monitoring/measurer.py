@@ -117,7 +117,7 @@ class Measurer:
                 if (model := self._models.get(name)) is None or model.status.answered is not status.answered:
                     model = TrackedModel(name, status)
                 model.status, models[name] = status, model
-                if model.measured_at == status.progress or status.damaged:
+                if model.measured_at == status.progress or status.damaged or not status.loaded:
                     model.due_since = None
                 elif model.due_since is None:
                     model.due_since = now

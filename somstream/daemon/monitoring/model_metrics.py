@@ -16,7 +16,8 @@ _DEAD_FEATURE_MISSING_SHARE = 0.99
 _HELP = {
     "samples_learned_total": "Samples or episodes that the model has learned.",
     "samples_answered_total": "Samples or episodes encoded or classified since the daemon started.",
-    "model_damaged": "1 if the model's stored data failed its checksum.",
+    "model_damaged": "1 if the model's stored data failed its checks.",
+    "model_out_of_service": "1 if the model is not loaded, although no damage was found.",
     "model_info": "The model's kind.",
     "versions_published_total": "Versions that the model has ever published.",
     "versions": "Versions that the model keeps.",
@@ -92,8 +93,13 @@ def exposition(models: Iterable[tuple[str, ModelStatus, Lines]]) -> str:
     """The models' metrics in Prometheus's text format."""
     groups: defaultdict[str, list[list[str]]] = defaultdict(list)
     for name, status, lines in models:
-        counts = {"samples_learned_total": status.seen, "samples_answered_total": status.answered.count}
-        for metric, value in {**({} if status.damaged else counts), "model_damaged": status.damaged}.items():
+        values: dict[str, int] = {
+            "model_damaged": status.damaged,
+            "model_out_of_service": not (status.loaded or status.damaged),
+        }
+        if status.loaded and not status.damaged:  # Otherwise they are unknown, and 0 would look like a reset.
+            values |= {"samples_learned_total": status.seen, "samples_answered_total": status.answered.count}
+        for metric, value in values.items():
             groups[metric].append([_line(metric, name, value)])
         for metric, group in lines.items():
             groups[metric].append(group)

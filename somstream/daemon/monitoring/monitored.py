@@ -19,6 +19,9 @@ class ModelStatus(NamedTuple):
     answered: AnsweredSamples
     """The same object for as long as the model exists. A model that is made anew has a new one."""
     damaged: bool = False
+    """Its stored data failed its checks."""
+    loaded: bool = True
+    """If not, and it is not `damaged`, it is sound but out of service, as for want of memory."""
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -27,7 +30,7 @@ class ModelStatus(NamedTuple):
 
 
 class Figures(NamedTuple):
-    """The state of the queue and the store. Each field is a gauge, annotated with its help text."""
+    """The state of the queue, the store and memory. Each field is a gauge, annotated with its help text."""
 
     queued_requests: Annotated[int, "Requests waiting for their turn."] = 0
     queued_bytes: Annotated[int, "Bytes of the requests waiting for their turn."] = 0
@@ -36,6 +39,9 @@ class Figures(NamedTuple):
     last_snapshot: Annotated[float, "When the last snapshot was taken, or 0."] = 0.0
     producers: Annotated[int, "Producers whose sequence numbers are remembered."] = 0
     recovery_seconds: Annotated[float, "How long the last start took to recover the models."] = 0.0
+    memory_limit_bytes: Annotated[int, "The memory that the daemon keeps within."] = 0
+    model_memory_reserved_bytes: Annotated[int, "Memory that the models have reserved."] = 0
+    model_memory_limit_bytes: Annotated[int, "Reserved memory past which a new model gets too_large."] = 0
 
 
 class MonitoredDaemon(Protocol):
@@ -47,7 +53,7 @@ class MonitoredDaemon(Protocol):
     def inspect(self, name: str, look: Callable[[Model], T]) -> Future[T]:
         """Run `look` off the socket thread, at a moment when all that the model has learned is committed.
 
-        The future fails with a `somstream.Error` if the model is gone or damaged, or the daemon is stopping.
+        The future fails with an `Error` if the model is gone or not loaded, or the daemon is not ready.
         """
 
     def figures(self) -> Figures: ...

@@ -135,8 +135,12 @@ class Page:
 
 
 def _list_entry(model: TrackedModel) -> dict[str, Any]:
-    damaged = model.status.damaged or model.found_damaged
-    trouble = "damaged" if damaged else "drifting" if model.drifting else None
+    troubles = {
+        "damaged": model.status.damaged or model.found_damaged,
+        "out of service": not model.status.loaded,
+        "drifting": model.drifting,
+    }
+    trouble = next((name for name, applies in troubles.items() if applies), None)
     return {"name": model.name, "kind": model.kind, "seen": model.status.seen, "trouble": trouble}
 
 

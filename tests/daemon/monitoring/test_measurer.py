@@ -1,12 +1,13 @@
 """When models are measured, and how many series they may have."""
 
+import json
 import threading
 
 import numpy as np
 
 from somstream.daemon.monitoring import AnsweredSamples, ModelStatus, model_metrics
 from somstream.protocol.errors import Damaged
-from tests.daemon.monitoring.scraping import Scrape, eventually
+from tests.daemon.monitoring.scraping import Scrape, eventually, get
 
 ROWS = np.random.default_rng(0).normal(size=(300, 3))
 
@@ -71,6 +72,19 @@ def test_a_model_that_cannot_be_measured_spoils_no_other(host, monkeypatch, capl
     assert scrape.by("model", "model_damaged") == {"rotten": 1, "odd": 0, "lost": 1, "sound": 0}
     assert list(scrape.by("model", "quantization_error")) == ["sound"]
     assert "could not measure odd" in caplog.text
+
+
+def test_a_sound_model_that_is_not_loaded_is_told_from_a_damaged_one(host):
+    host.statuses["waiting"] = ModelStatus(0, 0, AnsweredSamples(), loaded=False)
+    host.statuses["lost"] = ModelStatus(0, 0, AnsweredSamples(), damaged=True, loaded=False)
+    add(host, "sound")
+    scrape = Scrape(host.http)
+    assert scrape.by("model", "model_out_of_service") == {"waiting": 1, "lost": 0, "sound": 0}
+    assert scrape.by("model", "model_damaged") == {"waiting": 0, "lost": 1, "sound": 0}
+    assert scrape.by("model", "samples_learned_total") == {"sound": 300}
+    assert scrape.value("model_metrics_lag_seconds") == 0
+    listed = json.loads(get(host.http, "/live.json?model=sound").text)["models"]
+    assert [model["trouble"] for model in listed] == ["damaged", None, "out of service"]
 
 
 def test_series_by_class_and_feature_are_bounded_and_faults_come_first(host, monkeypatch):
