@@ -1,9 +1,10 @@
 """Stored data: msgpack with raw little-endian arrays, behind a format number and a checksum."""
 
+import io
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
 
 import msgpack
 import numpy as np
@@ -21,11 +22,11 @@ _PIECE = 2**18
 def _pieces(value: Any, packer: Any) -> Iterator[bytes]:
     """A value's msgpack, with large data in pieces: copying it in one go would hold up every other thread."""
     value = pack(value) if isinstance(value, np.ndarray) else value
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         yield packer.pack_map_header(len(value))
-        for name, item in value.items():
+        for name in value:  # Unlike `items`, this lets go of each value before it asks for the next.
             yield packer.pack(name)
-            yield from _pieces(item, packer)
+            yield from _pieces(value[name], packer)
     elif isinstance(value, bytes | memoryview) and len(value) > _PIECE:
         yield _LONG_BINARY.pack(0xC6, len(value))
         yield from (bytes(value[start : start + _PIECE]) for start in range(0, len(value), _PIECE))
@@ -39,8 +40,27 @@ def _pack_numpy(value: Any) -> Any:
 
 def seal(document: Any, number: int) -> bytes:
     """The bytes of plain values and NumPy arrays, in format `number`. Equal documents give equal bytes."""
-    pieces = list(_pieces(document, msgpack.Packer(default=_pack_numpy)))
-    return b"".join([header(pieces, number), *pieces])
+    file = io.BytesIO()
+    write_sealed(document, number, file)
+    return file.getvalue()
+
+
+def write_sealed(document: Any, number: int, file: IO[bytes]) -> None:
+    """Write what `seal` returns, piece by piece."""
+    packer = msgpack.Packer(default=_pack_numpy)
+    if not file.seekable():  # The checksum comes first, so a pipe takes two passes.
+        file.write(header(_pieces(document, packer), number))
+        file.writelines(_pieces(document, packer))
+        return
+    start, checksum = file.tell(), number
+    file.write(bytes(_HEADER.size))
+    for piece in _pieces(document, packer):
+        checksum = zlib.crc32(piece, checksum)
+        file.write(piece)
+    end = file.tell()
+    file.seek(start)
+    file.write(_HEADER.pack(_MAGIC, number, checksum))
+    file.seek(end)
 
 
 def header(payload: Iterable[bytes | memoryview], number: int) -> bytes:
@@ -51,12 +71,12 @@ def header(payload: Iterable[bytes | memoryview], number: int) -> bytes:
     return _HEADER.pack(_MAGIC, number, checksum)
 
 
-def is_sealed(start: bytes) -> bool:
+def is_sealed(start: bytes | memoryview) -> bool:
     """Whether a file that starts with these bytes was written by `seal`."""
-    return start.startswith(_MAGIC)
+    return start[: len(_MAGIC)] == _MAGIC
 
 
-def payload_of(data: bytes, what: str) -> tuple[int, memoryview]:
+def payload_of(data: bytes | memoryview, what: str) -> tuple[int, memoryview]:
     """The format number and the payload of sealed data, once they have passed the checksum."""
     if len(data) < _HEADER.size or not is_sealed(data):
         raise Damaged(f"{what} is not somstream data, or its start is damaged")
@@ -67,7 +87,7 @@ def payload_of(data: bytes, what: str) -> tuple[int, memoryview]:
     return number, payload
 
 
-def unseal(data: bytes, newest: int, what: str) -> Any:
+def unseal(data: bytes | memoryview, newest: int, what: str) -> Any:
     """The document in `data`, with read-only arrays, if its format is at most `newest`.
 
     `what` names it in errors.

@@ -1,7 +1,7 @@
 """A model's published versions."""
 
 import time
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from itertools import takewhile
 
 from somstream.formats.versions import version_from_bytes, version_name, version_to_bytes
@@ -14,7 +14,40 @@ from somstream.protocol.results import VersionInfo
 Shelf = MutableMapping[str, bytes]
 """Where versions' bytes are kept: a dict in process, and the database in a daemon."""
 
-_KEPT_OPEN = 3
+_MAX_IDLE, _MAX_IDLE_WEIGHTS = 3, 2**20  # of the versions that stay open in case they are asked for again
+
+
+def most_open(weights: int) -> int:
+    """How many versions of this size are open at most: the latest, the pinned, one in use, and idle ones."""
+    return 3 + _most_idle(weights)
+
+
+def _most_idle(weights: int) -> int:
+    return min(_MAX_IDLE, _MAX_IDLE_WEIGHTS // weights)
+
+
+class Contents(Mapping[str, bytes]):
+    """Some versions in their stored form. Each is read from the shelf when it is asked for."""
+
+    def __init__(self, shelf: Shelf, versions: Iterable[str]) -> None:
+        self._shelf, self._versions = shelf, dict.fromkeys(versions)
+
+    def __getitem__(self, version: str) -> bytes:
+        if version not in self:
+            raise KeyError(version)
+        try:
+            return self._shelf[version]
+        except KeyError:
+            raise Damaged(f"version {version} is listed, but its codebook is gone") from None
+
+    def __contains__(self, version: object) -> bool:
+        return version in self._versions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._versions)
+
+    def __len__(self) -> int:
+        return len(self._versions)
 
 
 class History:
@@ -70,7 +103,7 @@ class History:
             encoder = Encoder(self.codebook(version))
             self._open[version] = encoder
             idle = [name for name in list(self._open) if name not in (self.latest, self.pinned, version)]
-            for name in idle[:-_KEPT_OPEN]:
+            for name in idle[::-1][_most_idle(encoder.codebook.weight_count) :]:
                 self._open.pop(name, None)
         return encoder
 
@@ -87,20 +120,20 @@ class History:
 
     def codebook(self, version: str) -> Codebook:
         """A copy of a version's codebook, read from the shelf."""
-        codebook = version_from_bytes(self._content(self.require(version)), f"version {version}")
+        codebook = version_from_bytes(self.contents(version)[version], f"version {version}")
         if codebook.version != version:
             raise Damaged(f"version {version} holds another codebook")
         return codebook
 
-    def contents(self) -> dict[str, bytes]:
-        """Every version in its stored form, oldest first."""
-        return {version: self._content(version) for version in self.infos}
+    def contents(self, only: str | None = None) -> Contents:
+        """The versions that there are now, oldest first, or `only` one."""
+        return Contents(self.shelf, self.infos if only is None else [self.require(only)])
 
-    def _content(self, version: str) -> bytes:
-        try:
-            return self.shelf[version]
-        except KeyError:
-            raise Damaged(f"version {version} is listed, but its codebook is gone") from None
+    def alone(self, version: str) -> "History":
+        """The history of a model that has published nothing but this version."""
+        history = History(self.shelf)
+        history.replace_after(0, [self.infos[version]], version)
+        return history
 
     def prune(self, before: str) -> int:
         """Delete the versions older than one, but never the latest or the pinned. Return how many."""

@@ -1,6 +1,6 @@
 """The one place where samples to learn are checked, for the daemon and in process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,9 +14,20 @@ from somstream.protocol.samples import Samples, arrange, require_suitable
 
 
 class Intake:
-    """Checks batches in turn, each as if those before it had been learned. The model is not changed."""
+    """Checks batches in turn, each as if those before it had been learned. The model is not changed.
 
-    def __init__(self, options: Options, ordered: bool, classes: Sequence[Label], limits: Limits) -> None:
+    `reserve` is given the first samples that pass, which decide the model's size, and may refuse them.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        ordered: bool,
+        classes: Sequence[Label],
+        limits: Limits,
+        reserve: Callable[[Samples], None] | None,
+    ) -> None:
+        self._reserve = reserve
         self._options, self._limits, self._known = options, limits, classes
         self._dim, self._features, self._ordered = options.dim, options.features, ordered
         self._classes: set[Label | None] | None = None
@@ -36,25 +47,31 @@ class Intake:
         require_suitable(samples, self._options.kind)
         if labels is None and samples.count and isinstance(self._options, LvqOptions):
             raise BadRequest("an lvq model learns from labels; give y")
-        if labels is not None:
-            self._admit(labels)
+        classes = self._classes if labels is None else self._with_labels(labels)
+        if self._reserve and samples.count:
+            self._reserve(samples)
+            self._reserve = None
+        self._classes = classes
         if self._dim is None:
             self._dim = samples.values.shape[1]
             self._features, self._ordered = samples.features, samples.ordered
         return batch if samples is batch.samples else replace(batch, samples=samples)
 
-    def _admit(self, labels: list[Label | None]) -> None:
-        if self._classes is None:
-            self._classes = {None, *self._known}
-        if not self._classes.issuperset(labels):
-            classes = self._classes.union(labels)
+    def _with_labels(self, labels: list[Label | None]) -> set[Label | None]:
+        classes = self._classes or {None, *self._known}
+        if not classes.issuperset(labels):
+            classes = classes.union(labels)
             require_room_for(len(classes) - 1, self._options, self._limits)
-            self._classes = classes
+        return classes
+
+
+def most_classes(options: Options, limits: Limits) -> int:
+    return min(limits.labels, options.units) if isinstance(options, LvqOptions) else limits.labels
 
 
 def require_room_for(classes: int, options: Options, limits: Limits) -> None:
     """Refuse more classes than the model can have."""
-    most = min(limits.labels, options.units) if isinstance(options, LvqOptions) else limits.labels
+    most = most_classes(options, limits)
     if classes > most:
         raise TooLarge(f"that makes {classes} different labels; the limit for this model is {most}")
 

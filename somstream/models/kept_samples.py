@@ -23,15 +23,25 @@ class KeptSamples:
 
     def __init__(self, width: int, units: int, memory: float, seed: int) -> None:
         self._width, self._units, self._memory, self._seed = width, units, memory, seed
-        recent = rows_within(RECENT_ROWS, width, _MAX_BYTES, 64)
+        recent, held = _recent_and_held_rows(width)
         self._rings = Rings(
             np.zeros((recent, width)),
             np.zeros(recent, np.int32),
             np.zeros((_DISTANCES, 2)),
             np.zeros(2, np.int64),
         )
-        self.held = Reservoir(rows_within(_HELD_ROWS, width, _MAX_BYTES, 256), width, memory * HELD_SHARE)
+        self.held = Reservoir(held, width, memory * HELD_SHARE)
         self.labelled = Reservoir(0, width, memory)
+
+    @staticmethod
+    def labelled_rows(width: int, units: int) -> int:
+        return rows_within(_LABELLED_ROWS_PER_UNIT * max(units, 64), width, _MAX_LABELLED_BYTES, 1024)
+
+    @staticmethod
+    def full_bytes(width: int, labelled_rows: int) -> int:
+        return (
+            Reservoir.full_bytes(sum(_recent_and_held_rows(width)) + labelled_rows, width) + 16 * _DISTANCES
+        )
 
     @property
     def distance_count(self) -> int:
@@ -50,8 +60,7 @@ class KeptSamples:
     def make_room_for_labelled(self) -> None:
         """Put off until a label comes, since most maps never get one."""
         if not self.labelled.slots:
-            wanted = _LABELLED_ROWS_PER_UNIT * max(self._units, 64)
-            capacity = rows_within(wanted, self._width, _MAX_LABELLED_BYTES, 1024)
+            capacity = self.labelled_rows(self._width, self._units)
             self.labelled = Reservoir(capacity, self._width, self._memory)
 
     def add(self, rows: Floats, classes: Array, distances: Floats, seen: int) -> None:
@@ -102,6 +111,10 @@ class KeptSamples:
         if state["labelled"] is not None:
             self.make_room_for_labelled()
             self.labelled.restore(state["labelled"], classes)
+
+
+def _recent_and_held_rows(width: int) -> tuple[int, int]:
+    return rows_within(RECENT_ROWS, width, _MAX_BYTES, 64), rows_within(_HELD_ROWS, width, _MAX_BYTES, 256)
 
 
 def latest_in_ring(count: int, size: int, most: int) -> Integers:

@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from somstream.formats.model_file import SavedModel
+from somstream.formats.model_file import ParsedModel, SavedModel
 from somstream.formats.numbers import STATE_FORMAT
 from somstream.formats.sealed import unseal
 from somstream.kernels.jit import awaits_caching
 from somstream.kernels.lvq.auto import learn_auto
-from somstream.models.answers.cores import usable_cores
+from somstream.machine import usable_cores
 from somstream.models.assom.model import ASSOM
+from somstream.models.footprint import Reserve
 from somstream.models.history import Shelf
 from somstream.models.lvq.model import LVQ
 from somstream.models.model import Model
@@ -36,34 +37,49 @@ _WARM_UP_ROWS = 256  # enough for the search that only batches use
 
 
 def create_model(
-    kind: str, options: Mapping[str, Any], limits: Limits = DEFAULT_LIMITS, shelf: Shelf | None = None
+    kind: str,
+    options: Mapping[str, Any],
+    limits: Limits = DEFAULT_LIMITS,
+    shelf: Shelf | None = None,
+    reserve: Reserve | None = None,
 ) -> Model:
-    """A new model. With the option `weights`, it has a version already."""
+    """A new model. With the option `weights`, it has a version already.
+
+    `reserve` is called before memory is taken: now, and again if the first batch changes the figure.
+    """
     checked = parse_options(kind, options)
-    return _CLASSES[kind].create(checked, limits, {} if shelf is None else shelf)
+    return _CLASSES[kind].create(checked, limits, {} if shelf is None else shelf, reserve=reserve)
 
 
 def restore_model(
-    state: bytes, shelf: Shelf, limits: Limits = DEFAULT_LIMITS, what: str = "the model"
+    state: bytes | memoryview,
+    shelf: Shelf,
+    limits: Limits = DEFAULT_LIMITS,
+    what: str = "the model",
+    reserve: Reserve | None = None,
 ) -> Model:
     """The model whose `state` this is, with its versions on `shelf`. They are read only when needed."""
     fields = unseal(state, STATE_FORMAT, what)
     try:
         options = parse_options(fields["kind"], fields["options"])
-        return _CLASSES[options.kind].create(options, limits, shelf, fields)
+        return _CLASSES[options.kind].create(options, limits, shelf, fields, reserve)
     except (BadRequest, msgspec.ValidationError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise Damaged(f"{what} is malformed: {error}") from None
 
 
 def from_bytes(
-    data: bytes, limits: Limits = DEFAULT_LIMITS, what: str = "the model file", shelf: Shelf | None = None
+    data: bytes | ParsedModel,
+    limits: Limits = DEFAULT_LIMITS,
+    what: str = "the model file",
+    shelf: Shelf | None = None,
+    reserve: Reserve | None = None,
 ) -> Model:
-    """The model in a model file's contents, with every version checked.
+    """The model in a model file's contents, parsed already or not, with every version checked.
 
     If a `shelf` is given, it receives the versions and becomes the model's. A refused file leaves it alone.
     """
-    saved = SavedModel.from_bytes(data, what)
-    model = restore_model(saved.state, saved.versions, limits, what)
+    saved = data if isinstance(data, ParsedModel) else SavedModel.from_bytes(data, what)
+    model = restore_model(saved.state, saved.versions, limits, what, reserve)
     try:
         model.check_versions()
     except ValueError as error:

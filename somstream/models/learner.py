@@ -1,7 +1,7 @@
 """What a learning rule has to provide. Everything else is the same for all kinds."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,17 @@ from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.samples import Samples
+
+
+class Sizes(NamedTuple):
+    """What a rule will take, worked out before it is made."""
+
+    width: int
+    """As `Learner.width`."""
+    rule: int
+    """The bytes of the learner, with its reservoir full."""
+    encoder: int
+    """The bytes of the arrays of one `Encoder` that has given every kind of answer, but for its votes."""
 
 
 class Learner(ABC):
@@ -59,6 +70,10 @@ class Learner(ABC):
 
     def stats(self, classes: list[Any]) -> dict[str, Any]:
         """Plain values for `describe`, beyond those that every kind has."""
+        return {}
+
+    def pinned_stats(self, pinned: Encoder, rows: Floats, labels: list[Any]) -> dict[str, Any]:
+        """What replaces `stats` while a version is pinned, given recent rows. None removes a value."""
         return {}
 
     def is_drifting(self) -> bool:

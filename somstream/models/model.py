@@ -3,7 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -16,9 +16,10 @@ from somstream.formats.sealed import seal, unseal
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import Quality, measure, u_matrix
 from somstream.models.answers.votes import count_votes
+from somstream.models.footprint import BASE_BYTES, Reserve, full_bytes
 from somstream.models.history import History, Shelf
 from somstream.models.intake import Intake, require_room_for, require_size
-from somstream.models.learner import Learner
+from somstream.models.learner import Learner, Sizes
 from somstream.models.state import State
 from somstream.models.trainer import Event, Trainer
 from somstream.protocol.arrays import Floats
@@ -26,7 +27,7 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label, as_label, label_array
-from somstream.protocol.limits import DEFAULT_LIMITS, Limits
+from somstream.protocol.limits import DEFAULT_LIMITS, MAX_MAGNITUDE, Limits
 from somstream.protocol.options import CHANGEABLE, Options, PointOptions, options_to_wire, parse_options
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
@@ -43,6 +44,8 @@ class Model(ABC):
     history: History
     _limits: Limits
     _lock: threading.RLock
+    _reserve: Reserve | None
+    _reserved: int
     _trainer: Trainer
 
     @staticmethod
@@ -53,6 +56,10 @@ class Model(ABC):
     @abstractmethod
     def _new_learner(self, first: Samples | None) -> Learner:
         """A rule for the options, whose `dim` is known. `first` is the first batch, if one is at hand."""
+
+    @abstractmethod
+    def _sizes(self, dim: int, first: Samples | None) -> Sizes:
+        """What `_new_learner` would take with `dim` features."""
 
     @property
     def seen(self) -> int:
@@ -98,12 +105,37 @@ class Model(ABC):
 
     def intake(self) -> Intake:
         """A checker for the batches to come. It is out of date after any change but absorbing those."""
-        return Intake(self.options, self._trainer.ordered, self._trainer.classes, self._limits)
+        trainer = self._trainer
+        reserve = None if trainer.learner else self._reserve_for
+        return Intake(self.options, trainer.ordered, trainer.classes, self._limits, reserve)
 
     def absorb(self, batch: Batch) -> list[Event]:
         """Learn a batch that `intake` has passed."""
         with self._lock:
-            return self._trainer.absorb(batch)
+            trainer = self._trainer
+            if not trainer.is_new:
+                return trainer.absorb(batch)
+            return [
+                event for _, events in self.absorb_in_steps(batch, lambda: batch.count) for event in events
+            ]
+
+    def absorb_in_steps(self, batch: Batch, most: Callable[[], int]) -> Iterator[tuple[int, list[Event]]]:
+        """`absorb`, in steps of up to `most()` samples. Yields how many each took, and its events.
+
+        No lock is held between steps, so any thread may take the next. Nothing else may change the model.
+        """
+        trainer, start, count = self._trainer, 0, batch.count
+        is_first, seen = trainer.is_new, trainer.seen
+        if trainer.learner is None and count:  # A replayed batch has passed no `intake` of this model.
+            self._reserve_for(batch.samples)
+        while start < count:
+            stop = min(start + max(most(), 1), count)
+            with self._lock:
+                events = trainer.absorb(batch.part(start, stop))
+                if is_first and stop == count and trainer.seen > seen:
+                    events += trainer.publish_first()
+            yield stop - start, events
+            start = stop
 
     def encoder(self, version: str | None = None) -> Encoder:
         """What answers for a version; by default the pinned one, or else the latest."""
@@ -256,24 +288,54 @@ class Model(ABC):
             self._trainer.restart(codebook, remembered, held)
             return self.publish()
 
-    def save(self, path: str | os.PathLike[str], *, resume: bool = True) -> None:
+    def save(
+        self, path: str | os.PathLike[str], *, resume: bool | None = None, version: str | None = None
+    ) -> None:
         """Write the model and its versions to a private file, which `somstream.load` reads.
 
-        Without `resume`, the raw samples in its memory are left out, and it goes on from its codebook.
-        """
-        with written_atomically(path) as file:
-            file.write(self.to_bytes(resume))
+        With `resume`, the default unless `version` is given, the file has the samples in the model's memory,
+        so that it goes on exactly. Without, it goes on from its codebook. That does not make it anonymous:
+        the units of an early version, and any unit that has won few samples, can be samples as they came.
 
-    def to_bytes(self, resume: bool = False) -> bytes:
-        """The contents of a model file."""
+        With `version`, the file has that version and nothing else, which is the least that can be shared.
+        """
+        saved = self._saved_at_once(version is None if resume is None else resume, version)
+        with written_atomically(path) as file:
+            saved.write(file)
+
+    def to_bytes(self, resume: bool = False, *, version: str | None = None) -> bytes:
+        """The contents of the file that `save` writes."""
+        return self._saved_at_once(resume, version).to_bytes()
+
+    def saved(self, resume: bool = False, version: str | None = None) -> SavedModel:
+        """The model as it is now, for any thread to write later. Only then are the versions read."""
+        if resume and version is not None:
+            raise BadRequest("give resume or version, not both: a version has no memory to resume from")
         with self._lock:
-            return SavedModel(self.state(resume), self.history.contents()).to_bytes()
+            state = self.state(resume) if version is None else self._state_at(self.history.codebook(version))
+            return SavedModel(state, self.history.contents(version))
+
+    def _saved_at_once(self, resume: bool, version: str | None) -> SavedModel:
+        """One that a `prune` on another thread cannot spoil. In process, this copies no version."""
+        with self._lock:
+            saved = self.saved(resume, version)
+            saved.versions = dict(saved.versions)
+            return saved
+
+    def _state_at(self, book: Codebook) -> bytes:
+        options = options_to_wire(self.options)
+        if "weights" in options:  # They are of another moment, but LVQ's rules ask whether there were any.
+            options["weights"] = book.weights.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist()
+            options["labels"] = None if book.labels is None else book.labels.tolist()
+        return self._sealed(options, self._trainer.state_at(book))
+
+    def _sealed(self, options: dict[str, Any], state: State) -> bytes:
+        return seal({"kind": self.kind, "options": options} | state, STATE_FORMAT)
 
     def state(self, resume: bool = True) -> bytes:
         """Everything but the versions' contents, which lie on the shelf."""
         with self._lock:
-            state = {"kind": self.kind, "options": options_to_wire(self.options)}
-            return seal(state | self._trainer.state(resume), STATE_FORMAT)
+            return self._sealed(options_to_wire(self.options), self._trainer.state(resume))
 
     def check_versions(self) -> None:
         """Read every version. One that this model could not have made is a ValueError."""
@@ -293,10 +355,17 @@ class Model(ABC):
         return f"<{type(self).__name__}: {self.seen} seen, version {self.history.latest}>"
 
     @classmethod
-    def create(cls, options: Options, limits: Limits, shelf: Shelf, state: State | None = None) -> Self:
+    def create(
+        cls,
+        options: Options,
+        limits: Limits,
+        shelf: Shelf,
+        state: State | None = None,
+        reserve: Reserve | None = None,
+    ) -> Self:
         """A model with checked options that keeps its versions on `shelf`: a new one, or a saved one."""
         model = cls.__new__(cls)
-        model._set_up(options, limits, shelf, state)
+        model._set_up(options, limits, shelf, state, reserve=reserve)
         return model
 
     def _init_from(self, arguments: dict[str, Any]) -> None:
@@ -305,16 +374,26 @@ class Model(ABC):
         self._set_up(parse_options(self.kind, given | arguments["unknown"]), DEFAULT_LIMITS, {})
 
     def _set_up(
-        self, options: Options, limits: Limits, shelf: Shelf, state: State | None = None, ordered: bool = True
+        self,
+        options: Options,
+        limits: Limits,
+        shelf: Shelf,
+        state: State | None = None,
+        ordered: bool = True,
+        reserve: Reserve | None = None,
     ) -> None:
         """Go on from a saved `state`, or from any `weights` in the options. `ordered` is their codebook's."""
         require_size(options, options.dim, limits)
         self._fill_defaults(options)
         self.options, self.history = options, History(shelf)
         self._limits, self._lock = limits, threading.RLock()
+        self._reserve, self._reserved = reserve, 0
+        if state is not None:
+            self._note_sizes(state)
+        self._reserve_for(None)
         self._trainer = Trainer(options, self.history, self._new_learner)
         if state is not None:
-            self._restore(state)
+            self._trainer.restore(state)
         elif isinstance(options, PointOptions) and options.weights is not None:
             self._start_from_weights(options, ordered)
 
@@ -339,5 +418,18 @@ class Model(ABC):
             codebook.votes = count_votes(np.array(list(labelled)), np.array(classes))
         self.start_from(codebook)
 
-    def _restore(self, state: State) -> None:
-        self._trainer.restore(state)
+    def _note_sizes(self, state: State) -> None:  # noqa: B027
+        """Take from a saved state whatever decides the rule's size, besides the options."""
+
+    def _reserve_for(self, first: Samples | None) -> None:
+        """Have memory set aside for the full model, as far as the options and a first batch tell its size."""
+        if self._reserve is None:
+            return
+        options, size = self.options, BASE_BYTES
+        if options.dim is None and first is not None:
+            options = msgspec.structs.replace(options, dim=first.values.shape[1], features=first.features)
+        if options.dim is not None:
+            size = full_bytes(options, self._sizes(options.dim, first), self._limits)
+        if size != self._reserved:
+            self._reserve(size)
+            self._reserved = size

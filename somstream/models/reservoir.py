@@ -23,6 +23,10 @@ class Reservoir:
         self.rows = Rows(np.zeros((capacity, width)), np.zeros(capacity, np.int32), np.zeros(6, np.int64))
         self.set_half_life(half_life)
 
+    @staticmethod
+    def full_bytes(capacity: int, width: int) -> int:
+        return capacity * (8 * width + 4)
+
     @property
     def values(self) -> Floats:
         return self.rows.values[: self.rows.tally[SIZE]]
@@ -87,6 +91,10 @@ class LabelledReservoir(Reservoir):
         super().__init__(capacity, width, half_life)
         kept, counts = np.zeros(classes, np.int64), np.zeros(classes, np.int64)
         self.by_class = ClassRows(self.rows, np.zeros(capacity, np.int64), kept, counts)
+
+    @staticmethod
+    def full_bytes(capacity: int, width: int) -> int:
+        return Reservoir.full_bytes(capacity, width) + 8 * capacity
 
     @property
     def times(self) -> Integers:

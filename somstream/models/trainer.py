@@ -63,28 +63,46 @@ class Trainer:
         self._set_classes([])
         self._set_learner(None)  # until the number of features is known
 
+    @property
+    def is_new(self) -> bool:
+        """Whether the next batch counts as the first, after which `publish_first` is due."""
+        return self.seen == 0 or self.history.latest is None
+
     def absorb(self, batch: Batch) -> list[Event]:
-        """Learn a checked batch, stopping at each of the sample counts at which the publisher checks."""
-        if self.options.dim is None and batch.count:
-            self.options.dim, self.options.features = batch.samples.values.shape[1], batch.samples.features
-            self.ordered = batch.samples.ordered
+        """Learn any part of a checked batch, stopping at each sample count at which the publisher checks."""
+        if self.learner is None and batch.count:
+            self._begin(batch)
         batch = _without_empty_samples(batch)
-        if not (count := batch.count):
+        if not (count := batch.count) or (learner := self.learner) is None:
             return []
-        if (learner := self.learner) is None:
-            self._set_learner(learner := self._new_learner(batch.samples))
         events: list[Event] = []
-        is_first, start = self.seen == 0 or self.history.latest is None, 0
-        most = max(_VALUES_AT_A_TIME * count // batch.samples.values.size, 1)
+        start, most = 0, max(_VALUES_AT_A_TIME * count // batch.samples.values.size, 1)
         while start < count:
             stop = min(count, start + most, start + self.publisher.next_check - self.seen)
-            self._learn(learner, batch.part(start, stop))
+            if stop > start:  # Otherwise the last check ran out of memory, and is still due.
+                self._learn(learner, batch.part(start, stop))
             start = stop
             if self.seen == self.publisher.next_check:
                 events += self._check(learner)
-        if is_first and (self.options.publish == "manual" or self.history.latest is None) and self.draft():
-            events.append(self.publish())
         return events
+
+    def _begin(self, batch: Batch) -> None:
+        """Take the features from the first batch, and make the rule. A lack of memory changes nothing."""
+        options, samples, dim = self.options, batch.samples, self.options.dim
+        options.dim = samples.values.shape[1]
+        try:
+            if _without_empty_samples(batch).count:
+                self._set_learner(self._new_learner(samples))
+        except MemoryError:
+            options.dim = dim
+            raise
+        if dim is None:
+            options.features, self.ordered = samples.features, samples.ordered
+
+    def publish_first(self) -> list[Event]:
+        """See that a model can answer after its first batch."""
+        is_due = self.options.publish == "manual" or self.history.latest is None
+        return [self.publish()] if is_due and self.draft() else []
 
     def _learn(self, learner: Learner, part: Batch) -> None:
         samples, count = part.samples, part.count
@@ -156,7 +174,9 @@ class Trainer:
         return self._complete
 
     def publish(self) -> Event:
-        return Event("version", self.history.add(self.complete().codebook).to_wire())
+        codebook = self.complete().codebook
+        self._discard_frozen()  # They are several times its size, and a model may now lie idle for long.
+        return Event("version", self.history.add(codebook).to_wire())
 
     def recent(self) -> Samples | None:
         return self.learner.as_samples(self.kept.recent()[0]) if self.learner else None
@@ -169,7 +189,12 @@ class Trainer:
             hits = served.codebook.hits
             stats |= {"units": len(hits), "dead_units": int(np.count_nonzero(hits == 0))}
             stats |= stats_on(served, recent) if recent.count else {}
-        return stats | self.learner.stats(self.classes) if self.learner else stats
+        if self.learner:
+            stats |= self.learner.stats(self.classes)
+        if self.learner and self.history.pinned:
+            (rows, classes), labels = self.kept.recent(), [*self.classes, None]
+            stats |= self.learner.pinned_stats(self.history.encoder(), rows, [labels[at] for at in classes])
+        return {name: value for name, value in stats.items() if value is not None}
 
     def relabel(self, old: Label, new: Label | None) -> bool:
         if old not in self._class_index or old == new or self.learner is None:
@@ -196,10 +221,11 @@ class Trainer:
         """Forget everything, and go on from a codebook, with real rows to remember and to hold out."""
         learner = self._new_learner(None)
         learner.start_from(codebook, remembered)
-        self._set_learner(learner)
+        kept = self._new_kept(learner)
+        kept.start_from(codebook, learner, held)
+        self._set_learner(learner, kept)  # only now, so that a lack of memory has changed nothing
         self._set_classes(codebook.classes)
         self._inherited_thresholds = codebook.thresholds
-        self.kept.start_from(codebook, learner, held)
         self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
 
     def require_own(self, codebook: Codebook) -> Codebook:
@@ -213,13 +239,24 @@ class Trainer:
         return codebook
 
     def state(self, resume: bool) -> State:
-        """Without `resume`, a codebook stands in for the live state, which holds raw samples."""
+        """Without `resume`, a codebook stands in for the live state, with its reservoirs of samples."""
         live = codebook = None
         if resume and self.learner:
             inherited = self._inherited_thresholds
             live = {"learner": self.learner.state(), "watch": self.kept.state(), "inherited": inherited}
         elif self.draft():
             codebook = version_to_bytes(self.complete().codebook)
+        return self._state_with(live, codebook)
+
+    def state_at(self, codebook: Codebook) -> State:
+        """That of a model which has just been put back to this version, and knows of nothing else."""
+        then = Trainer(self.options, self.history.alone(codebook.version), self._new_learner)
+        then.seen = then.publisher.last_check = codebook.seen
+        then.ordered, then.classes = codebook.ordered, list(codebook.classes)
+        then.publisher.restart(codebook.seen, codebook.seen, self.options.unit_count, then.kept)
+        return then._state_with(None, version_to_bytes(codebook))
+
+    def _state_with(self, live: State | None, codebook: bytes | None) -> State:
         return {
             "ordered": self.ordered,
             "classes": self.classes,
@@ -251,12 +288,14 @@ class Trainer:
         self.publisher = msgspec.convert(state["publisher"], Publisher)
         self.publisher.next_check = max(self.publisher.next_check, self.seen + 1)
 
-    def _set_learner(self, learner: Learner | None) -> None:
-        """Take up a new learner, and drop all that came of the last one."""
+    def _new_kept(self, learner: Learner | None) -> KeptSamples:
         options, width = self.options, learner.width if learner else 1
         assert options.memory is not None
-        self.learner = learner
-        self.kept = KeptSamples(width, options.unit_count, options.memory, options.seed)
+        return KeptSamples(width, options.unit_count, options.memory, options.seed)
+
+    def _set_learner(self, learner: Learner | None, kept: KeptSamples | None = None) -> None:
+        """Take up a new learner, and drop all that came of the last one."""
+        self.learner, self.kept = learner, kept or self._new_kept(learner)
         self._inherited_thresholds = None
         self._discard_frozen()
 

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from somstream.machine import usable_cores as usable_cores
+
 Part = TypeVar("Part")
 
 MIN_WORK_PER_THREAD = 2**23
@@ -14,15 +16,11 @@ MIN_WORK_PER_THREAD = 2**23
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "somstream-search")
+    return ThreadPoolExecutor(usable_cores(), "somstream-search")
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_threads.cache_clear)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_parts(run: Callable[[int, int], Part], count: int, cost: int) -> list[Part]:

@@ -9,7 +9,8 @@ from somstream.kernels.lvq.exact import ExactMetric, match_incomplete, project_r
 from somstream.kernels.lvq.metric import CLAMP, NARROW, Prototypes, lay_out, new_prototypes, new_query
 from somstream.kernels.search.nearest import NearestUnit
 from somstream.kernels.vectors.lanes import aligned, round_up
-from somstream.models.answers.space import Matches, PointSpace, directions, search
+from somstream.kernels.vectors.tiles import TILE
+from somstream.models.answers.space import Matches, PointSpace, directions, search, search_bytes
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.samples import Samples, require_in_range
@@ -49,11 +50,23 @@ def prototypes_of(codebook: Codebook) -> tuple[Prototypes, float]:
     return prototypes, gain * stretch
 
 
+def prototypes_bytes(units: int, dim: int, rank: int | None) -> int:
+    """What `new_prototypes` adds to the weights, and one `new_query`."""
+    matrix = 4 * dim * (TILE + (TILE if rank > NARROW else NARROW)) if rank else 0
+    return 4 * round_up(units, TILE) * ((rank or dim) + 3) + matrix + 52 * dim
+
+
 class MetricSpace(PointSpace):
     """|projection @ ((x - w) / scale)|, where the differences of missing features count as zero.
 
     Nothing is prepared before it is needed, since most snapshots of a live model answer only one `classify`.
     """
+
+    @staticmethod
+    def full_bytes_at_rank(units: int, dim: int, rank: int) -> int:
+        """Of the codebook, and all that is prepared for it."""
+        arrays = 8 * units * (dim + 4) + 8 * dim * (rank + round_up(rank, NARROW))
+        return arrays + prototypes_bytes(units, dim, rank) + search_bytes(units, rank)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         require_in_range(samples)

@@ -10,7 +10,7 @@ from somstream.kernels.jit import bound
 from somstream.kernels.lvq.metric import new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.models.answers.cores import in_parts
-from somstream.models.answers.metric import as_float64, parts_of, prototypes_of
+from somstream.models.answers.metric import as_float64, parts_of, prototypes_bytes, prototypes_of
 from somstream.models.answers.space import Space, directions
 from somstream.models.answers.votes import Predictions
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -46,6 +46,10 @@ class PrototypeClassifier:
         self._calibration = _NO_ROWS if book.calibration is None else np.array(book.calibration, order="C")
         self._cost = self._prototypes.tiles.size + self._prototypes.matrix.size
         self._threads = threading.local()
+
+    @staticmethod
+    def full_bytes(units: int, dim: int, rank: int | None, is_cosine: bool) -> int:
+        return prototypes_bytes(units, dim, rank) + 8 * units * dim * is_cosine
 
     def classify(self, samples: Samples, with_scores: bool) -> Predictions:
         require_in_range(samples)

@@ -7,6 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from somstream.kernels.search.nearest import NearestUnit
+from somstream.kernels.vectors.lanes import round_up
+from somstream.kernels.vectors.rows import STRIDE
+from somstream.kernels.vectors.tiles import TILE
 from somstream.models.answers.cores import MIN_WORK_PER_THREAD, in_parts
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -46,6 +49,12 @@ class Space(ABC):
         return np.asarray(distances / thresholds.take(missing, mode="clip"))
 
 
+def search_bytes(units: int, dim: int) -> int:
+    """What a `NearestUnit` holds: the units in float64, float32, int16 and bytes, and its scratch space."""
+    lanes, padded = round_up(units, TILE), round_up(dim, STRIDE)
+    return 8 * (units + 8) * padded + lanes * (4 * dim + 3 * padded + 32)
+
+
 def search(nearest: NearestUnit, samples: Samples, excluded: Integers | None) -> Matches:
     """Search on all cores if that pays. Refuse values out of range."""
     x, count = samples.values, len(samples.values)
@@ -70,6 +79,11 @@ class PointSpace(Space):
     """Units that are points in the users' own units."""
 
     extras = ("residual",)
+
+    @staticmethod
+    def full_bytes(units: int, dim: int, is_cosine: bool) -> int:
+        """Of a codebook with no learned metric, and its search."""
+        return 8 * units * (dim * (1 + is_cosine) + 3) + search_bytes(units, dim)
 
     def explain(self, extra: str, samples: Samples, codes: Integers) -> Floats:
         return np.asarray((samples.values - self.decode(codes, None)) / self.codebook.scale)

@@ -2,14 +2,18 @@
 
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from somstream.kernels.assom.directions import any_floats
+from somstream.kernels.assom.products import SPAN
+from somstream.kernels.assom.rounded import PANEL
 from somstream.kernels.assom.search import BLOCK, Modules, Scratch, new_modules, new_scratch, search_subspaces
 from somstream.kernels.jit import read_only, run
+from somstream.kernels.vectors.lanes import WIDTH, round_up
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.space import Matches, Space
 from somstream.protocol.arrays import Array, Floats, Integers, is_packed
@@ -41,6 +45,12 @@ class ThreadScratch(threading.local):
         return new_scratch(self._modules, int(longest))
 
 
+def modules_bytes(units: int, rank: int, dim: int) -> int:
+    """What `new_modules` holds, in float32 and int16, and the scratch space of two threads."""
+    size, lanes = round_up(dim, SPAN), round_up(round_up(units, WIDTH) * rank, PANEL)
+    return size * (4 * units * rank + 2 * lanes) + 2 * (4 * (BLOCK + 1) * lanes + 6 * _USUAL_LENGTH * size)
+
+
 def offsets_of(samples: Samples) -> Integers:
     """Where each episode starts, in the one form for which the kernels are compiled."""
     return read_only(np.require(samples.row_offsets(), np.int64, ["C", "A"]))
@@ -58,8 +68,19 @@ class SubspaceSpace(Space):
         super().__init__(codebook)
         if not is_orthonormal(codebook.bases):
             raise BadRequest("bases must have orthonormal rows")
-        self._modules = new_modules(codebook.bases, codebook.center)
-        self._scratch = ThreadScratch(self._modules)
+
+    @staticmethod
+    def full_bytes(units: int, rank: int, dim: int) -> int:
+        """Of the codebook, and its search."""
+        return 8 * units * (rank * dim + 3) + modules_bytes(units, rank, dim)
+
+    @cached_property
+    def _modules(self) -> Modules:
+        return new_modules(self.codebook.bases, self.codebook.center)
+
+    @cached_property
+    def _scratch(self) -> ThreadScratch:
+        return ThreadScratch(self._modules)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         codes, distances = self._search(samples, _NO_CODES if excluded is None else excluded, _NO_ENERGIES)

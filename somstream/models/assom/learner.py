@@ -12,8 +12,15 @@ from somstream.kernels.assom.search import new_modules
 from somstream.kernels.jit import run
 from somstream.kernels.vectors.lanes import WIDTH, aligned
 from somstream.models.answers.encoder import Encoder
-from somstream.models.answers.subspace import ThreadScratch, is_orthonormal, offsets_of
-from somstream.models.learner import Learner
+from somstream.models.answers.metric import parts_of
+from somstream.models.answers.subspace import (
+    SubspaceSpace,
+    ThreadScratch,
+    is_orthonormal,
+    modules_bytes,
+    offsets_of,
+)
+from somstream.models.learner import Learner, Sizes
 from somstream.models.map_rules import lattice_of, schedule_of
 from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -27,26 +34,48 @@ _START_WIDTH = 0.25  # of the neighborhood, over the longest side
 _DITHER = 1e-12
 
 
+def _kept_length(usual_length: int, dim: int) -> int:
+    return min(max(usual_length, _MIN_KEPT), _MAX_KEPT, max(_MAX_KEPT_VALUES // dim, 1))
+
+
+def _random_bases(options: AssomOptions, dim: int, rng: np.random.Generator) -> Array:
+    """They are made in parts, since the decomposition takes several times the room of its result."""
+    bases = np.empty((options.unit_count, options.rank, dim), np.float32)
+    for part in parts_of(options.unit_count, options.rank * dim):
+        draws = rng.standard_normal((len(bases[part]), dim, options.rank))
+        if options.center and options.rank < dim:
+            draws -= draws.mean(1, keepdims=True)
+        bases[part] = np.linalg.qr(draws)[0].swapaxes(1, 2)
+    return bases
+
+
 class AssomLearner(Learner):
     """An episode is remembered as one row of `kept` samples: padded with NaN, or else thinned evenly."""
 
     def __init__(self, options: AssomOptions, usual_length: int) -> None:
         assert options.dim is not None and options.memory is not None
         self.options, self._dim, self._step = options, options.dim, 0
-        self.kept = min(max(usual_length, _MIN_KEPT), _MAX_KEPT, max(_MAX_KEPT_VALUES // self._dim, 1))
+        self.kept = _kept_length(usual_length, self._dim)
         self.width = self.kept * self._dim
         self._grid = lattice_of(options)[1]
         rng = np.random.default_rng(options.seed)
-        draws = rng.standard_normal((options.unit_count, self._dim, options.rank))
-        if options.center and options.rank < self._dim:
-            draws -= draws.mean(1, keepdims=True)
-        self._set_bases(np.linalg.qr(draws)[0].swapaxes(1, 2))
+        self._set_bases(_random_bases(options, self._dim, rng))
         dither = aligned(self._modules.bases.shape[1:], np.float32)
         dither[:, : self._dim] = _DITHER * rng.standard_normal((options.rank, self._dim))
         tallies, weights = np.zeros((auto.TALLIES, options.unit_count + 1)), aligned(WIDTH, np.float32)
         kind, schedule = RULES.index(options.rule), schedule_of(options)
         self._rule = Rule(kind, schedule, tallies, np.zeros(2), dither, weights)
         self.set_memory(options.memory)
+
+    @staticmethod
+    def sizes(options: AssomOptions, dim: int, usual_length: int) -> Sizes:
+        units, rank = options.unit_count, options.rank
+        tallies, lattice, dither = 8 * auto.TALLIES * units, 8 * units * 5, 4 * rank * dim
+        rule = modules_bytes(units, rank, dim) + tallies + lattice + dither
+        # Twice, since a map classifies with a copy of the modules that have votes.
+        return Sizes(
+            _kept_length(usual_length, dim) * dim, rule, 2 * SubspaceSpace.full_bytes(units, rank, dim)
+        )
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
         x, offsets = any_floats(samples.values), offsets_of(samples)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Never
 
 from somstream.models.assom.learner import SIGNAL_OPTIONS, AssomLearner
-from somstream.models.learner import Learner
+from somstream.models.learner import Learner, Sizes
 from somstream.models.model import Model
 from somstream.models.state import State, whole
 from somstream.protocol.options import AssomOptions
@@ -107,11 +107,17 @@ class ASSOM(Model):
             options.dim = options.window
 
     def _new_learner(self, first: Samples | None) -> Learner:
-        if first is not None:
-            self._episode_length = int(first.row_offsets()[1])
-        return AssomLearner(self.options, self.options.episode or self._episode_length)
+        self._episode_length = self._usual_length(first)
+        return AssomLearner(self.options, self._episode_length)
 
-    def _restore(self, state: State) -> None:
+    def _sizes(self, dim: int, first: Samples | None) -> Sizes:
+        return AssomLearner.sizes(self.options, dim, self._usual_length(first))
+
+    def _usual_length(self, first: Samples | None) -> int:
+        return self.options.episode or (
+            self._episode_length if first is None else int(first.row_offsets()[1])
+        )
+
+    def _note_sizes(self, state: State) -> None:
         if state["live"] is not None:
             self._episode_length = whole(state["live"]["learner"]["kept"], "the length of an episode")
-        super()._restore(state)

@@ -10,7 +10,8 @@ from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, GROUPS, 
 from somstream.kernels.lvq.step import CLASSES
 from somstream.kernels.vectors.lanes import aligned
 from somstream.kernels.vectors.tiles import FARTHEST, TILE
-from somstream.models.lvq.learner import LvqLearner, SavedArray
+from somstream.models.learner import Sizes
+from somstream.models.lvq.learner import LvqLearner, SavedArray, rank_of
 from somstream.models.reservoir import merge_classes
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -26,7 +27,7 @@ _DRIFT_CHANGE = 0.35
 
 class AutoLvqLearner(LvqLearner):
     def __init__(self, options: LvqOptions) -> None:
-        super().__init__(options, max(_ROWS_PER_UNIT * options.units, _MIN_ROWS), learns_metric=True)
+        super().__init__(options)
         self._recent = Recent(
             levels=np.zeros(4),
             error_run=np.zeros(options.units, np.float32),
@@ -39,6 +40,15 @@ class AutoLvqLearner(LvqLearner):
             squared=aligned(TILE, np.float32),
         )
         self.unit_arrays = {"doubt": self._recent.error_run, "accusers": self._recent.error_class}
+
+    @staticmethod
+    def wanted_rows(units: int) -> int:
+        return max(_ROWS_PER_UNIT * units, _MIN_ROWS)
+
+    @classmethod
+    def sizes(cls, options: LvqOptions, dim: int) -> Sizes:
+        sizes, images = super().sizes(options, dim), 4 * GROUPS * TILE * (rank_of(options, dim) or dim)
+        return sizes._replace(rule=sizes.rule + images + 24 * options.units)
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent

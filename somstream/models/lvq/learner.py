@@ -1,5 +1,6 @@
 """What the LVQ rules share: prototypes, their metric, and the reservoir that the scale follows."""
 
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Trainin
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.models.answers.encoder import Encoder
-from somstream.models.answers.metric import as_float64
+from somstream.models.answers.metric import MetricSpace, as_float64, prototypes_bytes
 from somstream.models.answers.prototype_vote import PrototypeClassifier, classes_of
-from somstream.models.answers.space import directions
+from somstream.models.answers.space import PointSpace, directions
+from somstream.models.learner import Sizes
 from somstream.models.lvq.calibration import bins_for, calibration_of, new_bins
 from somstream.models.lvq.metric_fit import MAX_RANK, principal_axes, spread_for_metric
 from somstream.models.reservoir import LabelledReservoir, rows_within
@@ -47,6 +49,19 @@ class SavedArray(NamedTuple):
     allows_nan: bool = False
 
 
+def rank_of(options: LvqOptions, dim: int) -> int | None:
+    """Of the metric that a rule learns, if it learns one."""
+    learns_metric = options.rule in ("auto", "gmlvq") and options.distance != "cosine"
+    return min(dim, MAX_RANK) if learns_metric else None
+
+
+def _relevances(weights: Floats, matrix: Array) -> list[float]:
+    """Each feature's share of a metric, whose `matrix` has a row for each."""
+    # A feature in which all prototypes agree decides nothing, whatever its weight.
+    shares = np.square(matrix, dtype=np.float64).sum(1) * (np.ptp(weights, axis=0) > 0)
+    return list(map(float, shares / (shares.sum() or 1)))
+
+
 class LvqLearner(RoundLearner):
     """The prototypes are float64 in the user's units, so a new frame changes only their images."""
 
@@ -55,21 +70,42 @@ class LvqLearner(RoundLearner):
     unit_arrays: dict[str, Array]
     """The rule's own arrays that have a value for each prototype, by their keys in a stored state."""
 
-    def __init__(self, options: LvqOptions, rows: int, learns_metric: bool) -> None:
+    def __init__(self, options: LvqOptions) -> None:
         assert options.dim is not None and options.memory is not None
         self.options, self.width, units = options, options.dim, options.units
         self.frame, self.is_cosine = Frame(options, self.width), options.distance == "cosine"
-        self.rank = min(self.width, MAX_RANK) if learns_metric and not self.is_cosine else None
+        self.rank = rank_of(options, self.width)
         weights = aligned((units, round_up(self.width, STRIDE)), np.float64)
         self.prototypes = new_prototypes(weights, self.width, self.rank, self.is_cosine)
         tally, omega = np.zeros(4, np.int64), aligned(self.prototypes.matrix.shape, np.float32)
         self.training = Training(tally, np.zeros(units, np.int64), omega, np.zeros(1), new_bins())
         self.query = new_query(self.prototypes, self.width, units)
-        capacity = rows_within(rows, self.width, _RESERVOIR_BYTES, _MIN_ROWS)
+        capacity = self._capacity(units, self.width)
         self.reservoir = LabelledReservoir(capacity, self.width, options.memory, units)
         self._known = np.zeros(self.width, np.uint8)  # which features any sample has had
         self.left = 0
         self._set_projection(np.eye(self.rank or 0, self.width))
+
+    @staticmethod
+    @abstractmethod
+    def wanted_rows(units: int) -> int:
+        """Of the reservoir."""
+
+    @classmethod
+    def sizes(cls, options: LvqOptions, dim: int) -> Sizes:
+        units, rank, is_cosine = options.units, rank_of(options, dim), options.distance == "cosine"
+        prototypes = 8 * units * (round_up(dim, STRIDE) + 4) + prototypes_bytes(units, dim, rank)
+        omega, frame = 4 * dim * MAX_RANK if rank else 0, 48 * dim
+        rule = LabelledReservoir.full_bytes(cls._capacity(units, dim), dim) + prototypes + omega + frame
+        if rank:
+            space = MetricSpace.full_bytes_at_rank(units, dim, rank)
+        else:
+            space = PointSpace.full_bytes(units, dim, is_cosine)
+        return Sizes(dim, rule, space + PrototypeClassifier.full_bytes(units, dim, rank, is_cosine))
+
+    @classmethod
+    def _capacity(cls, units: int, dim: int) -> int:
+        return rows_within(cls.wanted_rows(units), dim, _RESERVOIR_BYTES, _MIN_ROWS)
 
     @property
     def size(self) -> int:
@@ -169,11 +205,18 @@ class LvqLearner(RoundLearner):
         if self.training.tally[TESTED]:
             stats["accuracy"] = float(self.training.accuracy[0])
         if self.rank and self.size:
-            # A feature in which all prototypes agree decides nothing, whatever its weight.
-            varies = np.ptp(self.weights, axis=0) > 0
-            weights = np.square(self.prototypes.matrix, dtype=np.float64).sum(1) * varies
-            stats["relevances"] = (weights / (weights.sum() or 1)).tolist()
+            stats["relevances"] = _relevances(self.weights, self.prototypes.matrix)
         return stats
+
+    def pinned_stats(self, pinned: Encoder, rows: Floats, labels: list[Any]) -> dict[str, Any]:
+        book, answers = pinned.codebook, pinned.classify_samples(Samples(rows)).label.tolist()
+        right = [answer == label for answer, label in zip(answers, labels, strict=True) if label is not None]
+        return {
+            "accuracy": float(np.mean(right)) if right else None,
+            "live_accuracy": float(self.training.accuracy[0]) if self.training.tally[TESTED] else None,
+            "prototypes": book.units,
+            "relevances": None if book.projection is None else _relevances(book.weights, book.projection.T),
+        }
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
         answers = PrototypeClassifier(encoder.space).classify(samples, False).classes

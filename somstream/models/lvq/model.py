@@ -5,8 +5,9 @@ from typing import Any, Literal, Never, Self
 
 from numpy.typing import ArrayLike
 
-from somstream.models.learner import Learner
+from somstream.models.learner import Learner, Sizes
 from somstream.models.lvq.auto import AutoLvqLearner
+from somstream.models.lvq.learner import LvqLearner
 from somstream.models.lvq.textbook import TextbookLearner
 from somstream.models.model import Model
 from somstream.protocol.codebook import Codebook
@@ -116,4 +117,11 @@ class LVQ(Model):
             options.fill(steps=max(1000, _STEPS_PER_UNIT * len(options.weights or range(options.units))))
 
     def _new_learner(self, first: Samples | None) -> Learner:
-        return AutoLvqLearner(self.options) if self.options.rule == "auto" else TextbookLearner(self.options)
+        return self._rule(self.options)
+
+    def _sizes(self, dim: int, first: Samples | None) -> Sizes:
+        return self._rule.sizes(self.options, dim)
+
+    @property
+    def _rule(self) -> type[LvqLearner]:
+        return AutoLvqLearner if self.options.rule == "auto" else TextbookLearner

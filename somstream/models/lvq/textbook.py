@@ -14,12 +14,16 @@ _ROWS = 4096  # for the scale and the hits only
 
 class TextbookLearner(LvqLearner):
     def __init__(self, options: LvqOptions) -> None:
-        super().__init__(options, _ROWS, learns_metric=options.rule == "gmlvq")
+        super().__init__(options)
         rates = float(options.rate_start or 0), float(options.rate or 0)
         grows = options.weights is None
         self._rule = TextbookRule(RULES.index(options.rule), *rates, options.steps or 1, grows)
         self._rates = np.zeros(options.units)
         self.unit_arrays = {"rates": self._rates}
+
+    @staticmethod
+    def wanted_rows(units: int) -> int:
+        return _ROWS
 
     @property
     def glitch_limit(self) -> float:

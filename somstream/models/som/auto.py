@@ -18,7 +18,6 @@ from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.options import SomOptions
 
-_ROWS_PER_UNIT = 24
 _STEPS_PER_UNIT = 160  # in one annealing
 _MAX_STEPS_PER_SAMPLE = 64
 _SIGMA_START = 0.22  # of the longest side
@@ -32,9 +31,10 @@ _MEAN_ERROR_KEPT = 1 / 64  # the weight that the old live map's mean error keeps
 
 class AutoSomLearner(SomLearner):
     holds_out = True
+    rows_per_unit = 24
 
     def __init__(self, options: SomOptions) -> None:
-        super().__init__(options, _ROWS_PER_UNIT)
+        super().__init__(options)
         self._live = self._new_map(self.tiles, _LIVE_ERROR_LIMIT)
         self._annealed = self._new_map(to_tiles(np.zeros((self.units, self.width))), _ANNEALED_ERROR_LIMIT)
         self.all_tiles.append(self._annealed.tiles)

@@ -11,15 +11,16 @@ from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import SomOptions
 
-_ROWS_PER_UNIT = 12  # for the scale and the hits only
 _LONGER_ROUNDS, _SETTLED_AGE = 5, 2000
 _GLITCH_FACTOR = 3.0  # times the usual limit, so that the rule stays the textbook's for all but the wildest
 _MIN_SAMPLES_TO_JUDGE_GLITCHES = 100
 
 
 class KohonenLearner(SomLearner):
+    rows_per_unit = 12  # for the scale and the hits only
+
     def __init__(self, options: SomOptions) -> None:
-        super().__init__(options, _ROWS_PER_UNIT)
+        super().__init__(options)
         self._schedule, self._step = schedule_of(options), 0
 
     def round_length(self) -> int:

@@ -1,15 +1,16 @@
 """What the SOM's rules share: units in a frame, and the reservoir that the frame follows."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from somstream.kernels.som.step import Workspace
-from somstream.kernels.vectors.lanes import aligned
+from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import new_row
 from somstream.kernels.vectors.tiles import FARTHEST, PADDING, TILE, from_tiles, to_tiles
 from somstream.models.answers.encoder import Encoder
-from somstream.models.answers.space import directions
+from somstream.models.answers.space import PointSpace, directions
+from somstream.models.learner import Sizes
 from somstream.models.map_rules import lattice_of
 from somstream.models.reservoir import Reservoir, rows_within
 from somstream.models.rounds import RoundLearner
@@ -30,20 +31,34 @@ _STAND_INS_PER_UNIT = 8  # of a codebook that has seen no data
 class SomLearner(RoundLearner):
     """The units are float32 in the frame, so they are moved along whenever that is fitted again."""
 
-    def __init__(self, options: SomOptions, rows_per_unit: int) -> None:
+    rows_per_unit: ClassVar[int]
+    """Of the reservoir."""
+
+    def __init__(self, options: SomOptions) -> None:
         assert options.dim is not None and options.memory is not None
         self.options, self.width, self.units = options, options.dim, options.unit_count
         self.lattice, self.grid = lattice_of(options)
         self.frame, self.is_cosine = Frame(options, self.width), options.distance == "cosine"
-        wanted = max(rows_per_unit * self.units, _MIN_ROWS)
-        capacity = rows_within(wanted, self.width, _RESERVOIR_BYTES, 4 * self.units)
-        self.reservoir = Reservoir(capacity, self.width, options.memory)
+        self.reservoir = Reservoir(self._capacity(self.units, self.width), self.width, options.memory)
         self.tiles = to_tiles(np.zeros((self.units, self.width)))
         self.all_tiles = [self.tiles]
         """The units of each map that the rule has."""
         self._row, self._squared = new_row(self.width), aligned(len(self.tiles) * TILE, np.float32)
         self.left = self.length = 1
         self._given: Floats | None = None  # the weights that it started from
+
+    @classmethod
+    def sizes(cls, options: SomOptions, dim: int) -> Sizes:
+        units = options.unit_count
+        maps = 2 * 4 * (round_up(units, TILE) + TILE) * (dim + 4)  # at most two, each with a tile of outliers
+        given, lattice, frame = 8 * units * dim, 8 * units * 16, 48 * dim
+        rule = Reservoir.full_bytes(cls._capacity(units, dim), dim) + maps + given + lattice + frame
+        # Twice, since a map classifies with a copy of the units that have votes.
+        return Sizes(dim, rule, 2 * PointSpace.full_bytes(units, dim, options.distance == "cosine"))
+
+    @classmethod
+    def _capacity(cls, units: int, dim: int) -> int:
+        return rows_within(max(cls.rows_per_unit * units, _MIN_ROWS), dim, _RESERVOIR_BYTES, 4 * units)
 
     @property
     def glitch_limit(self) -> float:

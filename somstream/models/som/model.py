@@ -5,10 +5,11 @@ from typing import Literal, Never
 
 from numpy.typing import ArrayLike
 
-from somstream.models.learner import Learner
+from somstream.models.learner import Learner, Sizes
 from somstream.models.model import Model
 from somstream.models.som.auto import AutoSomLearner
 from somstream.models.som.kohonen import KohonenLearner
+from somstream.models.som.learner import SomLearner
 from somstream.protocol.labels import Label
 from somstream.protocol.options import SomOptions
 from somstream.protocol.samples import Samples
@@ -103,4 +104,11 @@ class SOM(Model):
             options.fill(rate_start=max(0.5, options.rate or 0))
 
     def _new_learner(self, first: Samples | None) -> Learner:
-        return AutoSomLearner(self.options) if self.options.rule == "auto" else KohonenLearner(self.options)
+        return self._rule(self.options)
+
+    def _sizes(self, dim: int, first: Samples | None) -> Sizes:
+        return self._rule.sizes(self.options, dim)
+
+    @property
+    def _rule(self) -> type[SomLearner]:
+        return AutoSomLearner if self.options.rule == "auto" else KohonenLearner

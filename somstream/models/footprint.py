@@ -1,0 +1,54 @@
+"""How much memory a model holds once it is full, which a daemon sets aside before the model takes it.
+
+Each part gives its own figure, beside its allocations. What a call needs only while it runs is left out.
+"""
+
+from collections.abc import Callable
+
+from somstream.models.history import most_open
+from somstream.models.intake import most_classes
+from somstream.models.kept_samples import RECENT_ROWS, KeptSamples
+from somstream.models.learner import Sizes
+from somstream.models.reservoir import rows_within
+from somstream.protocol.limits import Limits
+from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions
+
+Reserve = Callable[[int], None]
+"""Is told the bytes that a model will hold when full, in place of any earlier figure. Raises to refuse."""
+
+BASE_BYTES = 2**16
+"""For a model's Python objects, which is all that it has until the number of features is known."""
+ANSWERED_VALUES = 2**17
+"""The most that a daemon keeps of the samples that a model was asked about."""
+
+_LIVE_ENCODERS = 2  # `Trainer.labelled` and `Trainer.complete`
+_ENCODER_OBJECT_BYTES = 2**14
+_NAME_BYTES = 96  # a label or a feature's name of usual length, and the references to it
+_LISTED_FLOAT_BYTES = 32
+_EPISODE_OBJECT_BYTES = 512
+_BYTES_PER_VOTE = 40  # in a codebook, and in its classifier
+
+
+def full_bytes(options: Options, sizes: Sizes, limits: Limits) -> int:
+    """For options whose `dim` is known."""
+    assert options.dim is not None
+    dim, units, classes = options.dim, options.unit_count, most_classes(options, limits)
+    voters = 0 if isinstance(options, LvqOptions) else KeptSamples.labelled_rows(sizes.width, units)
+    encoder = _ENCODER_OBJECT_BYTES + sizes.encoder + _BYTES_PER_VOTE * min(voters, units * classes)
+    opened = most_open(options.vector_count * dim)
+    names = _NAME_BYTES * (classes + len(options.features or ()))
+    given = len(options.weights or ()) * dim if isinstance(options, PointOptions) else 0
+    return (
+        BASE_BYTES
+        + sizes.rule
+        + KeptSamples.full_bytes(sizes.width, voters)
+        + encoder * (opened + _LIVE_ENCODERS)
+        + names * (opened + 1)
+        + _LISTED_FLOAT_BYTES * given
+        + _answered_bytes(dim, isinstance(options, AssomOptions))
+    )
+
+
+def _answered_bytes(dim: int, has_episodes: bool) -> int:
+    rows = 8 * (dim + 1) * rows_within(RECENT_ROWS, dim, 8 * ANSWERED_VALUES, 16)
+    return rows + has_episodes * (8 * ANSWERED_VALUES + _EPISODE_OBJECT_BYTES * RECENT_ROWS)
