@@ -32,6 +32,7 @@ SECTIONS = {
         speed_daemon.small_requests,
         speed_daemon.batches,
         speed_daemon.under_load,
+        speed_daemon.under_pressure,
         speed_daemon.many_models,
         speed_daemon.scraping,
         speed_daemon.starting,

@@ -1,5 +1,6 @@
 """A real daemon, beside a bare echo server and beside the same work in process. They share two cores."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import cycle, islice
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -20,6 +22,7 @@ from benchmarks.daemons import fresh_daemon, scrape
 from benchmarks.speed_in_process import minisom_seconds
 from benchmarks.timing import Row, duration, faster, one_core, race, readings, repeated, seconds_of, trained
 from somstream.protocol.arrays import pack
+from tests.daemon.pressure import CAPPED, MEMORY, be_polite, pressed
 from tests.daemons import Daemon
 
 ECHO = """
@@ -186,6 +189,25 @@ def under_load() -> Iterator[Row]:
                 bodies("classify", name, x[:500]),
                 10,
             )
+
+
+def under_pressure() -> Iterator[Row]:
+    """A polite client's learns, encodes and describes, beside floods, stalled readers and huge requests."""
+    with fresh_daemon(prefix=CAPPED) as daemon, pressed(daemon):
+        replies, times = zip(*be_polite(daemon, 500), strict=True)
+        peak = int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())[0])
+    assert all(reply["ok"] for reply in replies)
+    median, slowest = f"median {duration(np.median(times))}", f"slowest {duration(max(times))}"
+    yield Row(
+        "daemon under pressure, a polite client, p99",
+        median,
+        slowest,
+        np.quantile(times, 0.99) * 1000,
+        " ms",
+        50,
+        True,
+    )
+    yield Row("daemon under pressure, peak memory", "", f"held to {MEMORY >> 20} MiB", peak / 1024, " MiB")
 
 
 def many_models() -> Iterator[Row]:

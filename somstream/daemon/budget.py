@@ -1,4 +1,4 @@
-"""Limits on what all clients, or all models, use together."""
+"""Limits on what all clients, or all models, use together. Any thread may use them."""
 
 import threading
 from collections.abc import Hashable
@@ -9,47 +9,63 @@ _SHARES = 4
 
 
 class Budget:
-    """Bytes that are held for peers, none of whom gets more than a share. For one thread."""
+    """Bytes that are held for clients, shared so that those who take all they can never shut out the others.
+
+    A client may hold a quarter of the limit, or one item of any size, which counts as a quarter at most.
+    And it may hold only half of what the others leave, so some room is always free for a newcomer.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.used = 0
-        self.count = 0
+        self.used = self.count = 0
         self._share = limit // _SHARES
         self._held: dict[Hashable, int] = {}
+        self._counted = 0
+        self._lock = threading.Lock()
 
-    def has_room(self, peer: Hashable) -> bool:
-        return self._held.get(peer, 0) <= self._share and self.used < self.limit
+    def has_room(self, client: Hashable, size: int = 0) -> bool:
+        held, share = self._held.get(client, 0), self._share
+        left_by_others = self.limit - self._counted + min(held, share)
+        return (held + size <= share or not held) and 2 * min(held + size, share) <= left_by_others
 
-    def take(self, peer: Hashable, size: int) -> None:
-        """Once `has_room` agrees. The last item may overshoot, so that there is none which never fits."""
-        self._held[peer] = self._held.get(peer, 0) + size
+    def take(self, client: Hashable, size: int, *, force: bool = False) -> bool:
+        """False, with nothing taken, if there is no room."""
+        with self._lock:
+            if not (force or self.has_room(client, size)):
+                return False
+            self._change(client, size)
+            self.count += 1
+            return True
+
+    def give_back(self, client: Hashable, size: int) -> None:
+        with self._lock:
+            self._change(client, -size)
+            self.count -= 1
+
+    def _change(self, client: Hashable, size: int) -> None:
+        before, share = self._held.pop(client, 0), self._share
+        if after := before + size:
+            self._held[client] = after
         self.used += size
-        self.count += 1
-
-    def give_back(self, peer: Hashable, size: int) -> None:
-        self.used -= size
-        self.count -= 1
-        if left := self._held.pop(peer) - size:
-            self._held[peer] = left
+        self._counted += size if before <= share >= after else min(after, share) - min(before, share)
 
 
 class Quota:
-    """How many there are of something, over all its owners. For any thread."""
+    """How much there is of something, over all its owners."""
 
-    def __init__(self, name: str, limit: int) -> None:
-        self.used = 0
-        self._name, self._limit = name, limit
-        self._held: dict[str, int] = {}
+    def __init__(self, limit: int, refusal: str) -> None:
+        """`refusal` is the message when it is full. It may name `{used}`, `{limit}` and `{more}`."""
+        self.used, self.limit, self._refusal = 0, limit, refusal
+        self._held: dict[Hashable, int] = {}
         self._lock = threading.Lock()
 
-    def claim(self, owner: str, count: int, *, force: bool = False) -> None:
-        """Say that `owner` has `count` from now on. Growth past the limit is refused, unless forced."""
+    def claim(self, owner: Hashable, amount: int, *, force: bool = False) -> None:
+        """Say that `owner` has `amount` from now on. Growth past the limit is refused, unless forced."""
         with self._lock:
-            more = count - self._held.get(owner, 0)
-            if more > 0 and self.used + more > self._limit and not force:
-                raise TooLarge(f"the daemon has {self.used} {self._name}, and its limit is {self._limit}")
+            more = amount - self._held.get(owner, 0)
+            if more > 0 and self.used + more > self.limit and not force:
+                raise TooLarge(self._refusal.format(used=self.used, limit=self.limit, more=more))
             self.used += more
-            self._held[owner] = count
-            if not count:
+            self._held[owner] = amount
+            if not amount:
                 del self._held[owner]

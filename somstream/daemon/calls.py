@@ -3,17 +3,31 @@
 import logging
 import socket
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from somstream.protocol.errors import Error
+from somstream.protocol.errors import Error, TooLarge, Unavailable
 from somstream.protocol.ops import Op
 
 log = logging.getLogger("somstream")
+
+
+def out_of_memory(what: str) -> TooLarge:
+    log.error("there was too little memory for %s", what)
+    return TooLarge(f"the daemon has too little memory for {what}; nothing was changed or lost")
+
+
+class Sender:
+    """One client. Senders take turns, and each has a share of every budget."""
+
+    def __init__(self) -> None:
+        self.has_left = False
+        """Its transport sets this once no reply can reach it."""
+        self.key: str | None = None
 
 
 class Transport(Protocol):
@@ -51,8 +65,7 @@ class Call(Struct, gc=False):
     request: Any
     op: Op
     transport: Transport
-    peer: Hashable
-    """The sender. Senders take turns, and each has a share of the queue."""
+    sender: Sender
     return_path: Any
     """Whatever else the transport needs to send the reply."""
     size: int
@@ -61,15 +74,24 @@ class Call(Struct, gc=False):
     handler: Any = None
     cost: int = 0
     """What it takes of the queue's budget, if it has had to wait."""
+    reserved: int = 0
+    """What it takes of the budget for large replies that are being made."""
+    rest: Callable[[], Any] | None = None
+    """Set in a worker's turn: long work that gives the result, for a reader thread to do after the commit."""
     reply: bytes = b""
     status: str = "ok"
 
     def run(self, *given: object) -> None:
-        """Call its handler with `given` and the request, and make the outcome its reply."""
+        """Call its handler with `given`, and make the outcome its reply."""
         try:
-            self.answer(self.handler.run(*given, self.request))
+            self.answer(self.handler.run(*given, self.request, self))
         except Exception as error:
             self.refuse(error)
+
+    def require_awaited(self) -> None:
+        """Give up on a client that has left. Only for work that changes no model."""
+        if self.sender.has_left:
+            raise Unavailable("the client has left")
 
     def answer(self, result: Any) -> None:
         fields = self.op.to_wire(result, self.request)
@@ -79,7 +101,9 @@ class Call(Struct, gc=False):
         self.reply = self.transport.encode(fields)
 
     def refuse(self, error: Exception) -> None:
-        if not isinstance(error, Error):
+        if isinstance(error, MemoryError):
+            error = out_of_memory(f"this {self.op.name}")
+        elif not isinstance(error, Error):
             log.error("%s failed unexpectedly", self.op.name, exc_info=error)
             error = Error(
                 f"{self.op.name} failed unexpectedly ({type(error).__name__}); see the daemon's log"

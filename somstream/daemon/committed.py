@@ -1,15 +1,15 @@
 """A model as of its last commit, from which any thread may answer while its worker goes on."""
 
 from collections.abc import Container
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
+from somstream.daemon.budget import Budget
 from somstream.daemon.monitoring import AnsweredSamples
 from somstream.models import Encoder
 from somstream.models.history import History
-from somstream.protocol.limits import Limits
+from somstream.protocol.errors import Damaged, UnknownVersion
 from somstream.protocol.ops import Classify
 
 
@@ -18,9 +18,11 @@ class Committed(Struct):
 
     revision: int
     answered: AnsweredSamples
-    limits: Limits
+    replies: Budget
+    most_reply_bytes: int
     history: History | None = None
     """The model's own, which may be ahead of the commit. None if the model could not be loaded."""
+    is_damaged: bool = False
     uncommitted: Container[str] = ()
     """The versions in `history` that are ahead of it."""
     seen: int = 0
@@ -40,17 +42,20 @@ class Committed(Struct):
             return self.live.get(wants_novelty(request)) if self.is_for_live(request) else served
         if served is not None and served.version == version:
             return served
-        return history.opened(version) if (history := self._history_with(version)) else None
+        return self.history.opened(version) if self.history and self.has(version) else None
 
-    def open(self, version: str) -> Encoder | None:
-        """Read a version from the store. None if it is not committed, or cannot be read."""
-        with suppress(Exception):
-            return history.encoder(version) if (history := self._history_with(version)) else None
-        return None
+    def has(self, version: str | None) -> bool:
+        return self.history is not None and version in self.history.infos and version not in self.uncommitted
 
-    def _history_with(self, version: str) -> History | None:
-        history = self.history
-        return history if history and version in history.infos and version not in self.uncommitted else None
+    def open(self, version: str) -> Encoder:
+        """Read a version that it `has` from the store."""
+        assert self.history is not None
+        try:
+            return self.history.encoder(version)
+        except Damaged:
+            if self.has(version):
+                raise
+            raise UnknownVersion(f"version {version} has just been deleted") from None
 
 
 def wants_novelty(request: Classify) -> bool:

@@ -1,29 +1,26 @@
 """Takes calls from any transport, checks their roles, and has each handled in the right place."""
 
-from collections.abc import Hashable
 from functools import partial
 from time import perf_counter
 
 from somstream.daemon.budget import Budget
-from somstream.daemon.calls import Call, Place
+from somstream.daemon.calls import Call, Place, Sender
 from somstream.daemon.committed import Committed
 from somstream.daemon.durable_model import unknown_model
 from somstream.daemon.fleet import Fleet
 from somstream.daemon.handlers import HANDLERS, Daemon
 from somstream.daemon.services import Services
-from somstream.daemon.stacking import answer_all
+from somstream.daemon.stacking import SMALL_REQUEST, answer_all, is_quick
 from somstream.daemon.worker import Worker
 from somstream.models import Encoder
 from somstream.protocol import ops
 from somstream.protocol.errors import BadRequest, Busy, Error, Forbidden, NotReady
 from somstream.protocol.ops import OPS, Role
 
-SMALL_REQUEST = 16_384  # bytes
 LIST_GROWTH = 4
 """How many more times its bytes a list takes once it is decoded."""
 
 _CALL_BYTES = 512  # of memory that any request takes
-_QUICK = 2**21  # multiply-adds that the main thread does itself
 _VERSION, _MODEL, _ADMIN = Place.VERSION, Place.MODEL, Role.ADMIN  # Looking these up each time is slow.
 
 
@@ -82,12 +79,14 @@ class Dispatcher:
     def reply(self, call: Call) -> None:
         """Send a call's reply. Each call comes here once."""
         if call.cost:
-            self.queued.give_back(call.peer, call.cost)
+            self.queued.give_back(call.sender, call.cost)
+        if call.reserved:
+            self._services.replies.give_back(call.sender, call.reserved)
         call.transport.send(call)
         self._latencies[call.op.name].observe(perf_counter() - call.arrived, call.status)
 
-    def require_room(self, peer: Hashable) -> None:
-        if not self.queued.has_room(peer):
+    def require_room(self, sender: Sender, size: int) -> None:
+        if not self.queued.has_room(sender, size):
             raise Busy("the daemon's queue is full; wait for replies, then send this again")
 
     def _route(self, call: Call) -> None:
@@ -97,12 +96,11 @@ class Dispatcher:
         worker = self._fleet.workers.get(request.model) or self._new_worker(request)
         if place is _VERSION and (committed := worker.committed) is not None:
             encoder = committed.ready_encoder(request)
-            if encoder is not None and _is_quick(call, encoder):
+            if encoder is not None and is_quick(call, encoder):
                 return self._quick.setdefault(encoder, (committed, []))[1].append(call)
-            if encoder is not None or request.version is not None:
+            if encoder is not None or committed.has(request.version):
                 self._charge(call)
-                read = partial(self._read_aside, call, worker, committed, encoder)
-                return self._services.readers.submit(call.peer, read)
+                return self._services.finish_aside(call, partial(_read, call, committed, encoder))
         self._charge(call)
         worker.inbox.append(call)
         return self._to_wake.add(worker)
@@ -117,42 +115,24 @@ class Dispatcher:
 
     def _route_to_daemon(self, call: Call) -> None:
         services, place = self._services, call.handler.place
-        daemon = Daemon(services, self._fleet, self.state, self.events_endpoint, call.peer)
+        daemon = Daemon(services, self._fleet, self.state, self.events_endpoint)
         if place is Place.MAIN_THREAD:
             call.run(daemon)
             self.reply(call)
         else:
             self._charge(call)
             threads = services.readers if place is Place.READER_THREAD else services.chores
-            threads.submit(call.peer, partial(self._run_aside, call, daemon))
-
-    def _read_aside(self, call: Call, worker: Worker, committed: Committed, encoder: Encoder | None) -> None:
-        """On a reader thread."""
-        if encoder := encoder or committed.open(call.request.version):
-            self._run_aside(call, committed, encoder)
-        else:  # The worker knows why not, or has that version in a change that awaits its commit.
-            worker.inbox.append(call)
-            worker.wake()
-
-    def _run_aside(self, call: Call, *given: object) -> None:
-        call.run(*given)
-        self._services.outbox.put([call])
-        self._services.outbox.wake()
+            services.finish_aside(call, partial(call.handler.run, daemon, call.request, call), threads)
 
     def _charge(self, call: Call) -> None:
         if not call.cost:
+            cost = _CALL_BYTES + call.size * (1 + LIST_GROWTH if call.size <= SMALL_REQUEST else 1)
             if not call.transport.one_way:
-                self.require_room(call.peer)
-            call.cost = _CALL_BYTES + call.size * (1 + LIST_GROWTH if call.size <= SMALL_REQUEST else 1)
-            self.queued.take(call.peer, call.cost)
+                self.require_room(call.sender, cost)
+            self.queued.take(call.sender, cost, force=True)
+            call.cost = cost
 
 
-def _is_quick(call: Call, encoder: Encoder) -> bool:
-    """Whether answering takes less than handing the call to another thread would."""
-    request, codebook = call.request, encoder.codebook
-    if call.size > SMALL_REQUEST:
-        return False
-    if isinstance(request, ops.Question):
-        rows = call.size // (4 * codebook.dim) or 1
-        return rows * codebook.weight_count <= _QUICK and not (rows > 8 and request.with_)
-    return type(request) is ops.Decode and type(request.code) is int
+def _read(call: Call, committed: Committed, encoder: Encoder | None) -> object:
+    encoder = encoder or committed.open(call.request.version)
+    return call.handler.run(committed, encoder, call.request, call)

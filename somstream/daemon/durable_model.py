@@ -1,6 +1,7 @@
 """A model with its log: how its changes are stored, and how it is rebuilt from them."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
@@ -8,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from somstream.daemon.calls import ModelEvent, log
+from somstream.daemon.calls import Call, ModelEvent, log, out_of_memory
 from somstream.daemon.committed import Committed
+from somstream.daemon.memory import free_bytes
 from somstream.daemon.monitoring import AnsweredSamples
 from somstream.daemon.producers import Producers
 from somstream.daemon.services import Services
@@ -17,14 +19,15 @@ from somstream.formats.log import LogRecord, snapshot_from_bytes, snapshot_to_by
 from somstream.formats.model_file import SavedModel
 from somstream.models import Model, create_model, from_bytes, restore_model
 from somstream.protocol.batch import Batch
-from somstream.protocol.errors import Conflict, Damaged, Error, UnknownModel
-from somstream.protocol.ops import OP_OF, Control, ModelRequest
+from somstream.protocol.errors import Busy, Conflict, Damaged, Error, UnknownModel
+from somstream.protocol.ops import Control
 from somstream.store import Store, Stored, Update
 
 _PAUSE_EVERY = 0.01  # seconds of learning one batch, after which other models get the thread
 _FIRST_SAMPLE_SECONDS = 1 / 8000  # a guess, until a sample has been timed
 _RECORD_SECONDS = 3e-5  # what replaying a record takes, apart from its learning
 _REPLAY_BYTES_A_SECOND = 32 * 2**20  # Far below a disk's speed, so that a bound on time also bounds the log.
+_LOAD_AGAIN_AFTER = 5  # seconds
 _JOINED_VALUES = 2**18  # A replay joins small batches up to this size, which is much faster.
 
 _revisions = itertools.count(1)
@@ -80,13 +83,15 @@ class DurableModel:
         self.revision = 0
         """Changes with each load and each update."""
         self._receipt: tuple[str, bytes] | None = None
-        self._dropped = False
+        self._dropped = self._is_loading = False
         self._events: list[ModelEvent] = []
-        self._reset()
+        self.unload()
 
-    def _reset(self) -> None:
+    def unload(self) -> None:
+        """Hold nothing, but keep its share of the limits."""
         self._model: Model | None = None
-        self._load_error: Error | None = None
+        self.load_error: Error | None = None
+        self._load_again_at = math.inf
         self._versions = _StoredVersions(self.services.store, self.name, set())
         self._answered = AnsweredSamples()
         self._batches: list[Batch] = []
@@ -102,20 +107,21 @@ class DurableModel:
 
     def clear(self) -> None:
         """Hold nothing, and give up what it had of the limits, without a word to the store."""
-        self._reset()
+        self.unload()
         self.services.models.claim(self.name, 0)
+        self.services.model_memory.claim(self.name, 0)
         self.producers.recount()
 
     @property
     def exists(self) -> bool:
-        return self._model is not None or self._load_error is not None
+        return self._model is not None or self.load_error is not None
 
     @property
     def model(self) -> Model:
         """The model, to read. If there is none, this raises the reason."""
         if self._model is None:
             raise (
-                Error.from_wire(self._load_error.to_wire()) if self._load_error else unknown_model(self.name)
+                Error.from_wire(self.load_error.to_wire()) if self.load_error else unknown_model(self.name)
             )
         return self._model
 
@@ -127,16 +133,17 @@ class DurableModel:
 
     @property
     def can_join_batches(self) -> bool:
-        """Whether batches may be joined and cut. What a model publishes first depends on its first batch."""
+        """What a model publishes first depends on its first batch."""
         return self.model.seen > 0 and self.model.history.latest is not None
 
     def create(self, kind: str, options: dict[str, Any]) -> None:
-        self._begin(lambda: create_model(kind, options, self.services.limits, self._versions))
+        self._begin(lambda: create_model(kind, options, self.services.limits, self._versions, self._reserve))
 
     def import_file(self, data: bytes) -> None:
         def read() -> Model:
-            self.producers.adopt(SavedModel.from_bytes(data).producers)
-            return from_bytes(data, self.services.limits, shelf=self._versions)
+            saved = SavedModel.from_bytes(data)
+            self.producers.adopt(saved.producers)
+            return from_bytes(saved, self.services.limits, shelf=self._versions, reserve=self._reserve)
 
         self._begin(read)
 
@@ -148,43 +155,56 @@ class DurableModel:
             self.clear()
             raise
 
+    def _reserve(self, size: int) -> None:
+        """Set aside what the model will take when it is full, so that it is never refused later."""
+        if self._is_loading and size > free_bytes(self.services.limits):
+            raise MemoryError
+        # A stored model is admitted for as long as it really fits, since it may never fill up.
+        self.services.model_memory.claim(self.name, size, force=self._is_loading)
+
+    def release(self, producers: list[str]) -> None:
+        self.producers.release(producers)
+
     def drop(self) -> None:
+        if self._model is not None:
+            self._model.history.infos = {}  # Reads that are under way must not look for them in the store.
         self.clear()
         self._dropped = True
 
     def learn(self, batch: Batch) -> Iterator[None]:
         """Learn a checked batch, pausing now and then."""
         self._batches.append(batch)
-        start, count = 0, batch.count
-        while start < count:
-            if start:
-                yield
-            step = max(int(_PAUSE_EVERY / self.sample_seconds), 1) if self.can_join_batches else count
-            stop, started = min(start + step, count), time.thread_time()
-            events = self.model.absorb(batch.part(start, stop))
+        left, started = batch.count, time.thread_time()
+        for count, events in self.model.absorb_in_steps(batch, self._samples_before_pause):
             self._events += [ModelEvent(self.name, *event) for event in events]
             spent = time.thread_time() - started
             self.replay_seconds += spent
-            self.sample_seconds = max(spent / (stop - start), self.sample_seconds / 4, 1e-8)
-            start = stop
+            self.sample_seconds = max(spent / max(count, 1), self.sample_seconds / 4, 1e-8)
+            if (left := left - count) > 0:
+                yield
+            started = time.thread_time()
 
-    def perform(self, handler: Callable[["DurableModel", Any], Any], request: ModelRequest) -> Any:
+    def _samples_before_pause(self) -> int:
+        return max(int(_PAUSE_EVERY / self.sample_seconds), 1)
+
+    def perform(self, call: Call) -> Any:
         """A handler's result. An `Error` means that nothing changed."""
         latest = self._model and self._model.history.latest
-        result = self._once(handler, request) if isinstance(request, Control) else handler(self, request)
+        request = call.request
+        result = self._once(call) if isinstance(request, Control) else call.handler.run(self, request, call)
         if self._model and (newer := self._model.history.latest) and newer != latest:
             self._events.append(ModelEvent(self.name, "version", self._model.history.infos[newer].to_wire()))
         return result
 
-    def _once(self, handler: Callable[["DurableModel", Any], Any], request: Control) -> Any:
+    def _once(self, call: Call) -> Any:
         """The result is stored with the change, so that a repeat gets it again, also after a restart."""
-        op, token = OP_OF[type(request)], request.token
+        op, request, token = call.op, call.request, call.request.token
         if token and (receipt := self.services.store.receipt(self.name, token)):
             first_op, first_reply = msgspec.msgpack.decode(receipt)
             if first_op != op.name:
                 raise Conflict(f"token {token!r} was used for a {first_op}; each change needs its own")
             return op.from_wire(first_reply)
-        result = handler(self, request)
+        result = call.handler.run(self, request, call)
         self.needs_snapshot = True
         if token:
             self._receipt = token, msgspec.msgpack.encode([op.name, op.to_wire(result, request)])
@@ -207,9 +227,9 @@ class DurableModel:
 
     def _update_of(self, model: Model) -> Update | None:
         history, versions, marks = model.history, self._versions, self.producers.take_advances()
-        batches, self._batches = self._batches, []
+        batches, self._batches, released = self._batches, [], self.producers.take_released()
         is_newer = bool(versions.added) or history.latest != self._stored_latest
-        if not (batches or marks or is_newer or self.needs_snapshot):
+        if not (batches or marks or released or is_newer or self.needs_snapshot):
             return None
         self._position += 1
         self._stored_latest = history.latest
@@ -219,9 +239,8 @@ class DurableModel:
             self.needs_snapshot, self.replay_seconds, self.log_bytes = False, 0.0, 0
         else:
             published = [history.infos[version] for version in versions.added]
-            update.record = LogRecord(
-                batches, marks, published, history.latest if is_newer else None
-            ).to_bytes()
+            latest = history.latest if is_newer else None
+            update.record = LogRecord(batches, marks, published, latest, released).to_bytes()
             self._count(update.record)
         return update
 
@@ -234,7 +253,11 @@ class DurableModel:
         """What readers may see once the last update is committed. None if there is no model."""
         if not self.exists:
             return None
-        committed = Committed(self.revision, self._answered, self.services.limits)
+        replies, limits = self.services.replies, self.services.limits
+        committed = Committed(
+            self.revision, self._answered, replies, max(replies.limit, limits.message_bytes)
+        )
+        committed.is_damaged = isinstance(self.load_error, Damaged)
         if (model := self._model) is not None:
             committed.history, committed.uncommitted = model.history, self._versions.added
             committed.seen, committed.pinned = model.seen, model.history.pinned is not None
@@ -244,7 +267,7 @@ class DurableModel:
 
     def load(self, listed: bool = False) -> None:
         """Rebuild the model from the store. If the store has `listed` it, it must be there."""
-        name = self.name
+        name, self._is_loading = self.name, True
         try:
             if (stored := self.services.store.load(name)) is not None:
                 self._restore(stored)
@@ -252,23 +275,46 @@ class DurableModel:
                 raise Damaged(f"model {name} is listed, but its data is gone")
         except Exception as error:
             self.clear()
-            unexpected = Damaged(f"model {name} cannot be rebuilt ({type(error).__name__}); see the log")
-            self._load_error = error if isinstance(error, Error) else unexpected
-            log.error("model %s is out of service: %s", name, error, exc_info=not isinstance(error, Error))
+            self.load_error = self._explain(error)
+            if isinstance(error, Busy | MemoryError):
+                self._load_again_at = time.monotonic() + _LOAD_AGAIN_AFTER
+        self._is_loading = False
         self.revision = next(_revisions)
         self.services.models.claim(name, int(self.exists), force=True)
         self.producers.recount()
+
+    def _explain(self, error: Exception) -> Error:
+        """Only data that fails its checks is `Damaged`, since the cure for that is to drop the model."""
+        if isinstance(error, MemoryError):
+            return out_of_memory(f"model {self.name}, which is sound and loads once there is more")
+        if isinstance(error, Error):
+            log.error("model %s is out of service: %s", self.name, error.message)
+            return Error.from_wire(error.to_wire())  # A copy, since a traceback would keep the data alive.
+        log.error("model %s is out of service: it cannot be rebuilt", self.name, exc_info=error)
+        return Error(f"model {self.name} cannot be rebuilt ({type(error).__name__}); see the log")
+
+    def is_due_for_loading(self) -> bool:
+        """For the main thread. True once for each time that a passing cause kept the model from loading."""
+        if is_due := time.monotonic() > self._load_again_at:
+            self._load_again_at = math.inf
+        return is_due
+
+    def load_again(self) -> None:
+        if self.load_error is not None:
+            self.clear()
+            self.load()
 
     def _restore(self, stored: Stored) -> None:
         what = f"the snapshot of model {self.name}"
         head, state = snapshot_from_bytes(stored.snapshot, what)
         self._versions = _StoredVersions(self.services.store, self.name, stored.versions)
-        model = self._model = restore_model(state, self._versions, self.services.limits, what)
+        model = self._model = restore_model(state, self._versions, self.services.limits, what, self._reserve)
         self.producers.restore(head.producers)
         started = time.thread_time()
         self._replay(stored.records)
         self.replay_seconds += time.thread_time() - started
-        self.producers.forget_idle(time.time())
+        self.producers.take_released()
+        self.producers.forget_idle()
         self._position, self.moved, self._stored_latest = stored.position, head.moved, model.history.latest
         for version in model.history.infos.keys() - stored.versions:
             log.error("version %s of model %s is gone from the store", version, self.name)
@@ -280,6 +326,7 @@ class DurableModel:
             record = LogRecord.from_bytes(data, f"a log record of model {self.name}")
             self._count(data)
             self.producers.restore(record.producers)
+            self.producers.release(record.released)
             waiting += record.batches
             values += sum(batch.samples.values.size for batch in record.batches)
             if record.latest or values > _JOINED_VALUES or number == len(records):

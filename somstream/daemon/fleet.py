@@ -1,9 +1,9 @@
 """All the models' workers, and the upkeep that concerns them together."""
 
 import time
-from collections.abc import Hashable
 from concurrent.futures import Future
 
+from somstream.daemon.calls import Sender
 from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.services import Services
 from somstream.daemon.worker import Worker
@@ -40,9 +40,9 @@ class Fleet:
     def names(self) -> list[str]:
         return sorted(worker.name for worker in self.all() if worker.committed is not None)
 
-    def snapshot(self, peer: Hashable = None) -> list[Future[None]]:
-        """Of every model, after the requests of `peer` that are waiting."""
-        return [worker.ask(_snapshot, peer) for worker in self.all()]
+    def snapshot(self, sender: Sender | None = None) -> list[Future[None]]:
+        """Of every model, after the requests of `sender` that are waiting."""
+        return [worker.ask(_snapshot, sender) for worker in self.all()]
 
     def log_bytes(self) -> int:
         return sum(worker.durable.log_bytes for worker in self.all())
@@ -52,13 +52,15 @@ class Fleet:
         for worker in self.all():
             if worker.is_vacant():
                 del self.workers[worker.name]
+            elif worker.committed and worker.durable.is_due_for_loading():
+                worker.ask(DurableModel.load_again)
         self._snapshots = [future for future in self._snapshots if not future.done()]
         if len(self._snapshots) < _SNAPSHOTS_PER_TICK:
             self._snapshots += [worker.ask(_snapshot) for worker in self._due()[:_SNAPSHOTS_PER_TICK]]
         if time.monotonic() - self._forgot_at > _FORGET_PRODUCERS_EVERY:
             self._forgot_at = time.monotonic()
             for worker in self.all():
-                worker.ask(lambda durable: durable.producers.forget_idle(time.time()))
+                worker.ask(lambda durable: durable.producers.forget_idle())
 
     def _due(self) -> list[Worker]:
         """The models with the longest replays while all together are over budget, and those with old logs."""

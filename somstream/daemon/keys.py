@@ -12,7 +12,7 @@ from zmq.auth.certs import create_certificates, load_certificate
 from zmq.utils import z85
 
 from somstream.daemon.calls import log
-from somstream.protocol.errors import BadRequest, Conflict, Forbidden
+from somstream.protocol.errors import BadRequest, Conflict
 from somstream.protocol.ops import Role
 
 _CLIENT_NAME = re.compile(r"(?!clients$|server\.key)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -68,12 +68,12 @@ class Keyring:
         socket.curve_secretkey, socket.curve_server = self._secret, True
         socket.zap_enforce_domain = 1  # With no handler, refuse everyone rather than no one.
 
-    def role_of(self, frame: zmq.Frame) -> Role:
-        """The role of the key that sent a message."""
-        try:
-            return self._roles[str(frame.get("User-Id"))]
-        except (KeyError, zmq.ZMQError):
-            raise Forbidden("this key is no longer on the allow-list") from None
+    def role_of(self, key: str | None) -> Role | None:
+        """None if the key is not, or no longer, on the allow-list."""
+        return self._roles.get(key or "")
+
+    def is_alive(self) -> bool:
+        return self.thread is not None and self.thread.is_alive()
 
     def _scan(self) -> dict[str, Role]:
         roles: dict[str, Role] = {}
@@ -97,7 +97,10 @@ class Keyring:
                 if key.decode() in self._roles:
                     handler.send_multipart([version, sequence, b"200", b"OK", key, b""])
                 else:
-                    log.warning("refused a key that is not on the allow-list, from %s", address.decode())
+                    log.warning(
+                        "refused a key that is not on the allow-list, from %s",
+                        address.decode(errors="replace"),
+                    )
                     self._on_refusal()
                     handler.send_multipart([version, sequence, b"400", b"not on the allow-list", b"", b""])
         handler.close(0)

@@ -1,6 +1,7 @@
 """Exactly once: where each of a model's producers stands."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 
 from somstream.daemon.budget import Quota
 from somstream.formats.log import ProducerMark
@@ -17,6 +18,15 @@ class Producers:
         self._model, self._quota = model, quota
         self._marks: dict[str, ProducerMark] = {}
         self._advanced: dict[str, int] = {}
+        self._released: list[str] = []
+        self._clock_start = time.monotonic()
+
+    def now(self) -> float:
+        """Seconds on the model's own clock, which runs while the daemon does, and goes on after a restart.
+
+        The system's clock may jump by days. That must not make a producer seem idle.
+        """
+        return max(time.monotonic() - self._clock_start, 0)
 
     def is_repeat(self, request: Learn) -> bool:
         return bool(request.producer and request.seq and request.seq < self._expected(request.producer))
@@ -54,7 +64,8 @@ class Producers:
         if producer not in self._marks:
             self._quota.claim(self._model, len(self._marks) + 1)
 
-    def advance(self, producer: str, digests: bytes | bytearray, now: float) -> None:
+    def advance(self, producer: str, digests: bytes | bytearray) -> None:
+        now = self.now()
         if (mark := self._marks.get(producer)) is None:
             mark = self._marks[producer] = ProducerMark(producer, 0, now, bytearray())
         count = len(digests) // DIGEST_BYTES
@@ -80,6 +91,14 @@ class Producers:
             if earlier and earlier.seq + len(mark.digests) // DIGEST_BYTES == mark.seq:
                 mark.digests = (earlier.digests + mark.digests)[-WINDOW * DIGEST_BYTES :]
             self._marks[mark.producer] = mark
+            self._clock_start = min(self._clock_start, time.monotonic() - mark.time)
+
+    def release(self, producers: Iterable[str]) -> None:
+        self._released += [producer for producer in producers if self._marks.pop(producer, None)]
+
+    def take_released(self) -> list[str]:
+        released, self._released = self._released, []
+        return released
 
     def adopt(self, exported: Sequence[ProducerMark]) -> None:
         self.restore(exported)
@@ -88,7 +107,8 @@ class Producers:
     def marks(self) -> list[ProducerMark]:
         return list(self._marks.values())
 
-    def forget_idle(self, now: float) -> None:
+    def forget_idle(self) -> None:
+        now = self.now()
         self._marks = {mark.producer: mark for mark in self.marks() if now - mark.time < PRODUCER_LIFETIME}
         self.recount()
 

@@ -13,6 +13,8 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from somstream.daemon import systemd
 from somstream.daemon.calls import Call, log
 from somstream.daemon.config import Config
@@ -21,6 +23,7 @@ from somstream.daemon.durable_model import unknown_model
 from somstream.daemon.fleet import Fleet
 from somstream.daemon.handlers.models import create
 from somstream.daemon.keys import Keyring
+from somstream.daemon.memory import room_for_models, with_memory_settled
 from somstream.daemon.monitoring import Figures, ModelStatus, MonitoringSite
 from somstream.daemon.services import Services
 from somstream.daemon.transport.sockets import Sockets
@@ -33,6 +36,8 @@ from somstream.store import Store
 T = TypeVar("T")
 
 _ROUND = 256  # messages that are read before any is answered
+_CHECK_EVERY = 0.05  # seconds
+_STUCK_COMMIT = 10.0  # seconds after which a commit makes the daemon not ready
 _SHORT_START = 3.0  # seconds for which requests wait while the daemon starts
 _DRAINING, _LAST_SNAPSHOTS = 10.0, 15.0  # seconds that each part of a stop may take
 _HUNG = 120.0  # seconds after which a commit or the main thread is taken to hang
@@ -47,7 +52,7 @@ def serve(config: Config) -> None:
     # By default, a thread that is busy in Python holds up the main thread for 5 ms at a time.
     sys.setswitchinterval(0.0002)
     with ExitStack() as resources:
-        Server(config, resources).run()
+        Server(replace(config, limits=with_memory_settled(config.limits)), resources).run()
     log.info("stopped")
 
 
@@ -57,11 +62,11 @@ class Server:
     def __init__(self, config: Config, resources: ExitStack) -> None:
         self._config = config
         self._stop_asked, self._compiled, self._recovery_seconds = False, False, 0.0
-        self._started_at = self._ticked_at = time.monotonic()
+        self._started_at = self._ticked_at = self._checked_at = time.monotonic()
         self._tick_seconds = min((systemd.watchdog_seconds() or 4) / 4, 1)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._ask_to_stop)
-        keyring = Keyring(config.keys, self._count_refusal) if config.keys else None
+        keyring = self._keyring = Keyring(config.keys, self._count_refusal) if config.keys else None
         store = resources.enter_context(closing(Store(config.state)))
         self._services = Services(config, store)
         self._meters, self._outbox = self._services.meters, self._services.outbox
@@ -102,6 +107,7 @@ class Server:
     def _start(self, started: Future[None]) -> None:
         try:
             warm_up()
+            self._services.model_memory.limit = room_for_models(self._config.limits)
             self._compiled, began = True, time.monotonic()
             self._fleet.recover()
             self._create_declared()
@@ -151,10 +157,13 @@ class Server:
                     return
             count = receive(most)
             most, now = _ROUND, time.monotonic()
-            if now - self._ticked_at >= self._tick_seconds:
-                self._tick(now)
+            if now - self._checked_at >= _CHECK_EVERY:
+                self._checked_at = now
+                self._zeromq.check()
+                if now - self._ticked_at >= self._tick_seconds:
+                    self._tick(now)
             elif not count:
-                for descriptor, _ in self._poller.poll(1000 * self._tick_seconds):
+                for descriptor, _ in self._poller.poll(1000 * _CHECK_EVERY):
                     if descriptor == wake_descriptor:
                         outbox.wake_reader.recv(4096)
                 most = 1  # A lone request is answered before looking for more.
@@ -166,7 +175,7 @@ class Server:
             if isinstance(item := items.popleft(), Call):
                 self._dispatcher.reply(item)
             else:
-                self._zeromq.publish(item)
+                self._zeromq.events.publish(item)
 
     def _tick(self, now: float) -> None:
         self._ticked_at, dispatcher, services = now, self._dispatcher, self._services
@@ -178,10 +187,10 @@ class Server:
                 doing = "recovering the models" if self._compiled else "compiling or loading the kernels"
                 log.info("%s, which can take a minute", doing)
             systemd.notify(f"STATUS={state}", "EXTEND_TIMEOUT_USEC=30000000")
-        self._zeromq.tick()
         if services.transfers:
             services.readers.submit(None, services.transfers.expire)
-        if not services.are_alive():  # Requests would wait for ever, and a restart loses nothing.
+        # Requests would wait for ever, or a revoked key go on working. A restart loses nothing.
+        if not services.are_alive() or (self._keyring and not self._keyring.is_alive()):
             raise Error("one of the daemon's threads has died; see the log above")
         if (fault := self.why_unhealthy()) is not None:
             log.error("the daemon needs a restart: %s", fault)
@@ -196,7 +205,13 @@ class Server:
 
     def model_statuses(self) -> Mapping[str, ModelStatus]:
         return {
-            worker.name: ModelStatus(last.revision, last.seen, last.answered, damaged=last.history is None)
+            worker.name: ModelStatus(
+                last.revision,
+                last.seen,
+                last.answered,
+                damaged=last.is_damaged,
+                loaded=last.history is not None,
+            )
             for worker in self._fleet.all()
             if (last := worker.committed) is not None
         }
@@ -218,14 +233,23 @@ class Server:
             log_bytes=self._fleet.log_bytes(),
             last_snapshot=services.committer.last_snapshot,
             producers=services.producers.used,
+            memory_limit_bytes=services.limits.memory_bytes or 0,
+            model_memory_reserved_bytes=services.model_memory.used,
+            model_memory_limit_bytes=services.model_memory.limit,
             recovery_seconds=self._recovery_seconds,
         )
 
     def why_not_ready(self) -> str | None:
+        if self._commit_seconds() > _STUCK_COMMIT:
+            return "waiting for its disk"
         return None if self._dispatcher.state == "ready" else self._dispatcher.state
 
     def why_unhealthy(self) -> str | None:
-        now = time.monotonic()
-        if now - (self._services.committer.busy_since or now) > _HUNG:
+        if self._commit_seconds() > _HUNG:
             return "a commit hangs"
-        return "the main thread hangs" if now - self._ticked_at > _HUNG else None
+        return "the main thread hangs" if time.monotonic() - self._ticked_at > _HUNG else None
+
+    def _commit_seconds(self) -> float:
+        """For how long the commit that is under way has lasted."""
+        since = self._services.committer.busy_since
+        return 0 if since is None else time.monotonic() - since

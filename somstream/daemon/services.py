@@ -1,17 +1,24 @@
 """What all the workers and handlers share."""
 
-from somstream.daemon.budget import Quota
-from somstream.daemon.calls import Outbox
+from collections.abc import Callable
+from typing import Any
+
+from somstream.daemon.budget import Budget, Quota
+from somstream.daemon.calls import Call, Outbox
 from somstream.daemon.committer import Committer
 from somstream.daemon.config import Config
 from somstream.daemon.monitoring import Meters
 from somstream.daemon.threads import FairPool
 from somstream.daemon.transfers import Transfers
-from somstream.models.answers.cores import usable_cores
-from somstream.protocol.ops import OPS
+from somstream.machine import usable_cores
+from somstream.protocol.ops import OPS, Backup
 from somstream.store import PREFIX, Store
 
-_MOST_THREADS = 16
+_MOST_CORES = 16
+_MEMORY_FULL = (
+    "that takes {more} bytes of memory, and {used} of the {limit} that the daemon has for models are taken; "
+    "drop a model, make a smaller one, or raise the limit memory_bytes"
+)
 
 
 class Services:
@@ -20,13 +27,34 @@ class Services:
         self.meters, self.outbox = Meters(OPS), Outbox()
         self.committer = Committer(store, self.meters, self.outbox.wake)
         self.transfers = Transfers(config.state / f"{PREFIX}transfers", config.limits)
-        self.models = Quota("models", config.limits.models)
-        self.producers = Quota("producers", config.limits.producers)
-        threads = min(max(usable_cores(), 2), _MOST_THREADS)
-        self.learners = FairPool("learner", threads)
-        self.readers = FairPool("reader", threads)
-        self.chores = FairPool("chores", 1)
+        self.models = Quota(config.limits.models, "the daemon has {used} models, and its limit is {limit}")
+        self.producers = Quota(
+            config.limits.producers, "the daemon has {used} producers, and its limit is {limit}"
+        )
+        self.model_memory = Quota(0, _MEMORY_FULL)
+        """Its limit is set once the kernels are loaded."""
+        self.replies = Budget(config.limits.queued_bytes)
+        """Large replies, while they are being made."""
+        size = min(max(usable_cores(), 2), _MOST_CORES)
+        self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size)
+        self.readers = FairPool("reader", size, most=8 * size, most_for_one=size)
+        self.chores = FairPool("chores", 1, most=1, most_for_one=1)
+
+    def finish_aside(self, call: Call, work: Callable[[], Any], threads: FairPool | None = None) -> None:
+        """Have a reader thread, or one of `threads`, give a call the result of `work`, and send its reply."""
+
+        def finish() -> None:
+            try:
+                if call.op.read_only or isinstance(call.request, Backup):
+                    call.require_awaited()
+                call.answer(work())
+            except Exception as error:
+                call.refuse(error)
+            self.outbox.put([call])
+            self.outbox.wake()
+
+        (threads or self.readers).submit(call.sender, finish)
 
     def are_alive(self) -> bool:
         pools = self.learners, self.readers, self.chores
-        return self.committer.thread.is_alive() and all(pool.is_alive() for pool in pools)
+        return self.committer.thread.is_alive() and not any(pool.has_failed for pool in pools)

@@ -10,22 +10,23 @@ from somstream.daemon.calls import Call
 from somstream.daemon.committed import Committed
 from somstream.models import Encoder
 from somstream.protocol.arrays import is_packed
-from somstream.protocol.ops import Classify, Encode, SampleRequest
+from somstream.protocol.ops import Classify, Decode, Encode, Question, SampleRequest
 
 R = TypeVar("R", bound=SampleRequest)
 
+SMALL_REQUEST = 16_384  # bytes
+
+_QUICK = 2**21  # multiply-adds
 _ITEM_SIZES = {"<f4": 4, "<f8": 8}
 
 
 def form_of(request: SampleRequest) -> Hashable:
     """Equal for requests whose samples can be stacked, and None for a request that stands alone."""
     x = request.x
-    if not x or request.episodes is not None or not request.ordered:
+    if type(x) not in (list, dict) or not x or request.episodes is not None or not request.ordered:
         return None
     if type(x) is list:
         return None if type(x[0]) in (list, dict) else (len(x), request.features)
-    if type(x) is not dict:
-        return None
     if not is_packed(x):
         return frozenset(x), request.features
     size, data = _ITEM_SIZES.get(x["dtype"]), x["data"]
@@ -43,6 +44,17 @@ def stack(requests: Sequence[R]) -> R:
         return replace(first, x=[request.x for request in requests])
     data = b"".join([request.x["data"] for request in requests])
     return replace(first, x={**first.x, "shape": [len(requests), *first.x["shape"]], "data": data})
+
+
+def is_quick(call: Call, encoder: Encoder) -> bool:
+    """Whether answering takes so little that it is not worth handing the call to a reader thread."""
+    request, codebook = call.request, encoder.codebook
+    if call.size > SMALL_REQUEST:
+        return False
+    if isinstance(request, Question):
+        rows = call.size // (4 * codebook.dim) or 1
+        return rows * codebook.weight_count <= _QUICK and not (rows > 8 and request.with_)
+    return type(request) is Decode and type(request.code) is int
 
 
 def answer_all(calls: Sequence[Call], committed: Committed, encoder: Encoder) -> None:
@@ -64,7 +76,7 @@ def answer_all(calls: Sequence[Call], committed: Committed, encoder: Encoder) ->
 def _answer_stacked(calls: list[Call], committed: Committed, encoder: Encoder) -> bool:
     """False if any of them is at fault. Answering them one by one then shows which."""
     try:
-        result = calls[0].handler.run(committed, encoder, stack([call.request for call in calls]))
+        result = calls[0].handler.run(committed, encoder, stack([call.request for call in calls]), calls[0])
     except Exception:
         return False
     for call, row in zip(calls, result.rows(), strict=True):

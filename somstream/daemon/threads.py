@@ -1,11 +1,17 @@
 """Threads that take jobs from each sender in turn."""
 
 import threading
+import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+LONG_JOB = 0.015
+"""Seconds after which a job no longer keeps others waiting."""
 
 
 class FairQueue(Generic[T]):
@@ -17,6 +23,10 @@ class FairQueue(Generic[T]):
     def __bool__(self) -> bool:
         return bool(self._queues)
 
+    def __iter__(self) -> Iterator[Hashable]:
+        """The keys that have items, next first."""
+        return iter(self._queues)
+
     def put(self, key: Hashable, item: T) -> None:
         try:
             self._queues[key].append(item)
@@ -27,7 +37,10 @@ class FairQueue(Generic[T]):
         return next(iter(self._queues.values()))[0]
 
     def take(self) -> T:
-        key, queue = self._queues.popitem(last=False)
+        return self.take_from(next(iter(self._queues)))
+
+    def take_from(self, key: Hashable) -> T:
+        queue = self._queues.pop(key)
         item = queue.popleft()
         if queue:
             self._queues[key] = queue
@@ -35,29 +48,68 @@ class FairQueue(Generic[T]):
 
 
 class FairPool:
-    """A job that raises ends its thread, which `is_alive` reports."""
+    """Runs `size` short jobs at a time. A job that proves long stops counting, and another thread steps in.
 
-    def __init__(self, name: str, size: int) -> None:
+    Some work cannot pause, such as one sample for a huge model. It releases the GIL, though, so the
+    system shares the cores between it and the short jobs.
+    """
+
+    def __init__(self, name: str, size: int, *, most: int, most_for_one: int) -> None:
+        """`most` bounds all threads, and `most_for_one` those that work for one key."""
+        self.has_failed = False
+        """Whether a job has raised."""
+        self._name, self._size, self._most, self._most_for_one = name, size, most, most_for_one
         self._jobs: FairQueue[Callable[[], None]] = FairQueue()
-        self._waiting = threading.Condition(threading.Lock())
-        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(size)]
-        for thread in self._threads:
-            thread.start()
+        self._running: dict[int, tuple[Hashable, float]] = {}
+        """The key of each busy thread's job, and when it began, oldest first."""
+        self._threads = 0
+        self._changed = threading.Condition(threading.Lock())
+        self._add_thread()
 
     def submit(self, key: Hashable, job: Callable[[], None]) -> None:
-        with self._waiting:
+        with self._changed:
             self._jobs.put(key, job)
-            self._waiting.notify()
+            self._changed.notify()
 
-    def is_alive(self) -> bool:
-        return all(thread.is_alive() for thread in self._threads)
+    def _add_thread(self) -> None:
+        threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        self._threads += 1
 
     def _work(self) -> None:
-        while True:
-            self._next_job()()
+        try:
+            while job := self._next_job():
+                job()
+                del job  # It may hold a large request, which must not wait for the next one to be freed.
+        except BaseException:
+            self.has_failed = True
+            raise
 
-    def _next_job(self) -> Callable[[], None]:
-        with self._waiting:
-            while not self._jobs:
-                self._waiting.wait()
-            return self._jobs.take()
+    def _next_job(self) -> Callable[[], None] | None:
+        """None if this thread is one too many."""
+        me = threading.get_ident()
+        with self._changed:
+            if self._running.pop(me, None) and self._threads - len(self._running) > self._size + 1:
+                self._threads -= 1
+                self._changed.notify()
+                return None
+            while True:
+                busy = [key for key, _ in self._running.values()]
+                keys = list(islice((key for key in self._jobs if busy.count(key) < self._most_for_one), 1))
+                if keys and (wait := self._time_until_free()) <= 0:
+                    break
+                self._changed.wait(wait if keys else None)
+            self._running[me] = keys[0], time.monotonic()
+            if len(self._running) == self._threads < self._most:
+                with suppress(RuntimeError):  # If the system has no thread to spare, jobs only wait longer.
+                    self._add_thread()
+            job = self._jobs.take_from(keys[0])
+            if self._jobs:
+                self._changed.notify()
+            return job
+
+    def _time_until_free(self) -> float:
+        """Until fewer than `size` of the jobs that are running are still short."""
+        if len(self._running) < self._size:
+            return 0
+        _, began = list(self._running.values())[-self._size]
+        return began + LONG_JOB - time.monotonic()

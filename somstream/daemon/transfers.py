@@ -6,15 +6,16 @@ import shutil
 import tempfile
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
-from somstream.protocol.errors import BadRequest, Busy, Error, TooLarge
+from somstream.daemon.calls import Sender
+from somstream.protocol.errors import BadRequest, Error, TooLarge
 from somstream.protocol.limits import Limits
 from somstream.protocol.results import Offer
 from somstream.store import Store
@@ -24,12 +25,14 @@ MOST_OPEN = 64
 LIFETIME = 600
 """Seconds for which a transfer that nobody touches is kept."""
 
-_UPLOAD_FACTOR = 8  # times the limit queued_bytes, since an import is read into memory
+_DISK_FACTOR = 8  # times the limit queued_bytes: what uploads may take on disk, and again downloads
 
 
 class _Transfer(Struct):
     file: IO[bytes]
     outgoing: bool
+    owner: Hashable
+    """A key, or with no keys a connection."""
     touched: float
 
     @property
@@ -43,7 +46,7 @@ class Transfers:
     def __init__(self, folder: Path, limits: Limits) -> None:
         shutil.rmtree(folder, ignore_errors=True)  # What a crash during a backup left.
         folder.mkdir(0o700)
-        self._folder, self._most_uploaded = folder, _UPLOAD_FACTOR * limits.queued_bytes
+        self._folder, self._most_bytes = folder, _DISK_FACTOR * limits.queued_bytes
         self._open: dict[str, _Transfer] = {}
         self._ended: deque[tuple[str, int]] = deque(maxlen=MOST_OPEN)
         self._lock = threading.Lock()
@@ -51,18 +54,16 @@ class Transfers:
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def offer_bytes(self, data: bytes) -> Offer:
-        self._require_room()
+    def offer_export(self, write: Callable[[IO[bytes]], object], sender: Sender) -> Offer:
         with _on_disk("export"):
             file = self._new_file()
-            file.write(data)
+            write(file)
             file.flush()
-        return self._offer(file)
+        return self._offer(file, sender)
 
-    def offer_backup(self, store: Store) -> Offer:
-        self._require_room()
+    def offer_backup(self, store: Store, sender: Sender) -> Offer:
         with _on_disk("backup"), tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            return self._offer(store.back_up(Path(scratch)).open("rb"))
+            return self._offer(store.back_up(Path(scratch)).open("rb"), sender)
 
     def download(self, name: str, offset: int) -> bytes:
         """Asking past the end closes the transfer, and may be repeated."""
@@ -75,19 +76,22 @@ class Transfers:
             self.discard(name)
         return data
 
-    def upload(self, name: str, offset: int, data: bytes) -> None:
+    def upload(self, name: str, offset: int, data: bytes, sender: Sender) -> None:
         with self._lock, _on_disk("upload"):
             if name not in self._open:
-                self._require_room()
-                self._open[name] = _Transfer(self._new_file(), False, 0)
+                self._add(name, self._new_file(), sender, outgoing=False)
             transfer = self._find(name, outgoing=False)
             held = sum(each.size for each in self._open.values() if not each.outgoing)
-            if held + offset + len(data) - transfer.size > self._most_uploaded:
+            if held + offset + len(data) - transfer.size > self._most_bytes:
                 self._open.pop(name).file.close()
-                raise TooLarge(f"uploads may hold {self._most_uploaded} bytes; raise the limit queued_bytes")
+                raise TooLarge(f"uploads may hold {self._most_bytes} bytes; raise the limit queued_bytes")
             transfer.file.seek(offset)
             transfer.file.write(data)
             transfer.file.flush()
+
+    def uploaded_size(self, name: str) -> int:
+        with self._lock:
+            return self._find(name, outgoing=False).size
 
     def uploaded(self, name: str) -> bytes:
         with self._lock, _on_disk("import"):
@@ -108,20 +112,37 @@ class Transfers:
     def _new_file(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=self._folder)
 
-    def _require_room(self) -> None:
-        if len(self._open) >= MOST_OPEN:
-            raise Busy(f"{MOST_OPEN} transfers are under way; try again later")
-
-    def _offer(self, file: IO[bytes]) -> Offer:
+    def _offer(self, file: IO[bytes], sender: Sender) -> Offer:
         name = secrets.token_hex(16)
         with self._lock:
-            transfer = self._open[name] = _Transfer(file, True, time.monotonic())
-            return Offer(name, transfer.size)
+            return Offer(name, self._add(name, file, sender, outgoing=True).size)
+
+    def _add(self, name: str, file: IO[bytes], sender: Sender, outgoing: bool) -> _Transfer:
+        """Past a limit, whoever has the most loses the one that was used longest ago."""
+        added = self._open[name] = _Transfer(file, outgoing, sender.key or sender, time.monotonic())
+        while len(self._open) > MOST_OPEN or (
+            len(self._open) > 1 and self._offered_bytes() > self._most_bytes
+        ):
+            by_count = len(self._open) > MOST_OPEN
+            held: Counter[Hashable] = Counter()
+            for each in self._open.values():
+                held[each.owner] += 1 if by_count else each.size
+            others = (other for other in self._open if other != name)
+            loser = min(others, key=lambda other: (-held[self._open[other].owner], self._open[other].touched))
+            self._open.pop(loser).file.close()
+        return added
+
+    def _offered_bytes(self) -> int:
+        """Of all but the largest, so that a backup of any size leaves room for exports."""
+        return sum(sorted(each.size for each in self._open.values() if each.outgoing)[:-1])
 
     def _find(self, name: str, outgoing: bool) -> _Transfer:
         transfer = self._open.get(name)
         if transfer is None or transfer.outgoing != outgoing:
-            raise BadRequest(f"transfer {name!r} is unknown: it ended, or the daemon restarted; start again")
+            raise BadRequest(
+                f"transfer {name!r} is unknown: it ended, gave way to newer ones, or the daemon restarted; "
+                "start again"
+            )
         transfer.touched = time.monotonic()
         return transfer
 

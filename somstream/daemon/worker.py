@@ -7,19 +7,20 @@ So the log only ever holds batches that were learned without a fault.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from enum import Enum, auto
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from somstream.daemon.calls import Call, Place, log
+from somstream.daemon.calls import Call, Place, Sender, log, out_of_memory
 from somstream.daemon.committed import Committed, wants_novelty
 from somstream.daemon.committer import Change, Series
 from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.services import Services
-from somstream.daemon.stacking import answer_all
+from somstream.daemon.stacking import answer_all, is_quick
 from somstream.daemon.threads import FairQueue
 from somstream.models import Encoder
 from somstream.protocol.errors import Busy, Error, OutcomeUnknown
@@ -43,9 +44,9 @@ class State(Enum):
 
 
 class _Task(Struct):
-    """Work that the daemon itself asks for. It takes its turn like a request of `peer`."""
+    """Work that the daemon itself asks for. It takes its turn like a request of `sender`."""
 
-    peer: Hashable
+    sender: Sender | None
     run: Callable[[DurableModel], Any]
     future: Future[Any]
 
@@ -60,6 +61,7 @@ class Worker:
         """Any thread may add to it, and then calls `wake`."""
         self._queue: FairQueue[Call | _Task] = FairQueue()
         self._turn: Iterator[None] | None = None
+        self._turn_sender: Sender | None = None
         self._last = Change(Series(), self._settle, settled=True)
         self._turn_failed = False
         self._has_thread, self._lock = False, threading.Lock()
@@ -77,11 +79,11 @@ class Worker:
             return State.AWAITING_COMMIT
         return State.HAS_WORK if self.inbox or self._queue else State.IDLE
 
-    def ask(self, run: Callable[[DurableModel], T], peer: Hashable = None) -> Future[T]:
+    def ask(self, run: Callable[[DurableModel], T], sender: Sender | None = None) -> Future[T]:
         """Have `run` called in a turn. Its result comes once all that it saw is committed."""
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()  # So that it can no longer be cancelled.
-        self.inbox.append(_Task(peer, run, future))
+        self.inbox.append(_Task(sender, run, future))
         self.wake()
         return future
 
@@ -89,7 +91,13 @@ class Worker:
         with self._lock:
             if not self._has_thread and self.state not in (State.IDLE, State.AWAITING_COMMIT):
                 self._has_thread = True
-                self._services.learners.submit(self, self._step)
+                self._services.learners.submit(self._next_sender(), self._step)
+
+    def _next_sender(self) -> Sender | None:
+        """Whose turn its next step uses up, so that one who feeds many models gets no more than another."""
+        if self._turn is not None:
+            return self._turn_sender
+        return self._queue.peek().sender if self._queue else self.inbox[0].sender if self.inbox else None
 
     def is_vacant(self) -> bool:
         """Whether it has no model and nothing to do."""
@@ -109,6 +117,7 @@ class Worker:
         self.wake()
 
     def _reload(self) -> None:
+        self.durable.unload()  # First, since there may be no room for both.
         self.durable = DurableModel(self.name, self._services)
         self.durable.load()
         self.committed = self.durable.as_committed()
@@ -127,11 +136,18 @@ class Worker:
             if change.committed is None or change.committed.revision != durable.revision:
                 change.committed = durable.as_committed()
         except Exception as error:
-            log.exception("model %s failed, and goes back to its last commit", self.name)
-            cause = f"model {self.name} failed ({type(error).__name__}), and nothing changed; see the log"
-            _refuse_all(change, Error(cause), Error(cause))
+            refusal = self._refusal_for(error)
+            _refuse_all(change, refusal, refusal)
             change.update, self._turn_failed = None, True
         self._submit(change)
+
+    def _refusal_for(self, error: Exception) -> Error:
+        if isinstance(error, MemoryError):
+            return out_of_memory(f"model {self.name}")
+        log.exception("model %s failed, and goes back to its last commit", self.name)
+        if isinstance(error, Busy):  # The store could not be read just now.
+            return error
+        return Error(f"model {self.name} failed ({type(error).__name__}), and nothing changed; see the log")
 
     def _sort_inbox(self) -> list[Call]:
         """Queue what has come, but return the reads: they may overtake writes that are not acknowledged."""
@@ -142,11 +158,12 @@ class Worker:
             if can_answer and type(item) is Call and item.handler.place is Place.VERSION:
                 reads.append(item)
             else:
-                self._queue.put(item.peer, item)
+                self._queue.put(item.sender, item)
         return reads
 
     def _work(self, change: Change) -> Iterator[None]:
         item = self._queue.take()
+        self._turn_sender = item.sender
         if isinstance(item, _Task):
             change.task_results = [(item.future, None)]  # First, so that a failure finds it.
             try:
@@ -162,7 +179,9 @@ class Worker:
             self._answer(change.calls)
         else:
             try:
-                item.answer(self.durable.perform(item.handler.run, item.request))
+                result = self.durable.perform(item)
+                if item.rest is None:
+                    item.answer(result)
             except Error as error:
                 item.refuse(error)
 
@@ -183,7 +202,11 @@ class Worker:
         by_encoder: dict[Encoder, list[Call]] = {}
         for call in calls:
             try:
-                by_encoder.setdefault(self._encoder_for(call.request), []).append(call)
+                encoder = self._encoder_for(call.request)
+                if is_quick(call, encoder):
+                    by_encoder.setdefault(encoder, []).append(call)
+                else:  # It would hold up the model's learning.
+                    call.rest = partial(call.handler.run, self._last.committed, encoder, call.request, call)
             except Exception as error:
                 call.refuse(error)
         for encoder, group in by_encoder.items():
@@ -218,7 +241,11 @@ class Worker:
             if change.update and (change.update.added or change.update.removed):
                 self.durable.versions_committed()
             _write_to_log(self.name, change)
-        self._services.outbox.put([*change.events, *change.calls])
+        self._services.outbox.put([*change.events, *(call for call in change.calls if call.rest is None)])
+        for call in change.calls:
+            if call.rest is not None:
+                rest, call.rest = call.rest, None  # It refers to the call, which is not garbage collected.
+                self._services.finish_aside(call, rest)
         for future, result in change.task_results:
             (future.set_exception if isinstance(result, Error) else future.set_result)(result)
         change.settled = True
@@ -228,6 +255,7 @@ class Worker:
 
 def _refuse_all(change: Change, of_writes: Error, of_reads: Error) -> None:
     for call in change.calls:
+        call.rest = None
         call.refuse(of_reads if call.op.read_only else of_writes)
     change.task_results = [(future, of_writes) for future, _ in change.task_results]
     change.events = []

@@ -26,7 +26,7 @@ _encode = msgspec.msgpack.Encoder(enc_hook=pack).encode
 
 
 class ProducerMark(Struct, array_like=True):
-    """A producer's last number, when it came, and the digests of the batches up to it."""
+    """A producer's last number, when it came by its model's clock, and its last batches' digests."""
 
     producer: Name
     seq: Count
@@ -67,6 +67,8 @@ class LogRecord(Struct):
     published: list[VersionInfo]
     latest: str | None
     """The latest version, if that changed."""
+    released: list[str] = []
+    """Producers that have ended."""
 
     def to_bytes(self) -> bytes:
         """A map of maps that follows the fields of `Batch` and `Samples`, so none can be left out."""

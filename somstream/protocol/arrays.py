@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _DTYPES = {
 }
 _MAX_AXES = 4
 _MAX_LENGTH = 2**31
+_LISTED_AT_A_TIME = 2**16
 
 
 def is_packed(value: object) -> bool:
@@ -68,6 +70,11 @@ def plain_scalar(value: object) -> Any:
 
 def to_list(array: Array) -> Any:
     """Nested lists, with None for what is missing."""
+    if array.size > _LISTED_AT_A_TIME and len(array) > 1:  # In parts, since `tolist` holds the GIL.
+        step = max(len(array) * _LISTED_AT_A_TIME // array.size, 1)
+        return list(
+            chain.from_iterable([to_list(array[at : at + step]) for at in range(0, len(array), step)])
+        )
     if array.dtype.kind == "f" and (missing := np.isnan(array)).any():
         array = np.where(missing, None, array)  # type: ignore[call-overload]
     return array.tolist()

@@ -29,6 +29,8 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     models: Count = 10_000
     producers: Count = 100_000
     queued_bytes: Count = 256 * 2**20
+    memory_bytes: Count | None = None
+    """Of the whole daemon. None stands for all that its container or its machine has."""
 
 
 DEFAULT_LIMITS = Limits()

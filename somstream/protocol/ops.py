@@ -67,6 +67,12 @@ class Backup(Request):
     """Prepare a copy of all of the daemon's state, to download."""
 
 
+class Release(Request):
+    """Forget producers that have ended, by model, so that they no longer count against the limit."""
+
+    producers: dict[str, list[Name]]
+
+
 class Download(Request):
     transfer: Name
     offset: Offset
@@ -150,6 +156,7 @@ class Export(ModelRequest):
 
     resume: bool = False
     move: bool = False
+    version: str | None = None
 
 
 class Control(ModelRequest, kw_only=True):
@@ -251,6 +258,7 @@ OPS = {
         Op(Models, Role.READ, list[str], "models", read_only=True),
         Op(Snapshot, Role.ADMIN, slow=True),
         Op(Backup, Role.ADMIN, Offer, slow=True),
+        Op(Release, Role.WRITE),
         Op(Create, Role.WRITE, bool, "created"),
         Op(Learn, Role.WRITE, Learned, ingest=True),
         Op(Encode, Role.READ, Encoded, read_only=True, ingest=True),

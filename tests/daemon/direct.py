@@ -2,12 +2,15 @@
 
 import select
 import threading
+from collections import defaultdict
 
-from somstream.daemon.calls import Call
+from somstream.daemon.calls import Call, Sender
 from somstream.daemon.config import Config
 from somstream.daemon.dispatcher import Dispatcher
 from somstream.daemon.fleet import Fleet
+from somstream.daemon.memory import with_memory_settled
 from somstream.daemon.services import Services
+from somstream.protocol.limits import Limits
 from somstream.protocol.ops import OP_OF, Role
 from somstream.store import Store, StoreError
 
@@ -43,9 +46,13 @@ class Direct:
 
     one_way, encode = False, staticmethod(dict)
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, model_memory=2**30, limits=None, **settings):
         self.store = GatedStore(folder)
-        self.services = Services(Config(state=folder, **settings), self.store)
+        self.services = Services(
+            Config(state=folder, limits=with_memory_settled(Limits(**limits or {})), **settings), self.store
+        )
+        self.services.model_memory.limit = model_memory
+        self.senders = defaultdict(Sender)
         self.fleet = Fleet(self.services)
         self.fleet.recover()
         self.dispatcher = Dispatcher(self.services, self.fleet)
@@ -58,8 +65,11 @@ class Direct:
     def send(self, call):
         self.sent.append(call)
 
-    def submit(self, *requests, peer="a", role=Role.ADMIN):
-        calls = [Call(request, OP_OF[type(request)], self, peer, None, 100, 0.0) for request in requests]
+    def submit(self, *requests, peer="a", role=Role.ADMIN, size=100):
+        calls = [
+            Call(request, OP_OF[type(request)], self, self.senders[peer], None, size, 0.0)
+            for request in requests
+        ]
         for call in calls:
             self.dispatcher.accept(call, role)
         self.dispatcher.end_round()

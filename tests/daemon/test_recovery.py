@@ -1,15 +1,18 @@
 """What is stored for a model, and what comes of replaying it."""
 
+import time
+
 import msgpack
 import pytest
 
-from somstream import OutOfOrder, TooLarge
+from somstream import Busy, OutOfOrder, TooLarge
 from somstream.daemon.budget import Quota
 from somstream.daemon.producers import Producers
 from somstream.models import Model
 from somstream.protocol import ops
 from somstream.protocol.limits import PRODUCER_LIFETIME
-from somstream.store import Update
+from somstream.store import Store, Update
+from tests.client.peers import eventually
 from tests.daemon.streams import OPTIONS, batch, code_of, every_kind, twin_of
 
 
@@ -60,14 +63,57 @@ def test_a_record_of_a_later_format_is_not_called_damaged(start_direct):
     assert (code_of(reply), "upgrade" in reply["error"]["message"]) == ("conflict", True)
 
 
-def test_a_producer_that_is_idle_for_a_day_is_forgotten_and_makes_room():
-    producers = Producers("m", Quota("producers", 1))
+def test_a_producer_that_is_idle_for_a_day_is_forgotten_and_makes_room(monkeypatch):
+    producers, start = Producers("m", Quota(1, "full")), time.monotonic()
     producers.make_room("old")
-    producers.advance("old", b"four", now=0)
-    producers.forget_idle(PRODUCER_LIFETIME - 1)
+    producers.advance("old", b"four")
+    monkeypatch.setattr(time, "monotonic", lambda: start + PRODUCER_LIFETIME - 1)
+    producers.forget_idle()
     with pytest.raises(TooLarge):
         producers.make_room("new")
-    producers.forget_idle(PRODUCER_LIFETIME)
+    monkeypatch.setattr(time, "monotonic", lambda: start + PRODUCER_LIFETIME + 60)
+    producers.forget_idle()
     producers.make_room("new")
     with pytest.raises(OutOfOrder):
         producers.require_next("old", 2)
+
+
+@pytest.mark.parametrize("days", [-2, 2])
+def test_a_step_of_the_clock_forgets_no_producer(start_direct, monkeypatch, days):
+    direct, learn = start_direct(), ops.Learn("m", producer="p", seq=1, **batch(1))
+    taught(direct, "som", [])
+    direct.ask(learn)
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + days * 86_400)
+    assert start_direct().ask(learn)["duplicate"]
+
+
+def test_released_producers_make_room_also_after_a_restart(start_direct):
+    def learn(direct, producer, seq=1):
+        return code_of(direct.ask(ops.Learn("m", producer=producer, seq=seq, **batch(seq))))
+
+    direct = start_direct(limits={"producers": 2})
+    taught(direct, "som", [])
+    assert [learn(direct, producer) for producer in "abc"] == ["ok", "ok", "too_large"]
+    assert direct.ask(ops.Release({"m": ["a", "unknown"], "absent": ["b"]}))["ok"]
+    assert direct.services.producers.used == 1
+    direct = start_direct(limits={"producers": 2})
+    assert [learn(direct, "c"), learn(direct, "b", 2), learn(direct, "d")] == ["ok", "ok", "too_large"]
+
+
+@pytest.mark.parametrize(("cause", "code"), [(MemoryError(), "too_large"), (Busy("the disk"), "busy")])
+def test_a_passing_fault_does_not_make_a_model_damaged_and_it_loads_later(
+    start_direct, monkeypatch, cause, code
+):
+    def fail(*_):
+        raise cause
+
+    taught(start_direct(), "som", [batch(1)])
+    monkeypatch.setattr("somstream.daemon.durable_model._LOAD_AGAIN_AFTER", 0)
+    with monkeypatch.context() as during:
+        during.setattr(Store, "load", fail)
+        direct = start_direct()
+    assert code_of(direct.ask(ops.Describe("m"))) == code_of(direct.ask(ops.Create("m", "som"))) == code
+    assert not direct.fleet.workers["m"].committed.is_damaged
+    direct.fleet.tick()
+    eventually(lambda: direct.ask(ops.Describe("m")).get("seen") == 40)

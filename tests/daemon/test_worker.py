@@ -38,7 +38,6 @@ def test_nothing_of_a_write_shows_before_its_commit(direct):
     publish = held_in_commit(direct, ops.Publish("m"))
     assert direct.ask(ops.Encode("m", X))["version"] == served
     (early,) = direct.submit(ops.Encode("m", X, version=version))
-    eventually(lambda: direct.fleet.workers["m"].inbox)
     assert not (direct.has_replied(publish) or direct.has_replied(early) or direct.events)
     direct.store.gate.set()
     assert direct.reply_to(publish)["version"] == direct.reply_to(early)["version"] == version
@@ -74,16 +73,17 @@ def test_after_a_failed_commit_the_model_is_as_it_was_and_keeps_its_pin(direct):
     assert direct.ask(ops.Publish("m"))["version"] == twin_of("som", [batch(1), batch(2)]).publish()
 
 
-def test_a_fault_in_the_middle_of_learning_changes_nothing(direct, monkeypatch):
-    absorb = Model.absorb
+@pytest.mark.parametrize(("fault", "code"), [(ZeroDivisionError, "internal"), (MemoryError, "too_large")])
+def test_a_fault_in_the_middle_of_learning_changes_nothing(direct, monkeypatch, fault, code):
+    absorb = Model.absorb_in_steps
 
-    def absorb_and_fail(model, batch):
+    def absorb_and_fail(*arguments):
         monkeypatch.undo()
-        absorb(model, batch)
-        raise ZeroDivisionError
+        yield from absorb(*arguments)
+        raise fault
 
-    monkeypatch.setattr(Model, "absorb", absorb_and_fail)
-    assert code_of(direct.ask(learn(2))) == "internal"
+    monkeypatch.setattr(Model, "absorb_in_steps", absorb_and_fail)
+    assert code_of(direct.ask(learn(2))) == code
     assert direct.ask(learn(2)) == {"ok": True, "seen": 80, "duplicate": False}
     assert direct.services.are_alive()
 

@@ -1,74 +1,100 @@
 """The ops that a version answers. They change no model, so any thread may run them."""
 
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from somstream.daemon.calls import Place
+from somstream.daemon.calls import Call, Place
 from somstream.daemon.committed import Committed
 from somstream.daemon.handlers.registry import handles
 from somstream.models import Encoder
 from somstream.protocol import ops
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.errors import BadRequest, TooLarge
-from somstream.protocol.limits import Limits
-from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import Samples
+from somstream.protocol.errors import BadRequest, Busy, TooLarge
+from somstream.protocol.results import Classified, Encoded, R, join
+from somstream.protocol.samples import Samples, require_in_range
 
 _PACKED_BYTES, _LISTED_BYTES = 8, 48  # of memory, for each value in a reply
+_SMALL_REPLY = 2**20  # bytes, up to which a reply's memory is not worth counting
+_PART_WORK = 2**30  # multiply-adds, which take some milliseconds
 
 
 @handles(ops.Encode, Place.VERSION)
-def encode(committed: Committed, encoder: Encoder, request: ops.Encode) -> Encoded:
-    samples = _samples_of(request, encoder, committed.limits)
-    result = encoder.encode_samples(samples, request.with_ or ())
-    committed.answered.note(samples, committed.seen)
-    return result
+def encode(committed: Committed, encoder: Encoder, request: ops.Encode, call: Call) -> Encoded:
+    return _ask(encoder.encode_samples, committed, encoder, request, call)
 
 
 @handles(ops.Classify, Place.VERSION)
-def classify(committed: Committed, encoder: Encoder, request: ops.Classify) -> Classified:
-    samples = _samples_of(request, encoder, committed.limits)
-    result = encoder.classify_samples(samples, request.with_ or ())
-    committed.answered.note(samples, committed.seen)
-    return result
+def classify(committed: Committed, encoder: Encoder, request: ops.Classify, call: Call) -> Classified:
+    return _ask(encoder.classify_samples, committed, encoder, request, call)
 
 
 @handles(ops.Decode, Place.VERSION)
-def decode(committed: Committed, encoder: Encoder, request: ops.Decode) -> Any:
+def decode(committed: Committed, encoder: Encoder, request: ops.Decode, call: Call) -> Any:
     vectors = max(_length(request.code, "code"), _length(request.coefficients, "coefficients") // 2)
-    _require_room(vectors * encoder.codebook.dim, request.packed, committed.limits)
+    _reserve(vectors * encoder.codebook.dim, call, committed)
     return encoder.decode(request.code, request.coefficients)
 
 
 @handles(ops.GetCodebook, Place.VERSION)
-def codebook(committed: Committed, encoder: Encoder, request: ops.GetCodebook) -> Codebook:
-    if not request.packed:
-        _require_room(encoder.codebook.weight_count, False, committed.limits)
+def codebook(committed: Committed, encoder: Encoder, request: ops.GetCodebook, call: Call) -> Codebook:
+    _reserve(encoder.codebook.weight_count, call, committed, can_split=not request.packed)
     return encoder.codebook
 
 
-def _samples_of(request: ops.Question, encoder: Encoder, limits: Limits) -> Samples:
-    """A request's samples in the version's columns, if there is room for the reply."""
-    book = encoder.codebook
+def _ask(
+    answer: Callable[[Samples, Sequence[str]], R],
+    committed: Committed,
+    encoder: Encoder,
+    request: ops.Question,
+    call: Call,
+) -> R:
+    book, extras = encoder.codebook, request.with_ or ()
     if not request.ordered and request.features and book.features is None:
         raise BadRequest("x is a map, but the model's features have no names; send a list")
     samples = encoder.read(request.x, request.episodes, request.features)
-    if request.with_ or not samples.single:
+    if samples.single and not extras:
+        result = answer(samples, extras)
+    else:
         widths = {
             "residual": book.dim,
             "coefficients": book.dim,
             "energy": book.units,
             "scores": len(book.classes),
         }
-        width = 3 + sum(widths.get(extra, 1) for extra in set(request.with_ or ()))
-        _require_room(samples.count * width, request.packed, limits)
-    return samples
+        width = 3 + sum(widths.get(extra, 1) for extra in set(extras))
+        _reserve(samples.count * width, call, committed)
+        result = join([answer(part, extras) for part in _parts(samples, book, call)])
+    committed.answered.note(samples, committed.seen)
+    return result
 
 
-def _require_room(values: int, packed: bool, limits: Limits) -> None:
-    if values * (_PACKED_BYTES if packed else _LISTED_BYTES) > max(limits.queued_bytes, limits.message_bytes):
+def _parts(samples: Samples, book: Codebook, call: Call) -> Iterator[Samples]:
+    """Parts that each take little time, for as long as the client waits."""
+    parts = math.ceil(len(samples.values) * book.weight_count / _PART_WORK)
+    if parts <= 1 or samples.single:
+        yield samples
+        return
+    require_in_range(samples)  # Now, so that an error names the row within the whole.
+    step = math.ceil(samples.count / parts)
+    for start in range(0, samples.count, step):
+        call.require_awaited()
+        yield samples.part(start, start + step)
+
+
+def _reserve(values: int, call: Call, committed: Committed, can_split: bool = True) -> None:
+    """Make sure of the memory for a reply, before it is made."""
+    packed = call.request.packed
+    size = values * (_PACKED_BYTES if packed else _LISTED_BYTES)
+    if can_split and size > committed.most_reply_bytes:
         advice = "ask for less at a time" if packed else 'send "packed": true, or ask for less at a time'
         raise TooLarge(f"the reply would have {values} values; {advice}")
+    if size > _SMALL_REPLY:
+        # No one could send an ingested request again, and their number at a time is small.
+        if not committed.replies.take(call.sender, size, force=call.transport.one_way):
+            raise Busy("too many large replies are being made; wait for some, then send this again")
+        call.reserved = size
 
 
 def _length(array: Any, field: str, depth: int = 0) -> int:

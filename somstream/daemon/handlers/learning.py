@@ -1,6 +1,5 @@
 """The `learn` op. Its handler gets all the requests of a turn, since many small ones are learned as one."""
 
-import time
 from collections.abc import Hashable, Iterator
 from itertools import groupby
 
@@ -48,7 +47,6 @@ class _Turn:
         self._durable, self._model, self._producers = durable, durable.model, durable.producers
         self._intake = self._model.intake()
         self._accepted: list[_Accepted] = []
-        self._now = time.time()
 
     def run(self, calls: list[Call]) -> Iterator[None]:
         for form, group in groupby(calls, _form):
@@ -75,7 +73,7 @@ class _Turn:
                 if request.producer:
                     digests.setdefault(request.producer, []).append(digest)
             for producer, own in digests.items():
-                self._producers.advance(producer, b"".join(own), self._now)
+                self._producers.advance(producer, b"".join(own))
         self._accepted.append(_Accepted(calls, batch))
         return True
 
@@ -95,7 +93,7 @@ class _Turn:
             call.refuse(error)
             return
         if not is_repeat and request.producer:
-            self._producers.advance(request.producer, batch.digest(), self._now)
+            self._producers.advance(request.producer, batch.digest())
         if not stands_apart:
             self._accepted.append(_Accepted([call], batch))
             return

@@ -4,14 +4,16 @@ from typing import Any
 
 import msgspec
 
+from somstream.daemon.calls import Call
 from somstream.daemon.durable_model import DurableModel, unknown_model
 from somstream.daemon.handlers.registry import handles
-from somstream.formats.model_file import SavedModel
 from somstream.models import Model
 from somstream.protocol import ops
-from somstream.protocol.errors import Conflict
+from somstream.protocol.errors import Busy, Conflict, Damaged
 from somstream.protocol.options import parse_options
 from somstream.protocol.results import Description, Offer, VersionInfo
+
+_IMPORT_COPIES = 3  # of a file, while it is read and committed
 
 
 class _Description(Description):
@@ -90,21 +92,40 @@ def drop(durable: DurableModel, request: ops.Drop) -> None:
 
 
 @handles(ops.Export)
-def export(durable: DurableModel, request: ops.Export) -> Offer:
-    model, producers = durable.model, durable.producers.marks() if request.move else []
-    saved = SavedModel(model.state(request.resume or request.move), model.history.contents(), producers)
-    offer = durable.services.transfers.offer_bytes(saved.to_bytes())
-    if request.move and not durable.moved:
+def export(durable: DurableModel, request: ops.Export, call: Call) -> Offer | None:
+    if not request.move:
+        call.require_awaited()
+    saved, history = (
+        durable.model.saved(request.resume or request.move, request.version),
+        durable.model.history,
+    )
+
+    def write() -> Offer:
+        try:
+            return durable.services.transfers.offer_export(saved.write, call.sender)
+        except Damaged:
+            if saved.versions.keys() <= history.infos.keys():
+                raise
+            raise Busy("versions were deleted during the export; try again") from None
+
+    if not request.move:
+        call.rest = write  # Versions never change, so the model can go on learning while they are copied.
+        return None
+    saved.producers = durable.producers.marks()
+    offer = write()
+    if not durable.moved:
         durable.moved = durable.needs_snapshot = True
     return offer
 
 
 @handles(ops.Import)
 def import_(durable: DurableModel, request: ops.Import) -> None:
-    transfers = durable.services.transfers
+    transfers, memory = durable.services.transfers, durable.services.model_memory
     try:
         if durable.exists:
             raise Conflict(f"model {durable.name} exists; drop it first, or import under another name")
+        memory.claim(("import", durable.name), _IMPORT_COPIES * transfers.uploaded_size(request.transfer))
         durable.import_file(transfers.uploaded(request.transfer))
     finally:
+        memory.claim(("import", durable.name), 0)
         transfers.discard(request.transfer)

@@ -1,10 +1,11 @@
 """The ops that concern no one model."""
 
-from collections.abc import Hashable
+from functools import partial
 
 from msgspec import Struct
 
-from somstream.daemon.calls import Place
+from somstream.daemon.calls import Call, Place
+from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.fleet import Fleet
 from somstream.daemon.handlers.registry import handles
 from somstream.daemon.services import Services
@@ -20,7 +21,6 @@ class Daemon(Struct):
     fleet: Fleet
     state: str
     events_endpoint: str | None
-    sender: Hashable
 
 
 @handles(ops.Ping, Place.MAIN_THREAD)
@@ -34,14 +34,26 @@ def models(daemon: Daemon, request: ops.Models) -> list[str]:
 
 
 @handles(ops.Snapshot, Place.CHORE_THREAD)
-def snapshot(daemon: Daemon, request: ops.Snapshot) -> None:
-    for future in daemon.fleet.snapshot(daemon.sender):
+def snapshot(daemon: Daemon, request: ops.Snapshot, call: Call) -> None:
+    for future in daemon.fleet.snapshot(call.sender):
+        future.result()
+
+
+@handles(ops.Release, Place.READER_THREAD)
+def release(daemon: Daemon, request: ops.Release, call: Call) -> None:
+    workers = daemon.fleet.workers
+    futures = [
+        worker.ask(partial(DurableModel.release, producers=producers), call.sender)
+        for model, producers in request.producers.items()
+        if (worker := workers.get(model))
+    ]
+    for future in futures:
         future.result()
 
 
 @handles(ops.Backup, Place.CHORE_THREAD)
-def backup(daemon: Daemon, request: ops.Backup) -> Offer:
-    return daemon.services.transfers.offer_backup(daemon.services.store)
+def backup(daemon: Daemon, request: ops.Backup, call: Call) -> Offer:
+    return daemon.services.transfers.offer_backup(daemon.services.store, call.sender)
 
 
 @handles(ops.Download, Place.READER_THREAD)
@@ -50,5 +62,5 @@ def download(daemon: Daemon, request: ops.Download) -> bytes:
 
 
 @handles(ops.Upload, Place.READER_THREAD)
-def upload(daemon: Daemon, request: ops.Upload) -> None:
-    daemon.services.transfers.upload(request.transfer, request.offset, request.data)
+def upload(daemon: Daemon, request: ops.Upload, call: Call) -> None:
+    daemon.services.transfers.upload(request.transfer, request.offset, request.data, call.sender)

@@ -7,11 +7,13 @@ import zmq
 
 from somstream.daemon.config import Config
 from somstream.daemon.keys import Keyring
+from somstream.daemon.transport.connections import Connections
 from somstream.protocol.errors import BadRequest, Conflict
 
 Socket = zmq.Socket[bytes]
 
 _INCOMING, _OUTGOING = 256, 16_384  # messages for each peer
+INGESTED_IN_ZEROMQ = 4
 _LINGER = 1000  # ms, for the last replies
 
 
@@ -20,34 +22,42 @@ class Sockets:
         self.context: zmq.Context[Socket] = zmq.Context()
         self.addresses: dict[str, str] = {}
         self._config, self.keyring = config, keyring
+        self.connections: dict[str, Connections] = {}
         self._bound: list[Socket] = []
         if keyring is not None:
             keyring.guard(self.context)
         try:
             self.requests = self._bind("requests", zmq.ROUTER, config.bind)
             self.ingest = self._bind("ingest", zmq.PULL, config.ingest) if config.ingest else None
-            self.events = self._bind("events", zmq.PUB, config.events) if config.events else None
+            self.events = self._bind("events", zmq.XPUB, config.events) if config.events else None
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         for each in self._bound:
+            each.disable_monitor()
             each.close(_LINGER)
         self.context.term()
 
     def _bind(self, purpose: str, kind: zmq.SocketType, endpoint: str) -> Socket:
         bound = self.context.socket(kind)
-        self._bound.append(bound)
+        connections = self.connections[purpose] = Connections(bound)
+        self._bound += bound, connections.reports
         bound.rcvhwm, bound.sndhwm = _INCOMING, _OUTGOING
         # Past this, ZeroMQ cuts the connection without a word. Below it, we can say too_large.
-        bound.maxmsgsize = 4096 if kind == zmq.PUB else 2 * self._config.limits.message_bytes + 2**24
+        bound.maxmsgsize = 4096 if kind == zmq.XPUB else 2 * self._config.limits.message_bytes + 2**24
         bound.zap_domain = b"somstream"  # Even with no keys: it keeps HTTP from passing as ZMTP 1.
         bound.tcp_keepalive, bound.tcp_keepalive_idle = 1, 60
         bound.backlog = 1024
         bound.ipv6 = "[" in endpoint
         if kind == zmq.ROUTER:
             bound.router_mandatory = 1
+        elif kind == zmq.PULL:
+            # Requests are always read, if only to say `busy`. Ingested ones wait in ZeroMQ, so few may.
+            bound.rcvhwm = INGESTED_IN_ZEROMQ
+        else:
+            bound.xpub_verbose = 1  # Each subscription is shown to us, with its key.
         if self.keyring is not None:
             self.keyring.secure(bound)
         path = Path(endpoint.removeprefix("ipc://")) if endpoint.startswith("ipc://") else None

@@ -1,176 +1,145 @@
-"""Requests, replies and events over ZeroMQ, in msgpack. It runs on the main thread, and never waits."""
+"""Requests and replies over ZeroMQ, in msgpack. It runs on the main thread, and never waits."""
 
-from collections.abc import Callable, Hashable
 from time import perf_counter
 
-import msgspec
 import zmq
 
-from somstream.daemon.budget import Budget
-from somstream.daemon.calls import Call, ModelEvent, Transport, log
-from somstream.daemon.dispatcher import LIST_GROWTH, SMALL_REQUEST, Dispatcher
+from somstream.daemon.calls import Call, Sender, Transport
+from somstream.daemon.dispatcher import LIST_GROWTH, Dispatcher
 from somstream.daemon.services import Services
+from somstream.daemon.stacking import SMALL_REQUEST
+from somstream.daemon.transport.audit import Audit
 from somstream.daemon.transport.bodies import decode_request, outline, require_within
+from somstream.daemon.transport.connections import Connection
+from somstream.daemon.transport.events import Events
+from somstream.daemon.transport.frames import (
+    DONTWAIT,
+    MORE,
+    TRACKED_FROM,
+    Unsent,
+    key_of,
+    send_frame,
+    to_msgpack,
+)
 from somstream.daemon.transport.sockets import Socket, Sockets
-from somstream.protocol.arrays import plain_scalar
-from somstream.protocol.errors import Busy, Error
-from somstream.protocol.ops import OP_OF, Role, is_model_name
-
-# Plain integers and the compiled method: pyzmq's enums and wrapper cost more than a send itself.
-_DONTWAIT, _MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
-_send: Callable[..., object] = zmq.backend.Socket.send
-_encode = msgspec.msgpack.Encoder(enc_hook=plain_scalar).encode
+from somstream.protocol.errors import Busy, Error, Forbidden
+from somstream.protocol.ops import OP_OF, Role
 
 _ADMIN = Role.ADMIN  # everyone's role, if there are no keys
 _ROUND_BYTES = 2**20
 _MOST_FRAMES, _MOST_ENVELOPE = 32, 4096
-_TRACKED_FROM = 4096  # bytes. The high-water mark bounds the memory of smaller replies.
-_NO_PEER = b""  # stands for all senders to the ingest socket, and all subscribers. No routing id is empty.
-
-
-class _Ingest:
-    """The transport of ingested requests, whose replies go to the subscribers."""
-
-    one_way, encode = True, staticmethod(_encode)
-
-    def __init__(self, send: Callable[[Call], None]) -> None:
-        self._send = send
-
-    def send(self, call: Call) -> None:
-        self._send(call)
+_FRAMING = 64  # bytes on the wire beside each frame, at most, with encryption
 
 
 class ZeroMQ:
-    one_way, encode = False, staticmethod(_encode)
+    """The request socket, and the reading of the ingest socket."""
+
+    one_way, encode = False, staticmethod(to_msgpack)
 
     def __init__(self, sockets: Sockets, services: Services, dispatcher: Dispatcher) -> None:
+        self.events = Events(sockets, services)
         self._sockets, self._dispatcher = sockets, dispatcher
         self._meters, self._limits = services.meters, services.limits
-        self._ingest = _Ingest(self._publish_reply)
+        self._clients = sockets.connections["requests"]
+        self._ingest_sender = Sender()  # ZeroMQ can only hold them all up together, so they count as one.
         self._small = min(SMALL_REQUEST, self._limits.list_bytes, self._limits.message_bytes)
-        self._unsent = Budget(self._limits.queued_bytes)
-        self._tracked: list[tuple[zmq.MessageTracker, Hashable, int]] = []
+        self._unsent = Unsent(self._limits.queued_bytes)
+        self._audit = Audit(sockets.connections.values(), self._limits, self._meters)
 
     def receive(self, most: int) -> int:
         """Hand the dispatcher up to `most` messages from each socket. Return how many there were."""
         count, ingest = self._receive(self._sockets.requests, self, most), self._sockets.ingest
         if ingest is None:
             return count
-        if self._dispatcher.state != "ready" or not self._dispatcher.queued.has_room(_NO_PEER):
+        if self._dispatcher.state != "ready" or not self._dispatcher.queued.has_room(self._ingest_sender):
             ingest.poll(0)  # Its senders wait, but its descriptor must be cleared.
             return count
-        ingested = self._receive(ingest, self._ingest, most)
+        ingested = self._receive(ingest, self.events, most)
         self._meters.ingested += ingested
         return count + ingested
 
     def _receive(self, socket: Socket, transport: Transport, most: int) -> int:
-        receive, count, size, arrived = socket.recv, 0, 0, perf_counter()
-        while count < most and size < _ROUND_BYTES:
+        receive, clients, known = socket.recv, self._clients, self._clients.by_routing_id
+        count, total, arrived = 0, 0, perf_counter()
+        while count < most and total < _ROUND_BYTES:
             try:
-                frame = receive(_DONTWAIT, False)
+                frame = receive(DONTWAIT, False)
             except zmq.Again:
                 break
             count += 1
-            peer = _NO_PEER
-            envelope: list[bytes] = []
+            return_path: list[bytes] = []
             if transport is self:
-                peer, frame = frame.bytes, receive(_DONTWAIT, False)
+                return_path.append(frame.bytes)
+                frame = receive(DONTWAIT, False)
+            frames = envelope_bytes = 0
             while frame.more:
-                if len(envelope) <= _MOST_FRAMES:
-                    envelope.append(frame.buffer[: _MOST_ENVELOPE + 1].tobytes())
-                frame = receive(_DONTWAIT, False)
-            size += len(frame)
-            if envelope and (len(envelope) > _MOST_FRAMES or sum(map(len, envelope)) > _MOST_ENVELOPE):
+                frames, envelope_bytes = frames + 1, envelope_bytes + len(frame)
+                if frames <= _MOST_FRAMES and envelope_bytes <= _MOST_ENVELOPE:
+                    return_path.append(frame.bytes)
+                frame = receive(DONTWAIT, False)
+            total += len(frame)
+            sender: Sender
+            connection: Connection | None
+            if transport is self:
+                sender = connection = known.get(return_path[0]) or clients.identify(return_path[0], frame)
+            else:
+                sender, connection = self._ingest_sender, self._sockets.connections["ingest"].of(frame)
+            if connection:
+                connection.read += envelope_bytes + len(frame) + (frames + 1) * _FRAMING
+            if frames > _MOST_FRAMES or envelope_bytes > _MOST_ENVELOPE:
                 self._meters.dropped_replies += 1  # There is no way back.
             else:
-                self._read(frame, transport, peer, envelope, arrived)
+                self._read(frame, transport, sender, return_path, arrived)
         if count:
             self._dispatcher.end_round()
-            self._meters.received_bytes += size
+            self._meters.received_bytes += total
         return count
 
     def _read(
-        self, frame: zmq.Frame, transport: Transport, peer: bytes, envelope: list[bytes], arrived: float
+        self, frame: zmq.Frame, transport: Transport, sender: Sender, return_path: list[bytes], arrived: float
     ) -> None:
         size, keyring = len(frame), self._sockets.keyring
         body = frame.bytes if size <= self._small else frame.buffer
         try:
             if size > self._small:  # Decoding could take many times its size, so it is measured first.
-                if transport is self:
-                    self._dispatcher.require_room(peer)
+                if transport is self and size <= self._limits.message_bytes:
+                    self._dispatcher.require_room(sender, size)
                 size += LIST_GROWTH * require_within(body, self._limits)
             request = decode_request(body)
-            role = _ADMIN if keyring is None else keyring.role_of(frame)
-        except Error as error:
-            call = Call(*outline(body), transport, peer, envelope, 0, arrived)
+            if keyring is not None:
+                sender.key = key_of(frame)
+            if (role := _ADMIN if keyring is None else keyring.role_of(sender.key)) is None:
+                raise Forbidden("this key is no longer on the allow-list")
+        except (Error, MemoryError) as error:
+            call = Call(*outline(body), transport, sender, return_path, 0, arrived)
             call.refuse(error)
             self._dispatcher.reply(call)
         else:
-            call = Call(request, OP_OF[type(request)], transport, peer, envelope, size, arrived)
+            call = Call(request, OP_OF[type(request)], transport, sender, return_path, size, arrived)
             self._dispatcher.accept(call, role)
 
     def send(self, call: Call) -> None:
-        body = call.reply if len(call.reply) < _TRACKED_FROM else self._track(call.peer, call.reply)
-        if body is None and call.op.read_only:
-            call.refuse(Busy("earlier replies have not been read yet; read them, then try again"))
-            body = call.reply
-        if body is None:
-            self._meters.dropped_replies += 1
-            return
-        router = self._sockets.requests
+        body: bytes | zmq.Frame | None = call.reply
+        if len(call.reply) >= TRACKED_FROM:
+            # The reply to a write is the only word of it, so it always goes. The audit bounds those.
+            body = self._unsent.frame(call.sender, call.reply, force=not call.op.read_only)
+            if body is None:
+                call.refuse(Busy("earlier replies have not been read yet; read them, then try again"))
+                body = call.reply
+        router, size = self._sockets.requests, len(call.reply)
         try:
-            _send(router, call.peer, _MORE)
             for frame in call.return_path:
-                _send(router, frame, _MORE)
-            _send(router, body, _DONTWAIT, type(body) is bytes)
-            self._meters.sent_bytes += len(call.reply)
+                send_frame(router, frame, MORE)
+            send_frame(router, body, DONTWAIT, type(body) is bytes)
+            self._meters.sent_bytes += size
+            call.sender.written += size  # type: ignore[attr-defined]
         except zmq.ZMQError:  # The client has gone, or does not read.
             self._meters.dropped_replies += 1
 
-    def publish(self, event: ModelEvent) -> None:
-        self._publish(f"{event.model}/{event.name}", _encode(event.fields))
-
-    def tick(self) -> None:
-        """Called every second or so."""
-        if self._sockets.events is not None:
-            self._sockets.events.poll(0)  # Only when it is used does it let go of subscribers that left.
-        self._release_sent()
-
-    def _publish_reply(self, call: Call) -> None:
-        if not is_model_name(model := getattr(call.request, "model", "")):
-            model = ""  # Only a valid name may become a topic.
-        if call.status != "ok":
-            self._meters.ingest_errors += 1
-            log.warning("an ingested %s for %r was refused: %s", call.op.name, model, call.status)
-        self._publish(f"{model}/{call.op.name}", call.reply)
-
-    def _publish(self, topic: str, data: bytes) -> None:
-        if (events := self._sockets.events) is None:
-            return
-        body = data if len(data) < _TRACKED_FROM else self._track(_NO_PEER, data)
-        if body is None:
-            self._meters.dropped_replies += 1
-        else:
-            _send(events, topic.encode(), _MORE)
-            _send(events, body, _DONTWAIT, type(body) is bytes)
-            self._meters.events += 1
-
-    def _track(self, peer: Hashable, body: bytes) -> zmq.Frame | None:
-        """A frame that counts against its reader until it has left. None if too much has not left."""
-        if not self._unsent.has_room(peer) or len(self._tracked) % 64 == 63:
-            self._release_sent()
-        if not self._unsent.has_room(peer):
-            return None
-        self._unsent.take(peer, len(body))
-        frame = zmq.Frame(body, track=True, copy=False)
-        assert frame.tracker is not None
-        self._tracked.append((frame.tracker, peer, len(body)))
-        return frame
-
-    def _release_sent(self) -> None:
-        tracked, self._tracked = self._tracked, []
-        for tracker, peer, size in tracked:
-            if tracker.done:
-                self._unsent.give_back(peer, size)
-            else:
-                self._tracked.append((tracker, peer, size))
+    def check(self) -> None:
+        """Called many times a second, since a sender on the same machine can fill memory that fast."""
+        for connections in self._sockets.connections.values():
+            connections.update()
+        self.events.check()
+        self._unsent.update()
+        self._audit.check()

@@ -1,0 +1,143 @@
+"""The connections behind ZeroMQ's sockets: who has left, how much ZeroMQ holds for each, and cutting one.
+
+ZeroMQ offers none of this. Its limits count messages, not bytes, and it collects a message of any number of
+frames before it shows one. But it does report each connection's descriptor, and the system knows the rest.
+"""
+
+import select
+import socket
+import struct
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from somstream.daemon.calls import Sender, log
+from somstream.daemon.monitoring import Meters
+
+_TCP_TOTALS = struct.Struct("120xQQ")  # in Linux's TCP_INFO: bytes sent and acknowledged, and bytes received
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_KNOWN_AFTER_CLOSING = 60  # seconds, since its last messages may still wait to be read
+
+
+def _tcp_totals(opened: socket.socket) -> tuple[int, ...]:
+    if sys.platform != "linux":
+        return 0, 0
+    info = opened.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_TOTALS.size)
+    return _TCP_TOTALS.unpack(info.ljust(_TCP_TOTALS.size, b"\0"))
+
+
+class Connection(Sender):
+    """Whoever reads from it or writes to it adds to `read` and `written`."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        self.descriptor = descriptor
+        self.routing_ids: list[bytes] = []
+        self.read = self.written = 0
+        self.stalls = 0
+        """How many looks in a row have found that it takes no more bytes."""
+        self._unread = self._unsent = self._received = self._acknowledged = 0
+        self.address = None
+        with self._socket() as opened:
+            self.address = opened and opened.getpeername()
+
+    def held_bytes(self) -> int:
+        """What has arrived but has not been read, and the reverse. 0 where the system does not tell."""
+        with self._socket() as opened:
+            acknowledged, received = _tcp_totals(opened) if opened else (0, 0)
+            if received:
+                # Framing is only estimated, on the safe side, so the error is dropped before it adds up.
+                self._unread = max(self._unread + received - self._received - self.read, 0)
+                self._unsent = max(self._unsent + self.written - (acknowledged - self._acknowledged), 0)
+                self._received, self._acknowledged, self.read, self.written = received, acknowledged, 0, 0
+        return self._unread + self._unsent
+
+    def look_for_stall(self) -> int:
+        poller = select.poll()
+        poller.register(self.descriptor, select.POLLOUT)
+        self.stalls = 0 if poller.poll(0) else self.stalls + 1
+        return self.stalls
+
+    def cut(self, reason: str, meters: Meters) -> None:
+        """ZeroMQ then finds it broken, and frees what it held. A sound client connects again."""
+        log.warning("cut the connection from %s: %s", self.address or "this machine", reason)
+        meters.cut_connections += 1
+        self.has_left = True
+        with self._socket() as opened:
+            if opened:
+                opened.shutdown(socket.SHUT_RDWR)
+
+    @contextmanager
+    def _socket(self) -> Iterator[socket.socket | None]:
+        """ZeroMQ's own socket, borrowed. None if it has closed, or its number has gone to another."""
+        try:
+            borrowed = socket.socket(fileno=self.descriptor)
+        except (OSError, ValueError):
+            yield None
+            return
+        try:
+            is_same = False
+            with suppress(OSError):
+                is_same = self.address in (None, borrowed.getpeername())
+            with suppress(OSError):
+                yield borrowed if is_same else None
+        finally:
+            borrowed.detach()
+
+
+class Connections:
+    """Those of one socket. It must be made before the socket is bound."""
+
+    def __init__(self, bound: zmq.Socket[bytes]) -> None:
+        self.by_routing_id: dict[bytes, Connection] = {}
+        self._open: dict[int, Connection] = {}
+        self._closed: deque[tuple[float, Connection]] = deque()
+        self._unknown = Connection(-1)
+        address = f"inproc://connections-{id(self)}"
+        bound.monitor(address, zmq.Event.ACCEPTED | zmq.Event.DISCONNECTED)
+        self.reports = bound.context.socket(zmq.PAIR)
+        self.reports.rcvhwm = 0  # A full monitor would stall every socket.
+        self.reports.connect(address)
+
+    def __iter__(self) -> Iterator[Connection]:
+        return (connection for connection in self._open.values() if not connection.has_left)
+
+    def update(self) -> None:
+        """Take note of the connections that came and went."""
+        while self.reports.get(_EVENTS) & _READABLE:
+            report = recv_monitor_message(self.reports)
+            descriptor = int(report["value"])
+            if closed := self._open.pop(descriptor, None):
+                self._close(closed)
+            if report["event"] == zmq.Event.ACCEPTED:
+                self._open[descriptor] = Connection(descriptor)
+        while self._closed and time.monotonic() - self._closed[0][0] > _KNOWN_AFTER_CLOSING:
+            for routing_id in self._closed.popleft()[1].routing_ids:
+                del self.by_routing_id[routing_id]
+
+    def of(self, frame: zmq.Frame) -> Connection | None:
+        """Where a frame came from, unless that has closed."""
+        self.update()
+        try:
+            return self._open.get(frame.get(zmq.SRCFD))
+        except zmq.ZMQError:
+            return None
+
+    def identify(self, routing_id: bytes, frame: zmq.Frame) -> Connection:
+        """The connection of a routing id that is not in `by_routing_id`."""
+        connection = self.of(frame)
+        if not routing_id.startswith(b"\0"):  # The client chose this id, so it may use it again for another.
+            return connection or self._unknown
+        connection = self.by_routing_id[routing_id] = connection or self._close(Connection(-1))
+        connection.routing_ids.append(routing_id)
+        return connection
+
+    def _close(self, connection: Connection) -> Connection:
+        connection.has_left = True
+        self._closed.append((time.monotonic(), connection))
+        return connection

@@ -1,0 +1,156 @@
+"""Real clients that flood, stall or leave, and what becomes of the others and of the daemon's memory."""
+
+import re
+import shutil
+import sys
+from contextlib import suppress
+from urllib.request import ProxyHandler, build_opener
+
+import msgpack
+import numpy as np
+import psutil
+import pytest
+import zmq
+
+from somstream.client.link import Keys
+from somstream.daemon.keys import make_client_key, make_server_key
+from tests.client.peers import eventually
+from tests.daemon.pressure import CAPPED, be_polite, body, pressed, rows, taught
+from tests.daemon.streams import code_of
+
+MIB = 2**20
+SMALL_LIMITS = f"--limit=message_bytes={4 * MIB}", f"--limit=queued_bytes={16 * MIB}"
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a connection holds")
+
+
+def resident(daemon):
+    return psutil.Process(daemon.process.pid).memory_info().rss
+
+
+def metric(daemon, name):
+    text = build_opener(ProxyHandler({})).open(f"{daemon.http}/metrics").read().decode()
+    return sum(map(float, re.findall(rf"^somstream_{re.escape(name)} (\S+)", text, re.M)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="prlimit is not installed")
+def test_a_polite_client_is_served_whatever_the_others_do(start_daemon):
+    daemon = start_daemon(prefix=CAPPED)
+    with pressed(daemon):
+        replies = [reply for reply, _ in be_polite(daemon, 200)]
+        assert metric(daemon, 'requests_total{op="learn",status="busy"}')
+        assert metric(daemon, 'requests_total{op="decode",status="busy"}')
+    assert {code_of(reply) for reply in replies} == {"ok"}
+    assert replies[-1]["seen"] == 500
+    assert "too little memory" not in daemon.log and "Traceback" not in daemon.log
+
+
+def test_a_sender_to_the_ingest_socket_is_held_up_and_loses_nothing(start_daemon):
+    daemon = start_daemon(*SMALL_LIMITS)
+    taught(daemon, "m", [32, 32], 64)
+    message, before, sent = body("learn", "m", x=rows(12_000, 64)), resident(daemon), 0
+    with daemon.connected(zmq.PUSH, daemon.ingest, sndhwm=1, sndtimeo=300) as push, suppress(zmq.Again):
+        while sent < 100:
+            push.send(message)
+            sent += 1
+    assert sent < 100 and resident(daemon) - before < 100 * MIB
+    assert "cut the connection" not in daemon.log
+
+
+@on_linux
+@pytest.mark.parametrize("kind", [zmq.DEALER, zmq.PUSH])
+def test_a_message_of_endless_frames_is_cut_off(start_daemon, kind):
+    daemon = start_daemon(*SMALL_LIMITS)
+    with daemon.connected(kind, daemon.ingest if kind == zmq.PUSH else None) as socket:
+        socket.send_multipart([zmq.Frame(bytes(MIB))] * 4000, copy=False)
+        eventually(lambda: "cut the connection" in daemon.log)
+    assert resident(daemon) < 2000 * MIB
+    assert daemon.ask("ping")
+
+
+def test_a_reader_that_stalls_on_a_huge_reply_leaves_room_for_others(start_daemon):
+    daemon = start_daemon(*SMALL_LIMITS)
+    version = taught(daemon, "m", [4, 4], 64)
+    with daemon.connected(rcvhwm=1, rcvbuf=4096) as stalled:
+        for count, codes in enumerate((7000, 7000, 7000, 32_000, 32_000), 1):
+            stalled.send(body("decode", "m", version=version, code=np.zeros(codes, np.int32), packed=True))
+            eventually(
+                lambda count=count: metric(daemon, 'request_duration_seconds_count{op="decode"}') == count
+            )
+        x = {"dtype": "<f4", "shape": [1000, 64], "data": rows(1000, 64).tobytes()}
+        assert len(daemon.ask("encode", "m", x=x)["code"]) == 1000
+        assert len(daemon.ask("learn", "m", x=x, encode=True)["code"]) == 1000
+
+
+def test_a_stalled_subscriber_costs_the_others_no_event(start_daemon):
+    daemon = start_daemon(f"--limit=queued_bytes={128 * MIB}")
+    taught(daemon, "m", [4, 4], 64)
+    large = body("encode", "m", x=rows(1000, 64), packed=True, **{"with": ["residual"]})
+    with (
+        daemon.connected(zmq.SUB, daemon.events, subscribe=b"", rcvhwm=1, rcvbuf=4096),
+        daemon.connected(zmq.SUB, daemon.events, subscribe=b"m/encode", rcvtimeo=20_000) as reader,
+        daemon.connected(zmq.PUSH, daemon.ingest) as ingest,
+    ):
+        while not reader.poll(100):
+            ingest.send(large)
+        for _ in range(400):
+            assert msgpack.unpackb(reader.recv_multipart()[1])["ok"]
+            reader.poll(2)
+            ingest.send(large)
+    assert metric(daemon, "dropped_replies_total") == 0
+    assert "does not read its events" in daemon.log
+
+
+def test_work_for_a_client_that_has_left_is_dropped(start_daemon):
+    daemon = start_daemon()
+    taught(daemon, "m", [64, 64], 8)
+    with daemon.connected(linger=60_000) as socket:
+        for _ in range(8):
+            socket.send(body("encode", "m", x=rows(200_000, 8), packed=True))
+    eventually(lambda: metric(daemon, 'request_duration_seconds_count{op="encode"}') == 8)
+    assert metric(daemon, 'requests_total{op="encode",status="unavailable"}')
+
+
+def test_a_client_that_comes_back_under_its_own_routing_id_is_answered(daemon):
+    taught(daemon, "returning", [4, 4], 8)
+    for _ in range(3):
+        with daemon.connected(routing_id=b"mine", rcvtimeo=200) as socket:
+            reply = None
+            while reply is None:  # ZeroMQ turns it away until it has noticed that the last one left.
+                socket.send(body("encode", "returning", x=rows(5000, 8)))
+                with suppress(zmq.Again):
+                    reply = msgpack.unpackb(socket.recv())
+            assert reply["ok"]
+
+
+def test_a_revoked_key_loses_its_subscription_and_no_other_does(start_daemon, tmp_path):
+    make_server_key(tmp_path)
+    keys = {name: Keys.load(make_client_key(tmp_path, name, "write")) for name in ("kept", "revoked")}
+    daemon = start_daemon("--keys", tmp_path)
+
+    def connect(name, *where, **options):
+        key = keys[name]
+        return daemon.connected(
+            *where,
+            curve_publickey=key.public,
+            curve_secretkey=key.secret,
+            curve_serverkey=key.server,
+            **options,
+        )
+
+    with (
+        connect("kept", zmq.SUB, daemon.events, subscribe=b"") as kept,
+        connect("revoked", zmq.SUB, daemon.events, subscribe=b"") as revoked,
+        connect("kept", zmq.PUSH, daemon.ingest) as ingest,
+    ):
+        while not (kept.poll(50) and revoked.poll(50)):
+            ingest.send(body("encode", "before", x=[1]))
+        (tmp_path / "clients/write/revoked.key").unlink()
+        daemon.wait_for_log("refused a key")
+        ingest.send(body("encode", "after", x=[1]))
+        while kept.recv_multipart()[0] != b"after/encode":
+            pass
+        while revoked.poll(100):
+            assert revoked.recv_multipart()[0] == b"before/encode"
+    assert metric(daemon, "cut_connections_total") == 1
