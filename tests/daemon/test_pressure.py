@@ -48,14 +48,14 @@ def test_a_polite_client_is_served_whatever_the_others_do(start_daemon):
 
 def test_a_sender_to_the_ingest_socket_is_held_up_and_loses_nothing(start_daemon):
     daemon = start_daemon(*SMALL_LIMITS)
-    taught(daemon, "m", [32, 32], 64)
-    message, before, sent = body("learn", "m", x=rows(12_000, 64)), resident(daemon), 0
-    with daemon.connected(zmq.PUSH, daemon.ingest, sndhwm=1, sndtimeo=300) as push, suppress(zmq.Again):
-        while sent < 100:
+    taught(daemon, "m", [16, 16], 64)
+    message, before, peak = body("learn", "m", x=rows(12_000, 64)), resident(daemon), 0
+    with daemon.connected(zmq.PUSH, daemon.ingest, sndhwm=1) as push:
+        for _ in range(60):
             push.send(message)
-            sent += 1
-    assert sent < 100 and resident(daemon) - before < 100 * MIB
-    assert "cut the connection" not in daemon.log
+            peak = max(peak, resident(daemon))
+        eventually(lambda: daemon.ask("describe", "m")["seen"] == 300 + 60 * 12_000)
+    assert peak - before < 100 * MIB  # of the 176 MiB that were sent
 
 
 @on_linux
