@@ -5,7 +5,7 @@ Each part gives its own figure, beside its allocations. What a call needs only w
 
 from collections.abc import Callable
 
-from somstream.models.history import most_open
+from somstream.models.history import MOST_OPEN
 from somstream.models.intake import most_classes
 from somstream.models.kept_samples import RECENT_ROWS, KeptSamples
 from somstream.models.learner import Sizes
@@ -35,18 +35,18 @@ def full_bytes(options: Options, sizes: Sizes, limits: Limits) -> int:
     dim, units, classes = options.dim, options.unit_count, most_classes(options, limits)
     voters = 0 if isinstance(options, LvqOptions) else KeptSamples.labelled_rows(sizes.width, units)
     encoder = _ENCODER_OBJECT_BYTES + sizes.encoder + _BYTES_PER_VOTE * min(voters, units * classes)
-    opened = most_open(options.vector_count * dim)
     names = _NAME_BYTES * (classes + len(options.features or ()))
     given = len(options.weights or ()) * dim if isinstance(options, PointOptions) else 0
-    return (
+    size = (
         BASE_BYTES
         + sizes.rule
         + KeptSamples.full_bytes(sizes.width, voters)
-        + encoder * (opened + _LIVE_ENCODERS)
-        + names * (opened + 1)
+        + encoder * (MOST_OPEN + _LIVE_ENCODERS)
+        + names * (MOST_OPEN + 1)
         + _LISTED_FLOAT_BYTES * given
         + _answered_bytes(dim, isinstance(options, AssomOptions))
     )
+    return size + size // 10  # for the scratch space of more threads, and what the allocator wastes
 
 
 def _answered_bytes(dim: int, has_episodes: bool) -> int:

@@ -1,8 +1,10 @@
 """A model's published versions."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from itertools import takewhile
+from weakref import WeakValueDictionary
 
 from somstream.formats.versions import version_from_bytes, version_name, version_to_bytes
 from somstream.models.answers.encoder import Encoder
@@ -14,16 +16,12 @@ from somstream.protocol.results import VersionInfo
 Shelf = MutableMapping[str, bytes]
 """Where versions' bytes are kept: a dict in process, and the database in a daemon."""
 
-_MAX_IDLE, _MAX_IDLE_WEIGHTS = 3, 2**20  # of the versions that stay open in case they are asked for again
+MOST_OPEN = 3
+"""Of a model's versions: the latest, the pinned, and the last other one that was asked for."""
 
-
-def most_open(weights: int) -> int:
-    """How many versions of this size are open at most: the latest, the pinned, one in use, and idle ones."""
-    return 3 + _most_idle(weights)
-
-
-def _most_idle(weights: int) -> int:
-    return min(_MAX_IDLE, _MAX_IDLE_WEIGHTS // weights)
+_MAX_IDLE_WEIGHTS = 2**16
+_idle_encoders: deque[Encoder] = deque(maxlen=16)
+"""Keeps a few more small versions open. All models share it, so that it adds nothing to the size of each."""
 
 
 class Contents(Mapping[str, bytes]):
@@ -61,6 +59,7 @@ class History:
         self.published = 0
         """How many versions there have ever been."""
         self._open: dict[str, Encoder] = {}
+        self._idle: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
 
     def add(self, codebook: Codebook) -> VersionInfo:
         """Make a codebook the latest version."""
@@ -100,16 +99,19 @@ class History:
         if version is None and (version := self.pinned or self.latest) is None:
             raise NotReady("the model has learned nothing yet")
         if type(version) is not str or version not in self.infos or not (encoder := self._open.get(version)):
-            encoder = Encoder(self.codebook(version))
+            encoder = self._idle.get(self.require(version)) or Encoder(self.codebook(version))
             self._open[version] = encoder
-            idle = [name for name in list(self._open) if name not in (self.latest, self.pinned, version)]
-            for name in idle[::-1][_most_idle(encoder.codebook.weight_count) :]:
-                self._open.pop(name, None)
+            others = [name for name in list(self._open) if name not in (self.latest, self.pinned)]
+            for name in others[:-1]:
+                idle = self._open.pop(name, None)
+                if idle and name not in self._idle and idle.codebook.weight_count <= _MAX_IDLE_WEIGHTS:
+                    self._idle[name] = idle
+                    _idle_encoders.append(idle)
         return encoder
 
     def opened(self, version: str) -> Encoder | None:
         """A version's encoder, if it is among the few that are kept open."""
-        return self._open.get(version)
+        return self._open.get(version) or self._idle.get(version)
 
     def latest_if_sound(self) -> Encoder | None:
         """The latest version, if there is one that can be read. Learning must go on without it."""
@@ -142,6 +144,7 @@ class History:
         for version in doomed:
             del self.infos[version]
             self._open.pop(version, None)
+            self._idle.pop(version, None)
             if version in self.shelf:
                 del self.shelf[version]
         return len(doomed)

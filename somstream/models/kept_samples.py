@@ -25,9 +25,9 @@ class KeptSamples:
         self._width, self._units, self._memory, self._seed = width, units, memory, seed
         recent, held = _recent_and_held_rows(width)
         self._rings = Rings(
-            np.zeros((recent, width)),
+            np.empty((recent, width)),  # not zeros, as in a `Reservoir`
             np.zeros(recent, np.int32),
-            np.zeros((_DISTANCES, 2)),
+            np.empty((_DISTANCES, 2)),
             np.zeros(2, np.int64),
         )
         self.held = Reservoir(held, width, memory * HELD_SHARE)

@@ -20,7 +20,8 @@ class Reservoir:
     """A bounded random sample of a stream. A row is half as likely to be there after `half_life` offers."""
 
     def __init__(self, capacity: int, width: int, half_life: float) -> None:
-        self.rows = Rows(np.zeros((capacity, width)), np.zeros(capacity, np.int32), np.zeros(6, np.int64))
+        # Not zeros: a row that has never been written is never read, and until then takes no memory.
+        self.rows = Rows(np.empty((capacity, width)), np.zeros(capacity, np.int32), np.zeros(6, np.int64))
         self.set_half_life(half_life)
 
     @staticmethod

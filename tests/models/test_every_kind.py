@@ -18,46 +18,13 @@ import pandas as pd
 import pytest
 
 import somstream
-from somstream.models import create_model, from_bytes
+from somstream.models import from_bytes
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import KINDS
+from tests.models.every_kind import X, Y, labelled, versions_of
 
-CASES = [
-    ("som", {"shape": (5, 4)}),
-    ("som", {"shape": (5, 4), "rule": "kohonen"}),
-    ("lvq", {"units": 64}),
-    ("lvq", {"units": 64, "rule": "glvq"}),
-    ("assom", {"shape": (6,), "rank": 1}),
-]
 NAMES = list("abcdef")
-
-
-@pytest.fixture(params=CASES, ids=lambda case: f"{case[0]}-{case[1].get('rule', 'auto')}")
-def new(request):
-    kind, options = request.param
-    return lambda limits=None, **more: create_model(kind, {**options, **more}, limits or Limits())
-
-
-def labelled(count, seed=0):
-    rng = np.random.default_rng(seed)
-    y = rng.integers(3, size=count)
-    return rng.normal(size=(count, 6)) + 8 * np.eye(6)[y], y
-
-
-X, Y = labelled(1500)
-
-
-@pytest.fixture
-def model(new):
-    model = new()
-    model.learn(X, Y)
-    model.publish()
-    return model
-
-
-def versions_of(model):
-    return [(info.version, info.seen) for info in model.versions()]
 
 
 def test_batches_and_restarts_change_nothing(new, model, tmp_path):

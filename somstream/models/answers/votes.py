@@ -28,20 +28,36 @@ def count_votes(codes: Integers, classes: Array) -> Floats:
     return np.column_stack([pairs >> 32, pairs & 0xFFFFFFFF, counts]).astype(np.float64)
 
 
-def _tally(votes: Floats) -> tuple[Integers, Floats, Floats, Integers]:
-    """The units that have votes, their votes [unit, class], the classes' shares, and each unit's class."""
-    units, rows = np.unique(votes[:, 0].astype(np.int64), return_inverse=True)
-    table = np.zeros((len(units), int(votes[:, 1].max()) + 1))
-    table[rows, votes[:, 1].astype(np.int64)] = votes[:, 2]
-    shares = table.sum(0) / max(table.sum(), 1)
-    return units, table, shares, (table + shares / 2).argmax(1)
+class _Tally:
+    """Votes by unit. There is no table of units by classes, which could take gigabytes."""
+
+    def __init__(self, votes: Floats, classes: int) -> None:
+        votes = votes[np.lexsort((votes[:, 1], votes[:, 0]))]
+        self.classes, self.counts = votes[:, 1].astype(np.int32), votes[:, 2].copy()
+        self.units, self.starts, self.lengths = np.unique(
+            votes[:, 0].astype(np.int64), return_index=True, return_counts=True
+        )
+        """The units that have votes, and where each one's entries lie in `classes` and `counts`."""
+        self.totals = np.add.reduceat(self.counts, self.starts)
+        self.shares = np.bincount(self.classes, self.counts, classes) / max(self.counts.sum(), 1)
+        merit = self.counts + self.shares[self.classes] / 2
+        self.winners = np.lexsort((-merit, np.repeat(self.units, self.lengths)))[self.starts]
+        """The entry of each unit's class."""
+
+    def table(self, rows: Integers) -> Floats:
+        """[row, class]: the votes of some of `units`."""
+        lengths, table = self.lengths[rows], np.zeros((len(rows), len(self.shares)))
+        entries = np.repeat(self.starts[rows] - lengths.cumsum() + lengths, lengths) + np.arange(
+            lengths.sum()
+        )
+        table[np.repeat(np.arange(len(rows)), lengths), self.classes[entries]] = self.counts[entries]
+        return table
 
 
 def majority_labels(votes: Floats, units: int, classes: Sequence[Label]) -> Array:
     """Each unit's label: the class with most votes, the commoner on a tie, and None without any."""
-    voted, _, _, majority = _tally(votes)
-    winners = np.full(units, -1)
-    winners[voted] = majority
+    tally, winners = _Tally(votes, len(classes)), np.full(units, -1)
+    winners[tally.units] = tally.classes[tally.winners]
     return label_array([classes[winner] if winner >= 0 else None for winner in winners.tolist()])
 
 
@@ -50,29 +66,34 @@ class MapClassifier:
 
     def __init__(self, space: Space) -> None:
         book = space.codebook
-        voted, table, shares, majority = _tally(book.votes)
-        if len(voted) < book.units:
+        tally = self._tally = _Tally(book.votes, len(book.classes))
+        if len(voted := tally.units) < book.units:
             name = "weights" if book.bases is None else "bases"
             kept = {"hits": book.hits[voted], name: getattr(book, name)[voted]}
             space = type(space)(msgspec.structs.replace(book, **kept))
         self._space = space
-        strength = _prior_strength(table, shares)
-        smoothed = (table + strength * shares) / (table.sum(1, keepdims=True) + strength)
-        # The last row answers for code -1.
-        self._classes = np.append(majority, -1)
-        self._scores = np.zeros((len(voted) + 1, len(book.classes)))
-        self._scores[:-1, : len(shares)], self._scores[-1] = smoothed, np.nan
-        self._confidence = self._scores[np.arange(len(self._classes)), self._classes]
+        self._strength = strength = _prior_strength(tally)
+        majority, counts = tally.classes[tally.winners].astype(np.int64), tally.counts[tally.winners]
+        confidence = (counts + strength * tally.shares[majority]) / (tally.totals + strength)
+        # The last place answers for code -1.
+        self._classes, self._confidence = np.append(majority, -1), np.append(confidence, np.nan)
 
     def classify(self, samples: Samples, with_scores: bool) -> Predictions:
         codes = self._space.match(samples)[0]
-        scores = self._scores[codes] if with_scores else None
+        scores = self._scores(codes) if with_scores else None
         return Predictions(self._classes[codes], self._confidence[codes], scores)
 
+    def _scores(self, codes: Integers) -> Floats:
+        tally, scores = self._tally, self._tally.table(codes)
+        scores += self._strength * tally.shares
+        scores /= np.where(codes < 0, np.nan, tally.totals[codes] + self._strength)[:, None]
+        return scores
 
-def _prior_strength(table: Floats, shares: Floats) -> float:
+
+def _prior_strength(tally: _Tally) -> float:
     """How many votes the classes' overall shares count for: what best predicts each vote from the rest."""
-    units, classes = np.nonzero(table >= 1)
-    counts, totals, strengths = table[units, classes], table.sum(1)[units], _PRIOR_STRENGTHS[:, None]
-    likelihood = np.log((counts - 1 + strengths * shares[classes]) / (totals - 1 + strengths)) @ counts
+    whole, strengths = tally.counts >= 1, _PRIOR_STRENGTHS[:, None]
+    counts, totals = tally.counts[whole], np.repeat(tally.totals, tally.lengths)[whole]
+    shares = tally.shares[tally.classes[whole]]
+    likelihood = np.log((counts - 1 + strengths * shares) / (totals - 1 + strengths)) @ counts
     return float(_PRIOR_STRENGTHS[likelihood.argmax()])
