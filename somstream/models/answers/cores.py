@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-from somstream.machine import usable_cores as usable_cores
+from somstream.machine import usable_cores
 
 Part = TypeVar("Part")
 
