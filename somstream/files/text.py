@@ -56,7 +56,9 @@ class Input:
         """The file's path, or that of a temporary copy of a pipe."""
         if self.path is not None and self.size is not None:
             return self.path
-        copy = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory())) / "input"
+        # Windows refuses to delete a file that a reader still has open or mapped.
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        copy = Path(self._cleanup.enter_context(folder)) / "input"
         with copy.open("wb") as target:
             target.writelines(self.chunks())
         return copy

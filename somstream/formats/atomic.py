@@ -1,9 +1,10 @@
 """Files that appear whole or not at all, and that only their owner can read."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,8 +30,17 @@ def written_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         Path(draft).replace(target)
     finally:
         Path(draft).unlink(missing_ok=True)
-    folder = os.open(target.parent, os.O_RDONLY)
+    with suppress(PermissionError):  # Windows lets no one open a folder.
+        sync(target.parent)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or the names in a folder, are on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems cannot sync a folder.
+            raise
     finally:
-        os.close(folder)
+        os.close(descriptor)
