@@ -4,9 +4,11 @@ import fcntl
 import os
 import struct
 import zlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import BinaryIO
 
+from somstream.formats.atomic import sync
 from somstream.protocol.errors import Conflict, Damaged
 
 PREFIX = "somstream."
@@ -23,6 +25,9 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.database = path / f"{PREFIX}db"
+        self._real = self.database.resolve()  # The database may be a link to another disk.
+        self.wal, self.successor = Path(f"{self._real}-wal"), Path(f"{self._real}-new")
+        self._file: BinaryIO | None = None
         self._tally_path = path / f"{PREFIX}tally"
         path.mkdir(0o700, parents=True, exist_ok=True)
         self._tally = os.open(self._tally_path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -41,6 +46,29 @@ class Folder:
             if all(path.name.startswith(PREFIX) for path in folder.iterdir()):
                 folder.chmod(0o700)
 
+    def read(self, offset: int, size: int) -> bytes:
+        """Bytes of the database. The file stays open, since closing it would end SQLite's lock on it too."""
+        if self._file is None:
+            self._file = self.database.open("rb", buffering=0)
+        return os.pread(self._file.fileno(), size, offset)
+
+    def sync(self) -> None:
+        sync(self._real.parent)
+
+    def replace_database(self, afterwards: ExitStack) -> None:
+        """With the successor. Freeing a large file takes long, so that is left to `afterwards`."""
+        self.read(0, 0)
+        self.wal.unlink(missing_ok=True)
+        self.sync()
+        self.successor.replace(self._real)
+        if self._file is not None:
+            afterwards.enter_context(self._file)
+        self._file = None
+
+    def discard_successor(self) -> None:
+        for ending in ("", "-wal"):
+            Path(f"{self.successor}{ending}").unlink(missing_ok=True)
+
     def require_complete(self, lineage: int | None, commits: int) -> None:
         """Refuse a database that has less than it had. A backup has its own lineage, and so passes."""
         data = os.pread(self._tally, _TALLY.size, 0)
@@ -58,6 +86,8 @@ class Folder:
             os.pwrite(self._tally, _packed(lineage, commits), 0)
 
     def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
         os.close(self._tally)
 
 

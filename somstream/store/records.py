@@ -27,6 +27,11 @@ class Update(Struct):
     """A request's token, and what to tell a repeat of it."""
 
     @property
+    def erases(self) -> bool:
+        """Whether it deletes what must not stay in the file. A version can hold raw samples too."""
+        return self.dropped or bool(self.removed)
+
+    @property
     def size(self) -> int:
         return len(self.snapshot or self.record or b"") + sum(map(len, self.added.values()))
 

@@ -8,6 +8,9 @@ from somstream.formats.numbers import DATABASE_FORMAT, require_readable
 from somstream.protocol.errors import Conflict, Damaged
 from somstream.store.folder import Folder
 
+ERASURE_DUE = "erasure_due"
+"""An empty table, which exists from a drop or a prune until the database has been rewritten."""
+
 _APPLICATION = 0x736F6D73
 # Where SQLite keeps its journal mode, user_version and application_id.
 _HEADER = struct.Struct(">18xB41xI4xI")
@@ -27,11 +30,12 @@ CREATE INDEX log_by_model ON log (model, position);
 CREATE TABLE versions (model TEXT, version TEXT, data BLOB, UNIQUE (model, version));
 CREATE TABLE receipts (model TEXT, token TEXT, checksum BLOB, data BLOB, UNIQUE (model, token));
 PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {DATABASE_FORMAT};
 COMMIT;
 """
 
 _SETTINGS = """
-PRAGMA journal_mode = WAL;
+PRAGMA main.journal_mode = WAL;
 PRAGMA journal_size_limit = 33554432;
 PRAGMA secure_delete = OFF;
 PRAGMA cell_size_check = ON;
@@ -43,6 +47,7 @@ def connect(folder: Folder) -> sqlite3.Connection:
     """The one connection. No other process can open the database while it lasts."""
     _refuse_unknown(folder)
     folder.make_private()
+    folder.sync()  # No commit may go to a rewritten database before its name is on disk.
     with ExitStack() as on_failure:
         connection = sqlite3.connect(
             folder.database, timeout=0, isolation_level=None, check_same_thread=False
@@ -53,7 +58,7 @@ def connect(folder: Folder) -> sqlite3.Connection:
         )
         if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             folder.require_complete(None, 0)
-            connection.executescript(_CREATE)
+            create(connection)
         if connection.execute("PRAGMA user_version").fetchone()[0] < DATABASE_FORMAT:
             # The tables are the same in every format so far. The checkpoint puts the number in the main file.
             connection.executescript(f"PRAGMA user_version = {DATABASE_FORMAT}; PRAGMA wal_checkpoint;")
@@ -62,12 +67,27 @@ def connect(folder: Folder) -> sqlite3.Connection:
     return connection
 
 
+def create(db: sqlite3.Connection) -> None:
+    db.executescript(_CREATE)
+
+
+def used_bytes(db: sqlite3.Connection) -> int:
+    pages, free, size = (
+        int(db.execute(f"PRAGMA main.{name}").fetchone()[0])
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return (pages - free) * size
+
+
+def is_erasure_due(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM main.sqlite_master WHERE name = ?", (ERASURE_DUE,)).fetchall())
+
+
 def _refuse_unknown(folder: Folder) -> None:
     """From the file's bytes, since merely opening it with SQLite can change it."""
     if not folder.database.exists():
         return
-    with folder.database.open("rb") as file:
-        start = file.read(_HEADER.size)
+    start = folder.read(0, _HEADER.size)
     if len(start) < _HEADER.size:
         return
     mode, number, application = _HEADER.unpack(start)
@@ -75,7 +95,7 @@ def _refuse_unknown(folder: Folder) -> None:
         raise Damaged(f"{folder.database} is not a somstream database, or its start is damaged")
     require_readable(number, DATABASE_FORMAT, str(folder.database))
     # A backup is not in WAL mode, but SQLite would lay any WAL that it finds over it.
-    wal = folder.database.with_suffix(".db-wal")
+    wal = folder.wal
     if mode != _IN_WAL_MODE and wal.exists() and wal.stat().st_size:
         raise Conflict(
             f"{folder.database} is a backup, but {wal.name} is left from another database and would "
