@@ -2,7 +2,10 @@
 
 import hashlib
 import os
-import zlib
+import pickle
+import shutil
+import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -20,14 +23,39 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No fast math, which would lose NaN. No reference counts, which cost more than a small search:
 # kernels therefore cannot allocate, and take their scratch space as arguments.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_UNUSED_SECONDS = 30 * 86400  # after which the cache of another release is deleted
 _bound: dict[object, Callable[..., Any]] = {}
 
 
 @cache
 def _source_hash() -> str:
-    """Of every file here. Numba looks only at a kernel's own, and would miss a change to what it imports."""
+    """Of the compiler and every file here. Numba would miss a change to what a kernel's own file imports."""
+    compiler = f"{sys.implementation.cache_tag} {numba.__version__}".encode()
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("[!.]*.py"))]
-    return hashlib.sha256(b"\0".join(sources)).hexdigest()[:16]
+    return hashlib.sha256(b"\0".join([compiler, *sources])).hexdigest()[:16]
+
+
+@cache
+def _cache_folder(root: Path) -> Path:
+    """This release's folder, marked as used. Those that no process has opened for long are deleted."""
+    folder = root / "kernels" / _source_hash()
+    with suppress(OSError):
+        _make_folder(folder.parent)
+        _make_folder(folder)
+        os.utime(folder)
+        for other in folder.parent.glob("[0-9a-f]" * len(folder.name)):
+            if other.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                shutil.rmtree(other, ignore_errors=True)
+    return folder
+
+
+def _make_folder(path: Path) -> None:
+    """A private folder that can be used, whatever was there."""
+    if path.is_file():
+        path.unlink(missing_ok=True)
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        path.chmod(0o700)
 
 
 class _Locator(caching._CacheLocator):  # type: ignore[misc]
@@ -39,14 +67,16 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], path: str) -> "_Locator":
-        locator = cls(function, path)
-        Path(locator.get_cache_path()).parents[1].mkdir(0o700, parents=True, exist_ok=True)
-        locator.ensure_cache_path()
-        return locator
+        return cls(function, path)
+
+    def ensure_cache_path(self) -> None:
+        path = Path(self.get_cache_path())
+        for folder in (path.parents[1], path.parent, path):
+            _make_folder(folder)
 
     def get_cache_path(self) -> str:
         root = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("somstream"))
-        return str(root / "kernels" / _source_hash() / self._module)
+        return str(_cache_folder(root) / self._module)
 
     def get_source_stamp(self) -> str:
         return _source_hash()
@@ -60,11 +90,30 @@ class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 
 class _CacheFile(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """One file for each compiled kernel, named after its key, so that there is no index to go wrong.
+
+    It starts with a checksum, since damaged machine code would crash the process, or give wrong answers.
+    """
+
     def save(self, key: Any, data: Any) -> None:
-        """Name the file after its key. Numba counts up, so two processes could give two kernels one name."""
-        name = self._data_name(zlib.crc32(repr(key).encode()))
-        self._save_data(name, data)
-        self._save_index({**self._load_index(), key: name})
+        path, content = self._path(key), self._dump(data)
+        shutil.rmtree(path, ignore_errors=True)  # A folder in its place could not be replaced.
+        with self._open_for_write(str(path)) as file:
+            file.write(_checksum(path, content) + content)
+
+    def load(self, key: Any) -> Any:
+        path = self._path(key)
+        stored = path.read_bytes()
+        checksum, content = stored[:32], stored[32:]
+        return pickle.loads(content) if checksum == _checksum(path, content) else None
+
+    def _path(self, key: Any) -> Path:
+        digest = hashlib.sha256(repr(key).encode()).digest()
+        return Path(self._data_path(self._data_name(int.from_bytes(digest[:8]))))
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
@@ -74,22 +123,29 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         self._cache_file.__class__ = _CacheFile
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # Whatever is wrong, the kernel is compiled and saved again.
+            return super().load_overload(signature, context)
+        return None
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # A full disk only costs the next start its time.
+        with suppress(OSError):  # A full or read-only disk only costs the next start its time.
             super().save_overload(signature, compiled)
 
 
 def awaits_caching(function: Callable[..., Any]) -> bool:
     """Whether a kernel has a cache with nothing in it yet."""
     cache = cast(Any, function)._cache
-    return isinstance(cache, _Cache) and not any(Path(cache.cache_path).iterdir())
+    with suppress(OSError):
+        cache._impl.locator.ensure_cache_path()
+        return os.access(cache.cache_path, os.W_OK) and not any(Path(cache.cache_path).iterdir())
+    return False
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     dispatcher = numba.njit(**_OPTIONS)(function)
-    with suppress(OSError):  # With no writable folder, each process compiles for itself.
-        dispatcher._cache = _Cache(function)
+    dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
