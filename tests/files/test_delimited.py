@@ -222,3 +222,9 @@ def test_a_long_row_does_not_make_up_for_a_short_one(tmp_path, rows, line):
 def test_an_accent_stored_apart_is_the_same_label(tmp_path):
     result = read(tmp_path, "x,y\n1.5,caf\u00e9\n2.5,cafe\u0301\n", label="y")
     assert result.labels == ["caf\u00e9"] * 2
+
+
+def test_leading_zeros_cost_no_digits(tmp_path):
+    cells = ["0.000000000000000012345", "0.00000000012345678", "000000000000000000012.5"]
+    values = read(tmp_path, "a,b,c\n" + (",".join(cells) + "\n") * 3).values
+    np.testing.assert_allclose(values[0], [float(cell) for cell in cells], rtol=1e-7)
