@@ -1,16 +1,22 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= 3.15
+VENV = .venv
+UV = .venv-uv/bin/uv
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-newest test-lowest lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/somstream demo $(ARGS)
 
-test: .venv/installed
-	.venv/bin/python -c "from somstream.models import warm_up; warm_up()"
-	.venv/bin/pytest --numprocesses auto --dist loadfile -m "not slow" $(ARGS)
+test: $(VENV)/installed
+	$(VENV)/bin/python -c "from somstream.models import warm_up; warm_up()"
+	$(VENV)/bin/pytest --numprocesses auto --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: .venv/installed
 	.venv/bin/pytest --numprocesses auto -m slow $(ARGS)
+
+test-newest test-lowest: test-%:
+	$(MAKE) test VENV=.venv-$*
 
 lint: .venv/installed
 	.venv/bin/ruff check
@@ -20,6 +26,26 @@ lint: .venv/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install --quiet uv
+
+# The Python is conda-forge's if there is micromamba. Otherwise uv finds or downloads one.
+.venv-newest/installed: pyproject.toml | $(UV)
+	! command -v micromamba || micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-python" \
+		--override-channels --channel conda-forge python=$(NEWEST_PYTHON)
+	PATH="$(CURDIR)/.venv-python/bin:$$PATH" $(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) --editable '.[test]'
+	touch $@
+
+# The lowest versions of what users install, with today's test tools.
+.venv-lowest/installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip compile --quiet --python $(@D) --resolution lowest-direct --output-file $(@D)/lowest.txt \
+		--extra dask --extra parquet --extra plots --extra sklearn pyproject.toml
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) --constraints $(@D)/lowest.txt --editable '.[test]'
+	touch $@
 
 .venv/installed: EXTRAS = [test,lint]
 .venv-bench/installed: EXTRAS = [bench]
