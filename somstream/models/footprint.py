@@ -29,11 +29,13 @@ _EPISODE_OBJECT_BYTES = 512
 _BYTES_PER_VOTE = 40  # in a codebook, and in its classifier
 
 
-def full_bytes(options: Options, sizes: Sizes, limits: Limits) -> int:
-    """For options whose `dim` is known."""
+def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits) -> int:
+    """For options whose `dim` is known, and a model that has met this many classes so far."""
     assert options.dim is not None
-    dim, units, classes = options.dim, options.unit_count, most_classes(options, limits)
-    voters = 0 if isinstance(options, LvqOptions) else KeptSamples.labelled_rows(sizes.width, units)
+    dim, units, is_lvq = options.dim, options.unit_count, isinstance(options, LvqOptions)
+    # Most maps never get a label, and those would take as much again as all the rest.
+    classes = most_classes(options, limits) if is_lvq else classes
+    voters = KeptSamples.labelled_rows(sizes.width, units) if classes and not is_lvq else 0
     encoder = _ENCODER_OBJECT_BYTES + sizes.encoder + _BYTES_PER_VOTE * min(voters, units * classes)
     names = _NAME_BYTES * (classes + len(options.features or ()))
     given = len(options.weights or ()) * dim if isinstance(options, PointOptions) else 0

@@ -16,7 +16,8 @@ from somstream.protocol.samples import Samples, arrange, require_suitable
 class Intake:
     """Checks batches in turn, each as if those before it had been learned. The model is not changed.
 
-    `reserve` is given the first samples that pass, which decide the model's size, and may refuse them.
+    `reserve` is given the samples that make the model larger, with the number of classes. It may refuse
+    them. They are the first, if `is_new`, and any that bring a new class.
     """
 
     def __init__(
@@ -25,9 +26,10 @@ class Intake:
         ordered: bool,
         classes: Sequence[Label],
         limits: Limits,
-        reserve: Callable[[Samples], None] | None,
+        reserve: Callable[[Samples, int], None],
+        is_new: bool,
     ) -> None:
-        self._reserve = reserve
+        self._reserve, self._is_new = reserve, is_new
         self._options, self._limits, self._known = options, limits, classes
         self._dim, self._features, self._ordered = options.dim, options.features, ordered
         self._classes: set[Label | None] | None = None
@@ -48,9 +50,10 @@ class Intake:
         if labels is None and samples.count and isinstance(self._options, LvqOptions):
             raise BadRequest("an lvq model learns from labels; give y")
         classes = self._classes if labels is None else self._with_labels(labels)
-        if self._reserve and samples.count:
-            self._reserve(samples)
-            self._reserve = None
+        count = len(classes) - 1 if classes else len(self._known)
+        if samples.count and (self._is_new or count > len(self._known)):
+            self._reserve(samples, count)
+            self._is_new = False
         self._classes = classes
         if self._dim is None:
             self._dim = samples.values.shape[1]

@@ -106,8 +106,14 @@ class Model(ABC):
     def intake(self) -> Intake:
         """A checker for the batches to come. It is out of date after any change but absorbing those."""
         trainer = self._trainer
-        reserve = None if trainer.learner else self._reserve_for
-        return Intake(self.options, trainer.ordered, trainer.classes, self._limits, reserve)
+        return Intake(
+            self.options,
+            trainer.ordered,
+            trainer.classes,
+            self._limits,
+            self._reserve_for,
+            not trainer.learner,
+        )
 
     def absorb(self, batch: Batch) -> list[Event]:
         """Learn a batch that `intake` has passed."""
@@ -127,7 +133,7 @@ class Model(ABC):
         trainer, start, count = self._trainer, 0, batch.count
         is_first, seen = trainer.is_new, trainer.seen
         if trainer.learner is None and count:  # A replayed batch has passed no `intake` of this model.
-            self._reserve_for(batch.samples)
+            self._reserve_for(batch.samples, len(set(batch.labels or ()) - {None}))
         while start < count:
             stop = min(start + max(most(), 1), count)
             with self._lock:
@@ -390,7 +396,7 @@ class Model(ABC):
         self._reserve, self._reserved = reserve, 0
         if state is not None:
             self._note_sizes(state)
-        self._reserve_for(None)
+        self._reserve_for(None, len(state["classes"] if state else getattr(options, "labels", None) or ()))
         self._trainer = Trainer(options, self.history, self._new_learner)
         if state is not None:
             self._trainer.restore(state)
@@ -421,15 +427,16 @@ class Model(ABC):
     def _note_sizes(self, state: State) -> None:  # noqa: B027
         """Take from a saved state whatever decides the rule's size, besides the options."""
 
-    def _reserve_for(self, first: Samples | None) -> None:
+    def _reserve_for(self, first: Samples | None, classes: int) -> None:
         """Have memory set aside for the full model, as far as the options and a first batch tell its size."""
         if self._reserve is None:
             return
         options, size = self.options, BASE_BYTES
+        first = None if first is None or self._trainer.learner else first
         if options.dim is None and first is not None:
             options = msgspec.structs.replace(options, dim=first.values.shape[1], features=first.features)
         if options.dim is not None:
-            size = full_bytes(options, self._sizes(options.dim, first), self._limits)
-        if size != self._reserved:
+            size = full_bytes(options, self._sizes(options.dim, first), classes, self._limits)
+        if size > self._reserved:
             self._reserve(size)
             self._reserved = size

@@ -224,3 +224,14 @@ def test_a_lack_of_memory_is_no_damage_and_leaves_a_model_whole(kind, monkeypatc
         with pytest.raises(MemoryError):
             new.learn(x, y)
     assert new.learn(x[new.seen :], y[new.seen :]).seen == 300 and new.encode(x[0]).code >= 0
+
+
+def test_a_map_reserves_for_labels_when_they_come():
+    ledger, x = Ledger(), np.ones((2, 8))
+    model = create_model("som", {}, reserve=ledger)
+    model.learn(x)
+    ledger.most = ledger[-1]
+    assert model.learn(x).seen == 4
+    with pytest.raises(TooLarge):
+        model.learn(x, ["a", "b"])
+    assert (model.seen, model.describe().stats["classes"]) == (4, [])
