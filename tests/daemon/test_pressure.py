@@ -46,6 +46,7 @@ def test_a_polite_client_is_served_whatever_the_others_do(start_daemon):
     assert "too little memory" not in daemon.log and "Traceback" not in daemon.log
 
 
+@pytest.mark.slow
 def test_a_sender_to_the_ingest_socket_is_held_up_and_loses_nothing(start_daemon):
     daemon = start_daemon(*SMALL_LIMITS)
     taught(daemon, "m", [16, 16], 64)

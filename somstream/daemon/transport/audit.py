@@ -21,7 +21,7 @@ class Audit:
         assert limits.memory_bytes is not None
         self._sockets, self._limits, self._meters = sockets, limits, meters
         # More than a client that keeps to the protocol can cause.
-        self._most_for_one = (INGESTED_IN_ZEROMQ + 1) * limits.message_bytes + limits.queued_bytes // 4
+        self._most_for_one = (INGESTED_IN_ZEROMQ + 2) * limits.message_bytes + limits.queued_bytes // 4
         self._most_for_all = max(limits.memory_bytes // _SHARE_OF_MEMORY, 2 * limits.message_bytes)
         self._process, self._size_before = psutil.Process(), 0
 

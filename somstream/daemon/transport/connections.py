@@ -4,10 +4,12 @@ ZeroMQ offers none of this. Its limits count messages, not bytes, and it collect
 frames before it shows one. But it does report each connection's descriptor, and the system knows the rest.
 """
 
+import fcntl
 import select
 import socket
 import struct
 import sys
+import termios
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -28,7 +30,11 @@ def _tcp_totals(opened: socket.socket) -> tuple[int, ...]:
     if sys.platform != "linux":
         return 0, 0
     info = opened.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_TOTALS.size)
-    return _TCP_TOTALS.unpack(info.ljust(_TCP_TOTALS.size, b"\0"))
+    acknowledged, received = _TCP_TOTALS.unpack(info.ljust(_TCP_TOTALS.size, b"\0"))
+    # What still lies in the system's buffer has not reached ZeroMQ.
+    return acknowledged, received - int.from_bytes(
+        fcntl.ioctl(opened, termios.FIONREAD, bytes(4)), sys.byteorder
+    )
 
 
 class Connection(Sender):
@@ -50,7 +56,7 @@ class Connection(Sender):
         """What has arrived but has not been read, and the reverse. 0 where the system does not tell."""
         with self._socket() as opened:
             acknowledged, received = _tcp_totals(opened) if opened else (0, 0)
-            if received:
+            if received > 0:
                 # Framing is only estimated, on the safe side, so the error is dropped before it adds up.
                 self._unread = max(self._unread + received - self._received - self.read, 0)
                 self._unsent = max(self._unsent + self.written - (acknowledged - self._acknowledged), 0)
