@@ -4,6 +4,7 @@ import shutil
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
@@ -13,7 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from somstream.daemon.monitoring.measurer import Measurer
-from somstream.daemon.monitoring.monitored import MonitoredDaemon
+from somstream.daemon.monitoring.monitored import MonitoredDaemon, why_not_serving
 from somstream.protocol import errors
 from somstream.protocol.release import RELEASE
 from somstream.store import PREFIX
@@ -24,6 +25,7 @@ _BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1
 """The upper ends of the histograms' buckets, in seconds."""
 _METRIC_NAMES = {"last_snapshot": "last_snapshot_timestamp_seconds"}  # where the field has another
 _LEARN_ERRORS = (errors.Busy.code, errors.OutcomeUnknown.code, errors.OutOfOrder.code, errors.Error.code)
+_DISK_TIMEOUT = 0.5  # seconds that a scrape waits for the figures of the disk
 _EDGES = [*map(str, _BOUNDS), "+Inf"]
 
 
@@ -78,19 +80,27 @@ class DaemonMetrics:
 
     def __init__(self, daemon: MonitoredDaemon, meters: Meters, state: Path, measurer: Measurer) -> None:
         self._daemon, self._meters, self._state, self._measurer = daemon, meters, state, measurer
+        self._disk_thread = ThreadPoolExecutor(1, "disk")
+        self._disk_reading: Future[None] | None = None
+        self._disk_metrics: list[Metric] = []
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
+    def close(self) -> None:
+        self._disk_thread.shutdown(wait=False)
+
     def exposition(self) -> bytes:
+        """For one thread at a time."""
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         build = GaugeMetricFamily("somstream_build_info", "The daemon's release.", labels=["release"])
         build.add_metric([RELEASE], 1)
         yield build
-        ready = self._daemon.why_not_ready() is None
+        ready, healthy = why_not_serving(self._daemon) is None, self._daemon.why_unhealthy() is None
         yield GaugeMetricFamily("somstream_ready", "1 while requests are being served.", ready)
+        yield GaugeMetricFamily("somstream_healthy", "0 when only a restart would help.", healthy)
         yield GaugeMetricFamily("somstream_models", "Models in the daemon.", len(self._measurer))
         yield GaugeMetricFamily(
             "somstream_model_metrics_lag_seconds",
@@ -126,12 +136,21 @@ class DaemonMetrics:
                 _buckets(durations),
                 durations.total,
             )
+        # A disk that hangs must not hang the scrape that would report it, which then gives the last figures.
+        if self._disk_reading is None or self._disk_reading.done():
+            self._disk_reading = self._disk_thread.submit(self._read_disk)
+            wait([self._disk_reading], _DISK_TIMEOUT)
+        yield from self._disk_metrics
+
+    def _read_disk(self) -> None:
         with suppress(OSError):  # The folder may not exist yet, and a file may go while it is listed.
             disk = shutil.disk_usage(self._state)
-            yield GaugeMetricFamily("somstream_disk_free_bytes", "Free space for the state.", disk.free)
-            yield GaugeMetricFamily("somstream_disk_size_bytes", "The size of the state's disk.", disk.total)
             used = sum(path.stat().st_size for path in self._state.glob(f"{PREFIX}*") if path.is_file())
-            yield GaugeMetricFamily("somstream_state_bytes", "The size of the state's files.", used)
+            self._disk_metrics = [
+                GaugeMetricFamily("somstream_disk_free_bytes", "Free space for the state.", disk.free),
+                GaugeMetricFamily("somstream_disk_size_bytes", "The size of the state's disk.", disk.total),
+                GaugeMetricFamily("somstream_state_bytes", "The size of the state's files.", used),
+            ]
 
 
 def _metrics_of(record: object, family: Callable[..., Metric]) -> Iterator[Metric]:

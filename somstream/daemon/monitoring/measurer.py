@@ -11,9 +11,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from somstream.daemon.monitoring.model_metrics import Lines, lines_of
-from somstream.daemon.monitoring.monitored import ModelStatus, MonitoredDaemon
+from somstream.daemon.monitoring.monitored import ModelStatus, MonitoredDaemon, why_not_serving
 from somstream.models import Encoder, Model, quality
 from somstream.protocol.errors import Damaged, Error
 from somstream.protocol.results import Description
@@ -54,6 +55,7 @@ class TrackedModel(Struct):
     measured_at: tuple[int, int] | None = None
     """The `progress` of the status that was last measured."""
     due_since: float | None = None
+    pending: "_Pending | None" = None
     kind: str | None = None
     drifting: bool = False
     found_damaged: bool = False
@@ -128,7 +130,7 @@ class Measurer:
         """`models`, after measuring those that changed. If they are many, the thread is hurried instead."""
         models = self.models()
         due = _due(models)
-        if len(due) <= _FEW_MODELS and self._daemon.why_not_ready() is None:
+        if len(due) <= _FEW_MODELS and why_not_serving(self._daemon) is None:
             deadline = time.monotonic() + (_TIMEOUT if len(models) <= _FEW_MODELS else _LARGE_DAEMON_TIMEOUT)
             for pending in [self._begin(model) for model in due]:
                 self._try_to_finish(pending, deadline - time.monotonic())
@@ -141,7 +143,14 @@ class Measurer:
         return self._finish(self._begin(model), _TIMEOUT)[0]
 
     def _begin(self, model: TrackedModel) -> _Pending:
-        return _Pending(model, model.status.progress, self._daemon.inspect(model.name, _measure_learned))
+        """Callers share a measurement that is under way, so that none pile up behind a hung commit."""
+        with self._lock:
+            if (pending := model.pending) is None or pending.future.done():
+                progress = model.status.progress
+                pending = _Pending(model, progress, self._daemon.inspect(model.name, _measure_learned))
+                model.pending = pending
+                pending.future.add_done_callback(lambda _: setattr(model, "pending", None))
+            return pending
 
     def _finish(self, pending: _Pending, timeout: float) -> tuple[Measurement, float]:
         (description, served, learned), seconds = pending.future.result(max(timeout, 0))
@@ -149,7 +158,7 @@ class Measurer:
         # `describe` knows only the samples that were learned, but many models are mostly asked.
         samples = model.status.answered.among(learned, description.seen)
         if served is not None and samples is not None and samples is not learned:
-            description.stats.update(quality.stats_on(served, samples))
+            description = replace(description, stats=description.stats | quality.stats_on(served, samples))
         measurement = Measurement(description, served, samples)
         with self._lock:
             # Two threads may measure one model, and the older measurement may finish last.
@@ -183,7 +192,6 @@ class Measurer:
         for model in _due(self.models()):
             start, is_new = time.thread_time(), model.measured_at is None
             pending = self._begin(model)
-            # Asking again while the model's thread is busy would only lengthen its queue.
             while not (pending.future.done() or self._closed.is_set()):
                 with suppress(TimeoutError, CancelledError):
                     pending.future.exception(0.1)

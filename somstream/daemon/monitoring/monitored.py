@@ -63,3 +63,8 @@ class MonitoredDaemon(Protocol):
 
     def why_unhealthy(self) -> str | None:
         """Why only a restart would help, such as a thread that died or hangs. None if all is well."""
+
+
+def why_not_serving(daemon: MonitoredDaemon) -> str | None:
+    """Why `/readyz` fails, if it does."""
+    return daemon.why_unhealthy() or daemon.why_not_ready()

@@ -7,11 +7,13 @@ from pathlib import Path
 from somstream.daemon.monitoring import model_metrics
 from somstream.daemon.monitoring.daemon_metrics import DaemonMetrics, Meters
 from somstream.daemon.monitoring.measurer import Measurer
-from somstream.daemon.monitoring.monitored import MonitoredDaemon
+from somstream.daemon.monitoring.monitored import MonitoredDaemon, why_not_serving
+from somstream.daemon.monitoring.offloading import PooledResponses, SharedResponse
 from somstream.daemon.monitoring.page import Page, host_name, may_see_page
 from somstream.daemon.monitoring.server import Request, Response, Server, plain
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_PAGE_THREADS = 4
 _REFUSAL = (
     "The live page shows the models' data, so it is served only to this machine, as localhost or "
     "127.0.0.1.\nUse a tunnel (ssh -L, kubectl port-forward), or start the daemon with --page-host NAME."
@@ -38,25 +40,26 @@ class MonitoringSite:
         self._daemon, self._page_hosts = daemon, set(map(host_name, page_hosts))
         self._measurer = Measurer(daemon)
         self._daemon_metrics = DaemonMetrics(daemon, meters, state, self._measurer)
-        self._page = Page(daemon, self._measurer)
+        self._scrapes = SharedResponse("scrape", self._scrape)
+        self._page = PooledResponses("page", _PAGE_THREADS, Page(daemon, self._measurer).respond)
         self.url = self._server.url
         self._server.start()
 
     def close(self) -> None:
-        self._server.close()
-        self._measurer.close()
+        for part in (self._server, self._scrapes, self._page, self._daemon_metrics, self._measurer):
+            part.close()
 
-    def _respond(self, request: Request) -> Response:
+    async def _respond(self, request: Request) -> Response:
         match request.path:
             case "/metrics":
-                return self._scrape()
+                return await self._scrapes.get()
             case "/healthz":
                 return _probe_response(self._daemon.why_unhealthy())
             case "/readyz":
-                return _probe_response(self._daemon.why_unhealthy() or self._daemon.why_not_ready())
+                return _probe_response(why_not_serving(self._daemon))
         if not may_see_page(request.peer, request.host, self._page_hosts):
             return plain(_REFUSAL, HTTPStatus.FORBIDDEN)
-        return self._page.respond(request)
+        return await self._page.get(request)
 
     def _scrape(self) -> Response:
         text = model_metrics.exposition(

@@ -21,10 +21,11 @@ def test_the_probes_tell_starting_from_broken(host):
     assert verdicts(host) == [(200, "ok\n"), (200, "ok\n")]
     host.not_ready = "starting"
     assert verdicts(host) == [(200, "ok\n"), (503, "starting\n")]
-    assert Scrape(host.http).value("ready") == 0
+    assert [Scrape(host.http).value(metric) for metric in ("ready", "healthy")] == [0, 1]
     assert "starting" in json.loads(get(host.http, "/live.json").text)["problem"]
     host.not_ready, host.unhealthy = None, "the writer died"
     assert verdicts(host) == [(503, "the writer died\n")] * 2
+    assert [Scrape(host.http).value(metric) for metric in ("ready", "healthy")] == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -69,10 +70,15 @@ def test_it_is_read_only_and_serves_only_its_own_files(host):
     assert "default-src 'none'" in head.headers["Content-Security-Policy"]
 
 
-def test_a_silent_connection_holds_up_no_other(host):
-    with socket.create_connection(("127.0.0.1", urlsplit(host.http).port)) as silent:
-        silent.sendall(b"GET /metr")
-        assert get(host.http, "/healthz").status == 200
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [(b"GET /healthz HTTP/1.0\n\n", b"200"), (b"hello\r\n\r\n", b"400"), (b"x" * 2**16, b"431")],
+    ids=["bare line ends", "not HTTP", "too long"],
+)
+def test_an_odd_request_gets_a_plain_answer(host, sent, status):
+    with socket.create_connection(("127.0.0.1", urlsplit(host.http).port)) as connection:
+        connection.sendall(sent)
+        assert connection.recv(100).split()[1] == status
 
 
 def test_a_port_in_use_is_refused_and_a_closed_one_is_free(tmp_path):
