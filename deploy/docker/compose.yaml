@@ -24,6 +24,8 @@ services:
       - --page-host=localhost
     ports: ["127.0.0.1:7766:7766", "127.0.0.1:9766:9766"]
     volumes: ["state:/var/lib/somstream", "keys:/etc/somstream/keys"]
+    # The daemon keeps within this limit, or else within the machine's memory. Set it on a shared machine.
+    # mem_limit: 4g
     read_only: true
     tmpfs: [/tmp]
     stop_grace_period: 2m

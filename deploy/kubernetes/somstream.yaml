@@ -62,8 +62,10 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
+          # The daemon reads this limit, and lets models reserve about half. It counts on having all of it,
+          # so the request is the same.
           resources:
-            requests: {cpu: "1", memory: 1Gi}
+            requests: {cpu: "1", memory: 4Gi}
             limits: {memory: 4Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -27,6 +27,30 @@ tests:
         eval_time: 15m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: SomstreamNotReady
+    interval: 1m
+    input_series:
+      - {series: 'somstream_ready{instance="bad"}', values: 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1}
+      - {series: 'somstream_ready{instance="good"}', values: 1x5 0 1x14}
+    alert_rule_test:
+      - {alertname: SomstreamNotReady, eval_time: 5m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamNotReady",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: SomstreamHung
+    interval: 1m
+    input_series:
+      - {series: 'somstream_healthy{instance="bad"}', values: 1x9 0x10}
+      - {series: 'somstream_healthy{instance="good"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: SomstreamHung, eval_time: 5m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamHung",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: SomstreamRestarting
     interval: 1m
     input_series:
@@ -117,6 +141,20 @@ tests:
         eval_time: 15m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: SomstreamModelMemoryLow
+    interval: 1m
+    input_series:
+      - {series: 'somstream_model_memory_reserved_bytes{instance="bad"}', values: 50x5 95x15}
+      - {series: 'somstream_model_memory_reserved_bytes{instance="good"}', values: 80x20}
+      - {series: 'somstream_model_memory_limit_bytes{instance="bad"}', values: 100x20}
+      - {series: 'somstream_model_memory_limit_bytes{instance="good"}', values: 100x20}
+    alert_rule_test:
+      - {alertname: SomstreamModelMemoryLow, eval_time: 5m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamModelMemoryLow",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: SomstreamSlowAnswers
     interval: 1m
     input_series:
@@ -140,6 +178,8 @@ tests:
       - {series: 'somstream_requests_total{op="learn",status="bad_request",instance="good"}', values: 0+1x20}
       - {series: 'somstream_requests_total{op="learn",status="ok",instance="bad"}', values: 0+90x20}
       - {series: 'somstream_requests_total{op="learn",status="ok",instance="good"}', values: 0+99x20}
+      - {series: 'somstream_requests_total{op="learn",status="unavailable",instance="bad"}', values: 0+500x20}
+      - {series: 'somstream_requests_total{op="learn",status="unavailable",instance="good"}', values: 0+500x20}
     alert_rule_test:
       - {alertname: SomstreamRequestsFailing, eval_time: 5m, exp_alerts: []}
     promql_expr_test:
@@ -168,6 +208,18 @@ tests:
       - {alertname: SomstreamModelDamaged, eval_time: 5m, exp_alerts: []}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SomstreamModelDamaged",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: SomstreamModelOutOfService
+    interval: 1m
+    input_series:
+      - {series: 'somstream_model_out_of_service{instance="bad"}', values: 0x9 1x10}
+      - {series: 'somstream_model_out_of_service{instance="good"}', values: 0x13 1 1 0x5}
+    alert_rule_test:
+      - {alertname: SomstreamModelOutOfService, eval_time: 5m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamModelOutOfService",alertstate="firing"})
         eval_time: 15m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 

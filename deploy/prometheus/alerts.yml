@@ -11,12 +11,20 @@ groups:
           runbook: docs/runbook.md#somstreamdown
 
       - alert: SomstreamNotReady
-        expr: somstream_ready == 0
+        # Over a window, since a very slow disk lets it be ready for a moment after each commit.
+        expr: min_over_time(somstream_ready[90s]) == 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "somstream {{ $labels.instance }} is running but serves no requests."
           runbook: docs/runbook.md#somstreamnotready
+
+      - alert: SomstreamHung
+        expr: somstream_healthy == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A commit or the main thread of {{ $labels.instance }} has hung for 2 minutes."
+          runbook: docs/runbook.md#somstreamhung
 
       - alert: SomstreamRestarting
         expr: changes(process_start_time_seconds{job="somstream"}[30m]) > 2
@@ -25,10 +33,16 @@ groups:
           summary: "somstream {{ $labels.instance }} has restarted {{ $value }} times in 30 minutes."
           runbook: docs/runbook.md#somstreamrestarting
 
+      # It stays until a commit succeeds, since failures also cease when the senders give up.
       - alert: SomstreamStorageFailing
         expr: >-
           increase(somstream_commits_total{status="failed"}[10m]) > 0
           or increase(somstream_snapshots_total{status="failed"}[10m]) > 0
+          or (
+            max without (alertname, alertstate, severity) (ALERTS{alertname="SomstreamStorageFailing"})
+            and on (job, instance) up{job="somstream"}
+            unless on (job, instance) increase(somstream_commits_total{status="ok"}[10m]) > 0
+          )
         labels: {severity: critical}
         annotations:
           summary: "somstream {{ $labels.instance }} cannot write its state."
@@ -43,6 +57,14 @@ groups:
         annotations:
           summary: "The disk that holds the state of {{ $labels.instance }} is nearly full."
           runbook: docs/runbook.md#somstreamdiskfilling
+
+      - alert: SomstreamModelMemoryLow
+        expr: somstream_model_memory_reserved_bytes / somstream_model_memory_limit_bytes > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The models of {{ $labels.instance }} have reserved {{ $value | humanizePercentage }} of their memory."
+          runbook: docs/runbook.md#somstreammodelmemorylow
 
       - alert: SomstreamOverloaded
         expr: >-
@@ -64,10 +86,11 @@ groups:
           summary: "1% of {{ $labels.op }} requests to {{ $labels.instance }} take over {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#somstreamslowanswers
 
+      # The status unavailable means that the client left before its request's turn, which is no fault.
       - alert: SomstreamRequestsFailing
         expr: >-
-          sum without (status) (rate(somstream_requests_total{status!~"ok|busy"}[5m]))
-          / sum without (status) (rate(somstream_requests_total[5m])) > 0.05
+          sum without (status) (rate(somstream_requests_total{status!~"ok|busy|unavailable"}[5m]))
+          / sum without (status) (rate(somstream_requests_total{status!="unavailable"}[5m])) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -82,39 +105,96 @@ groups:
           summary: "{{ $labels.instance }} refuses ingested messages, and their senders are not told."
           runbook: docs/runbook.md#somstreamingestlosingsamples
 
+  # An alert must last as long as its fault, so no rule compares with a past that the fault itself fills.
+  # What is normal for a model is recorded instead, by rules that read their own last value. That lies in
+  # Prometheus's storage, and is found again after a gap of up to 7 days. The order of these rules matters.
   - name: somstream-models
+    interval: 1m
     rules:
-      - record: model:somstream_samples:rate5m
-        expr: rate(somstream_samples_learned_total[5m]) + rate(somstream_samples_answered_total[5m])
+      # The alerts that fire, and whose end cannot be told just now. Each alert below stays while it is here.
+      - record: alert:somstream_held
+        expr: |
+          max without (alertname, alertstate, severity) (label_replace(
+            # The daemon is down or starting.
+            ALERTS{alertname=~"Somstream.+", alertstate="firing", model!=""}
+              and on (job, instance) (up{job="somstream"} unless on (job, instance) somstream_ready == 1)
+            # The model is listed, but is not loaded or not measured yet.
+            or ALERTS{alertname=~"Somstream.+", alertname!~".+(Damaged|OutOfService)", alertstate="firing"}
+              and on (job, instance, model) somstream_model_damaged
+              unless on (job, instance, model) somstream_model_info
+            # A restart forgot the latest samples that were encoded, and 512 new ones have yet to come.
+            or ALERTS{alertname=~"Somstream(NovelSamples|SensorDead|SensorStuck)", alertstate="firing"}
+              and on (job, instance, model) (
+                somstream_samples_answered_total < 512 and resets(somstream_samples_answered_total[1d]) > 0
+                unless increase(somstream_samples_learned_total[1h]) >= 512
+              ),
+            "alert", "$1", "alertname", "(.+)"))
+
+      # The count of learned samples outlives a restart, so it falls only for a model made anew or restored.
+      - record: model:somstream_replaced
+        expr: somstream_samples_learned_total < last_over_time(model:somstream_samples_learned:last[7d])
+      - record: model:somstream_samples_learned:last
+        expr: somstream_samples_learned_total
 
       - alert: SomstreamModelDamaged
-        expr: somstream_model_damaged == 1
+        expr: |
+          somstream_model_damaged == 1
+          or max without (alert) (alert:somstream_held{alert="SomstreamModelDamaged"})
         labels: {severity: critical}
         annotations:
-          summary: "The stored data of {{ $labels.model }} failed its checksum."
+          summary: "The stored data of {{ $labels.model }} failed its checks."
           runbook: docs/runbook.md#somstreammodeldamaged
 
-      # Only for a model that is busy most of the time, so that one fed in batches stays quiet.
+      - alert: SomstreamModelOutOfService
+        expr: |
+          somstream_model_out_of_service == 1
+          or max without (alert) (alert:somstream_held{alert="SomstreamModelOutOfService"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} is not loaded, although no damage was found. Do not drop it."
+          runbook: docs/runbook.md#somstreammodeloutofservice
+
+      - record: model:somstream_samples:rate5m
+        expr: rate(somstream_samples_learned_total[5m]) + rate(somstream_samples_answered_total[5m])
+      # Present for a model that is busy most of the time, so that one fed in batches stays quiet.
+      - record: model:somstream_mostly_busy
+        expr: quantile_over_time(0.5, model:somstream_samples:rate5m[1d]) > 0
+      # The same after half a day or more, which counts for a week: a second silence may follow a long one.
+      - record: model:somstream_steadily_busy
+        expr: model:somstream_mostly_busy and model:somstream_samples:rate5m offset 12h
+      # 1 once such a model has been quiet for 15 minutes, and 0 only when a sample comes.
+      - record: model:somstream_silent
+        expr: |
+          0 * (model:somstream_samples:rate5m > 0)
+          or 1 + (max_over_time(model:somstream_samples:rate5m[15m]) == 0)
+            and model:somstream_samples:rate5m offset 15m
+            and (model:somstream_mostly_busy or last_over_time(model:somstream_steadily_busy[7d]))
+            and somstream_samples_learned_total
+          or last_over_time(model:somstream_silent[7d]) and somstream_samples_learned_total
       - alert: SomstreamModelSilent
-        expr: >-
-          model:somstream_samples:rate5m == 0
-          and quantile_over_time(0.5, model:somstream_samples:rate5m[1d]) > 0
-        for: 15m
+        expr: |
+          model:somstream_silent == 1
+          or max without (alert) (alert:somstream_held{alert="SomstreamModelSilent"})
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} has stopped getting samples."
           runbook: docs/runbook.md#somstreammodelsilent
 
       - alert: SomstreamNovelSamples
-        expr: somstream_novel_ratio > 0.2
+        expr: |
+          somstream_novel_ratio > 0.2
+          or max without (alert) (alert:somstream_held{alert="SomstreamNovelSamples"})
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the latest samples of {{ $labels.model }} are novel; 1% is normal."
+          summary: "Over 20% of the latest samples of {{ $labels.model }} are novel; 1% is normal."
           runbook: docs/runbook.md#somstreamnovelsamples
 
       - alert: SomstreamModelDrifting
-        expr: somstream_drifting == 1
+        expr: |
+          somstream_drifting == 1
+          or max without (alert) (alert:somstream_held{alert="SomstreamModelDrifting"})
         for: 30m
         labels: {severity: info}
         annotations:
@@ -122,26 +202,50 @@ groups:
           runbook: docs/runbook.md#somstreammodeldrifting
 
       - alert: SomstreamSensorDead
-        expr: somstream_feature_missing_ratio >= 0.99
+        expr: |
+          somstream_feature_missing_ratio >= 0.99
+          or max without (alert) (alert:somstream_held{alert="SomstreamSensorDead"})
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.feature }} is missing from the samples of {{ $labels.model }}."
           runbook: docs/runbook.md#somstreamsensordead
 
-      # Against the last day, so that a column which is always constant stays quiet.
+      # The fewest that were ever stuck for half an hour on end. So a column that is always constant stays
+      # quiet, and so does a set point that changes now and then.
+      - record: model:somstream_stuck_features:usual
+        expr: |
+          Inf + model:somstream_replaced
+          or last_over_time(model:somstream_stuck_features:usual[7d])
+            <= max_over_time(somstream_stuck_features[30m])
+          or max_over_time(somstream_stuck_features[30m])
       - alert: SomstreamSensorStuck
-        expr: somstream_stuck_features > min_over_time(somstream_stuck_features[1d])
+        expr: |
+          somstream_stuck_features > model:somstream_stuck_features:usual
+          or max without (alert) (alert:somstream_held{alert="SomstreamSensorStuck"})
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "A feature of {{ $labels.model }} that used to vary is stuck at one value."
           runbook: docs/runbook.md#somstreamsensorstuck
 
+      # The mean of the last day, in which an accuracy over 5 points below it counts as the mean itself.
+      - record: model:somstream_accuracy:usual
+        expr: |
+          (avg_over_time(model:somstream_accuracy:counted[1d]) or last_over_time(model:somstream_accuracy:usual[7d]))
+          and somstream_accuracy_ratio
+          unless last_over_time(model:somstream_replaced[1d])
+      # With one class, every answer is right.
+      - record: model:somstream_accuracy:counted
+        expr: |
+          (model:somstream_accuracy:usual > somstream_accuracy_ratio + 0.05 or somstream_accuracy_ratio)
+          unless somstream_classes < 2
       - alert: SomstreamAccuracyFell
-        expr: somstream_accuracy_ratio < avg_over_time(somstream_accuracy_ratio[1d]) - 0.1
+        expr: |
+          somstream_accuracy_ratio < model:somstream_accuracy:usual - 0.1
+          or max without (alert) (alert:somstream_held{alert="SomstreamAccuracyFell"})
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The accuracy of {{ $labels.model }} has fallen to {{ $value | humanizePercentage }}."
+          summary: "The accuracy of {{ $labels.model }} is over 10 points below its usual level."
           runbook: docs/runbook.md#somstreamaccuracyfell

@@ -12,6 +12,8 @@ from tests.deploy.recipes import DEPLOY, ROOT, load, running
 
 RULES = [rule for group in load("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
+RECORDED_LATER = ("alert:somstream_held", "model:somstream_replaced", "model:somstream_steadily_busy")
+"""They take an outage, a drop or half a day, which test_lasting_alerts.py plays through."""
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 
 
@@ -43,7 +45,10 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
     prometheus, daemon = program("prometheus"), start_daemon()
     config = load("prometheus/prometheus.yml")
     config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
-    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    [rule_file] = config["rule_files"]
+    (tmp_path / rule_file).write_text(
+        (DEPLOY / "prometheus" / rule_file).read_text().replace("interval: 1m", "interval: 250ms")
+    )
     config["scrape_configs"][0]["static_configs"] = [{"targets": [daemon.http.removeprefix("http://")]}]
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
     command = [
@@ -58,8 +63,9 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
         for variable in DASHBOARD["templating"]["list"]
         if variable["type"] == "query"
     ]
-    selector = r"\b(?:up\b|model:|somstream_|process_)[\w:]*(?:\{.*?\})?"
+    selector = r"(?<![\w:])(?:up\b|somstream_|process_)\w*(?:\{.*?\})?"
     watched = [series for rule in RULES for series in re.findall(selector, rule["expr"])]
+    watched += [rule["record"] for rule in RULES if rule.get("record") not in (None, *RECORDED_LATER)]
     empty = set(map(filled_in, panels + variables + watched))
     assert len(empty) > 50
 
@@ -69,6 +75,8 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
         somstream.Client(daemon.endpoint, timeout=120) as client,
     ):
         pump, sorter = client.create("pump", "som", shape=(4, 4)), client.create("sorter", "lvq")
+        sorter.learn(x, np.where(x[:, 0] > 0, "right", "left"))
+        sorter.pin(sorter.publish())
         sorter.learn(x, np.where(x[:, 0] > 0, "right", "left"))
         client.snapshot()
         url = "http://" + logged(r'msg="Listening on" .*?address=(\S+)')

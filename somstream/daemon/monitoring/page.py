@@ -27,7 +27,7 @@ _MAX_LISTED_MODELS, _MAX_PLANES = 200, 24
 _MAX_VALUES = 2**17  # of all planes, or all filters
 _SHADES = 255
 _HEADLINE = ("quantization_error", "topographic_error", "novel_ratio", "missing_ratio", "accuracy")
-_COUNTS = ("units", "dead_units", "versions", "drifting")
+_DETAILS = ("live_accuracy", "units", "dead_units", "versions", "drifting")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
 
@@ -115,7 +115,7 @@ class Page:
             "seen": description.seen,
             "answered": model.status.answered.count,
             "pinned": description.pinned is not None,
-            "stats": {key: stats.get(key) for key in _HEADLINE + _COUNTS},
+            "stats": {key: stats.get(key) for key in _HEADLINE + _DETAILS},
             "trend": dict(zip(("time", *TRENDS), trends, strict=True)),
         }
         if served is None:

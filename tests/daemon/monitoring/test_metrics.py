@@ -119,6 +119,23 @@ def test_a_classifier_shows_accuracy_classes_and_relevances(daemon, client):
     assert sum(relevances.values()) == pytest.approx(1)
 
 
+def test_a_pinned_classifier_shows_the_accuracy_of_what_it_serves(daemon, client):
+    x = readings(6000)
+    sorter = client.create(f"sorter-{uuid.uuid4().hex}", "lvq")
+    sorter.learn(x[:1000], np.where(x[:1000, 0] > 0, "right", "left"))
+    sorter.pin(sorter.publish())
+    labels = np.where(x[:, 1] > 0, "right", "left")
+    for _ in range(4):
+        sorter.learn(x, labels)
+    scrape, served = Scrape(daemon.http), np.mean(sorter.classify(x).label == labels)
+    assert scrape.value("accuracy_ratio", model=sorter.name) == pytest.approx(served, abs=0.08)
+    assert scrape.value("live_accuracy_ratio", model=sorter.name) > served + 0.25
+    sorter.pin(None)
+    scrape = Scrape(daemon.http)
+    assert scrape.value("accuracy_ratio", model=sorter.name) > served + 0.25
+    assert not scrape.series("live_accuracy_ratio", model=sorter.name)
+
+
 def test_traffic_storage_and_process_are_counted(daemon, client, pump):
     before, start = Scrape(daemon.http), time.time()
     pump.learn(readings(1000))

@@ -32,10 +32,11 @@ export function showChips(model, map) {
 function showTiles({ seen, answered, stats }, rates) {
   const count = (value) => (value < 1e6 ? whole(value) : compact(value));
   const pace = (rate) => (rate ? `${compact(rate)}/s` : "");
+  const live = stats.live_accuracy === null ? "" : `live ${percent(stats.live_accuracy)}`;
   const tiles = [
     ["Learned", seen, count, pace(rates.seen)],
     ["Answered", answered, count, pace(rates.answered)],
-    ["Accuracy", stats.accuracy, percent],
+    ["Accuracy", stats.accuracy, percent, live],
     ["Quantization error", stats.quantization_error, figure],
     ["Topographic error", stats.topographic_error, percent],
     ["Novel samples", stats.novel_ratio, percent, "", stats.novel_ratio > WARNING_SHARE],
