@@ -122,6 +122,10 @@ groups:
             or ALERTS{alertname=~"Somstream.+", alertname!~".+(Damaged|OutOfService)", alertstate="firing"}
               and on (job, instance, model) somstream_model_damaged
               unless on (job, instance, model) somstream_model_info
+            # A pinned version has no accuracy while none of the latest samples has a label.
+            or ALERTS{alertname="SomstreamAccuracyFell", alertstate="firing"}
+              and on (job, instance, model) somstream_model_info
+              unless on (job, instance, model) somstream_accuracy_ratio
             # A restart forgot the latest samples that were encoded, and 512 new ones have yet to come.
             or ALERTS{alertname=~"Somstream(NovelSamples|SensorDead|SensorStuck)", alertstate="firing"}
               and on (job, instance, model) (

@@ -93,6 +93,7 @@ STORIES = {
     "SomstreamAccuracyFell": stories_of(FALLEN)
     | {
         "partly recovers": ([(26, 40, FALLEN), (40, END, {"accuracy_ratio": 0.84})], [(26, END)]),
+        "labels pause": ([(26, 110, FALLEN), (40, 80, {"accuracy_ratio": "stale"})], [(26, 110)]),
         "one class at first": ([(0, 9, {"classes": 1, "accuracy_ratio": 1}), (9, END, FALLEN)], []),
         "made anew": ([REMADE, (42, END, FALLEN)], []),
     },
