@@ -35,7 +35,7 @@ class Backlog:
         if self._producer.stale:
             if self._in_doubt:
                 raise OutcomeUnknown("the stream was cut off for so long that a retry might repeat samples")
-            self._producer = Producer()
+            yield from self.discard_producer(session, model)
         limits = yield from session.limits()
         for part in (part for batch in self._waiting for part in split(batch, limits)):
             try:
@@ -56,11 +56,15 @@ class Backlog:
                 if self._producer.is_new:
                     raise
                 self._report(gap)
-                self._producer = Producer()
+                yield from self.discard_producer(session, model)
             except OutcomeUnknown:
                 self._in_doubt = True
                 raise
         self._in_doubt = False
+
+    def discard_producer(self, session: Session, model: str) -> Plan[None]:
+        producer, self._producer = self._producer, Producer()
+        return session.discard(model, producer)
 
     def _send(self, model: str) -> Plan[None]:
         replies: list[Reply] = []

@@ -15,7 +15,7 @@ class RemoteModel(ModelMethods, Blocking):
 
     def stream(self, *, delay: float = DELAY, buffer_bytes: int = BUFFER_BYTES) -> Stream:
         """Learn without waiting for replies. A sample waits `delay` seconds at most for others to join it."""
-        return Stream(self, delay, buffer_bytes)
+        return Stream(self._pool, self.name, delay, buffer_bytes)
 
     def move_to(self, target: "Client") -> "RemoteModel":
         """Hand the model to another daemon, with its producers. This one refuses its writes from then on."""
@@ -76,7 +76,7 @@ class AsyncRemoteModel(ModelMethods, Async):
 
     def stream(self, *, delay: float = DELAY, buffer_bytes: int = BUFFER_BYTES) -> AsyncStream:
         """For `async with`. See `RemoteModel.stream`."""
-        return AsyncStream(self, delay, buffer_bytes)
+        return AsyncStream(self._pool, self.name, delay, buffer_bytes)
 
     async def move_to(self, target: "AsyncClient") -> "AsyncRemoteModel":
         """See `RemoteModel.move_to`."""
@@ -99,7 +99,7 @@ class AsyncClient(DaemonMethods[AsyncRemoteModel], Async):
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        self.close()
+        await self._pool.close_async()
 
 
 def _require_absent(name: str, models: list[str], endpoint: str) -> None:

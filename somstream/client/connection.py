@@ -1,11 +1,11 @@
 """Carrying out plans over a socket, by blocking or on an event loop."""
 
 import asyncio
-from time import monotonic
 
 import zmq
 from msgspec import Struct
 
+from somstream.client.clock import uptime
 from somstream.client.exchange import Exchange, Plan, T
 from somstream.client.link import TICK, Keys, Link
 from somstream.client.session import Session
@@ -76,9 +76,9 @@ class Connection:
             link.close()
 
     def _complete(self, exchange: Exchange) -> None:
-        exchange.start(monotonic(), self._route.timeout)
+        exchange.start(uptime(), self._route.timeout)
         while not exchange.done:
-            link = self._link or self._open()
+            link = self._link or self._open(exchange)
             if _transmit(link, exchange):
                 self._receive(link, exchange, 0)
             else:
@@ -86,14 +86,17 @@ class Connection:
                 self._receive(link, exchange, _DONTWAIT)
 
     async def _complete_async(self, exchange: Exchange) -> None:
-        exchange.start(monotonic(), self._route.timeout)
+        exchange.start(uptime(), self._route.timeout)
         while not exchange.done:
-            link = self._link or self._open()
+            link = self._link or self._open(exchange)
             await link.ready(_READABLE if _transmit(link, exchange) else _READY)
             self._receive(link, exchange, _DONTWAIT)
 
-    def _open(self) -> Link:
-        self._link = Link(zmq.DEALER, self._route.endpoint, self._route.keys)
+    def _open(self, exchange: Exchange) -> Link:
+        try:
+            self._link = Link(self._route.endpoint, self._route.keys)
+        except Unavailable as cause:
+            raise exchange.failure(cause) from None
         self._link.reached = self._route.reached
         return self._link
 
@@ -104,7 +107,7 @@ class Connection:
             pass
         else:
             link.reached = self._route.reached = True
-            if exchange.receive(frame, monotonic()):
+            if exchange.receive(frame, uptime()):
                 return
         try:
             self._check(link, exchange)
@@ -114,7 +117,7 @@ class Connection:
 
     def _check(self, link: Link, exchange: Exchange) -> None:
         """With no reply in hand: give up, reconnect, or go on waiting."""
-        now, route = monotonic(), self._route
+        now, route = uptime(), self._route
         cut = link.was_cut()
         route.reached |= link.reached
         if not route.reached and now - exchange.progress_at > route.search_timeout:
@@ -130,7 +133,7 @@ class Connection:
 
 def _transmit(link: Link, exchange: Exchange) -> bool:
     """Send what is due, and say whether the socket took it all."""
-    now = monotonic()
+    now = uptime()
     while (body := exchange.due(now)) is not None:
         try:
             link.socket.send(body, _DONTWAIT)

@@ -77,7 +77,7 @@ class DaemonMethods(Generic[M]):
         return download_file({"op": "backup"}, path)
 
     def close(self) -> None:
-        """Close the connections. Streams and subscriptions have their own."""
+        """Release this client's producers, and close its connections. Streams and subscriptions go on."""
         self._pool.close()
 
     def __repr__(self) -> str:

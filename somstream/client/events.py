@@ -1,13 +1,13 @@
 """A daemon's events: new versions, drift, and the replies to ingested requests."""
 
 import math
-from time import monotonic
 from typing import Any, Self
 
 import msgpack
 import zmq
 from msgspec import Struct
 
+from somstream.client.clock import uptime
 from somstream.client.connection import Route
 from somstream.client.exchange import Plan
 from somstream.client.link import TICK, Link
@@ -40,10 +40,9 @@ def events_endpoint(session: Session, route: Route) -> Plan[str]:
 
 class _BaseEvents:
     def __init__(self, route: Route, endpoint: str, model: str | None) -> None:
-        self._link = Link(zmq.SUB, endpoint, route.keys)
-        self._link.socket.subscribe(f"{model}/" if model else "")
+        self._link = Link(endpoint, route.keys, topic=f"{model}/" if model else "")
         self._patience = route.search_timeout
-        self._opened_at = monotonic()
+        self._opened_at = uptime()
 
     def close(self) -> None:
         self._link.close()
@@ -51,7 +50,7 @@ class _BaseEvents:
     def _connected(self) -> bool:
         try:
             self._link.was_cut()
-            if not self._link.reached and monotonic() - self._opened_at > self._patience:
+            if not self._link.reached and uptime() - self._opened_at > self._patience:
                 raise Unavailable(self._link.silence(self._patience))
         except BaseException:
             self.close()
@@ -72,7 +71,7 @@ class _BaseEvents:
 
 
 def _deadline(timeout: float | None) -> float:
-    return math.inf if timeout is None else monotonic() + timeout
+    return math.inf if timeout is None else uptime() + timeout
 
 
 class Events(_BaseEvents):
@@ -86,7 +85,7 @@ class Events(_BaseEvents):
     def receive(self, timeout: float | None = None) -> Event | None:
         """The next event, or None after `timeout` seconds without one."""
         deadline = _deadline(timeout)
-        while (event := self._take()) is None and (left := deadline - monotonic()) > 0:
+        while (event := self._take()) is None and (left := deadline - uptime()) > 0:
             self._link.socket.poll(math.ceil(min(left, 1) * 1000))
         return event
 
@@ -115,7 +114,7 @@ class AsyncEvents(_BaseEvents):
 
     async def receive(self, timeout: float | None = None) -> Event | None:
         deadline = _deadline(timeout)
-        while (event := self._take()) is None and (left := deadline - monotonic()) > 0:
+        while (event := self._take()) is None and (left := deadline - uptime()) > 0:
             await self._link.ready(zmq.POLLIN, min(left, 1))
         return event
 

@@ -41,9 +41,13 @@ class Exchange:
     _setbacks = 0
     _silences = 0
     _resume_at = 0.0
+    _was_refused = False
 
-    def __init__(self, requests: Sequence[Request]) -> None:
+    def __init__(self, requests: Sequence[Request], patience: float | None = None) -> None:
+        """`patience` shortens the client's timeout, for requests that are not worth a long wait."""
         self.requests = requests
+        self._patience = patience
+        self._sends = 0
         self.replies: list[Reply] = []
         self.done = not requests
         self._in_flight: deque[int] = deque()
@@ -52,7 +56,7 @@ class Exchange:
     def start(self, now: float, timeout: float) -> None:
         """`timeout` is the longest wait for each next reply."""
         self.progress_at = self._attempt_at = now
-        self._timeout = timeout
+        self._timeout = min(timeout, self._patience) if self._patience else timeout
 
     def due(self, now: float) -> bytes | None:
         """The body to send next, if one may go now. Call `sent` once it has."""
@@ -73,6 +77,7 @@ class Exchange:
 
     def sent(self) -> None:
         self._in_flight.append(self._id)
+        self._sends += 1
         self._body = None
 
     def receive(self, frame: bytes, now: float) -> bool:
@@ -101,12 +106,17 @@ class Exchange:
         """Whether a request is out and unanswered."""
         return bool(self._in_flight)
 
+    @property
+    def settled(self) -> bool:
+        """Whether no request went out twice, and each that went out has had its final answer."""
+        return self._sends == len(self.replies) + self._was_refused
+
     def expired(self, now: float) -> bool:
         return now - self.progress_at > self._timeout
 
     def suspects_connection(self, now: float) -> bool:
         """Whether the silence calls for a new connection: after 1/8 of the timeout, and again after 3/8."""
-        if self._silences == 2 or OPS[self.requests[0]["op"]].slow:
+        if self._silences == 2 or self._patience or OPS[self.requests[0]["op"]].slow:
             return False
         if now - self._attempt_at < self._timeout / 8 * 2**self._silences:
             return False
@@ -132,6 +142,7 @@ class Exchange:
         if isinstance(error, OutcomeUnknown):
             self._doubt(len(self._in_flight) + 1)
         elif not (isinstance(error, Busy) or (isinstance(error, NotReady) and error.details.get("starting"))):
+            self._was_refused = True
             raise error
         self._start_over(now)
         # Giving up here, with nothing in flight, leaves the outcome known.
@@ -160,9 +171,9 @@ Plan = Generator[Exchange | Callable[[], object], None, T]
 file, and is resumed with their errors, if any."""
 
 
-def call(request: Request) -> Plan[Reply]:
+def call(request: Request, patience: float | None = None) -> Plan[Reply]:
     """The reply to one request."""
-    exchange = Exchange((request,))
+    exchange = Exchange((request,), patience)
     yield exchange
     return exchange.replies[0]
 

@@ -14,8 +14,8 @@ from somstream.protocol import ops
 
 P = ParamSpec("P")
 
-# These are steps of `create`, `save`, `import_model` and the like.
-_WITHOUT_METHOD = (ops.Create, ops.Export, ops.Import, ops.Download, ops.Upload)
+# These are steps of `create`, `save`, `import_model`, `close` and the like.
+_WITHOUT_METHOD = (ops.Create, ops.Export, ops.Import, ops.Download, ops.Upload, ops.Release)
 _NOT_ARGUMENTS = ("model", "id", "packed", "token")
 
 

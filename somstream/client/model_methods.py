@@ -13,7 +13,7 @@ from somstream.client.exchange import Plan, Reply, Request, call, call_all
 from somstream.client.methods import Method, ask, with_table_methods
 from somstream.client.parts import read_batch, require_fit, short_sample, split, to_wire
 from somstream.client.pool import ConnectionPool
-from somstream.client.session import PathLike
+from somstream.client.session import PathLike, Producer
 from somstream.client.transfers import download_bytes, download_file
 from somstream.protocol import ops
 from somstream.protocol.arrays import pack
@@ -118,23 +118,31 @@ class ModelMethods:
         self._pool.session.forget_producers(self.name)
 
     @Method
-    def save(self, path: PathLike, *, resume: bool = False, move: bool = False) -> Plan[None]:
+    def save(
+        self, path: PathLike, *, resume: bool = False, move: bool = False, version: str | None = None
+    ) -> Plan[None]:
         """Write the model and its versions to a private file, for `somstream.load` or `import_model`.
 
+        The file leaves out the model's memory of samples. But a codebook's units are averages of samples, and
+        those of early versions, and prototypes that stand for one sample, can equal raw samples exactly.
+
+        `version` writes a model that has just that version, and goes on from it.
         `resume` includes the raw samples in its memory, so that it goes on exactly as it would have.
         `move` includes its producers too, and makes this daemon refuse the model's writes for good.
         """
-        return download_file(self._export(resume, move), path)
+        return download_file(self._export(resume, move, version), path)
 
     @Method
-    def to_bytes(self, resume: bool = False, *, move: bool = False) -> Plan[bytes]:
+    def to_bytes(
+        self, resume: bool = False, *, move: bool = False, version: str | None = None
+    ) -> Plan[bytes]:
         """What `save` would write."""
-        return download_bytes(self._export(resume, move))
+        return download_bytes(self._export(resume, move, version))
 
     @Method
-    def to_local(self, *, resume: bool = False) -> Plan["Model"]:
-        """A copy of the model in this process. Unlike the rest of the client, this loads Numba."""
-        data = yield from download_bytes(self._export(resume, move=False))
+    def to_local(self, *, resume: bool = False, version: str | None = None) -> Plan["Model"]:
+        """What `save` would write, as a model in this process. Unlike other methods, it loads Numba."""
+        data = yield from download_bytes(self._export(resume, False, version))
         models: list[Model] = []
         yield lambda: models.append(import_module("somstream.models").from_bytes(data))
         return models[0]
@@ -156,8 +164,13 @@ class ModelMethods:
         @Method
         def prune(self, before: str) -> Plan[int]: ...
 
-    def _export(self, resume: bool, move: bool) -> Request:
-        return {"op": "export", "model": self.name, "resume": resume or move, "move": move}
+    def _export(self, resume: bool, move: bool, version: str | None) -> Request:
+        request = {"op": "export", "model": self.name, "resume": resume or move, "move": move}
+        if version is None:
+            return request
+        if resume or move:
+            raise BadRequest("version goes with neither resume nor move, which take the whole live model")
+        return {**request, "version": version}
 
     def _checked_parts(self, batch: Batch) -> Plan[list[Batch]]:
         """Parts to learn, none of which the model would refuse after it took an earlier one."""
@@ -172,15 +185,21 @@ class ModelMethods:
 
     def _learn(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:
         # An interrupted call never gives its producer back, so its numbers are never used for other samples.
-        producer = self._pool.session.borrow_producer(self.name)
+        session = self._pool.session
+        producer = session.borrow_producer(self.name)
+        if producer.stale:
+            yield from session.discard(self.name, producer)
+            producer = Producer()
         replies: list[Reply] = []
         try:
             yield from producer.deliver(self.name, requests, replies)
         except Error as error:
             if isinstance(error, BadRequest | TooLarge) and len(replies) + 1 == len(requests):
-                self._pool.session.give_back(self.name, producer)
+                session.give_back(self.name, producer)
+            else:
+                yield from session.discard(self.name, producer)
             raise _with_progress(error, sum(counts[: len(replies)]), sum(counts)) from None
-        self._pool.session.give_back(self.name, producer)
+        session.give_back(self.name, producer)
         return Learned.from_wire(replies[-1])
 
     def _learn_and_encode(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:

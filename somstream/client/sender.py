@@ -1,15 +1,14 @@
 """The thread behind a stream, and the bounded queue that feeds it."""
 
 import threading
-from contextlib import closing
 
 from somstream.client.backlog import Backlog
-from somstream.client.connection import Connection, Route
 from somstream.client.parts import PART_BYTES
+from somstream.client.pool import ConnectionPool
 from somstream.client.rows import Entry, batches_of
-from somstream.client.session import Session, tell_after_fork
+from somstream.client.session import tell_after_fork
 from somstream.protocol.batch import Batch
-from somstream.protocol.errors import BadRequest, Error
+from somstream.protocol.errors import BadRequest, Error, Unavailable
 
 _ENTRY_BYTES = 120  # what Python takes to hold an entry, beside its contents
 
@@ -21,8 +20,8 @@ class Sender:
     been raised, the next call starts another thread, which carries on with the same numbers.
     """
 
-    def __init__(self, route: Route, model: str, delay: float, buffer_bytes: int) -> None:
-        self.destination = (route, model)
+    def __init__(self, pool: ConnectionPool, model: str, delay: float, buffer_bytes: int) -> None:
+        self.destination = (pool, model)
         self.needs_attention = False
         """Whether to call `make_room` before `put`."""
         self.stalled_by: Error | None = None
@@ -39,7 +38,8 @@ class Sender:
         self._stall: Error | None = None
         self._rounds_taken = self._rounds_done = self._rounds_awaited = 0
         self._running = self._closed = self._inherited = False
-        self._start()
+        with self._lock:
+            self._start()
         tell_after_fork(self)
 
     @property
@@ -110,18 +110,27 @@ class Sender:
         )
 
     def _start(self) -> None:
-        threading.Thread(target=self._run, name="somstream-stream", daemon=True).start()
+        try:
+            threading.Thread(target=self._run, name="somstream-stream", daemon=True).start()
+        except RuntimeError as error:
+            raise Unavailable(
+                f"each stream needs a thread, and this process cannot start one more: {error}"
+            ) from None
         self._running, self._stall = True, None
 
     def _run(self) -> None:
-        (route, model), session, stall = self.destination, Session(), None
+        (pool, model), stall = self.destination, None
         try:
-            with closing(Connection(route, session)) as connection:
+            with pool.kept_open():
                 while self._rounds_done < self._rounds_taken or self._take_round():
-                    connection.run(self._backlog.deliver(session, model))
+                    pool.run_in_turn(self._backlog.deliver(pool.session, model))
                     with self._lock:
                         self._rounds_done = self._rounds_taken
                         self._changed.notify_all()
+                # It is closed, and nothing is left to retry. The model may have moved since the last batch.
+                pool, model = self.destination
+                with pool.kept_open():
+                    pool.run_at_once(self._backlog.discard_producer(pool.session, model))
         except Exception as error:
             stall = error if isinstance(error, Error) else Error(f"the stream failed: {error!r}")
         with self._lock:

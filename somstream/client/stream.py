@@ -5,8 +5,8 @@ import atexit
 from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
-from somstream.client.connection import Route
 from somstream.client.parts import read_batch
+from somstream.client.pool import ConnectionPool
 from somstream.client.rows import Form, RowReader
 from somstream.client.sender import Sender
 from somstream.protocol.errors import BadRequest
@@ -22,16 +22,14 @@ class Destination(Protocol):
     """A `RemoteModel` or an `AsyncRemoteModel`."""
 
     name: str
-
-    @property
-    def route(self) -> Route: ...
+    _pool: ConnectionPool
 
 
 class _BaseStream:
-    def __init__(self, model: Destination, delay: float, buffer_bytes: int) -> None:
+    def __init__(self, pool: ConnectionPool, model: str, delay: float, buffer_bytes: int) -> None:
         if not (0 <= delay <= 3600 and buffer_bytes >= 2):
             raise BadRequest("a stream needs a delay of 0 to 3600 seconds, and a positive buffer_bytes")
-        self._sender = Sender(model.route, model.name, delay, buffer_bytes)
+        self._sender = Sender(pool, model, delay, buffer_bytes)
         self._reader: RowReader | None = None
         atexit.register(self._close)
 
@@ -42,7 +40,7 @@ class _BaseStream:
 
     def redirect(self, model: Destination) -> None:
         """After an error, carry on at `model`: the same model, moved to another daemon."""
-        self._sender.destination = (model.route, model.name)
+        self._sender.destination = (model._pool, model.name)
 
     def _put(self, x: Any, y: Any, episodes: Any, features: Sequence[str] | None) -> None:
         reader = self._reader

@@ -58,4 +58,4 @@ def upload(session: Session, model: str, data: bytes) -> Plan[None]:
             f"the daemon stopped answering during the upload; {model} was not imported"
         ) from None
     yield from ask(Import(model, transfer))
-    session.forget_producers(model)
+    session.retire_idle(model)  # The file of a move brings them along, but perhaps from an earlier moment.

@@ -27,10 +27,12 @@ def eventually(condition):
 class Peer:
     """A ROUTER that answers by `script(request)`: a reply, raw bytes, a list of them, None or CUT."""
 
-    def __init__(self, script):
+    def __init__(self, script, endpoint="tcp://127.0.0.1:*"):
         self.script = script
         self.requests = []
-        self.endpoint = "tcp://127.0.0.1:*"
+        self.endpoint = endpoint
+        self.connections, self.silenced = set(), set()
+        """The connections that have sent something, and those whose requests are now ignored."""
         self._stopping = False
         self._bind()
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -43,6 +45,7 @@ class Peer:
     def _bind(self):
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.ROUTER)
+        self._socket.ipv6 = "[" in self.endpoint
         self._socket.bind(self.endpoint)
         self.endpoint = self._socket.last_endpoint.decode()
 
@@ -50,6 +53,9 @@ class Peer:
         while not self._stopping:
             if self._socket.poll(10):
                 *envelope, body = self._socket.recv_multipart()
+                self.connections.add(envelope[0])
+                if envelope[0] in self.silenced:
+                    continue
                 self.requests.append(request := msgpack.unpackb(body))
                 self._answer(envelope, request, self.script(request))
         self._context.destroy(0)
@@ -60,7 +66,9 @@ class Peer:
             self._bind()
         elif answer is not None:
             for reply in answer if isinstance(answer, list) else [answer]:
-                body = reply if isinstance(reply, bytes) else msgpack.packb({"id": request["id"], **reply})
+                body = (
+                    reply if isinstance(reply, bytes) else msgpack.packb({"id": request.get("id"), **reply})
+                )
                 self._socket.send_multipart([*envelope, body])
 
 
@@ -69,6 +77,7 @@ class Ledger:
 
     def __init__(self, **limits):
         self.limits = limits
+        self.released = []
         self.batches, self.labels, self.next_seq = [], [], {}
 
     @property
@@ -78,6 +87,9 @@ class Ledger:
     def __call__(self, request):
         if request["op"] == "ping":
             return {"ok": True, "protocol": 1, "release": "9.9", "limits": {"novel_limit": 1, **self.limits}}
+        if request["op"] == "release":
+            self.released += [(model, id) for model, ids in request["producers"].items() for id in ids]
+            return {"ok": True}
         expected = self.next_seq.get(request["producer"], 1)
         if request["seq"] > expected:
             return refusal("out_of_order", expected=expected)

@@ -221,6 +221,7 @@ def test_a_cancelled_learn_does_not_swallow_the_next(peer, ledger):
             await client.model("m").learn([2.0])
 
     asyncio.run(scenario())
+    assert ledger.released == [("m", list(ledger.next_seq)[1])]
     assert ledger.rows.tolist() == [[1], [2]]
 
 
