@@ -1,4 +1,5 @@
-/* One socket to a daemon: a request is sent again until its reply comes or the time is up. Private to the client. */
+/* The connection to a daemon: a request is sent again until its reply comes or the time is up, and a socket that was
+ * cut, refused or silent is replaced. Private to the client. */
 #ifndef SOMSTREAM_LINK_H
 #define SOMSTREAM_LINK_H
 
@@ -7,13 +8,29 @@
 
 #include "somstream.h"
 
+enum { SOMSTREAM_KEY_LENGTH = 40 };
+
+/* A socket, and the reports of what happens to its connection. Both are NULL while it is closed. */
 typedef struct {
-    void *context, *socket;
+    void *socket, *monitor;
+    bool has_connected;
+} somstream_channel;
+
+typedef struct {
+    void *context;
+    char *endpoint;
+    char server_key[SOMSTREAM_KEY_LENGTH + 1], public_key[SOMSTREAM_KEY_LENGTH + 1],
+        secret_key[SOMSTREAM_KEY_LENGTH + 1]; /* Empty without CURVE. */
+    somstream_channel channel;
+    somstream_channel rival; /* Tries a name's IPv6 address until one of the two gets through. */
+    int64_t opened_at;
+    unsigned channels_opened;
     int timeout_ms;
     uint64_t attempt; /* Travels in the envelope, so that a late reply is never taken for the current one. */
     zmq_msg_t frame;  /* The reply's strings point into it. */
     msgpack_unpacked reply;
     bool in_doubt; /* Whether an attempt of the last call may have been applied without our hearing of it. */
+    int sends;     /* How many attempts of the last call went out. */
     somstream_fault fault;
 } somstream_link;
 
@@ -23,6 +40,12 @@ void somstream_link_close(somstream_link *link);
 
 /* On success, the reply is in `link->reply.data` until the next call. */
 int somstream_link_call(somstream_link *link, const msgpack_sbuffer *body);
+
+/* For a request that is not worth a long wait. It leaves the last fault as it was. */
+void somstream_link_call_briefly(somstream_link *link, const msgpack_sbuffer *body);
+
+/* Milliseconds on a clock that goes on while the machine sleeps, and that setting the date does not move. */
+int64_t somstream_now_ms(void);
 
 /* Notes a fault, and returns -1. */
 int somstream_link_fail(somstream_link *link, const char *code, const char *format, ...);

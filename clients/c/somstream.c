@@ -7,14 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <time.h>
+#include <unistd.h>
 
 #include "link.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 30000,
-    LONGEST_PAUSE_S = 6 * 3600, /* A daemon forgets an idle producer after a day. */
-    SMALL_BYTES = 32 * 1024,    /* sent without asking for the daemon's limit */
+    LONGEST_PAUSE_MS = 6 * 3600 * 1000, /* A daemon forgets an idle producer after a day. */
+    SMALL_BYTES = 32 * 1024,            /* sent without asking for the daemon's limit */
     LONGEST_NAME = 128,
 };
 
@@ -27,7 +27,9 @@ struct somstream {
     uint64_t most_bytes;
     char producer[33]; /* Empty when the next `learn` must take a new id. */
     uint64_t seq;
-    time_t heard_at;
+    int64_t heard_at;
+    bool is_settled; /* No copy of any of the producer's requests can still reach the daemon. */
+    pid_t process;   /* The one that opened the client. */
 };
 
 /* Requests */
@@ -136,6 +138,20 @@ static int column(somstream *client, const char *name, size_t rows, const msgpac
     return 0;
 }
 
+/* Lets the daemon forget the producer now, not in a day, unless it could then learn a late copy a second time. */
+static void discard_producer(somstream *client) {
+    if (client->producer[0] && client->is_settled && client->seq > 1) {
+        begin(client, "release", 1);
+        put_text(client, "producers");
+        msgpack_pack_map(&client->packer, 1);
+        put_text(client, client->model);
+        msgpack_pack_array(&client->packer, 1);
+        put_text(client, client->producer);
+        if (!client->is_incomplete) somstream_link_call_briefly(&client->link, &client->body);
+    }
+    client->producer[0] = '\0';
+}
+
 /* The interface */
 
 somstream *somstream_open(const somstream_options *options, somstream_fault *fault) {
@@ -146,13 +162,14 @@ somstream *somstream_open(const somstream_options *options, somstream_fault *fau
         *fault = (somstream_fault){"too_large", "out of memory"};
         return NULL;
     }
+    client->process = getpid();
     msgpack_sbuffer_init(&client->body);
     msgpack_packer_init(&client->packer, client, append);
     int status = somstream_link_open(&client->link, endpoint, options->keys, timeout_ms);
     if (!options->model || strlen(options->model) > LONGEST_NAME)
         status = somstream_link_fail(&client->link, "bad_request", "a model's name has 1 to 128 characters");
     /* Retries must end long before the daemon could have forgotten what it learned. */
-    if (timeout_ms < 0 || timeout_ms > LONGEST_PAUSE_S * 1000)
+    if (timeout_ms < 0 || timeout_ms > LONGEST_PAUSE_MS)
         status = somstream_link_fail(&client->link, "bad_request", "the timeout must be between 1 ms and 6 hours");
     if (status) {
         *fault = client->link.fault;
@@ -165,7 +182,11 @@ somstream *somstream_open(const somstream_options *options, somstream_fault *fau
 
 void somstream_close(somstream *client) {
     if (!client) return;
-    somstream_link_close(&client->link);
+    /* In a forked child, the producer and the sockets are still the parent's. */
+    if (client->process == getpid()) {
+        discard_producer(client);
+        somstream_link_close(&client->link);
+    }
     msgpack_sbuffer_destroy(&client->body);
     free(client);
 }
@@ -181,11 +202,13 @@ int somstream_create(somstream *client, const char *kind) {
 
 static int become_new_producer(somstream *client) {
     unsigned long long id[2];
+    discard_producer(client);
     if (getentropy(id, sizeof id))
         return somstream_link_fail(&client->link, "unavailable", "the system gives no random bytes");
     snprintf(client->producer, sizeof client->producer, "%016llx%016llx", id[0], id[1]);
     client->seq = 1;
-    client->heard_at = time(NULL);
+    client->is_settled = true;
+    client->heard_at = somstream_now_ms();
     return 0;
 }
 
@@ -194,17 +217,18 @@ static int learn_failed(somstream *client) {
     const somstream_fault cause = link->fault;
     bool is_refused = !strcmp(cause.code, "bad_request") || !strcmp(cause.code, "too_large");
     /* Unless this number is surely unused, it must never be given to other samples. */
-    if (link->in_doubt || !is_refused) client->producer[0] = '\0';
+    bool in_doubt = link->in_doubt;
+    if (in_doubt || !is_refused) discard_producer(client);
     if (!strcmp(cause.code, "out_of_order"))
         return somstream_link_fail(link, cause.code,
                                    "samples were lost: %s was restored from an older copy, or replaced", client->model);
-    if (link->in_doubt && !is_refused)
+    if (in_doubt && !is_refused)
         return somstream_link_fail(link, "outcome_unknown", "%s; the learn may have been applied", cause.message);
     return -1;
 }
 
 int somstream_learn(somstream *client, somstream_samples x, const somstream_label *labels, int64_t *seen) {
-    bool is_known = client->producer[0] && difftime(time(NULL), client->heard_at) < LONGEST_PAUSE_S;
+    bool is_known = client->producer[0] && somstream_now_ms() - client->heard_at < LONGEST_PAUSE_MS;
     if ((!is_known && become_new_producer(client)) || begin_with(client, "learn", x, 2 + (labels != NULL)))
         return -1;
     /* A repeat carries the same number, by which the daemon knows not to learn it again. */
@@ -212,9 +236,11 @@ int somstream_learn(somstream *client, somstream_samples x, const somstream_labe
     put_text(client, "seq");
     msgpack_pack_uint64(&client->packer, client->seq);
     if (labels) put_labels(client, labels, x.rows);
-    if (call(client)) return learn_failed(client);
+    int status = call(client);
+    if (client->link.in_doubt || client->link.sends > 1) client->is_settled = false;
+    if (status) return learn_failed(client);
     client->seq++;
-    client->heard_at = time(NULL);
+    client->heard_at = somstream_now_ms();
     if (seen) *seen = reply_field(client, "seen").via.i64;
     return 0;
 }

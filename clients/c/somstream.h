@@ -56,6 +56,8 @@ typedef struct {
 
 /* Connects in the background. Returns NULL, with the cause in `fault`, if the options are unusable. */
 somstream *somstream_open(const somstream_options *options, somstream_fault *fault);
+
+/* Also lets the daemon forget this client's producer, for which it waits a second at most. */
 void somstream_close(somstream *client);
 
 /* Why the last call failed. */

@@ -1,13 +1,21 @@
-// One socket to a daemon: requests matched to their replies, and sent again until a deadline.
+// The connection to a daemon: requests matched to their replies, and sent again until a deadline.
 
 import { readFileSync } from "node:fs";
+import { uptime } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { decode, encode } from "@msgpack/msgpack";
-import { Dealer } from "zeromq";
+import { encode } from "@msgpack/msgpack";
+
+import { Link } from "./link.js";
 
 const PAUSE = 50; // milliseconds before trying a daemon that is away or busy again
+const BRIEF = 1000; // milliseconds for a request that is not worth a long wait
+
+/** Milliseconds on a clock that goes on while the machine sleeps, and that setting the date does not move. */
+export function now() {
+  return process.platform === "linux" ? uptime() * 1000 : performance.now(); // On Linux the latter stops.
+}
 
 export class SomstreamError extends Error {
   /** @param {string} code @param {string} message @param {Record<string, unknown>} [details] */
@@ -22,119 +30,116 @@ export class SomstreamError extends Error {
 export class Connection {
   #endpoint;
   #timeout;
-  #socket;
+  #keys;
+  /** @type {Link | undefined} */
+  #link;
   #lastId = 0;
-  /** @type {Promise<unknown>} */
-  #sending = Promise.resolve();
-  /** @type {Map<number, (reply: any) => void>} */
-  #waiting = new Map();
-  /** @type {SomstreamError | undefined} */
-  #fatal;
+  #closed = false;
+  #finished = false;
 
   /** @param {string} endpoint @param {number} timeout @param {string} [keys] */
   constructor(endpoint, timeout, keys) {
     this.#endpoint = endpoint;
     this.#timeout = timeout;
-    this.#socket = new Dealer({
-      immediate: true, // Otherwise a request would wait in the socket and arrive after its timeout.
-      linger: 0,
-      sendTimeout: 0,
-      ipv6: endpoint.includes("["),
-      ...(keys && curveOptions(keys)),
-    });
-    this.#socket.events.on("handshake:error:auth", () =>
-      this.#fail(new SomstreamError("forbidden", `the daemon at ${endpoint} refused this client's key`)),
-    );
-    try {
-      this.#socket.connect(endpoint);
-    } catch (error) {
-      this.close();
-      throw new SomstreamError("bad_request", `cannot connect to ${endpoint}: ${error}`);
-    }
-    this.#receive().catch((error) => this.#fail(new SomstreamError("unavailable", String(error))));
+    this.#keys = keys ? curveOptions(keys) : {};
+    this.#openLink();
   }
 
   /**
-   * The reply to a request that is safe to repeat. `onRepeat` is called whenever it is sent again.
-   * @param {Record<string, unknown>} request @param {() => void} [onRepeat]
+   * The reply to a request that is safe to repeat.
+   * `onDoubt` is called whenever it is sent again, or an attempt's outcome is left unknown.
+   * @param {Record<string, unknown>} request @param {() => void} [onDoubt]
    */
-  async call(request, onRepeat) {
-    const deadline = performance.now() + this.#timeout;
-    let patience = this.#timeout / 8;
+  call(request, onDoubt) {
+    return this.#call(request, this.#timeout, false, onDoubt);
+  }
+
+  /** The same for one that is not worth a long wait, also while closing. @param {Record<string, unknown>} request */
+  callBriefly(request) {
+    return this.#call(request, Math.min(this.#timeout, BRIEF), true);
+  }
+
+  /** Calls fail from now on. The socket stays open for `lastCalls`. @param {() => Promise<void>} lastCalls */
+  async close(lastCalls) {
+    this.#closed = true;
+    this.#link?.abandonRequests();
+    await lastCalls();
+    this.#finished = true;
+    this.#link?.close();
+  }
+
+  /**
+   * @param {Record<string, unknown>} request @param {number} timeout
+   * @param {boolean} brief @param {() => void} [onDoubt]
+   */
+  async #call(request, timeout, brief, onDoubt) {
+    let time = now();
+    const deadline = time + timeout;
+    // A silence of 1/8 of the timeout brings a new socket, and so does one more of twice that.
+    const patience = brief ? [] : [timeout / 8, timeout / 4];
+    let quietSince = time;
     let failure = new SomstreamError("unavailable", this.#silence());
     let sent = false;
     let inDoubt = false;
-    while (!this.#fatal && performance.now() < deadline) {
+    for (; time < deadline && (!this.#closed || (brief && !this.#finished)); time = now()) {
       const id = ++this.#lastId;
-      const answered = new Promise((resolve) => this.#waiting.set(id, resolve));
+      const body = encode({ ...request, id }, { ignoreUndefined: true });
+      let link;
       try {
-        if (!(await this.#send({ ...request, id }))) {
-          await sleep(PAUSE);
-          continue;
-        }
-        if (sent) onRepeat?.();
-        sent = true;
-        const reply = await within(Math.min(patience, deadline - performance.now()), answered);
-        if (reply?.ok) return reply;
-        if (!reply) {
-          inDoubt = true;
-          patience *= 2;
-          continue;
-        }
+        link = this.#link?.isOpen ? this.#link : this.#openLink();
+      } catch (error) {
+        failure = /** @type {SomstreamError} */ (error);
+        break;
+      }
+      const heard = link.replies;
+      const until = Math.min(quietSince + (patience[0] ?? Infinity), deadline);
+      const { wentOut, reply, isLate } = await link.ask(id, body, until - time);
+      if (wentOut && (sent || !reply)) onDoubt?.();
+      sent ||= wentOut;
+      if (reply?.ok) return reply;
+      if (reply) {
         const { code, message, ...details } = reply.error;
         failure = new SomstreamError(code, message, details);
-        inDoubt ||= code === "outcome_unknown";
-        if (code !== "busy" && code !== "outcome_unknown" && !details.starting) throw failure;
+        if (code === "outcome_unknown") {
+          inDoubt = true;
+          onDoubt?.();
+        } else if (code !== "busy" && !details.starting) throw failure;
         await sleep(PAUSE);
-      } finally {
-        this.#waiting.delete(id);
+        quietSince = now();
+        continue;
+      }
+      inDoubt ||= wentOut;
+      if (!wentOut) await sleep(PAUSE);
+      if (link.wasRefused) {
+        failure = new SomstreamError("forbidden", `${this.#endpoint} refused the connection; check the keys`);
+        break;
+      }
+      if (isLate || now() >= until) {
+        if (link.replies === heard) link.close(); // Not while it brings the replies to other calls.
+        if (until === deadline) break;
+        patience.shift();
+        quietSince = now();
       }
     }
-    failure = this.#fatal ?? failure;
+    if (this.#closed) failure = new SomstreamError("unavailable", "the client is closed");
     if (inDoubt && (request.op === "learn" || request.op === "create")) {
       throw new SomstreamError("outcome_unknown", `${failure.message}; the ${request.op} may have been applied`);
     }
     throw failure;
   }
 
-  close() {
-    this.#fail(new SomstreamError("unavailable", "the client is closed"));
-  }
-
-  /** Whether a daemon was connected to take it. @param {Record<string, unknown>} request */
-  #send(request) {
-    const body = encode(request, { ignoreUndefined: true });
-    // The socket takes one send at a time.
-    const taken = this.#sending.then(() => this.#socket.send(body)).then(() => true, () => false);
-    this.#sending = taken;
-    return taken;
-  }
-
-  async #receive() {
-    for await (const frames of this.#socket) {
-      const reply = /** @type {any} */ (decode(frames[frames.length - 1]));
-      this.#waiting.get(reply.id)?.(reply);
+  #openLink() {
+    try {
+      return (this.#link = new Link(this.#endpoint, this.#keys));
+    } catch (error) {
+      const code = /** @type {any} */ (error).code === "EMFILE" ? "unavailable" : "bad_request";
+      throw new SomstreamError(code, `cannot connect to ${this.#endpoint}: ${error}`);
     }
-  }
-
-  /** @param {SomstreamError} error */
-  #fail(error) {
-    this.#fatal ??= error;
-    this.#socket.close();
-    for (const wake of this.#waiting.values()) wake(undefined);
   }
 
   #silence() {
     return `no answer from ${this.#endpoint} within ${this.#timeout} ms; check the daemon, and the keys if it has any`;
   }
-}
-
-/** The promise's value, or undefined if it is late. @param {number} milliseconds @param {Promise<any>} promise */
-function within(milliseconds, promise) {
-  return new Promise((resolve) => {
-    const timer = setTimeout(resolve, Math.max(milliseconds, 0));
-    promise.then(resolve).finally(() => clearTimeout(timer));
-  });
 }
 
 /** @param {string} folder */

@@ -25,5 +25,5 @@ try {
     }
   }
 } finally {
-  client.close();
+  await client.close();
 }

@@ -86,8 +86,11 @@ export class Client {
   /** Also succeeds if the model exists and has these options. */
   create(name: string, kind: "som" | "lvq" | "assom", options?: Record<string, unknown>): Promise<Model>;
   model(name: string): Model;
-  /** Calls that are under way fail. An open client keeps the process alive. */
-  close(): void;
+  /**
+   * Calls that are under way fail. An open client keeps the process alive. It also lets the daemon forget this
+   * client's producers, which takes a moment: await that before `process.exit`. It never rejects.
+   */
+  close(): Promise<void>;
 }
 
 export class SomstreamError extends Error {

@@ -1,18 +1,20 @@
 // A client for the somstream daemon. index.d.ts documents its interface.
 
-import { randomUUID } from "node:crypto";
 import { endianness } from "node:os";
 
-import { Connection, SomstreamError } from "./connection.js";
+import { Connection, now, SomstreamError } from "./connection.js";
+import { LONGEST_PAUSE, Producers } from "./producers.js";
 
 export { SomstreamError };
 
-const LONGEST_PAUSE = 6 * 3600 * 1000; // A daemon forgets an idle producer after a day.
 const SMALL = 32 * 1024; // bytes that are sent without asking for the daemon's limit
 const DOUBLES = endianness() === "LE" ? "<f8" : ">f8";
 
 export class Client {
   #connection;
+  #producers;
+  /** @type {Promise<void> | undefined} */
+  #closing;
   /** @type {Map<string, Model>} */
   #models = new Map();
 
@@ -23,6 +25,7 @@ export class Client {
       throw new SomstreamError("bad_request", `timeout must be between 1 and ${LONGEST_PAUSE} milliseconds`);
     }
     this.#connection = new Connection(endpoint, timeout, keys);
+    this.#producers = new Producers(this.#connection);
   }
 
   ping() {
@@ -37,26 +40,27 @@ export class Client {
 
   /** @param {string} name */
   model(name) {
-    const model = this.#models.get(name) ?? new Model(this.#connection, name);
+    const model = this.#models.get(name) ?? new Model(this.#connection, this.#producers, name);
     this.#models.set(name, model);
     return model;
   }
 
   close() {
-    this.#connection.close();
+    return (this.#closing ??= this.#connection.close(() => this.#producers.releaseAll()));
   }
 }
 
 class Model {
   #connection;
-  #producer = newProducer();
+  #producers;
   /** @type {Promise<unknown>} */
   #learning = Promise.resolve();
   /** @type {number | undefined} */
   #mostBytes;
 
-  /** @param {Connection} connection @param {string} name */
-  constructor(connection, name) {
+  /** @param {Connection} connection @param {Producers} producers @param {string} name */
+  constructor(connection, producers, name) {
+    this.#producers = producers;
     this.#connection = connection;
     this.name = name;
   }
@@ -91,24 +95,28 @@ class Model {
 
   /** A repeat carries the same number, by which the daemon knows not to learn it again. @param {object} request */
   async #deliver(request) {
-    if (Date.now() - this.#producer.heardAt > LONGEST_PAUSE) this.#producer = newProducer();
-    const { id, seq } = this.#producer;
-    let repeated = false;
+    const producer = await this.#producers.take(this.name);
+    let inDoubt = false;
+    const onDoubt = () => {
+      inDoubt = true;
+      producer.settled = false;
+    };
     try {
-      const reply = await this.#call({ ...request, producer: id, seq }, () => (repeated = true));
-      this.#producer = { id, seq: seq + 1, heardAt: Date.now() };
+      const reply = await this.#call({ ...request, producer: producer.id, seq: producer.seq }, onDoubt);
+      this.#producers.giveBack(this.name, { ...producer, seq: producer.seq + 1, heardAt: now() });
       return reply;
     } catch (error) {
       const code = error instanceof SomstreamError && error.code;
       // Unless this number is surely unused, it must never be given to other samples.
-      if (repeated || (code !== "bad_request" && code !== "too_large")) this.#producer = newProducer();
+      if (!inDoubt && (code === "bad_request" || code === "too_large")) this.#producers.giveBack(this.name, producer);
+      else await this.#producers.discard(this.name, producer);
       if (code !== "out_of_order") throw error;
       throw new SomstreamError(code, `samples were lost: ${this.name} was restored from an older copy, or replaced`);
     }
   }
 
-  /** @param {Record<string, any>} request @param {() => void} [onRepeat] */
-  async #call(request, onRepeat) {
+  /** @param {Record<string, any>} request @param {() => void} [onDoubt] */
+  async #call(request, onDoubt) {
     const bytes = request.x?.data?.byteLength ?? 0;
     if (bytes > SMALL) {
       // Far past its limit, a daemon cuts the connection without a word.
@@ -117,13 +125,9 @@ class Model {
         throw new SomstreamError("too_large", `x has ${bytes} bytes; the limit is ${this.#mostBytes}`);
       }
     }
-    const { ok, id, ...reply } = await this.#connection.call({ ...request, model: this.name }, onRepeat);
+    const { ok, id, ...reply } = await this.#connection.call({ ...request, model: this.name }, onDoubt);
     return reply;
   }
-}
-
-function newProducer() {
-  return { id: randomUUID(), seq: 1, heardAt: Date.now() };
 }
 
 /** @param {any} value @returns {boolean} */

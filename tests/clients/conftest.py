@@ -36,6 +36,18 @@ def c_folder(tmp_path_factory):
     return build
 
 
+@pytest.fixture(scope="session")
+def preload(tmp_path_factory):
+    """For LD_PRELOAD: see preload.c."""
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("it takes Linux and cc")
+    library = tmp_path_factory.mktemp("preload") / "preload.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("preload.c"), "-ldl"], check=True
+    )
+    return str(library)
+
+
 class Example:
     def __init__(self, command, timeout):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

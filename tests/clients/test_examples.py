@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import threading
@@ -8,7 +9,7 @@ import pytest
 import zmq
 
 import somstream
-from tests.client.peers import CUT, Ledger, Peer, refusal
+from tests.client.peers import CUT, Ledger, Peer, once, refusal
 
 every_client = pytest.mark.parametrize("language", ["node", "c", "python"])
 retrying_clients = pytest.mark.parametrize("language", ["node", "c"])
@@ -40,7 +41,7 @@ def test_learns_encodes_and_classifies_through_a_restart(start_example, start_da
 def peer():
     """Start a scripted peer."""
     peers = []
-    yield lambda script: peers.append(Peer(script)) or peers[-1]
+    yield lambda *arguments: peers.append(Peer(*arguments)) or peers[-1]
     for each in peers:
         each.close()
 
@@ -128,6 +129,74 @@ def test_lost_samples_are_reported_and_learning_goes_on(start_example, peer):
     server.script = scripted(Ledger())
     assert example.ask("b", 3, 4).startswith("out_of_order: samples were lost")
     assert example.ask("b", 3, 4) == "seen 1"
+
+
+@retrying_clients
+def test_a_silent_connection_is_replaced(start_example, peer):
+    server = peer(scripted(Ledger()))
+    example = start_example(server.endpoint, "pump", timeout_ms=4000)
+    assert example.ask("a", 1, 2) == "seen 1"
+    server.silenced |= server.connections
+    assert example.ask("a", 3, 4) == "seen 2"
+
+
+@retrying_clients
+@pytest.mark.parametrize("trouble", ["none", "resent", "refused", "no answer"])
+def test_only_a_settled_producer_is_released(start_example, peer, trouble):
+    ledger = Ledger()
+    scripts = {
+        "none": ledger,
+        "resent": once(ledger, 1, CUT, applied=True),
+        "refused": once(ledger, 2, refusal("conflict")),
+        "no answer": lambda request: None if request["op"] == "release" else ledger(request),
+    }
+    server = peer(lambda request: {"ok": True} if request["op"] == "create" else scripts[trouble](request))
+    example = start_example(server.endpoint, "pump")
+    answers = [example.ask("a", 1, 2).split(":")[0] for _ in range(3)]
+    assert answers == (
+        ["seen 1", "conflict", "seen 2"] if trouble == "refused" else ["seen 1", "seen 2", "seen 3"]
+    )
+    assert example.finish() == (0, "")
+    settled = ledger.next_seq if trouble in ("none", "refused") else ()
+    assert ledger.released == [("pump", producer) for producer in settled]
+
+
+@retrying_clients
+@pytest.mark.parametrize(("host", "address"), [("six", "[::1]"), ("both", "[::1]"), ("both", "127.0.0.1")])
+def test_a_name_is_reached_by_either_kind_of_address(
+    start_example, peer, preload, monkeypatch, host, address
+):
+    port = peer(scripted(Ledger()), f"tcp://{address}:*").endpoint.rpartition(":")[2]
+    monkeypatch.setenv("LD_PRELOAD", preload)
+    assert start_example(f"tcp://{host}.test:{port}", "pump").ask("a", 1, 2) == "seen 1"
+
+
+@retrying_clients
+def test_a_step_of_the_wall_clock_changes_nothing(start_example, peer, preload, monkeypatch, tmp_path):
+    server = peer(scripted(ledger := Ledger()))
+    monkeypatch.setenv("LD_PRELOAD", preload)
+    monkeypatch.setenv("CLOCK_STEPPED_IF", str(tmp_path / "stepped"))
+    example = start_example(server.endpoint, "pump")
+    assert example.ask("a", 1, 2) == "seen 1"
+    (tmp_path / "stepped").touch()
+    assert example.ask("a", 1, 2) == "seen 2"
+    assert len(ledger.next_seq) == 1
+
+
+@retrying_clients
+def test_a_client_that_was_refused_recovers_once_its_key_is_back(start_example, start_daemon, tmp_path):
+    keys = tmp_path / "keys"
+    command = [sys.executable, "-m", "somstream", "keygen", keys, "--client", "sensor"]
+    subprocess.run(command, check=True, capture_output=True)
+    daemon = start_daemon("--keys", str(keys))
+    example = start_example(daemon.endpoint, "pump", keys / "sensor")
+    assert example.ask("a", 1, 2) == "seen 1"
+    daemon.kill()
+    shutil.move(keys / "clients/write/sensor.key", tmp_path)
+    daemon.start()
+    assert example.ask("a", 3, 4).startswith("forbidden")
+    shutil.move(tmp_path / "sensor.key", keys / "clients/write")
+    assert example.ask("a", 3, 4) == "seen 2"
 
 
 @retrying_clients
