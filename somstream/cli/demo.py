@@ -22,6 +22,7 @@ from msgspec import Struct
 from somstream.cli.printing import shown, tell
 from somstream.cli.pump import SENSORS, simulate
 from somstream.cli.reading import take_read_options, with_reading_flags
+from somstream.cli.serve import require_unix
 from somstream.client import Client, RemoteModel
 from somstream.files.tables.table import read_table
 from somstream.formats.versions import version_to_bytes
@@ -53,6 +54,7 @@ def demo(file: str | None, keep: bool, **flags: Any) -> None:
 
     It starts a daemon of its own on free loopback ports, and leaves nothing behind.
     """
+    require_unix("demo")
     for name in [name for name in os.environ if name.startswith("SOMSTREAM_")]:
         del os.environ[name]  # They are meant for the user's real daemon.
     for ending in (signal.SIGTERM, signal.SIGHUP):

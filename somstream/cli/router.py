@@ -25,6 +25,8 @@ class Target:
     cutter: EpisodeCutter | None
     version: str | None = None
     """The version that answered its first rows, and so must answer the rest."""
+    first_line: int = 0
+    """That of the first row that it was given, once there is one."""
 
 
 class Router:
@@ -41,8 +43,11 @@ class Router:
         any_given = False
         for batches in self._table.batches(self._add_target, max_rows):
             ready = {}
-            for key, rows in batches.items():
+            for key, all_rows in batches.items():
                 target = self.targets[key]
+                if not (rows := self._wanted(target, all_rows)):
+                    continue
+                target.first_line = target.first_line or int(rows.lines[0])
                 if cut := target.cutter.cut(rows) if target.cutter else rows:
                     ready[target] = cut
             if ready:
@@ -53,6 +58,10 @@ class Router:
             if spans:
                 raise BadRequest(f"{self._table.name}: it is shorter than one episode, {spans[0]} samples")
             raise BadRequest(f"{self._table.name}: it has no rows after --from-line")
+
+    def _wanted(self, target: Target, rows: FileRows) -> FileRows:
+        """Those of a model's rows that it is to get."""
+        return rows
 
     def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
         """The kind and options of a model. `feed` chooses those of a new one from `cells`, its first rows."""

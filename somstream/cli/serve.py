@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,17 @@ def _flag(name: str, help: str, **settings: Any) -> Callable[[Callable[..., None
     """With no default of its own, so that one that is not given leaves the file's value."""
     variable = f"SOMSTREAM_{name.upper().replace('-', '_')}"
     return click.option(f"--{name}", envvar=variable, show_envvar=True, help=help, **settings)
+
+
+def require_unix(command: str) -> None:
+    """The daemon locks its state folder with `fcntl`, and relies on Unix's signals."""
+    try:
+        import_module("fcntl")
+    except ImportError:
+        raise click.ClickException(
+            f"`somstream {command}` runs the daemon, which needs a Unix system such as Linux or macOS. On "
+            "Windows, run it in WSL or a container; the other commands work here, and reach it with --connect"
+        ) from None
 
 
 def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, int]:
@@ -46,6 +58,7 @@ def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple
 @_flag("check", "Check the settings and the keys, and exit.", is_flag=True)
 def serve(config: Path | None, check: bool, limit: dict[str, int], **flags: Any) -> None:
     """Run the daemon."""
+    require_unix("serve")
     from somstream.daemon.config import load_config
     from somstream.daemon.keys import Keyring
     from somstream.daemon.logs import start_logging

@@ -18,7 +18,9 @@ _PIPE = Path("-")
 
 @model_command
 @click.argument("file", type=_TARGET)
-@click.option("--version", help="For a codebook: which one.  [default: the pinned or latest]")
+@click.option(
+    "--version", help="Write only this version.  [default: all, or for a codebook the pinned or latest]"
+)
 @click.option("--resume", is_flag=True, help="Include the raw samples in memory, so as to resume exactly.")
 @click.option("--move", is_flag=True, help="Also include its producers, and refuse its writes here for good.")
 @with_yes
@@ -28,7 +30,12 @@ def export(
     """Write a model, or one codebook, to a file.
 
     A FILE that ends in .cod (SOM_PAK, LVQ_PAK), .npz or .csv gets one version's codebook. Any other gets
-    the model with all its versions, for `somstream import` and `somstream.load`. - is standard output.
+    the model with all its versions, for `somstream import` and `somstream.load`, or with --version a model
+    that has just that one and goes on from it. - is standard output.
+
+    Without --resume or --move, the model's memory of samples is left out. But a codebook's units are
+    averages of samples, and those of early versions, and prototypes that stand for one sample, can equal
+    raw samples exactly.
     """
     remote = client.model(model)
     if file.suffix.lower() in CODEBOOK_SUFFIXES:
@@ -40,18 +47,17 @@ def export(
         write_codebook(codebook, file)
         tell(f"Wrote version {codebook.version} of {model} to {file}.")
         return
-    if version is not None:
-        raise click.UsageError(
-            f"--version is for {', '.join(CODEBOOK_SUFFIXES)}; a model file has every version"
-        )
+    if version is not None and (resume or move):
+        raise click.UsageError("--version goes with neither --resume nor --move, which take the whole model")
     if move:
         confirm(f"Move {model}? This daemon will refuse its writes from now on.", yes)
     if file == _PIPE:
-        click.echo(remote.to_bytes(resume, move=move), nl=False)
+        click.echo(remote.to_bytes(resume, move=move, version=version), nl=False)
     else:
-        remote.save(file, resume=resume, move=move)
+        remote.save(file, resume=resume, move=move, version=version)
     raw = ", with the raw samples in its memory" if resume or move else ""
-    tell(f"Wrote {model} to {'standard output' if file == _PIPE else file}{raw}.")
+    what = model if version is None else f"version {version} of {model}"
+    tell(f"Wrote {what} to {'standard output' if file == _PIPE else file}{raw}.")
 
 
 @model_command

@@ -155,3 +155,12 @@ def test_a_model_goes_through_a_pipe(run, client):
 @pytest.mark.parametrize("line", ["describe", "models --nope", "nope", "create m --kind tree"])
 def test_a_misused_command_gives_one_line(run, line):
     assert len(run(line, status=2).stderr.splitlines()) == 1
+
+
+def test_an_export_of_one_version_has_no_other(run, client, model):
+    first = model.versions()[0].version
+    assert model.publish() != first
+    run(f"export {model.name} one --version {first}")
+    for copy in (client.import_model(f"{model.name}.one", "one"), model.to_local(version=first)):
+        assert [each.version for each in copy.versions()] == [first]
+    assert "neither" in run(f"export {model.name} one --version {first} --resume", status=2).stderr
