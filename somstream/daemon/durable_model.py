@@ -95,6 +95,7 @@ class DurableModel:
         self._versions = _StoredVersions(self.services.store, self.name, set())
         self._answered = AnsweredSamples()
         self._batches: list[Batch] = []
+        self._arrived = 0.0
         self._position = 0
         self._stored_latest: str | None = None
         self.producers = Producers(self.name, self.services.producers)
@@ -173,7 +174,10 @@ class DurableModel:
 
     def learn(self, batch: Batch) -> Iterator[None]:
         """Learn a checked batch, pausing now and then."""
+        if not self._batches:
+            self._arrived = time.time()
         self._batches.append(batch)
+        self.model.note_times(batch, self._arrived)
         left, started = batch.count, time.thread_time()
         for count, events in self.model.absorb_in_steps(batch, self._samples_before_pause):
             self._events += [ModelEvent(self.name, *event) for event in events]
@@ -240,7 +244,7 @@ class DurableModel:
         else:
             published = [history.infos[version] for version in versions.added]
             latest = history.latest if is_newer else None
-            update.record = LogRecord(batches, marks, published, latest, released).to_bytes()
+            update.record = LogRecord(batches, marks, published, latest, released, self._arrived).to_bytes()
             self._count(update.record)
         return update
 
@@ -327,6 +331,8 @@ class DurableModel:
             self._count(data)
             self.producers.restore(record.producers)
             self.producers.release(record.released)
+            for batch in record.batches:
+                self.model.note_times(batch, record.arrived)
             waiting += record.batches
             values += sum(batch.samples.values.size for batch in record.batches)
             if record.latest or values > _JOINED_VALUES or number == len(records):

@@ -23,7 +23,13 @@ _ITEM_SIZES = {"<f4": 4, "<f8": 8}
 def form_of(request: SampleRequest) -> Hashable:
     """Equal for requests whose samples can be stacked, and None for a request that stands alone."""
     x = request.x
-    if type(x) not in (list, dict) or not x or request.episodes is not None or not request.ordered:
+    if (
+        type(x) not in (list, dict)
+        or not x
+        or request.episodes is not None
+        or request.levels
+        or not request.ordered
+    ):
         return None
     if type(x) is list:
         return None if type(x[0]) in (list, dict) else (len(x), request.features)

@@ -69,6 +69,8 @@ class LogRecord(Struct):
     """The latest version, if that changed."""
     released: list[str] = []
     """Producers that have ended."""
+    arrived: float = 0
+    """When the batches came, in Unix seconds. That is the time of the rows that were given none."""
 
     def to_bytes(self) -> bytes:
         """A map of maps that follows the fields of `Batch` and `Samples`, so none can be left out."""

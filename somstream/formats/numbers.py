@@ -6,8 +6,11 @@ Raise a number when an older release would misread what is written, and go on re
 from somstream.protocol.errors import Conflict
 
 VERSION_FORMAT = 1
-STATE_FORMAT = 1
-"""A model without its versions' contents, as it lies in a snapshot or a model file."""
+STATE_FORMAT = 2
+"""A model without its versions' contents, as it lies in a snapshot or a model file.
+
+Since 2, it may have the latest time that it was given, and features that are not plain numbers.
+"""
 MODEL_FILE_FORMAT = 1
 COMPACT_FORMAT = 1
 SNAPSHOT_FORMAT = 1

@@ -10,7 +10,7 @@ from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.labels import Label
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options
-from somstream.protocol.samples import Samples, arrange, require_suitable
+from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable
 
 
 class Intake:
@@ -46,6 +46,7 @@ class Intake:
             return Batch(Samples(np.empty((0, 0))))
         else:
             require_size(self._options, samples.values.shape[1], self._limits)
+        samples = require_numbers(samples)
         require_suitable(samples, self._options.kind)
         if labels is None and samples.count and isinstance(self._options, LvqOptions):
             raise BadRequest("an lvq model learns from labels; give y")

@@ -6,8 +6,9 @@ import numpy as np
 
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.lattice import Lattice
-from somstream.protocol.samples import as_samples, require_in_range
+from somstream.protocol.samples import require_in_range, require_numbers
 
 _SURROUND = 5.0  # the width of inhibition over that of excitation
 _FIRST_EXCITATION = 0.5  # the first width of excitation, over the cortex's longer side
@@ -108,7 +109,7 @@ class WillshawMalsburg:
 
     def _stimuli(self, x: Any) -> Floats:
         """Each scaled to a total activity of 1, or left dark."""
-        samples = as_samples(x)
+        samples = require_numbers(as_samples(x))
         require_in_range(samples)
         values = samples.values.astype(np.float64)
         if len(values) and values.shape[1] != self.retina.units:

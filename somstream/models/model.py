@@ -4,6 +4,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import time as now
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -31,6 +32,7 @@ from somstream.protocol.limits import DEFAULT_LIMITS, MAX_MAGNITUDE, Limits
 from somstream.protocol.options import CHANGEABLE, Options, PointOptions, options_to_wire, parse_options
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
+from somstream.protocol.times import NewRows, TimeMark
 
 
 class Model(ABC):
@@ -46,6 +48,7 @@ class Model(ABC):
     _lock: threading.RLock
     _reserve: Reserve | None
     _reserved: int
+    _mark: TimeMark
     _trainer: Trainer
 
     @staticmethod
@@ -73,6 +76,8 @@ class Model(ABC):
         *,
         episodes: Any = None,
         features: Sequence[str] | None = None,
+        time: Any = None,
+        only_new: bool = False,
         encode: bool = False,
     ) -> Learned:
         """Learn samples in order, and return how many have been `seen`. A refused batch changes nothing.
@@ -82,21 +87,38 @@ class Model(ABC):
         columns. An ASSOM also takes `episodes`: a 3-D array, or a list of 2-D ones. `y` has a string, an
         integer or None for each sample or episode.
 
+        `time` is one for each sample or one for all: Unix seconds, a `datetime` or a `datetime64`. A
+        DataFrame's `DatetimeIndex` is its time. It never changes what is learned. With `only_new`, the rows
+        up to the latest time given before are `skipped`, so a growing log can be given again and again.
+
         With `encode`, also return what `encode` would have just before; for the first batch, just after.
         """
-        batch = Batch.read(x, y, episodes, features)
+        batch = Batch.read(x, y, episodes, features, time)
         with self._lock:
             batch = self.intake().check(batch)
-            result = self.prepare_result(batch, encode)
-            self.absorb(batch)
+            new = batch.newer_than(NewRows(self._mark)) if only_new else batch
+            result = self.prepare_result(batch, encode, batch.count - new.count if only_new else None)
+            self.absorb(new)
+            if new.times is not None:
+                self.note_times(new, now())
             return result()
 
-    def prepare_result(self, batch: Batch, encode: bool) -> Callable[[], Learned]:
+    def mark(self) -> TimeMark:
+        """The latest time that the model was given, with the rows that had it: what `only_new` goes by."""
+        with self._lock:
+            return msgspec.structs.replace(self._mark)
+
+    def note_times(self, batch: Batch, arrived: float) -> None:
+        """Move the mark on, for a checked batch that is being learned."""
+        if batch.times is not None:
+            self._mark.note(batch.samples, batch.times, arrived)
+
+    def prepare_result(self, batch: Batch, encode: bool, skipped: int | None) -> Callable[[], Learned]:
         """Call it before a checked batch is absorbed. What it returns gives `learn`'s result afterwards."""
         before = self.encoder() if encode and self.history.latest else None
 
         def result() -> Learned:
-            learned = Learned(self.seen, False)
+            learned = Learned(self.seen, False, skipped=skipped)
             if not (encode and self.history.latest):
                 return learned
             return learned.with_codes((before or self.encoder()).encode_samples(batch.samples))
@@ -341,7 +363,8 @@ class Model(ABC):
     def state(self, resume: bool = True) -> bytes:
         """Everything but the versions' contents, which lie on the shelf."""
         with self._lock:
-            return self._sealed(options_to_wire(self.options), self._trainer.state(resume))
+            state = self._trainer.state(resume) | {"mark": msgspec.structs.asdict(self._mark)}
+            return self._sealed(options_to_wire(self.options), state)
 
     def check_versions(self) -> None:
         """Read every version. One that this model could not have made is a ValueError."""
@@ -394,6 +417,7 @@ class Model(ABC):
         self.options, self.history = options, History(shelf)
         self._limits, self._lock = limits, threading.RLock()
         self._reserve, self._reserved = reserve, 0
+        self._mark = msgspec.convert((state or {}).get("mark", {}), TimeMark)
         if state is not None:
             self._note_sizes(state)
         self._reserve_for(None, len(state["classes"] if state else getattr(options, "labels", None) or ()))

@@ -139,6 +139,7 @@ class Trainer:
             fields |= {"kind": self.options.kind, "seen": self.seen, "classes": tuple(self.classes)}
             if isinstance(options := self.options, SomOptions | AssomOptions):
                 fields |= {"shape": options.shape, "lattice": options.lattice, "wrap": options.wrap}
+            fields["signal"] = self.options.signal
             self._draft = Encoder(Codebook(features=self.options.features, ordered=self.ordered, **fields))
         return self._draft
 

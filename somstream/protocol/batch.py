@@ -11,8 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import Label, as_labels
-from somstream.protocol.samples import Samples, as_samples, require_in_range
+from somstream.protocol.samples import Samples, require_in_range
+from somstream.protocol.times import NewRows, as_times
 
 DIGEST_BYTES = 4
 
@@ -30,12 +32,23 @@ class Batch(Struct):
 
     @staticmethod
     def read(
-        x: Any = None, y: Any = None, episodes: Any = None, features: Sequence[str] | None = None
+        x: Any = None,
+        y: Any = None,
+        episodes: Any = None,
+        features: Sequence[str] | None = None,
+        time: Any = None,
     ) -> "Batch":
         """A caller's input, checked as far as that can be done without the model."""
-        samples = as_samples(x, features, episodes)
+        if time is None and hasattr(x, "iloc") and x.index.dtype.kind == "M":
+            time = x.index
+        return Batch.of(as_samples(x, features, episodes), y, time)
+
+    @staticmethod
+    def of(samples: Samples, y: Any, time: Any) -> "Batch":
+        """`read`, for samples that have been read."""
         require_in_range(samples)
-        return Batch(samples, None if y is None else as_labels(y, samples.count))
+        labels = None if y is None else as_labels(y, samples.count)
+        return Batch(samples, labels, None if time is None else as_times(time, samples.count))
 
     @property
     def count(self) -> int:
@@ -57,13 +70,18 @@ class Batch(Struct):
         return Batch(samples, self.labels, None if self.times is None else self.times.copy())
 
     def take(self, rows: Integers) -> "Batch":
-        """A copy of these rows, of a batch that has no episodes."""
+        """A copy of some of the samples or episodes."""
         labels, times = self.labels, self.times
         return Batch(
-            replace(self.samples, values=self.samples.values[rows], single=False),
+            self.samples.take(rows),
             labels and [labels[row] for row in rows.tolist()],
             None if times is None else times[rows],
         )
+
+    def newer_than(self, known: NewRows) -> "Batch":
+        """Without the rows that were learned before. Its columns must be in the model's order."""
+        rows = known.among(self.samples, self.times)
+        return self if len(rows) == self.count else self.take(rows)
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
@@ -89,12 +107,17 @@ class Batch(Struct):
         checksum = zlib.crc32(_encode(self.labels)) if self.labels else 0
         if self.times is not None:
             checksum = zlib.crc32(self.times.tobytes(), checksum)
+        if levels := self.samples.levels:  # The places of words depend on how they were sent.
+            checksum = zlib.crc32(
+                _encode([self.samples.cells(column) for column in sorted(levels)]), checksum
+            )
+            values = np.delete(values, list(levels), axis=1)
         if offsets is not None and len(values):
             checksum = zlib.crc32(offsets.tobytes(), checksum)
         return zlib.crc32(values.tobytes(), checksum).to_bytes(DIGEST_BYTES, "little")
 
     def row_digests(self) -> list[bytes]:
-        """What `digest` would give for each row alone, but several times as fast."""
+        """What `digest` would give for each row alone, but several times as fast. It must have no words."""
         crc, data = zlib.crc32, self.samples.values.astype(np.float64, copy=False).tobytes()
         width = len(data) // self.count
         checksums = [crc(_encode([label])) for label in self.labels] if self.labels else [0] * self.count

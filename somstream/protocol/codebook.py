@@ -50,7 +50,7 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
     center: bool = False
     """Whether each sample's own mean is subtracted before it meets the bases."""
     signal: dict[str, int | float] | None = None
-    """How a raw signal is cut into episodes: window, hop, episode and sample_rate."""
+    """How a raw signal is cut into episodes or spectra: window, hop, episode and sample_rate."""
     shape: Shape | None = None
     lattice: Literal["rect", "hex"] | None = None
     wrap: bool | None = None

@@ -14,6 +14,7 @@ from msgspec import Meta, Raw, Struct, field
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.limits import Count
 from somstream.protocol.results import (
     Classified,
@@ -25,6 +26,8 @@ from somstream.protocol.results import (
     VersionInfo,
     value_to_wire,
 )
+from somstream.protocol.samples import Samples
+from somstream.protocol.times import TimeMark
 
 Name = Annotated[str, Meta(min_length=1, max_length=128)]
 Offset = Annotated[int, Meta(ge=0, le=2**53)]
@@ -99,19 +102,26 @@ class SampleRequest(ModelRequest):
     features: tuple[str, ...] | None = None
     ordered: bool = True
     """False if the columns came from maps, so that only their names count."""
+    levels: dict[str, list[str | float]] | None = None
+    """For a packed `x`: the words that the values of a column stand for, by its number."""
+
+    def samples(self) -> Samples:
+        samples = as_samples(self.x, self.features, self.episodes, self.levels)
+        if not self.ordered and samples.features:
+            samples.ordered = False
+        return samples
 
 
 class Learn(SampleRequest):
     y: Any = None
+    time: Any = None
+    only_new: bool = False
     producer: Name | None = None
     seq: Count | None = None
     encode: bool = False
 
     def batch(self) -> Batch:
-        batch = Batch.read(self.x, self.y, self.episodes, self.features)
-        if not self.ordered and batch.samples.features:
-            batch.samples.ordered = False
-        return batch
+        return Batch.of(self.samples(), self.y, self.time)
 
 
 class Question(SampleRequest):
@@ -145,6 +155,10 @@ class Versions(ModelRequest):
 
 class Describe(ModelRequest):
     """The model's kind, options, progress and statistics."""
+
+
+class Mark(ModelRequest):
+    """The latest time that the model was given, with the rows that had it: what `only_new` goes by."""
 
 
 class Publish(ModelRequest):
@@ -267,6 +281,7 @@ OPS = {
         Op(GetCodebook, Role.READ, Codebook, read_only=True),
         Op(Versions, Role.READ, list[VersionInfo], "versions", read_only=True),
         Op(Describe, Role.READ, Description, read_only=True),
+        Op(Mark, Role.READ, TimeMark, "mark", read_only=True),
         Op(Publish, Role.WRITE, str, "version"),
         Op(Pin, Role.ADMIN),
         Op(Rollback, Role.ADMIN),

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.inputs import as_features
 from somstream.protocol.labels import Label, as_labels
 from somstream.protocol.limits import MAX_MAGNITUDE, Count
-from somstream.protocol.samples import as_features
 
 Positive = Annotated[float, Meta(ge=1 / MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Reading = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
@@ -46,6 +46,12 @@ class Options(Struct, kw_only=True, forbid_unknown_fields=True):
     def vector_count(self) -> int:
         """How many vectors of `dim` values a full codebook holds."""
         return self.unit_count
+
+    @property
+    def signal(self) -> dict[str, int | float] | None:
+        """The options that say how a raw signal is cut, if any is set."""
+        given = {name: getattr(self, name, None) for name in ("window", "hop", "episode", "sample_rate")}
+        return {name: value for name, value in given.items() if value is not None} or None
 
     def settle(self) -> None:
         """Check the options against each other, and fill in what follows from them."""
@@ -93,9 +99,15 @@ class PointOptions(Options, kw_only=True):
     distance: Literal["euclidean", "cosine"] = "euclidean"
     weights: list[list[Reading]] | None = None
     labels: list[Label | None] | None = None
+    window: Count | None = None
+    hop: Count | None = None
+    sample_rate: Positive | None = None
+    """With `window`, the file commands read a signal as `somstream.spectra` of it."""
 
     def settle(self) -> None:
         super().settle()
+        if self.window is None:
+            self._refuse(("hop", "sample_rate"), "a model with no window")
         if self.distance == "cosine" and self.scale not in (None, "none"):
             raise BadRequest("option scale does not apply to cosine distance, which is unscaled")
         if self.scale is None:

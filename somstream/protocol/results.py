@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from somstream.protocol.arrays import is_packed, pack, plain_scalar, to_list, unpack
 from somstream.protocol.labels import label_array
@@ -98,9 +99,13 @@ class Learned(Result):
     code: Any = None
     distance: Any = None
     novelty: Any = None
+    skipped: int | None = None
+    """With `only_new`, how many rows were left out because they had been learned before."""
 
     def with_codes(self, codes: Encoded) -> "Learned":
-        return Learned(self.seen, self.duplicate, codes.version, codes.code, codes.distance, codes.novelty)
+        return replace(
+            self, version=codes.version, code=codes.code, distance=codes.distance, novelty=codes.novelty
+        )
 
 
 class _Plain(Struct):

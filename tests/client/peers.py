@@ -7,7 +7,7 @@ import msgpack
 import numpy as np
 import zmq
 
-from somstream.protocol.samples import as_samples
+from somstream.protocol.inputs import as_samples
 
 CUT = object()
 """A script's answer that drops every connection, as a dying daemon does."""

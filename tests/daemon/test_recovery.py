@@ -8,8 +8,10 @@ import pytest
 from somstream import Busy, OutOfOrder, TooLarge
 from somstream.daemon.budget import Quota
 from somstream.daemon.producers import Producers
+from somstream.formats.log import LogRecord
 from somstream.models import Model
 from somstream.protocol import ops
+from somstream.protocol.batch import Batch
 from somstream.protocol.limits import PRODUCER_LIFETIME
 from somstream.store import Store, Update
 from tests.client.peers import eventually
@@ -117,3 +119,30 @@ def test_a_passing_fault_does_not_make_a_model_damaged_and_it_loads_later(
     assert not direct.fleet.workers["m"].committed.is_damaged
     direct.fleet.tick()
     eventually(lambda: direct.ask(ops.Describe("m")).get("seen") == 40)
+
+
+@pytest.mark.parametrize("replay_seconds", [3600, 1e-9])
+def test_what_is_new_is_known_after_a_crash(start_direct, replay_seconds):
+    def learn(direct, rows):
+        reply = direct.ask(
+            ops.Learn(
+                "m", [[row] for row in range(rows)], time=[row // 4 for row in range(rows)], only_new=True
+            )
+        )
+        return reply["seen"], reply["skipped"]
+
+    direct = start_direct(replay_seconds=replay_seconds)
+    taught(direct, "som", [])
+    assert learn(direct, 6) == (6, 0)
+    assert learn(start_direct(), 7) == (7, 6)
+
+
+def test_the_log_has_each_rows_time_or_else_its_arrival(start_direct):
+    direct, before = start_direct(replay_seconds=3600), time.time()
+    taught(direct, "som", [{"x": [0.0]}])
+    timed = [ops.Learn("m", [1.0], time=second) for second in (5, 6.5)]
+    direct.reply_to(direct.submit(*timed, ops.Learn("m", [2.0]))[-1])
+    records = [LogRecord.from_bytes(data, "it") for data in direct.store.load("m").records]
+    logged = Batch.join([batch for record in records for batch in record.batches])
+    assert str(logged.times.tolist()) == "[nan, 5.0, 6.5, nan]"
+    assert all(before <= record.arrived <= time.time() for record in records)

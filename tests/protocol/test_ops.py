@@ -30,7 +30,7 @@ def test_the_handlers_and_the_protocol_page_have_exactly_the_tables_ops():
 @pytest.mark.parametrize("op", ops.OPS.values(), ids=ops.OPS)
 def test_the_protocol_page_gives_an_ops_role_and_fields(op):
     fields, role = DOCUMENTED[op.name]
-    described_once = {"id", "packed", "model", "token", "episodes", "features", "ordered"}
+    described_once = {"id", "packed", "model", "token", "episodes", "features", "ordered", "levels"}
     assert role == str(op.role)
     assert {
         name for name in op.request.__struct_encode_fields__ if f"`{name}`" not in fields

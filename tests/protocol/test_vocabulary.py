@@ -4,9 +4,10 @@ import pytest
 
 import somstream
 from somstream.protocol.arrays import pack, unpack
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import as_labels
 from somstream.protocol.options import parse_options
-from somstream.protocol.samples import as_samples
+from somstream.protocol.samples import require_numbers
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ from somstream.protocol.samples import as_samples
 )
 def test_malformed_samples_are_refused_with_the_cause(x, message):
     with pytest.raises(somstream.BadRequest, match=message):
-        as_samples(x)
+        require_numbers(as_samples(x))
 
 
 def test_absent_names_and_gaps_are_missing():

@@ -11,7 +11,7 @@ from somstream.models import Encoder
 from somstream.protocol import ops
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.errors import BadRequest, Busy, TooLarge
+from somstream.protocol.errors import Busy, TooLarge
 from somstream.protocol.results import Classified, Encoded, R, join
 from somstream.protocol.samples import Samples, require_in_range
 
@@ -51,9 +51,7 @@ def _ask(
     call: Call,
 ) -> R:
     book, extras = encoder.codebook, request.with_ or ()
-    if not request.ordered and request.features and book.features is None:
-        raise BadRequest("x is a map, but the model's features have no names; send a list")
-    samples = encoder.read(request.x, request.episodes, request.features)
+    samples = encoder.arranged(request.samples())
     if samples.single and not extras:
         result = answer(samples, extras)
     else:

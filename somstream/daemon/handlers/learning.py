@@ -14,6 +14,7 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.ops import Learn
 from somstream.protocol.results import Learned
+from somstream.protocol.times import NewRows
 
 
 @handles(Learn)
@@ -63,8 +64,12 @@ class _Turn:
             return False
         stacked = stack(requests)
         stacked.y = None if stacked.y is None else [request.y for request in requests]
+        stacked.time = None if stacked.time is None else [request.time for request in requests]
         try:
-            batch = self._intake.check(stacked.batch())
+            given = stacked.batch()
+            if given.samples.levels:
+                return False
+            batch = self._intake.check(given)
         except Error:
             return False
         if any(request.producer for request in requests):
@@ -81,15 +86,20 @@ class _Turn:
         request: Learn = call.request
         is_repeat = self._producers.is_repeat(request)
         # These replies depend on the model as it is just before the batch, so none may be joined to it.
-        stands_apart = is_repeat or request.encode or not self._durable.can_join_batches
+        stands_apart = is_repeat or request.encode or request.only_new or not self._durable.can_join_batches
         if stands_apart:
             yield from self._learn_accepted()
         try:
             if (request.producer is None) != (request.seq is None):
                 raise BadRequest("producer and seq go together; give both or neither")
             batch = self._check_repeat(request) if is_repeat else self._check(request)
-            finish = self._model.prepare_result(batch, request.encode)
+            new, skipped = batch, None
+            if request.only_new and not is_repeat:
+                new = batch.newer_than(NewRows(self._model.mark()))
+                skipped = batch.count - new.count
+            finish = self._model.prepare_result(batch, request.encode, skipped)
         except Error as error:
+            self._intake = self._model.intake() if stands_apart else self._intake
             call.refuse(error)
             return
         if not is_repeat and request.producer:
@@ -98,7 +108,7 @@ class _Turn:
             self._accepted.append(_Accepted([call], batch))
             return
         if not is_repeat:
-            yield from self._durable.learn(batch)
+            yield from self._durable.learn(new)
             self._intake = self._model.intake()
         result = finish()
         result.duplicate = is_repeat
@@ -137,9 +147,14 @@ class _Turn:
 
 def _form(call: Call) -> Hashable:
     request = call.request
-    if request.encode or type(request.y) in (list, dict):
+    if (
+        request.encode
+        or request.only_new
+        or type(request.y) in (list, dict)
+        or type(request.time) in (list, dict)
+    ):
         return None
-    return (form := form_of(request)) and (form, request.y is None)
+    return (form := form_of(request)) and (form, request.y is None, request.time is None)
 
 
 def _have_values(batch: Batch) -> np.ndarray:

@@ -12,6 +12,7 @@ from somstream.protocol import ops
 from somstream.protocol.errors import Busy, Conflict, Damaged
 from somstream.protocol.options import parse_options
 from somstream.protocol.results import Description, Offer, VersionInfo
+from somstream.protocol.times import TimeMark
 
 _IMPORT_COPIES = 3  # of a file, while it is read and committed
 
@@ -52,6 +53,11 @@ def versions(durable: DurableModel, request: ops.Versions) -> list[VersionInfo]:
 @handles(ops.Describe)
 def describe(durable: DurableModel, request: ops.Describe) -> Description:
     return _Description(**msgspec.structs.asdict(durable.model.describe()), moved=durable.moved)
+
+
+@handles(ops.Mark)
+def mark(durable: DurableModel, request: ops.Mark) -> TimeMark:
+    return durable.model.mark()
 
 
 @handles(ops.Publish)

@@ -14,9 +14,10 @@ from somstream.models.answers.votes import MapClassifier
 from somstream.protocol.arrays import Array, Integers, is_packed, unpack
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import Samples, arrange, as_samples, require_suitable
+from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable
 
 
 def _space_of(codebook: Codebook) -> Space:
@@ -51,8 +52,13 @@ class Encoder:
         return Encoder, (self.codebook,)
 
     def read(self, x: Any = None, episodes: Any = None, features: Sequence[str] | None = None) -> Samples:
+        return self.arranged(as_samples(x, features, episodes))
+
+    def arranged(self, samples: Samples) -> Samples:
         """Samples with their columns in this version's order. Their range is checked when they are used."""
-        samples = arrange(as_samples(x, features, episodes), *self._columns)
+        samples = arrange(samples, *self._columns)
+        if samples.levels:
+            samples = require_numbers(samples)
         if samples.offsets is not None or self.codebook.bases is not None:
             require_suitable(samples, self.codebook.kind)
         return samples

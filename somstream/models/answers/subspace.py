@@ -19,7 +19,8 @@ from somstream.models.answers.space import Matches, Space
 from somstream.protocol.arrays import Array, Floats, Integers, is_packed
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, TooLarge
-from somstream.protocol.samples import Samples, as_samples, require_in_range, require_suitable
+from somstream.protocol.inputs import as_samples
+from somstream.protocol.samples import Samples, require_in_range, require_numbers, require_suitable
 
 _USUAL_LENGTH = 3 * BLOCK  # of the episodes for which scratch space is kept
 _MAX_VALUES = 2**27  # in one answer
@@ -133,7 +134,7 @@ class SubspaceSpace(Space):
                 coefficients = [coefficients]
             elif not (is_packed(coefficients) or isinstance(coefficients, list | tuple | np.ndarray)):
                 raise BadRequest("episodes must be a list with a 2-D array for each code")
-            given = as_samples(episodes=coefficients)
+            given = require_numbers(as_samples(episodes=coefficients))
         except BadRequest as error:
             raise BadRequest(error.message.replace("episodes", "coefficients")) from None
         columns = self.codebook.bases.shape[1] + 1

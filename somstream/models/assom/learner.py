@@ -28,7 +28,6 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import AssomOptions
 from somstream.protocol.samples import Samples
 
-SIGNAL_OPTIONS = ("window", "hop", "episode", "sample_rate")
 _MIN_KEPT, _MAX_KEPT, _MAX_KEPT_VALUES = 5, 64, 2**15  # samples of a remembered episode, and values in all
 _START_WIDTH = 0.25  # of the neighborhood, over the longest side
 _DITHER = 1e-12
@@ -85,13 +84,11 @@ class AssomLearner(Learner):
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
         options = self.options
-        signal = {name: value for name in SIGNAL_OPTIONS if (value := getattr(options, name)) is not None}
         return {
             "distance": "subspace",
             "scale": np.ones(self._dim),
             "bases": self._bases.astype(np.float64, order="C"),
             "center": options.center,
-            "signal": signal or None,
         }
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Never
 
-from somstream.models.assom.learner import SIGNAL_OPTIONS, AssomLearner
+from somstream.models.assom.learner import AssomLearner
 from somstream.models.learner import Learner, Sizes
 from somstream.models.model import Model
 from somstream.models.state import State, whole
@@ -102,7 +102,7 @@ class ASSOM(Model):
             options.fill(rate=min(rate, options.rate_start or rate), steps=_STEPS)
             options.fill(sigma_start=max(max(options.shape) / 4, options.sigma or 0))
             options.fill(rate_start=max(rate_start, options.rate or 0))
-        if any(getattr(options, name) is not None for name in SIGNAL_OPTIONS):
+        if options.signal:
             options.fill(**default_cut(options.dim))
             options.dim = options.window
 

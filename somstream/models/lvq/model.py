@@ -44,6 +44,7 @@ class LVQ(Model):
         rate_start, rate, steps: Under a textbook rule, the rate falls from 0.3 (0.05 for "lvq1", "lvq2.1"
             and "lvq3") to a tenth of that, over 40 samples for each prototype, and at least 1,000.
             "olvq1" takes no `steps`.
+        window, hop, sample_rate: The file commands then read a signal as `somstream.spectra` of it.
 
     None gives an option its default. One that is unknown or does not apply raises `BadRequest`.
 
@@ -84,6 +85,9 @@ class LVQ(Model):
         rate_start: float | None = None,
         rate: float | None = None,
         steps: int | None = None,
+        window: int | None = None,
+        hop: int | None = None,
+        sample_rate: float | None = None,
         **unknown: Never,
     ) -> None:
         self._init_from(locals())

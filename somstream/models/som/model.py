@@ -42,6 +42,7 @@ class SOM(Model):
             and needs them shuffled.
         sigma_start, rate_start, rate, steps: Under "kohonen", the width falls from half the longest side,
             and the rate from 0.5 to 0.02, over 40 samples for each unit, and at least 1,000.
+        window, hop, sample_rate: The file commands then read a signal as `somstream.spectra` of it.
 
     None gives an option its default. One that is unknown or does not apply raises `BadRequest`.
 
@@ -88,6 +89,9 @@ class SOM(Model):
         rate_start: float | None = None,
         rate: float | None = None,
         steps: int | None = None,
+        window: int | None = None,
+        hop: int | None = None,
+        sample_rate: float | None = None,
         **unknown: Never,
     ) -> None:
         self._init_from(locals())

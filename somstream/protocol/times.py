@@ -1,0 +1,143 @@
+"""Rows' times, and the mark by which a model knows the rows that it has learned before."""
+
+import math
+import zlib
+from collections import Counter
+from datetime import UTC, datetime
+from numbers import Real
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from somstream.protocol.arrays import Array, Floats, Integers, is_packed, unpack
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import Samples
+
+MAX_MARKED_ROWS = 2**16
+"""Up to this many rows at a model's latest time are known by their values, and more by their number."""
+
+_EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
+_DAY = 86_400
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def as_times(time: Any, count: int) -> Floats:
+    """Unix seconds for each of `count` samples or episodes, from one time for each or one for all.
+
+    A time is a number, a `datetime`, a `datetime64` or ISO 8601 text. With no zone it is UTC. None is NaN.
+    """
+    if is_packed(time):
+        time = unpack(time, "time")
+    elif hasattr(time, "to_numpy") and hasattr(time, "dtype"):  # a pandas column or index
+        time = time.to_numpy("datetime64[us]" if time.dtype.kind == "M" else None)
+    if isinstance(time, np.ndarray | np.datetime64) and time.dtype.kind in "Miuf":
+        is_date = time.dtype.kind == "M"
+        seconds = np.array(
+            (time - np.datetime64(0, "s")) / np.timedelta64(1, "s") if is_date else time, np.float64
+        )
+    elif isinstance(time, list | tuple | range | np.ndarray):
+        seconds = np.array([seconds_of(each, f"time[{row}]") for row, each in enumerate(time)], np.float64)
+    else:
+        return np.full(count, seconds_of(time))
+    if seconds.ndim and seconds.shape != (count,):
+        raise BadRequest(
+            f"time has {seconds.size} values for {count} samples; give one for each, or one for all"
+        )
+    for row in np.flatnonzero((seconds < _EARLIEST) | (seconds > _LATEST))[:1]:
+        seconds_of(float(seconds.flat[row]), f"time[{row}]")
+    return seconds if seconds.ndim else np.full(count, seconds)
+
+
+def seconds_of(time: Any, where: str = "time") -> float:
+    """One time, in Unix seconds."""
+    if type(time) is not float:
+        if time is None or time != time:  # NaT differs from itself.
+            return math.nan
+        if isinstance(time, np.datetime64):
+            return float(as_times(time, 1)[0])
+        try:
+            time = datetime.fromisoformat(time) if isinstance(time, str) else time
+        except ValueError:
+            raise BadRequest(
+                f"{where} is {time!r:.40}, which is not ISO 8601 such as 2026-03-04T06:00Z"
+            ) from None
+        if isinstance(time, datetime):
+            return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+        if not isinstance(time, Real) or isinstance(time, bool):
+            raise BadRequest(f"{where} is {time!r:.40}; a time is Unix seconds, a datetime or ISO 8601 text")
+    if time < _EARLIEST or time > _LATEST:
+        raise BadRequest(f"{where} is {time}, which is not a date in Unix seconds; is it in milliseconds?")
+    return float(time)
+
+
+class TimeMark(Struct):
+    """The latest time that a model was given, and the rows that had it."""
+
+    time: float | None = None
+    count: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    digests: bytes = b""
+    """8 bytes for each of those rows. Empty if there are too many."""
+
+    def __post_init__(self) -> None:
+        if len(self.digests) not in (0, 8 * self.count):
+            raise ValueError("the digests do not fit the count")
+
+    def note(self, samples: Samples, times: Floats, now: float) -> None:
+        """Move on, for samples in the model's columns. A time far ahead of `now` is a clock gone wrong."""
+        latest = float(np.max(times, initial=-math.inf, where=times <= now + _DAY))
+        if latest == -math.inf or (self.time is not None and latest < self.time):
+            return
+        if latest != self.time:
+            self.time, self.count, self.digests = latest, 0, b""
+        rows = np.flatnonzero(times == latest)
+        self.count += len(rows)
+        self.digests = (
+            self.digests + _digests(samples, rows).tobytes() if self.count <= MAX_MARKED_ROWS else b""
+        )
+
+
+class NewRows:
+    """Tells which rows are new to a mark, over one call or run of `feed`, however that is cut up."""
+
+    def __init__(self, mark: TimeMark) -> None:
+        self._time, self._unmatched = mark.time, mark.count
+        self._known = Counter(np.frombuffer(mark.digests, "<u8").tolist())
+
+    def among(self, samples: Samples, times: Floats | None) -> Integers:
+        """The places of the new ones among samples in the model's columns."""
+        if samples.count and (times is None or np.isnan(times).any()):
+            which = "" if times is None else f", and row {np.isnan(times).argmax()} has none"
+            raise BadRequest(f"only_new needs a time for every row{which}")
+        if self._time is None or times is None:
+            return np.arange(samples.count)
+        is_new, ties = times > self._time, np.flatnonzero(times == self._time)
+        if not self._known:
+            is_new[ties[self._unmatched :]] = True
+            self._unmatched = max(self._unmatched - len(ties), 0)
+        elif len(ties):
+            for row, digest in zip(ties.tolist(), _digests(samples, ties).tolist(), strict=True):
+                self._known[digest] -= 1
+                is_new[row] = self._known[digest] < 0
+        return np.flatnonzero(is_new)
+
+
+def _digests(samples: Samples, rows: Integers) -> Array:
+    """A hash of each of these samples or episodes.
+
+    Missing values take no part, so adding a feature changes none. They are stored, and must never change.
+    """
+    samples = samples.take(rows)
+    values = samples.values.astype(np.float64)
+    for column, levels in (samples.levels or {}).items():
+        hashes = np.array([*map(_number_for, levels), math.nan])
+        values[:, column] = hashes[np.nan_to_num(values[:, column], nan=-1).astype(np.int64)]
+    mixed = (values + 0.0).view(np.uint64) ^ (np.arange(1, values.shape[1] + 1, dtype=np.uint64) * _ODD)
+    for _ in range(2):
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD
+    sums = np.where(np.isnan(values), np.uint64(0), mixed).sum(1, dtype=np.uint64)
+    return (sums if samples.offsets is None else np.add.reduceat(sums, samples.offsets[:-1])).astype("<u8")
+
+
+def _number_for(level: str | float) -> float:
+    return level if isinstance(level, float) else zlib.crc32(level.encode()) + math.pi
