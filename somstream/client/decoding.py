@@ -21,7 +21,7 @@ def decode(session: Session, request: Request, code: Any, coefficients: Any) -> 
         request["code"] = pack(codes) if codes.ndim else codes.item()
         if coefficients is not None:
             request["coefficients"] = pack(_as_numbers(coefficients, "coefficients"))
-        return unpack((yield from call(request))["x"]).copy()
+        return _arrays((yield from call(request))["x"])[0].copy()
     episodes = None if coefficients is None else _as_episodes(coefficients, len(codes))
     rows = np.ones(len(codes), int) if episodes is None else np.array(list(map(len, episodes)), int)
     room = min(PART_BYTES, (yield from session.limits()).message_bytes // 2)
@@ -43,11 +43,18 @@ def decode(session: Session, request: Request, code: Any, coefficients: Any) -> 
         except BadRequest as error:
             raise BadRequest(f"{error.message} (rows count from {bounds[len(exchange.replies)]})") from None
         arrays += [array for reply in exchange.replies for array in _arrays(reply["x"])]
-    return np.concatenate(arrays) if episodes is None else [array.copy() for array in arrays]
+    return (
+        np.concatenate(arrays or [np.empty((0, 0))])
+        if episodes is None
+        else [array.copy() for array in arrays]
+    )
 
 
 def _arrays(x: Any) -> list[Array]:
-    return list(map(unpack, x if isinstance(x, list) else [x]))
+    if not isinstance(x, list):
+        return [unpack(x)]
+    is_episodes = not x or isinstance(x[0], dict)
+    return list(map(unpack, x)) if is_episodes else [np.array(x, object)]  # Words cannot be packed.
 
 
 def _as_episodes(coefficients: Any, count: int) -> list[Array]:

@@ -23,7 +23,8 @@ from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknow
 from somstream.protocol.labels import Label, as_label, as_labels
 from somstream.protocol.options import ChangeableOptions, plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, R, VersionInfo, join
-from somstream.protocol.samples import require_suitable
+from somstream.protocol.samples import Samples, require_numbers, require_suitable
+from somstream.protocol.times import NewRows, TimeMark
 
 if TYPE_CHECKING:
     from somstream.models import Model
@@ -51,23 +52,31 @@ class ModelMethods:
         *,
         episodes: Any = None,
         features: Sequence[str] | None = None,
+        time: Any = None,
+        only_new: bool = False,
         encode: bool = False,
     ) -> Plan[Learned]:
         """Learn one sample or a batch, exactly once, and return when that is on the daemon's disk.
 
-        With `encode`, the result also has the samples' codes from just before. If a large batch fails
-        part of the way, the error's `details["learned"]` is how many of its rows were acknowledged.
+        The arguments are those of `SOM.learn`. If a large batch fails part of the way, the
+        error's `details["learned"]` is how many of its rows were acknowledged.
         """
-        if episodes is None and features is None and (sample := short_sample(x)) is not None:
-            requests = [{"x": sample} if y is None else {"x": sample, "y": as_labels(y, 1)[0]}]
-            counts = [1]
-        else:
-            parts = yield from self._checked_parts(read_batch(x, y, episodes, features))
-            requests = [to_wire(part) for part in parts]
-            counts = [part.count for part in parts]
+        flags: Request = {"only_new": True} if only_new else {}
         if encode:
-            return (yield from self._learn_and_encode(requests, counts))
-        return (yield from self._learn(requests, counts))
+            flags |= {"encode": True, "packed": True}
+        is_plain = episodes is None and features is None and (time is None or type(time) is float)
+        if is_plain and (sample := short_sample(x)) is not None:
+            request = {"x": sample, **flags}
+            if y is not None:
+                request["y"] = as_labels(y, 1)[0]
+            if time is not None:
+                request["time"] = time
+            return (yield from self._learn([request], [1]))
+        batch = read_batch(x, y, episodes, features, time)
+        parts = yield from self._parts(batch)
+        if len(parts) == 1:
+            return (yield from self._learn([to_wire(batch) | flags], [batch.count]))
+        return (yield from self._learn_parts(batch, parts, only_new, encode))
 
     @Method
     def encode(
@@ -108,7 +117,7 @@ class ModelMethods:
 
     @Method
     def configure(self, /, **options: Unpack[ChangeableOptions]) -> Plan[None]:
-        """Change `memory` or `publish` on the running model."""
+        """Change options of the running model, as `SOM.configure` does."""
         return ask(ops.Configure(self.name, options_to_send(options)))
 
     @Method
@@ -156,6 +165,8 @@ class ModelMethods:
         @Method
         def describe(self) -> Plan[Description]: ...
         @Method
+        def mark(self) -> Plan[TimeMark]: ...
+        @Method
         def publish(self) -> Plan[str]: ...
         @Method
         def pin(self, version: str | None) -> Plan[None]: ...
@@ -172,16 +183,19 @@ class ModelMethods:
             raise BadRequest("version goes with neither resume nor move, which take the whole live model")
         return {**request, "version": version}
 
-    def _checked_parts(self, batch: Batch) -> Plan[list[Batch]]:
-        """Parts to learn, none of which the model would refuse after it took an earlier one."""
+    def _parts(self, batch: Batch) -> Plan[list[Batch]]:
         limits = yield from self._pool.session.limits()
-        parts = [require_fit(part, limits) for part in split(batch, limits)]
-        if len(parts) > 1:
-            if (classes := len(set(batch.labels or ()) - {None})) > limits.labels:
-                raise TooLarge(f"y has {classes} distinct labels; the daemon's limit is {limits.labels}")
-            if np.isnan(batch.samples.values).any():
-                require_suitable(batch.samples, (yield from ask(ops.Describe(self.name))).kind)
-        return parts
+        return [require_fit(part, limits) for part in split(batch, limits)]
+
+    def _require_whole(self, batch: Batch) -> Plan[None]:
+        """Refuse a batch of which the model would refuse a later part, after it took an earlier one."""
+        limits, samples = (yield from self._pool.session.limits()), batch.samples
+        if (classes := len(set(batch.labels or ()) - {None})) > limits.labels:
+            raise TooLarge(f"y has {classes} distinct labels; the daemon's limit is {limits.labels}")
+        if samples.levels or np.isnan(samples.values).any():
+            described = yield from ask(ops.Describe(self.name))
+            require_suitable(samples, described.kind)
+            require_numbers(samples, _categories_of(samples, described.options))
 
     def _learn(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:
         # An interrupted call never gives its producer back, so its numbers are never used for other samples.
@@ -202,19 +216,22 @@ class ModelMethods:
         session.give_back(self.name, producer)
         return Learned.from_wire(replies[-1])
 
-    def _learn_and_encode(self, requests: list[Request], counts: list[int]) -> Plan[Learned]:
-        if len(requests) == 1:
-            return (yield from self._learn([{**requests[0], "encode": True, "packed": True}], counts))
-        # The daemon would judge a later part by a version that an earlier one caused, so encode first.
+    def _learn_parts(self, batch: Batch, parts: list[Batch], only_new: bool, encode: bool) -> Plan[Learned]:
+        """The daemon would judge a later part by what an earlier one did, so that is done here."""
+        yield from self._require_whole(batch)
         request = {"op": "encode", "model": self.name, "packed": True}
-        parts = [
-            {name: value for name, value in part.items() if name not in ("y", "time")} for part in requests
-        ]
-        encoded = None
-        with suppress(NotReady):  # It is the model's first batch.
-            encoded = yield from self._answer_parts(request, Encoded, parts)
-        learned = yield from self._learn(requests, counts)
-        return learned.with_codes(encoded or (yield from self._answer_parts(request, Encoded, parts)))
+        questions, encoded, skipped = [to_wire(Batch(part.samples)) for part in parts if encode], None, None
+        if encode:
+            with suppress(NotReady):  # It is the model's first batch.
+                encoded = yield from self._answer_parts(request, Encoded, questions)
+        if only_new:
+            new = batch.newer_than(NewRows((yield from ask(ops.Mark(self.name)))))
+            parts, skipped = (yield from self._parts(new)), batch.count - new.count
+        learned = yield from self._learn(list(map(to_wire, parts)), [part.count for part in parts])
+        learned.skipped = skipped
+        if encode:
+            return learned.with_codes(encoded or (yield from self._answer_parts(request, Encoded, questions)))
+        return learned
 
     def _answer(
         self,
@@ -235,9 +252,8 @@ class ModelMethods:
         if episodes is None and features is None and (sample := short_sample(x)) is not None:
             request["x"] = sample
             return result.from_wire((yield from call(request)))
-        batch = read_batch(x, None, episodes, features)
-        limits = yield from self._pool.session.limits()
-        parts = [to_wire(require_fit(part, limits)) for part in split(batch, limits)]
+        batch = Batch(read_batch(x, None, episodes, features).samples)
+        parts = list(map(to_wire, (yield from self._parts(batch))))
         return (yield from self._answer_parts({**request, "packed": True}, result, parts))
 
     def _answer_parts(self, request: Request, result: type[R], parts: list[Request]) -> Plan[R]:
@@ -260,6 +276,17 @@ def options_to_send(options: Mapping[str, Any]) -> dict[str, Any]:
     except ValueError:
         return plain  # The daemon says what is wrong with it.
     return {**plain, "weights": pack(weights)} if weights.ndim == 2 and weights.dtype.kind in "if" else plain
+
+
+def _categories_of(samples: Samples, options: dict[str, Any]) -> list[int]:
+    """The columns that may have words: those that the model takes for categories, or that start with one."""
+    names, types = samples.features or options.get("features") or (), options.get("types") or {}
+    return [
+        column
+        for column in samples.levels or ()
+        if "category" in (types.get(str(column)), column < len(names) and types.get(names[column]))
+        or isinstance(next(cell for cell in (*samples.cells(column), "") if cell is not None), str)
+    ]
 
 
 def _with_progress(error: Error, learned: int, total: int) -> Error:

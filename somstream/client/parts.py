@@ -5,13 +5,14 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from somstream.client.exchange import Request
 from somstream.protocol.arrays import Array, pack
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import TooLarge
 from somstream.protocol.limits import Limits
-from somstream.protocol.samples import Samples, require_suitable
+from somstream.protocol.samples import Samples, require_numbers, require_suitable
 
 PART_BYTES = 2**20
 """Small enough for client and daemon to overlap, and large enough to be worth a request."""
@@ -24,10 +25,11 @@ _SHORT = 32  # up to this many values, a list is cheaper than a packed array
 _FLOATS = {float}
 
 
-def read_batch(x: Any, y: Any, episodes: Any, features: Sequence[str] | None) -> Batch:
+def read_batch(x: Any, y: Any, episodes: Any, features: Sequence[str] | None, time: Any = None) -> Batch:
     """`Batch.read`, and what follows from episodes being for an ASSOM alone."""
-    batch = Batch.read(x, y, episodes, features)
+    batch = Batch.read(x, y, episodes, features, time)
     if episodes is not None:
+        require_numbers(batch.samples)
         require_suitable(batch.samples, "assom")
     return batch
 
@@ -35,7 +37,11 @@ def read_batch(x: Any, y: Any, episodes: Any, features: Sequence[str] | None) ->
 def split(batch: Batch, limits: Limits) -> list[Batch]:
     """CodebookViews that each fit a request, unless one sample or episode alone does not."""
     samples, extra = batch.samples, _bytes_beside_values(batch)
-    room = min(PART_BYTES, _room(samples, limits), limits.list_bytes if batch.labels else PART_BYTES)
+    room = min(
+        PART_BYTES,
+        _room(samples, limits),
+        limits.list_bytes if batch.labels or samples.levels else PART_BYTES,
+    )
     if batch.count <= 1 or (batch.count <= PART_ROWS and samples.values.nbytes + extra * batch.count <= room):
         return [batch]
     row_bytes = samples.values.itemsize * samples.values.shape[1]
@@ -66,15 +72,23 @@ def _room(samples: Samples, limits: Limits) -> int:
 
 
 def _bytes_beside_values(batch: Batch) -> int:
-    """The most that one sample or episode takes for its label, its time and its header."""
-    labels = set(batch.labels or ())
-    size = max((len(label.encode()) + 3 if type(label) is str else 9 for label in labels), default=0)
+    """The most that one sample or episode takes for its label, its words, its time and its header."""
+    groups = set(batch.labels or ()), *(batch.samples.levels or {}).values()
+    size = sum(max(map(_bytes_of, group), default=0) for group in groups)
     return size + (0 if batch.times is None else 8) + (0 if batch.samples.offsets is None else EPISODE_BYTES)
+
+
+def _bytes_of(value: object) -> int:
+    return len(value.encode()) + 3 if isinstance(value, str) else 9
 
 
 def to_wire(batch: Batch) -> Request:
     """A request's fields. They hold views of the samples, not copies."""
     samples = batch.samples
+    if samples.levels and not samples.single:  # A part needs only the words that it has.
+        samples = replace(samples, values=samples.values.copy())
+        for column in batch.samples.levels or ():
+            samples.set_cells(column, batch.samples.cells(column))
     values = samples.values[0] if samples.single else samples.values
     fields: Request
     if samples.offsets is not None:
@@ -87,6 +101,8 @@ def to_wire(batch: Batch) -> Request:
         fields["features"] = samples.features
         if not samples.ordered:
             fields["ordered"] = False
+    if samples.levels and values.size:
+        fields["levels"] = {str(column): levels for column, levels in samples.levels.items()}
     if batch.labels:
         fields["y"] = batch.labels[0] if samples.single else batch.labels
     if batch.times is not None:

@@ -28,15 +28,24 @@ class Form(Struct, frozen=True, gc=False):
     features: tuple[str, ...] | None
     ordered: bool
     episodic: bool
+    worded: frozenset[int] = frozenset()
+    """The columns with words. If the daemon refuses those, it then refuses no sound row with them."""
 
     @staticmethod
     def of(samples: Samples) -> "Form":
         values, is_episodic = samples.values, samples.offsets is not None
-        return Form(values.dtype.str, values.shape[1], samples.features, samples.ordered, is_episodic)
+        return Form(
+            values.dtype.str,
+            values.shape[1],
+            samples.features,
+            samples.ordered,
+            is_episodic,
+            frozenset(samples.levels or ()),
+        )
 
 
-Entry = tuple[Form, bytes, Label | None] | tuple[Form, Batch, None]
-"""One row with its label, which is the quickest to queue, or else a batch."""
+Entry = tuple[Form, bytes, Label | None, float | None] | tuple[Form, Batch, None, None]
+"""One row with its label and time, which is the quickest to queue, or else a batch."""
 
 
 def batches_of(entries: Iterable[Entry]) -> list[Batch]:
@@ -46,13 +55,17 @@ def batches_of(entries: Iterable[Entry]) -> list[Batch]:
 
 def _as_batches(form: Form, entries: Iterable[Entry]) -> Iterator[Batch]:
     for kind, run in groupby(entries, lambda entry: type(entry[1])):
-        _, items, labels = zip(*run, strict=True)
+        _, items, labels, times = zip(*run, strict=True)
         if kind is Batch:
             yield from items
         else:
             values = np.frombuffer(b"".join(items), form.dtype).reshape(len(items), form.dim)
             samples = Samples(values, form.features, ordered=form.ordered)
-            yield Batch(samples, None if labels.count(None) == len(labels) else list(labels))
+            yield Batch(
+                samples,
+                None if labels.count(None) == len(labels) else list(labels),
+                None if times.count(None) == len(times) else np.array(times, np.float64),
+            )
 
 
 class RowReader:

@@ -106,7 +106,7 @@ class Sender:
 
     def _unacknowledged(self) -> int:
         return self._backlog.count + sum(
-            item.count if isinstance(item, Batch) else 1 for _, item, _ in self._entries
+            item.count if isinstance(item, Batch) else 1 for _, item, *_ in self._entries
         )
 
     def _start(self) -> None:

@@ -96,7 +96,7 @@ class Model(ABC):
         batch = Batch.read(x, y, episodes, features, time)
         with self._lock:
             batch = self.intake().check(batch)
-            new = batch.newer_than(NewRows(self._mark)) if only_new else batch
+            new = batch.newer_than(NewRows(self.mark())) if only_new else batch
             result = self.prepare_result(batch, encode, batch.count - new.count if only_new else None)
             self.absorb(new)
             if new.times is not None:
@@ -106,7 +106,7 @@ class Model(ABC):
     def mark(self) -> TimeMark:
         """The latest time that the model was given, with the rows that had it: what `only_new` goes by."""
         with self._lock:
-            return msgspec.structs.replace(self._mark)
+            return msgspec.structs.replace(self._mark, features=self.options.features)
 
     def note_times(self, batch: Batch, arrived: float) -> None:
         """Move the mark on, for a checked batch that is being learned."""

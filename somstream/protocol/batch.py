@@ -79,7 +79,7 @@ class Batch(Struct):
         )
 
     def newer_than(self, known: NewRows) -> "Batch":
-        """Without the rows that were learned before. Its columns must be in the model's order."""
+        """Without the rows that were learned before."""
         rows = known.among(self.samples, self.times)
         return self if len(rows) == self.count else self.take(rows)
 

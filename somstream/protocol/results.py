@@ -23,6 +23,8 @@ _NAN_WHEN_MISSING = {"distance", "novelty", "confidence"}
 def value_to_wire(name: str, value: Any, packed: bool) -> Any:
     """One field of a reply. Labels are always lists, and a missing number is nil."""
     if isinstance(value, np.ndarray):
+        if value.dtype == object and name not in _LABEL_FIELDS:  # Decoded samples that have categories.
+            return (value if packed else np.where(value == value, value, None)).tolist()  # type: ignore[call-overload]
         return pack(value) if packed and name not in _LABEL_FIELDS else to_list(value)
     if isinstance(value, list):
         return [value_to_wire(name, item, packed) for item in value]

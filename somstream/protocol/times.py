@@ -78,6 +78,8 @@ class TimeMark(Struct):
     count: Annotated[int, Meta(ge=0, le=2**62)] = 0
     digests: bytes = b""
     """8 bytes for each of those rows. Empty if there are too many."""
+    features: tuple[str, ...] | None = None
+    """The model's, so that a client can tell the same digests from its own columns."""
 
     def __post_init__(self) -> None:
         if len(self.digests) not in (0, 8 * self.count):
@@ -93,7 +95,9 @@ class TimeMark(Struct):
         rows = np.flatnonzero(times == latest)
         self.count += len(rows)
         self.digests = (
-            self.digests + _digests(samples, rows).tobytes() if self.count <= MAX_MARKED_ROWS else b""
+            self.digests + _digests(samples, rows, samples.features).tobytes()
+            if self.count <= MAX_MARKED_ROWS
+            else b""
         )
 
 
@@ -101,11 +105,11 @@ class NewRows:
     """Tells which rows are new to a mark, over one call or run of `feed`, however that is cut up."""
 
     def __init__(self, mark: TimeMark) -> None:
-        self._time, self._unmatched = mark.time, mark.count
+        self._time, self._unmatched, self._features = mark.time, mark.count, mark.features
         self._known = Counter(np.frombuffer(mark.digests, "<u8").tolist())
 
     def among(self, samples: Samples, times: Floats | None) -> Integers:
-        """The places of the new ones among samples in the model's columns."""
+        """The places of the new ones."""
         if samples.count and (times is None or np.isnan(times).any()):
             which = "" if times is None else f", and row {np.isnan(times).argmax()} has none"
             raise BadRequest(f"only_new needs a time for every row{which}")
@@ -116,13 +120,17 @@ class NewRows:
             is_new[ties[self._unmatched :]] = True
             self._unmatched = max(self._unmatched - len(ties), 0)
         elif len(ties):
-            for row, digest in zip(ties.tolist(), _digests(samples, ties).tolist(), strict=True):
+            for row, digest in zip(
+                ties.tolist(),
+                _digests(samples, ties, self._features and (samples.features or self._features)).tolist(),
+                strict=True,
+            ):
                 self._known[digest] -= 1
                 is_new[row] = self._known[digest] < 0
         return np.flatnonzero(is_new)
 
 
-def _digests(samples: Samples, rows: Integers) -> Array:
+def _digests(samples: Samples, rows: Integers, names: tuple[str, ...] | None) -> Array:
     """A hash of each of these samples or episodes.
 
     Missing values take no part, so adding a feature changes none. They are stored, and must never change.
@@ -132,7 +140,9 @@ def _digests(samples: Samples, rows: Integers) -> Array:
     for column, levels in (samples.levels or {}).items():
         hashes = np.array([*map(_number_for, levels), math.nan])
         values[:, column] = hashes[np.nan_to_num(values[:, column], nan=-1).astype(np.int64)]
-    mixed = (values + 0.0).view(np.uint64) ^ (np.arange(1, values.shape[1] + 1, dtype=np.uint64) * _ODD)
+    width = values.shape[1]
+    columns = [zlib.crc32(name.encode()) for name in names] if names and len(names) == width else range(width)
+    mixed = (values + 0.0).view(np.uint64) ^ (np.array(columns, np.uint64) * _ODD)
     for _ in range(2):
         mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD
     sums = np.where(np.isnan(values), np.uint64(0), mixed).sum(1, dtype=np.uint64)

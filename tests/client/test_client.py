@@ -93,6 +93,33 @@ def test_learn_can_encode_first(twins, rows):
     assert_same(remote.learn(rows, encode=True), local.learn(rows, encode=True))
 
 
+@pytest.mark.parametrize("size", [40, len(ROWS)])
+def test_only_new_rows_are_learned_as_in_process(client, name, size):
+    remote, local = client.create(name, **SMALL), somstream.SOM(**SMALL)
+    frame = pd.DataFrame(ROWS[:size], pd.to_datetime(np.arange(size) // 7, unit="s"), list("abc"))
+    for part in (frame[: size // 2], frame[["c", "a", "b"]], frame):
+        assert_same(remote.learn(part, only_new=True), learned := local.learn(part, only_new=True))
+    assert (learned.seen, learned.skipped, remote.mark()) == (size, size, local.mark())
+    assert remote.publish() == local.publish()
+    assert remote.learn(ROWS[0], time=1e9, only_new=True).skipped == 0
+
+
+def test_a_stream_carries_times(client, name):
+    remote = client.create(name, **SMALL)
+    with remote.stream() as out:
+        for second, row in enumerate(ROWS[:5]):
+            out.send(row, time=np.datetime64(second, "s"))
+        out.send(ROWS[5])
+    assert (remote.describe().seen, remote.mark().time) == (6, 4)
+
+
+def test_a_word_among_numbers_in_a_late_part_stops_the_whole_batch(client, name):
+    remote = client.create(name, **SMALL)
+    with pytest.raises(somstream.BadRequest, match=f"row {len(ROWS)}, feature 1, is 'ERR'"):
+        remote.learn([*ROWS.tolist(), [0, "ERR", 0]])
+    assert remote.describe().seen == 0
+
+
 def test_a_large_first_batch_is_encoded_after_it_is_learned(client, name):
     remote = client.create(name, "som", **SMALL)
     learned = remote.learn(ROWS, encode=True)

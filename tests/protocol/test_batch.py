@@ -30,7 +30,7 @@ def numbers_of(batch):
 @pytest.mark.parametrize("form", [{}, {"episodes": True}])
 def test_rows_stay_whole_from_a_stream_to_the_log(form):
     copies = [timed(numbers, **form).copy() for numbers in (range(70), range(70, 100))]
-    (streamed,) = batches_of((Form.of(copy.samples), copy, None) for copy in copies)
+    (streamed,) = batches_of((Form.of(copy.samples), copy, None, None) for copy in copies)
     parts = split(streamed, Limits(message_bytes=1000))
     assert len(parts) > 2
     intake = create_model("assom" if form else "som", {"features": ["b", "a"]}).intake()
