@@ -9,7 +9,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -21,6 +21,8 @@ from somstream.protocol.errors import BadRequest, TooLarge
 
 BLOCK_BYTES = 4 * 2**20
 MAX_LINE_LENGTH = 16 * 2**20
+NULL = "\N{SYMBOL FOR NULL}"
+NOT_TEXT = "it is not UTF-8, UTF-16 or Windows text; give --encoding"
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _GATHER_SECONDS = 0.02
@@ -69,6 +71,12 @@ class Input:
             self._ahead += more
         return bytes(self._ahead[:count])
 
+    def first_lines(self) -> bytes:
+        """What has arrived, cut at a line end and an even length so that no character is cut in two."""
+        self.peek(4)
+        end = max(self._ahead.rfind(b"\n"), self._ahead.rfind(b"\r"))
+        return self.peek(end + end % 2 if end > 1 else len(self._ahead))
+
     def take(self, count: int) -> bytes:
         """The next `count` bytes, or all that are left."""
         data = self.peek(count)
@@ -84,13 +92,19 @@ class Input:
             self.position += len(chunk)
             yield chunk
 
+    def arrives_within(self, seconds: float) -> bool:
+        """Whether more, or the end, comes in time. Windows cannot tell of a pipe, so there a read waits."""
+        if self._stream.seekable():
+            return True
+        return seconds > 0 and (os.name != "posix" or bool(select.select([self._stream], [], [], seconds)[0]))
+
     def _read(self) -> bytes:
         """A pipe holds little, so gather from a fast one for a moment, to make a block worth a request."""
         parts = [self._stream.read(BLOCK_BYTES)]
         if os.name == "posix" and not self._stream.seekable():
             size, deadline = len(parts[0]), time.monotonic() + _GATHER_SECONDS
             while parts[-1] and size < BLOCK_BYTES and time.monotonic() < deadline:
-                if not select.select([self._stream], [], [], _PAUSE_SECONDS)[0]:
+                if not self.arrives_within(_PAUSE_SECONDS):
                     break
                 parts.append(self._stream.read(BLOCK_BYTES))
                 size += len(parts[-1])
@@ -108,6 +122,11 @@ class Lines(NamedTuple):
         lines = (match[0][:-1] for match in re.finditer(".*\n", self.text + "\n"))
         return (pair for pair in enumerate(lines, self.first) if pair[1].strip())
 
+    @staticmethod
+    def join(parts: Sequence["Lines"]) -> "Lines":
+        filled = [part for part in parts if part.text]
+        return Lines("".join(part.text for part in filled), filled[0].first if filled else 1)
+
     def starting_at(self, line: int) -> "Lines":
         if line <= self.first:
             return self
@@ -121,56 +140,37 @@ def count_of(mark: str, data: bytes) -> int:
 
 
 def read_lines(file: Input, encoding: str | None = None) -> Iterator[Lines]:
-    """The text of `file`, whatever its line ends. Without `encoding`, the first chunk decides it."""
-    file.peek(4)
-    decoder, newlines = None, io.IncrementalNewlineDecoder(None, translate=True)
+    """The text of `file`, whatever its line ends. A part is empty where a line has only begun to arrive."""
+    encoding = encoding or _encoding_of(file.first_lines())
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise BadRequest(f"--encoding {encoding} is unknown; try utf-8, utf-16 or cp1252") from None
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
     rest, number = "", 1
-    for chunk in file.chunks():
-        starting = decoder is None
-        if decoder is None:
-            encoding = encoding or _encoding_of(chunk, file.name)
-            decoder = _decoder(encoding)
-        failed = False
-        try:
-            text = decoder.decode(chunk)
-        except UnicodeDecodeError as error:
-            text, failed = error.object[: error.start].decode(error.encoding), True
-        except UnicodeError:
-            text, failed = "", True
-        text = rest + newlines.decode(text.removeprefix("\ufeff") if starting else text)
-        if "\0" in text:
-            text, failed = text.partition("\0")[0], True
-        end = text.rfind("\n") + 1
-        rest = text[end:]
-        if end:
+    try:
+        for text in codecs.iterdecode(file.chunks(), encoding):
+            # Joined files each bring a byte order mark. pandas would end a cell at a null, in silence.
+            text = rest + newlines.decode(text).replace("\ufeff", "").replace("\0", NULL)
+            end = text.rfind("\n") + 1
             yield Lines(text[:end], number)
-            number += count_of("\n", text.encode(errors="replace"))
-        if failed:
-            raise BadRequest(f"{file.name}, line {number}: this is not {encoding} text; give --encoding")
-        if len(rest) > MAX_LINE_LENGTH:
-            raise TooLarge(f"{file.name}, line {number}: it is longer than {MAX_LINE_LENGTH} characters")
-    if decoder is not None and decoder.getstate()[0]:
-        raise BadRequest(f"{file.name}, line {number}: it ends within a character; give --encoding")
+            rest, number = text[end:], number + count_of("\n", text.encode(errors="replace"))
+            if len(rest) > MAX_LINE_LENGTH:
+                raise TooLarge(f"{file.name}, line {number}: it is longer than {MAX_LINE_LENGTH} characters")
+    except UnicodeError as error:
+        number += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
+        raise BadRequest(
+            f"{file.name}, line {number}: this is not {encoding} text; give --encoding"
+        ) from None
     if rest:
         yield Lines(rest + "\n", number)
 
 
-def _encoding_of(start: bytes, name: str) -> str:
-    # Whole lines and an even length, so that no character is cut in two.
-    end = max(start.rfind(b"\n"), start.rfind(b"\r"))
-    sample = start[: end + end % 2] if end > 1 else start
+def _encoding_of(sample: bytes) -> str:
     # The whole sample must decode. The library's test for natural language is off, as tables would fail it.
     match = charset_normalizer.from_bytes(
         sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise BadRequest(f"{name} is not UTF-8, UTF-16 or Windows text; give --encoding")
+        raise BadRequest(NOT_TEXT)
     return match.encoding
-
-
-def _decoder(encoding: str) -> codecs.IncrementalDecoder:
-    try:
-        "a".encode(encoding)
-    except LookupError:
-        raise BadRequest(f"--encoding {encoding} is unknown; try utf-8, utf-16 or cp1252") from None
-    return codecs.getincrementaldecoder(encoding)()

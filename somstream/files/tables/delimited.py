@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -15,35 +14,17 @@ from somstream.files.tables.source import Block, ReadOptions, Source
 from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
-_MAX_HEAD_CHARACTERS = 2**20
 _TOTALS = re.compile(r"(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
 
-def read_delimited(text: Iterator[Lines], options: ReadOptions) -> Source:
-    head = _gather_head(text)
+def read_delimited(head: Lines, text: Iterator[Lines], options: ReadOptions) -> Source:
     dialect = find_dialect(head, options)
     notes = []
     if dialect.passed_over:
         lines = ", ".join(map(str, dialect.passed_over))
         notes.append(f"Passed over as titles or units: line {lines}.")
-    blocks = _Parser(dialect, options).blocks(chain([head.starting_at(dialect.first_line)], text))
+    blocks = _Parser(dialect, options).blocks(lines.starting_at(dialect.first_line) for lines in text)
     return Source(blocks=blocks, notation=dialect.notation, named=dialect.named, notes=notes)
-
-
-def _gather_head(text: Iterator[Lines]) -> Lines:
-    """The first block. A slow pipe's may hold only titles or a header, so wait for a row of numbers."""
-    head = next(text, Lines("", 1))
-    while len(head.text) < _MAX_HEAD_CHARACTERS and not _has_row(head) and (more := next(text, None)):
-        head = Lines(head.text + more.text, head.first)
-    return head
-
-
-def _has_row(head: Lines) -> bool:
-    for index, (_, line) in enumerate(head.numbered()):
-        numbers = [is_number_like(cell.strip('"')) for cell in re.split(r"[,;|\s]+", line.strip())]
-        if 2 * sum(numbers) > len(numbers) or (index and any(numbers[1:])):
-            return True
-    return False
 
 
 def _is_filler(cells: list[str], width: int) -> bool:

@@ -1,30 +1,44 @@
 """Which reader a file needs. Its first bytes decide, so that a pipe is read like a file."""
 
 import re
+import time
 from collections.abc import Iterator
 from itertools import chain
 
 from somstream.files.pak import PakHeader, pak_header, pak_rows
-from somstream.files.spelling import is_comment
+from somstream.files.spelling import is_comment, is_number_like, is_time
 from somstream.files.tables.binary import read_npy, read_parquet
 from somstream.files.tables.delimited import read_delimited
 from somstream.files.tables.records import read_json_lines, read_pak
 from somstream.files.tables.source import ReadOptions, Source
 from somstream.files.tables.wav import read_wav
-from somstream.files.text import Input, Lines, read_lines
+from somstream.files.text import NOT_TEXT, NULL, Input, Lines, read_lines
 from somstream.protocol.errors import BadRequest
 
 _REFUSED = {
     b"PK\x03\x04": "it is a workbook or a zip archive; save the table as CSV or .npy",
     b"\xd0\xcf\x11\xe0": "it is a workbook; save the table as CSV",
+    b"\x89HDF": "it is HDF5 or NetCDF; save the table as CSV, Parquet or .npy",
+    b"TDSm": "it is LabVIEW's TDMS; save the table as CSV or .lvm",
     b"\x1f\x8b": "it is compressed; pipe it through `gzip -dc`, and give - as the file",
 }
+_REFUSED_TEXT = {
+    r"\[\s*\{|[\[{]$": "it is one JSON document; write one object on each line, as `jq -c '.[]'` does",
+    r"[-+\d.,]+( +qid:\d+)?( +[1-9]\d*:[-+.\de]+){2,}( +#.*)?$|[-+]?\d+ +\d:-?\d*\.\d+$": (
+        "it is in the sparse format of LIBSVM; save it as CSV, with a column for each feature"
+    ),
+    r"(?i)<(\?xml|!doctype|html|table)": "it is XML or HTML; save the table as CSV",
+    r"[\w.-]+(,[\w.-]+=\S+)* [\w.-]+=\S+ \d{10,19}$": "it is InfluxDB's line protocol; export it as CSV",
+}
 _PEEK_CHARACTERS = 2**20
+_FILE_ROWS, _PIPE_ROWS = 200, 20
+_WAIT_SECONDS = 30.0
+_BURST_SECONDS = 0.1  # Titles with numbers in them look like rows, but the rest follows at once.
 
 
 def open_source(file: Input, options: ReadOptions) -> Source:
     start = file.peek(4)
-    if start == b"RIFF":
+    if start in (b"RIFF", b"RF64"):
         return read_wav(file, options)
     if start == b"\x93NUM":
         return read_npy(file.seekable_path(), options)
@@ -33,28 +47,60 @@ def open_source(file: Input, options: ReadOptions) -> Source:
     for magic, advice in _REFUSED.items():
         if start.startswith(magic):
             raise BadRequest(advice)
-    return _open_text(read_lines(file, options.encoding), options)
+    return _open_text(file, options)
 
 
-def _open_text(text: Iterator[Lines], options: ReadOptions) -> Source:
-    text = (lines.starting_at(options.skip + 1) for lines in text)
-    head = next((lines for lines in text if not lines.text.isspace() and lines.text), None)
-    if head is None:
+def _open_text(file: Input, options: ReadOptions) -> Source:
+    rest = (lines.starting_at(options.skip + 1) for lines in read_lines(file, options.encoding))
+    parts = _first_parts(file, rest, options)
+    head = Lines.join(parts)
+    text = chain([head] if options.wait_for_rows else parts, rest)
+    if not head.text or head.text.isspace():
         raise BadRequest("it is empty")
-    if (header := pak_header(head)) and not pak_rows(_start_of(head), header):
-        head = Lines(head.text + next(text, Lines("", 0)).text, head.first)
-    text = chain([head], text)
+    first = next((line for _, line in _start_of(head).numbered() if not is_comment(line)), "").strip()
+    if NULL in first:
+        raise BadRequest(NOT_TEXT)
     if options.sep is None and options.header is None:
-        first = next((line for _, line in _start_of(head).numbered() if not is_comment(line)), "").strip()
-        if re.match(r"\[\s*\{|[\[{]$", first):
-            raise BadRequest("it is one JSON document; write one object on each line, as `jq -c '.[]'` does")
+        for start, advice in _REFUSED_TEXT.items():
+            if re.match(start, first):
+                raise BadRequest(advice)
         if re.match(r'\{\s*["}]', first):
             return read_json_lines(text, options, named=True)
         if re.match(r"\[\s*(-?\d|null|NaN).*(\]|[\d,])$", first):
             return read_json_lines(text, options, named=False)
-        if header and _is_pak(head, header):
+        if (header := pak_header(_start_of(head))) and _is_pak(head, header):
             return read_pak(text, header, options)
-    return read_delimited(text, options)
+    return read_delimited(head, text, options)
+
+
+def _first_parts(file: Input, text: Iterator[Lines], options: ReadOptions) -> list[Lines]:
+    """Enough text to tell how it is written. The first part reaches to the first row."""
+    patience = _WAIT_SECONDS if options.wait_for_rows else _BURST_SECONDS
+    parts: list[Lines] = []
+    size, run, deadline = 0, 0, 0.0
+    for part in text:
+        parts = [*parts, part] if deadline else [Lines.join([*parts, part])]
+        for number, line in part.numbered():
+            run = run + 1 if _may_be_row(line, is_first=number == options.skip + 1) else 0
+            if run >= (_FILE_ROWS if file.size else _PIPE_ROWS):
+                return parts
+            if run and not deadline:
+                deadline = time.monotonic() + patience
+        size += len(part.text)
+        if size > _PEEK_CHARACTERS or (deadline and not file.arrives_within(deadline - time.monotonic())):
+            break
+    return parts
+
+
+def _may_be_row(line: str, is_first: bool) -> bool:
+    """Whether a line has readings, whatever its separator."""
+    if re.match(r"\s*[{\[][^a-zA-Z]", line):
+        return True
+    fields = re.split(r'[,;|\s"]+', line.strip(' "'), maxsplit=20)
+    readings = [is_number_like(field) or is_time(field) for field in fields]
+    if is_first:  # It may be names such as `pump 1`, or the lone number that starts a SOM_PAK file.
+        return 2 * sum(readings) > len(fields) and not pak_header(Lines(line, 1))
+    return any(readings) and fields[1:] != [""] and not is_comment(line)
 
 
 def _start_of(head: Lines) -> Lines:

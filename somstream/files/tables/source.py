@@ -29,6 +29,11 @@ class ReadOptions:
     label_value: str | None = None
     model_column: str | None = None
     from_line: int = 0
+    wait_for_rows: bool = False
+    """Let a pipe's first block wait for 20 rows, but no longer than 30 s after the first.
+
+    Set it where columns are chosen for a new model: `replace(options, wait_for_rows=True)`.
+    """
 
     @property
     def notation(self) -> Notation:
@@ -48,6 +53,8 @@ class Block(NamedTuple):
     """Indexed by line number, or by row number from 1 where the format has no lines."""
     faults: Mapping[int, str] = {}
     """What is wrong with each line that could not be made into a row."""
+    notes: Sequence[str] = ()
+    """To be said when the block is reached, even if it has no rows: footers and repeated headers."""
 
 
 @dataclass(kw_only=True)

@@ -33,10 +33,11 @@ class _Format(NamedTuple):
 def read_wav(file: Input, options: ReadOptions) -> Source:
     if file.take(12)[8:] != b"WAVE":
         raise BadRequest("it is a RIFF file, but not a WAV recording")
-    form = None
+    form, long_size = None, None
     while len(start := file.take(_CHUNK.size)) == _CHUNK.size:
         name, size = _CHUNK.unpack(start)
         if name == b"data" and form:
+            size = size if long_size is None else long_size
             open_ended = not size or (size >= _UNKNOWN_LENGTH and size > (file.size or 0))
             frames = None if open_ended else size // (form.channels * form.width)
             return Source(
@@ -52,6 +53,8 @@ def read_wav(file: Input, options: ReadOptions) -> Source:
         body = file.take(size + size % 2)
         if name == b"fmt " and len(body) >= _FORMAT.size:
             form = _read_format(body)
+        if name == b"ds64":  # where RF64 keeps lengths that do not fit in 32 bits
+            long_size = int.from_bytes(body[8:16], "little")
     raise BadRequest("its WAV header is damaged or cut short")
 
 
