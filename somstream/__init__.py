@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from somstream.models import ASSOM, LVQ, SOM, Encoder, Model, load
     from somstream.models.malsburg import WillshawMalsburg
     from somstream.protocol.codebook import Codebook
-    from somstream.protocol.signal import cut_episodes
+    from somstream.protocol.signal import cut_episodes, spectra
 
 # Imported on first use, so that a client never pays for Numba.
 _HOMES = {
@@ -33,7 +33,7 @@ _HOMES = {
     "models": ("ASSOM", "LVQ", "SOM", "Encoder", "Model", "load"),
     "models.malsburg": ("WillshawMalsburg",),
     "protocol.codebook": ("Codebook",),
-    "protocol.signal": ("cut_episodes",),
+    "protocol.signal": ("cut_episodes", "spectra"),
 }
 
 __all__ = [
@@ -62,6 +62,7 @@ __all__ = [
     "__version__",
     "cut_episodes",
     "load",
+    "spectra",
 ]
 
 
