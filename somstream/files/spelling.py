@@ -14,6 +14,11 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A number whose one mark may be for decimals or for thousands."""
+SUMMARY = re.compile(
+    r"(?i:((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|count|(min|max)(imum)?|range|mean|median"
+    r"|average|avg|mittel(wert)?|moyenne|st(andar)?d\.?([ _]?dev(iation)?)?|variance)[.:]?( \([^()\n]*\))?)"
+)
+"""The caption of a row of totals or statistics."""
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0*)?")
@@ -56,7 +61,7 @@ def is_time_name(name: str) -> bool:
 
 def is_comment(line: str) -> bool:
     """Whether a line is a remark, or the fence around a table that was copied from a page."""
-    return line.startswith(("# ", "// ", "```"))
+    return line.startswith(("# ", "// ", "% ", "```")) or line in ("#", "%")
 
 
 def read_label(cell: str) -> Label | None:
@@ -64,8 +69,12 @@ def read_label(cell: str) -> Label | None:
     cell = unicodedata.normalize("NFC", cell.strip())  # An accent may be stored apart from its letter.
     if (match := _INTEGER.fullmatch(cell)) and -(2**63) <= int(match[1]) < 2**63:
         return int(match[1])
-    guarded = cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS)
-    return cell[guarded:] or None
+    return unguarded(cell) or None
+
+
+def unguarded(text: str) -> str:
+    """`text` without the apostrophe that keeps a spreadsheet from running it."""
+    return text.removeprefix("'") if text[1:].startswith(FORMULA_STARTS) else text
 
 
 @dataclass(frozen=True)

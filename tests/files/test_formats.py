@@ -113,6 +113,20 @@ def test_extensible_float_wav_of_unknown_length(tmp_path):
     np.testing.assert_array_equal(result.values, STEREO)
 
 
+def test_rf64(tmp_path):
+    plain = wav_bytes(STEREO)
+    lengths = b"ds64" + struct.pack("<IQQQI", 28, 0, len(plain) - 44, len(STEREO), 0)
+    start = b"RF64\xff\xff\xff\xffWAVE" + lengths + plain[12:40] + b"\xff\xff\xff\xff"
+    np.testing.assert_array_equal(read(tmp_path, start + plain[44:] + b"LIST\0\0\0\0").values, STEREO)
+
+
+def test_arff(tmp_path):
+    names = "@attribute heat numeric\n@ATTRIBUTE 'feed flow' real\n@attribute class {ok,worn}\n"
+    result = read(tmp_path, f"% A pump\n@relation a\n{names}@data\n22.9,?,ok\n23,4,worn\n%\n", label="class")
+    assert (result.features, result.labels) == (("heat", "feed flow"), ["ok", "worn"])
+    np.testing.assert_array_equal(result.values, [[22.9, NAN], [23, 4]])
+
+
 REFUSED = {
     '{"a": 1}\n{"a": 2\n': "line 2: it is not one whole JSON value",
     '{"a": 1}\n[1]\n': "line 2: it is not a JSON object",

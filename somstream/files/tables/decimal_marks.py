@@ -34,8 +34,8 @@ def find_notation(columns: list[list[str]], head: Lines, sep: str, options: Read
         else:
             (groups if AMBIGUOUS_NUMBER.fullmatch(cell) else decimals)[marks[0]] += 1
     decimal = decimals.most_common(1)[0][0] if decimals else "."
-    ambiguous = [] if decimals else [cell for cell in cells if "," in cell]
     # Semicolons come from the countries that may write a thousand as 1.000.
+    ambiguous = [] if decimals else [cell for cell in cells if "," in cell or sep == ";"]
     if decimal == "," or sep == ";":
         ambiguous += filter(None, (_like_thousands(column, decimal, options) for column in columns))
     if ambiguous:

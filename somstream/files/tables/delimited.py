@@ -2,36 +2,25 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
-from somstream.files.spelling import USUAL_MISSING, is_comment, is_number_like, is_time_name
+from somstream.files.spelling import USUAL_MISSING, is_number_like, is_time_name
 from somstream.files.tables.dialect import Dialect, find_dialect, split_rows
+from somstream.files.tables.margins import Margins
+from somstream.files.tables.shape import SplitLine
 from somstream.files.tables.source import Block, ReadOptions, Source
 from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
-_TOTALS = re.compile(r"(grand |sub)?(totals?|totaal|totale|sum|summe|gesamt)\s*:?", re.IGNORECASE)
-
 
 def read_delimited(head: Lines, text: Iterator[Lines], options: ReadOptions) -> Source:
+    """The table in `text`, which starts with `head`."""
     dialect = find_dialect(head, options)
-    notes = []
-    if dialect.passed_over:
-        lines = ", ".join(map(str, dialect.passed_over))
-        notes.append(f"Passed over as titles or units: line {lines}.")
     blocks = _Parser(dialect, options).blocks(lines.starting_at(dialect.first_line) for lines in text)
-    return Source(blocks=blocks, notation=dialect.notation, named=dialect.named, notes=notes)
-
-
-def _is_filler(cells: list[str], width: int) -> bool:
-    """Blank lines, bare separators, comments and code fences. In one column, "" is a missing value."""
-    if len(cells) == 1 and is_comment(cells[0]):
-        return True
-    return not any(cells) and len(cells) * width != 1
+    return Source(blocks=blocks, notation=dialect.notation, named=bool(dialect.header), notes=dialect.notes)
 
 
 def _has_empty_row(cells: pd.DataFrame) -> bool:
@@ -45,65 +34,65 @@ def _has_empty_row(cells: pd.DataFrame) -> bool:
 
 class _Parser:
     def __init__(self, dialect: Dialect, options: ReadOptions) -> None:
-        self.dialect = dialect
+        self.dialect, self.margins = dialect, Margins(dialect)
         names, missing = dialect.names, dialect.notation.missing
         verbatim = options.verbatim(names)
         self.texts = {
             name
             for column, name in enumerate(names)
-            if column in dialect.text_columns or name in verbatim or is_time_name(name)
+            if column in dialect.shape.text or name in verbatim or is_time_name(name)
         }
         # Only a short cut: spellings that pandas is not told of are still understood, more slowly.
         absent = {case(word) for word in USUAL_MISSING for case in (str.lower, str.upper, str.title)}
         numeric = [*absent, "NaN", *(word for word in missing if not is_number_like(word))]
         self.na_values = {name: [""] if name in self.texts else numeric for name in names}
         # With all but its separators and line end deleted, every whole row is the same bytes.
-        self.row_marks = (dialect.sep * (len(names) - 1) + "\n").encode()
+        self.row_marks = (dialect.sep * (dialect.shape.width - 1) + "\n").encode()
         self.other_bytes = bytes(set(range(256)) - set(f'{dialect.sep}"\n'.encode()))
 
     def blocks(self, text: Iterable[Lines]) -> Iterator[Block]:
-        unfinished = None
-        for lines in text:
-            if unfinished:
-                lines = Lines(unfinished.text + lines.text, unfinished.first)
+        unfinished: list[Lines] = []
+        for part in filter(lambda lines: lines.text, text):
+            lines = Lines.join([*unfinished, part])
             if (cells := self._parse_regular(lines)) is not None:
-                block, unfinished = Block(cells), None
-            else:
-                block, unfinished = self._parse_irregular(lines)
-            yield Block(block.cells, {**block.faults, **self._totals(block.cells)})
+                unfinished = []
+                yield Block(cells)
+                continue
+            # The added line comes back as a row of its own, unless an open quote swallows it.
+            *rows, last = split_rows(Lines(lines.text + "\n", lines.first), self.dialect.sep)
+            unfinished = [lines.starting_at(last.line)] if last.cells else []
+            yield self._parse_irregular(*self.margins.sift(rows))
         if unfinished:
-            raise BadRequest(f"line {unfinished.first}: a quote is never closed")
+            raise BadRequest(f"line {unfinished[0].first}: a quote is never closed")
+        if notes := self.margins.footer():
+            yield self._parse_irregular([], notes)
 
     def _parse_regular(self, lines: Lines) -> pd.DataFrame | None:
         """The cells, if each line is one whole row. pandas itself would pad a short row in silence."""
         data = lines.text.encode()
         count = count_of("\n", data)
-        if not count or self.dialect.sep == " " or not self._has_all_fields(data, count):
+        if self.dialect.sep == " " or not self._has_all_fields(data, count):
             return None
         try:
             cells = self._parse(data)
         except pd.errors.ParserError:
             return None
-        if len(cells) != count or _has_empty_row(cells):
+        if len(cells) != count or _has_empty_row(cells) or not self.margins.are_all_rows(lines, data, cells):
             return None
         return cells.set_axis(pd.RangeIndex(lines.first, lines.first + count))
 
     def _has_all_fields(self, data: bytes, count: int) -> bool:
-        if b'"' in data:
+        if b'"' in data or len(self.dialect.names) > self.dialect.shape.width:
             return data.translate(None, self.other_bytes).replace(b'""', b"") == self.row_marks * count
         # pandas refuses a row that is longer than the first, so with the right total none is short.
         sep, each = self.dialect.sep, len(self.dialect.names) - 1
         return count_of(sep, data[: data.index(b"\n")]) == each and count_of(sep, data) == each * count
 
-    def _parse_irregular(self, lines: Lines) -> tuple[Block, Lines | None]:
-        """The rows taken one by one, and any last lines that end within quotes."""
+    def _parse_irregular(self, rows: list[SplitLine], notes: list[str]) -> Block:
+        """The rows taken one by one."""
         width, required_fields = len(self.dialect.names), self.dialect.required_fields
-        # The added line comes back as a row of its own, unless an open quote swallows it.
-        *rows, last = split_rows(Lines(lines.text + "\n", lines.first), self.dialect.sep)
         kept, faults = {}, {}
         for line, cells in rows:
-            if _is_filler(cells, width):
-                continue
             if len(cells) < required_fields or any(cells[width:]):
                 faults[line] = f"the table has {width} fields, and this line has {len(cells)}"
             else:
@@ -111,8 +100,7 @@ class _Parser:
         tidy = io.StringIO()
         csv.writer(tidy, delimiter=self.dialect.sep, quoting=csv.QUOTE_ALL).writerows(kept.values())
         frame = self._parse(tidy.getvalue().encode()) if kept else pd.DataFrame(columns=self.dialect.names)
-        block = Block(frame.set_axis(pd.Index(list(kept), dtype=int)), faults)
-        return block, lines.starting_at(last.line) if last.cells else None
+        return Block(frame.set_axis(pd.Index(list(kept), dtype=int)), faults, notes)
 
     def _parse(self, data: bytes) -> pd.DataFrame:
         return pd.read_csv(
@@ -128,11 +116,3 @@ class _Parser:
             skip_blank_lines=False,
             low_memory=False,
         )
-
-    def _totals(self, cells: pd.DataFrame) -> dict[int, str]:
-        """A spreadsheet's closing row of sums, which would otherwise be learned as a sample."""
-        for name in sorted(self.texts) if len(cells) > 1 else ():
-            last = cells[name].iloc[-1]
-            if isinstance(last, str) and _TOTALS.fullmatch(last) and (cells[name] == last).sum() == 1:
-                return {cells.index[-1]: f"it says {last!r}, so it holds totals rather than a sample"}
-        return {}

@@ -22,11 +22,13 @@ _REFUSED = {
     b"TDSm": "it is LabVIEW's TDMS; save the table as CSV or .lvm",
     b"\x1f\x8b": "it is compressed; pipe it through `gzip -dc`, and give - as the file",
 }
+_LIBSVM = (
+    r"(?!\S+( +\d\d:\d\d)+$)"  # These are times of day.
+    r"[-+\d.,]+( +qid:\d+)?(( +\d+:[-+.\de]+){2,}| +\d:-?\d*\.\d+)( +#.*)?$"
+)
 _REFUSED_TEXT = {
     r"\[\s*\{|[\[{]$": "it is one JSON document; write one object on each line, as `jq -c '.[]'` does",
-    r"[-+\d.,]+( +qid:\d+)?( +[1-9]\d*:[-+.\de]+){2,}( +#.*)?$|[-+]?\d+ +\d:-?\d*\.\d+$": (
-        "it is in the sparse format of LIBSVM; save it as CSV, with a column for each feature"
-    ),
+    _LIBSVM: "it is in the sparse format of LIBSVM; save it as CSV, with a column for each feature",
     r"(?i)<(\?xml|!doctype|html|table)": "it is XML or HTML; save the table as CSV",
     r"[\w.-]+(,[\w.-]+=\S+)* [\w.-]+=\S+ \d{10,19}$": "it is InfluxDB's line protocol; export it as CSV",
 }
@@ -70,6 +72,8 @@ def _open_text(file: Input, options: ReadOptions) -> Source:
             return read_json_lines(text, options, named=False)
         if (header := pak_header(_start_of(head))) and _is_pak(head, header):
             return read_pak(text, header, options)
+        if first.lower().startswith(("@relation", "%")):
+            head = _with_arff_header(head)
     return read_delimited(head, text, options)
 
 
@@ -101,6 +105,18 @@ def _may_be_row(line: str, is_first: bool) -> bool:
     if is_first:  # It may be names such as `pump 1`, or the lone number that starts a SOM_PAK file.
         return 2 * sum(readings) > len(fields) and not pak_header(Lines(line, 1))
     return any(readings) and fields[1:] != [""] and not is_comment(line)
+
+
+def _with_arff_header(head: Lines) -> Lines:
+    """ARFF is CSV, once the names that it declares stand in place of its line `@data`."""
+    above, *data = re.split(r"(?im)^@data[ \t]*$", head.text, maxsplit=1)
+    if not data:
+        return head
+    if re.search(r"(?m)^\{", data[0]):
+        raise BadRequest("it is sparse ARFF; save it as CSV, with a column for each feature")
+    names = re.findall(r"""(?im)^\s*@attribute\s+('[^']*'|"[^"]*"|\S+)""", above)
+    header = ",".join('"' + name.strip("'\"") + '"' for name in names)
+    return Lines(header + data[0], head.first + above.count("\n"))
 
 
 def _start_of(head: Lines) -> Lines:

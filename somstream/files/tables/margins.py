@@ -1,0 +1,117 @@
+"""The lines between and below a table's rows that are not rows: repeated headers, totals and notes."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from somstream.files.spelling import SUMMARY, is_comment
+from somstream.files.tables.dialect import Dialect, passed_over, split_rows
+from somstream.files.tables.shape import SplitLine
+from somstream.files.text import Lines
+
+_MAX_FOOTER_LINES = 1000
+
+
+class Margins:
+    """Holds back lines that are unlike rows. At the end they are a footer, but above a row they are not."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect, self.shape = dialect, dialect.shape
+        header = next(split_rows(Lines(f"{dialect.header or ''}\n", 1), dialect.sep)).cells
+        self._header = (
+            None if self.shape.fits(header) else header
+        )  # Names such as 0, 1, 2 may be readings too.
+        self._held: list[SplitLine] = []
+        self._last_row = [""]
+        # In a column of words, one that comes again is a channel or a label, even if it is `total`.
+        self._captions: Counter[str] = Counter()
+        self._starts_with_words = 0 not in self.shape.typed and 0 in self.shape.text
+        sep = re.escape(dialect.sep)
+        self._caption = re.compile(
+            rf'\n[{sep}" ]*+(?=[a-zA-Z#/%])([#%] |// |{SUMMARY.pattern}(?= *["{sep}]))'
+        )
+
+    def are_all_rows(self, lines: Lines, data: bytes, cells: pd.DataFrame) -> bool:
+        """Whether a block needs no sifting, told without a look at each of its rows."""
+        if self._held:
+            return False
+        if _may_start_with_words(data):
+            text = "\n" + lines.text
+            captions = {match[1] for match in self._caption.finditer(text)}
+            undated = bool(captions) and cells.iloc[:, self.shape.times].isna().any(axis=None)
+            if undated or any(self._captions[caption] < 2 for caption in captions):
+                return False
+            if self._header and f"\n{self.dialect.header}\n" in text:
+                return False
+        last = lines.text[lines.text.rfind("\n", 0, -1) + 1 :]
+        row = next(split_rows(Lines(last, 1), self.dialect.sep)).cells
+        if is_row := self._is_row(row):
+            self._last_row = row
+        return is_row
+
+    def sift(self, lines: list[SplitLine]) -> tuple[list[SplitLine], list[str]]:
+        """The lines that are now known to be rows or faults, and a note of those that are neither."""
+        lines = [line for line in lines if not self._is_filler(line.cells)]
+        if self._starts_with_words:
+            self._captions.update(line.cells[0] for line in lines if SUMMARY.fullmatch(line.cells[0]))
+        lines = self._held + lines
+        end = self._end_of_rows(lines)
+        lines, self._held = lines[:end], lines[end:]
+        self._last_row = lines[-1].cells if lines else self._last_row
+        aside: set[int] = set()
+        for index, (_, cells) in enumerate(lines):
+            if cells == self._header:
+                aside.update(self._around(lines, index))
+            elif not cells[0][:1].isdigit() and self.shape.is_summary(cells):
+                aside.add(index)
+        notes = passed_over("repeated headers or totals", [lines[index].line for index in sorted(aside)])
+        return [line for index, line in enumerate(lines) if index not in aside] if aside else lines, notes
+
+    def footer(self) -> list[str]:
+        """A note of the lines that no row has followed."""
+        return passed_over("closing notes or totals", [line.line for line in self._held])
+
+    def _end_of_rows(self, lines: list[SplitLine]) -> int:
+        for end in range(len(lines), 0, -1):
+            above, cells = lines[end - 2].cells if end > 1 else self._last_row, lines[end - 1].cells
+            # One row of readings with no time may be totals, but two are rows whose clock has failed.
+            if self._is_row(cells) or (self._lacks_only_time(above) and self._lacks_only_time(cells)):
+                break
+        else:
+            end = 0
+        return end if len(lines) - end <= _MAX_FOOTER_LINES else len(lines)
+
+    def _lacks_only_time(self, cells: list[str]) -> bool:
+        shape = self.shape
+        return (
+            bool(shape.times) and shape.fits(cells) and not (shape.is_row(cells) or shape.is_summary(cells))
+        )
+
+    def _around(self, lines: list[SplitLine], header: int) -> range:
+        """A repeated header with its titles and units, and the footer of the table above it."""
+        start, stop = header, header + 1
+        while start and not self._is_row(lines[start - 1].cells):
+            start -= 1
+        while stop < len(lines) and not self._is_row(lines[stop].cells):
+            stop += 1
+        return range(start, stop)
+
+    def _is_row(self, cells: list[str]) -> bool:
+        is_lone_caption = self._captions[cells[0]] == 1 and not self.shape.times
+        return self.shape.is_row(cells) and cells != self._header and not is_lone_caption
+
+    def _is_filler(self, cells: list[str]) -> bool:
+        """Blank lines, bare separators, comments and code fences. In one column, "" is a missing value."""
+        if not any(cells):
+            return len(cells) * self.shape.width != 1
+        return is_comment(cells[0]) and not (self._starts_with_words and len(cells) == self.shape.width)
+
+
+def _may_start_with_words(data: bytes) -> bool:
+    """False if every line starts like a number, which is far quicker to tell than what it starts with."""
+    marks = np.frombuffer(data, np.uint8)
+    starts = np.append(0, np.flatnonzero(marks[:-1] == ord("\n")) + 1)
+    first = marks[starts + (marks[starts] == ord('"'))]
+    return bool((((first < ord("0")) | (first > ord("9"))) & (first != ord("-"))).any())

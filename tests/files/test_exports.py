@@ -1,0 +1,199 @@
+"""The same readings, among what loggers, historians and spreadsheets write around them."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from somstream.files import text
+from somstream.files.tables import formats
+from somstream.files.tables.cells import as_numbers
+from somstream.files.tables.source import ReadOptions
+from somstream.files.text import Input
+
+VALUES = np.random.default_rng(0).normal([21, 4], [1.5, 0.3], (30, 2)).round(2)
+
+
+def rows(form="{time},{heat},{flow}", start=0, stop=30):
+    return "".join(
+        form.format(
+            n=n, time=f"2025-03-04 06:{n:02}:00", heat=heat, flow=flow, tag=("total", "a", "b")[n % 3]
+        )
+        + "\n"
+        for n, (heat, flow) in list(enumerate(VALUES))[start:stop]
+    )
+
+
+HEADER = "time,heat,flow\n"
+TOA5 = '"TOA5","yard","CR1000","1","os"\n"TIMESTAMP","RECORD","heat","flow","V"\n"TS","RN","C","l/s","V"\n'
+TOA5_ROW = '"{time}",{n},{heat},{flow},"NAN"'
+INFLUX = "#group,false,false,false,false\n#datatype,string,dateTime,double,long\n#default,_result,,,\n"
+INFLUX += ",result,_time,heat,flow\n"
+LABVIEW = (
+    "LabVIEW Measurement\t\nWriter_Version\t2\nDate\t2025/03/04\n***End_of_Header***\t\n\t\nChannels\t2\t\t\n"
+    "Samples\t30\t30\t\nY_Unit_Label\tdegC\tl/s\t\nX0\t0.0E+0\t0.0E+0\t\nDelta_X\t0.5\t0.5\t\n"
+    "***End_of_Header***\t\t\t\nX_Value\theat\tflow\tComment\n"
+)
+# Each has the first line that it must report, if any.
+EXPORTS = {
+    "campbell": (TOA5 + '"","","Avg","Avg","Min"\n' + rows(TOA5_ROW), 1),
+    "campbell, joined": (TOA5 + rows(TOA5_ROW, stop=25) + TOA5 + rows(TOA5_ROW, 25), 29),
+    "hobo": (
+        '"Plot Title: yard 2"\n"#","Date Time, GMT-05:00","heat","flow","Stopped (LGR S/N: 1)"\n'
+        + rows("{n},03/04/25 06:{n:02}:00 AM,{heat},{flow},"),
+        1,
+    ),
+    "influxdb": (
+        INFLUX + rows(",,{time},{heat},{flow}", stop=25) + "\n" + INFLUX + rows(",,{time},{heat},{flow}", 25),
+        31,
+    ),
+    "labview": (LABVIEW + rows("{n}.5\t{heat}\t{flow}", stop=29) + rows("{n}.5\t{heat}\t{flow}\tend", 29), 1),
+    "buoy": ("#YY  mm heat flow\n#yr  mn degC m/s\n" + rows("2025 {n:02}  {heat} {flow}"), 2),
+    "river gauge": (
+        "# Data for 1 site\n#\nsite\tdatetime\theat\tflow\n15s\t20d\t14n\t14n\n"
+        + rows("7\t{time}\t{heat}\t{flow}"),
+        1,
+    ),
+    "site above": ("Site,Lat,Lon\nyard,52.1,4.3\n" + HEADER + rows(), 1),
+    "position above": ("lat,lon\n52.1,4.3\n\nheat,flow\n" + rows("{heat},{flow}"), 1),
+    "settings above": ("".join(f"Gain {c},2\n" for c in "abcdef") + "heat,flow\n" + rows("{heat},{flow}"), 1),
+    "many comments": (
+        "".join(f"# Channel {n} was checked, and found right.\n" for n in range(40))
+        + "time;heat;flow\n"
+        + rows("{time};{heat};{flow}"),
+        1,
+    ),
+    "ranges": (HEADER + "unit,degC,l/s\nmin,-40,0\nmax,150,100\n" + rows(), 2),
+    "a unit that is a number": (HEADER + "s,degC,1\n" + rows("{n}.5,{heat},{flow}"), 2),
+    "dashes for units": ("heat,flow\n-,-\n" + rows("{heat},{flow}"), 2),
+    "keys above": ("Site:,yard\nBy:,bo\nheat,flow\n" + rows("{heat},{flow}"), 1),
+    "quartiles": (HEADER + rows() + "\n,heat,flow\ncount,30,30\n25%,20,3.9\nmax,24,5\n", 33),
+    "header again": (HEADER + rows(stop=25) + HEADER + rows(start=25), 27),
+    "statistics": (HEADER + rows() + "Minimum,18.7,3.38\nHighest,24.6,4.79\nStd Dev,1.4,0.33\n", 32),
+    "notes": (HEADER + rows() + "\nheat: inlet temperature (degC)\n30 rows, 2 channels\n", 33),
+    "subtotals": (HEADER + rows(stop=25) + "Total,525,100\n" + rows(start=25), 27),
+    "totals with no caption": (HEADER + rows() + ",630,120\n", 32),
+    "totals under numbers": ("n,heat,flow\n" + rows("{n},{heat},{flow}") + "Total,630,120\n", 32),
+    "totals under words": (
+        "site,heat,flow\n" + rows("s{n},{heat},{flow}") + "Total,630,120\nMean,21,4\n",
+        32,
+    ),
+    "a label named total": (
+        "tag,heat,flow\n" + rows("{tag},{heat},{flow}", stop=29) + rows("total,{heat},{flow}", 29),
+        None,
+    ),
+    "a channel named total": (
+        "tag," + HEADER + rows("a,{time},{heat},{flow}", stop=29) + rows("total,{time},{heat},{flow}", 29),
+        None,
+    ),
+    "a clock that fails": (HEADER + rows(stop=27) + rows(",{heat},{flow}", 27), None),
+    "a date now and then": (
+        "serviced,heat,flow\n"
+        + rows(stop=2)
+        + rows(",{heat},{flow}", 2, 28)
+        + rows(start=28, stop=29)
+        + rows(",{heat},{flow}", 29),
+        None,
+    ),
+    "decimal commas and spaces": (
+        "Pump 3, east, hall B, bay 2\nheat flow\n" + rows("{heat} {flow}").replace(".", ","),
+        1,
+    ),
+}
+
+
+def read_all(file, **flags):
+    with file:
+        source = formats.open_source(file, ReadOptions(**flags))
+        blocks = list(source.blocks)
+    assert not any(block.faults for block in blocks)
+    cells = pd.concat(block.cells for block in blocks if len(block.cells))
+    return cells, source.notation, [*source.notes, *(note for block in blocks for note in block.notes)]
+
+
+def check(name, cells, notation, notes):
+    values = np.array([as_numbers(cells[column], notation) for column in ("heat", "flow")]).T
+    np.testing.assert_array_equal(values, VALUES)
+    line = EXPORTS[name][1]
+    assert any(f": line {line}" in note for note in notes) if line else not notes
+
+
+@pytest.mark.parametrize("size", [1, 7, 64, 333, 2**22])
+@pytest.mark.parametrize("name", EXPORTS)
+def test_finds_the_table_wherever_a_block_ends(tmp_path, monkeypatch, name, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    (tmp_path / "log").write_text(EXPORTS[name][0])
+    check(name, *read_all(Input(tmp_path / "log")))
+
+
+@contextmanager
+def pipe():
+    """The path of a pipe, and its other end."""
+    if os.name != "posix":
+        pytest.skip("needs /dev/fd")
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb"), os.fdopen(writer, "wb", buffering=0) as sender:
+        yield f"/dev/fd/{reader}", sender
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_finds_the_table_in_a_pipe(monkeypatch, name):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 16)
+    with pipe() as (path, sender), Input(path) as file:
+        sender.write(EXPORTS[name][0].encode())
+        sender.close()
+        check(name, *read_all(file, wait_for_rows=True))
+
+
+def first_rows(path, **flags):
+    with Input(path) as file:
+        blocks = formats.open_source(file, ReadOptions(**flags)).blocks
+        return next(block.cells for block in blocks if len(block.cells))
+
+
+@pytest.mark.parametrize(("header", "form"), [(HEADER, "{time},{heat},{flow}"), ("", '{{"heat": {heat}}}')])
+def test_an_open_pipe_is_waited_for_until_it_has_20_rows(monkeypatch, header, form):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 8)
+    with ThreadPoolExecutor() as pool, pipe() as (path, sender):
+        cells = pool.submit(first_rows, path, wait_for_rows=True)
+        sender.write((header + rows(form, stop=1)).encode())
+        with pytest.raises(TimeoutError):
+            cells.result(0.3)
+        sender.write(rows(form, 1, 20).encode())
+        assert len(cells.result(20)) == 20
+
+
+def test_a_pipe_that_falls_silent_is_not_waited_for_forever(monkeypatch):
+    monkeypatch.setattr(formats, "_WAIT_SECONDS", 0.05)
+    with pipe() as (path, sender):
+        sender.write((HEADER + rows(stop=2) + "2025-03").encode())
+        assert len(first_rows(path, wait_for_rows=True)) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_one_row_of_an_open_pipe_is_read_in_each_encoding(encoding):
+    with pipe() as (path, sender):
+        sender.write("°C,state\r\n22.9,café\r\n".encode(encoding))
+        assert first_rows(path).to_dict("list") == {"°C": [22.9], "state": ["café"]}
+
+
+def test_a_title_with_numbers_is_no_short_row(tmp_path):
+    (tmp_path / "log").write_text(
+        " Northfield\n  52.10  4.30  12 m\n" + rows(" {heat}  {flow}  1012  7  8.5")
+    )
+    cells, _, notes = read_all(Input(tmp_path / "log"))
+    assert (cells.shape, notes) == ((30, 5), ["Passed over as titles or units: line 1, 2."])
+
+
+def test_a_first_line_that_only_its_size_marks_is_pointed_out(tmp_path):
+    (tmp_path / "log").write_text("40123\t2025\t1000\n" + rows("63\t{heat}\t{flow}"))
+    assert "--skip 1" in read_all(Input(tmp_path / "log"))[2][0]
+
+
+@pytest.mark.parametrize("sep", [";", ", "])
+def test_units_in_cells_do_not_make_spaces_the_separator(tmp_path, sep):
+    (tmp_path / "log").write_text(f"heat{sep}flow\n" + rows("{heat} C" + sep + "{flow} l/s"))
+    assert list(read_all(Input(tmp_path / "log"))[0].columns) == ["heat", "flow"]
