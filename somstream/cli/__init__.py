@@ -36,7 +36,7 @@ _SECTIONS = {
         "pin": ("control", "Answer from one version while learning goes on."),
         "rollback": ("control", "Forget all that was learned after a version."),
         "relabel": ("control", "Rename a class, merge it into another, or retire it."),
-        "configure": ("control", "Change `memory` or `publish` on a running model."),
+        "configure": ("control", "Change options of a running model, or add features."),
         "prune": ("control", "Delete the versions older than BEFORE."),
         "drop": ("control", "Delete a model and all its versions."),
     },

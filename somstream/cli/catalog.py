@@ -8,7 +8,7 @@ from typing import Any
 import click
 import msgspec
 
-from somstream.cli.options import client_command, model_command, with_settings
+from somstream.cli.options import client_command, matching_models, model_command, with_settings
 from somstream.cli.printing import print_json, print_table, shown, tell, with_json
 from somstream.client import Client
 from somstream.protocol.options import KINDS, parse_options
@@ -25,10 +25,14 @@ def create(client: Client, model: str, kind: str, options: dict[str, Any]) -> No
 
 
 @client_command
+@click.argument("pattern", required=False)
 @with_json
-def models(client: Client, as_json: bool) -> None:
-    """List the daemon's models."""
-    names = client.models()
+def models(client: Client, pattern: str | None, as_json: bool) -> None:
+    """List the daemon's models.
+
+    With a PATTERN such as 'pump.*', those that the controls would act on.
+    """
+    names = client.models() if pattern is None else matching_models(client, pattern)
     if as_json:
         print_json(names)
     else:

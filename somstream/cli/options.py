@@ -1,9 +1,11 @@
 """The flags that many commands share: how to reach the daemon, model options, and --yes."""
 
+import json
 import sys
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import click
 
 from somstream.cli.printing import tell
 from somstream.client import DEFAULT_ENDPOINT, Client
+from somstream.protocol.errors import UnknownModel
 
 _CONNECTION_FLAGS = [
     click.Option(
@@ -57,22 +60,54 @@ def model_command(function: Callable[..., None]) -> click.Command:
     return client_command(click.argument("model")(function))
 
 
+def is_pattern(model: str) -> bool:
+    """Whether MODEL has a shell's wildcards, which no model's name can have."""
+    return any(mark in model for mark in "*?[")
+
+
+def matching_models(client: Client, pattern: str) -> list[str]:
+    """The names that match, of which there must be one."""
+    if names := sorted(name for name in client.models() if fnmatchcase(name, pattern)):
+        return names
+    raise UnknownModel(f"no model matches {pattern!r}; `somstream models` lists them")
+
+
+class SomeEntries(dict[str, Any]):
+    """An option that was given feature by feature, as in `missing.heat=-9999`, and not as a whole."""
+
+
 def _parse_value(text: str) -> Any:
-    """A TOML value, a list without its brackets, or a bare word."""
+    """A TOML value, a JSON map, a list without its brackets, or a bare word."""
     with suppress(tomllib.TOMLDecodeError):
         return tomllib.loads(f"value = {text}")["value"]
+    if text.startswith("{"):
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise click.BadParameter(
+                f"{text!r} is neither TOML nor JSON; give one feature at a time, such as types.wind=angle"
+            ) from None
     if "," in text or text.startswith("["):
         return [_parse_value(item.strip()) for item in text.strip("[]").split(",")]
     return text
 
 
 def _parse_settings(ctx: click.Context, param: click.Parameter, settings: tuple[str, ...]) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
     for setting in settings:
         name, _, text = map(str.strip, setting.partition("="))
         if not (name and text):
             raise click.BadParameter(f"{setting!r} is not OPTION=VALUE, such as shape=16,16")
-        options[name] = _parse_value(text)
+        value = _parse_value(text)
+        name, dot, feature = name.partition(".")
+        if dot:
+            if not isinstance(entries := options.setdefault(name, SomeEntries()), dict):
+                raise click.BadParameter(f"{name} is given both as one value and by feature")
+            entries[feature] = value
+        elif name == "features":  # One name is a list too, and a name may be a number.
+            options[name] = [str(each) for each in (value if isinstance(value, list) else [value])]
+        else:
+            options[name] = value
     return options
 
 
@@ -82,7 +117,7 @@ with_settings = click.option(
     metavar="OPTION=VALUE",
     multiple=True,
     callback=_parse_settings,
-    help="A model option, in TOML or as bare words: shape=16,16 or lattice=hex. May be repeated.",
+    help="A model option, in TOML or as bare words: shape=16,16 or types.wind=angle. May be repeated.",
 )
 """Adds --set, and passes `options`, a dict."""
 

@@ -31,7 +31,7 @@ class Codes(NamedTuple):
     codebook: Codebook
     code: Integers
     text_columns: dict[str, Array]
-    """Such as the time. They go in front of the decoded values."""
+    """The time and any kept columns. They go in front of the decoded values."""
     coefficients: Array | None = None
     """[episodes, samples, rank + 1], for an ASSOM."""
 
@@ -152,7 +152,7 @@ def _differences(name: str, cells: Array) -> bytes:
     encoded = [cell.encode(errors="replace") for cell in cells.tolist()]
     if max(map(len, encoded)) > _MAX_CELL_BYTES:
         raise TooLarge(
-            f"column {name!r} has a cell of over {_MAX_CELL_BYTES} bytes; leave it out with --ignore"
+            f"column {name!r} has a cell of over {_MAX_CELL_BYTES} bytes; leave it out, or write CSV"
         )
     table = np.array(encoded).view(np.uint8).reshape(len(cells), -1)
     return np.diff(table, axis=0, prepend=np.uint8(0)).T.tobytes()

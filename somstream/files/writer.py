@@ -87,7 +87,7 @@ def _all_plain(items: list[Any]) -> bool:
 
 
 def _text_cell(value: object, empty: Raw) -> Raw:
-    text = "" if value is None else str(value)
+    text = "" if value is None or value != value else str(value)
     if text.startswith(FORMULA_STARTS) and not (text[-1].isdigit() and is_number_like(text)):
         text = "'" + text
     data = text.encode(errors="replace")

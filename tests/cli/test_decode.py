@@ -76,3 +76,42 @@ def test_an_assoms_windows_are_rebuilt_from_coefficients(run):
         np.testing.assert_allclose(decoded.iloc[:, 2:], windows, atol=0.1)
     run(f"encode {name} a.wav --output codes.csv")
     assert "--with coefficients" in run(f"decode {name} codes.csv", status=1).stderr
+
+
+def test_the_columns_in_front_are_copied_as_they_are_spelled(run, client, name):
+    version = client.model(name).codebook().version
+    front = ["batch,label,model", "008,1.50,X200", "010,,X300"]
+    ends = ["version,code,distance,missing", f"{version},1,0.1,0", f"{version},2,0.1,0"]
+    lines = run(f"decode {name} -", answer="\n".join(map(",".join, zip(front, ends, strict=True)))).stdout
+    assert [line.rsplit(",", 3)[0] for line in lines.splitlines()] == front
+
+
+@pytest.mark.parametrize("given", ["{0}", "'{0}.*'", "{0}.{{}}"])
+def test_a_fleets_rows_are_decoded_by_their_own_models(run, given):
+    name, log = new_name(), write_log("log.csv", 200)
+    run(f"feed {name} log.csv --model-column state")
+    run(f"encode {name} log.csv --model-column state --output codes.csv")
+    decoded = frame_of(run(f"decode {given.format(name)} codes.csv"))
+    assert list(decoded.columns) == ["time", "model", *FEATURES]
+    assert decoded["time"].tolist() == log["time"].tolist()
+    assert decoded["model"].tolist() == (name + "." + log["state"]).tolist()
+    assert ((decoded[FEATURES] - log[FEATURES]).abs().max() < 0.5 * log[FEATURES].std()).all()
+
+
+def test_a_fleets_models_may_differ_in_features(run, client):
+    name, lines = new_name(), {}
+    for key, sample in {"a": {"heat": 20.5, "flow": 4}, "b": {"heat": 31, "speed": 900}}.items():
+        model = client.create(f"{name}.{key}", shape=2)
+        model.learn(sample)
+        lines[key] = f"{model.name},{model.publish()},0\n"
+    header = "model,version,code\n"
+    expected = ["model,flow,heat,speed", f"{name}.a,4.0,20.5,", f"{name}.b,,31.0,900.0"]
+    Path("codes.csv").write_text(header + lines["a"] + lines["b"] + lines["a"])
+    assert run(f"decode {name} codes.csv").stdout.splitlines() == [*expected, expected[1]]
+    # The second model is first named far past the block that settles the header.
+    Path("codes.csv").write_text(header + lines["a"] * 130_000 + lines["b"])
+    assert run(f"decode {name} codes.csv").stdout.splitlines()[::130_000] == expected[:2]
+    assert run(f"decode {name} -", answer=header + lines["a"]).stdout.splitlines() == expected[:2]
+    failed = run(f"decode {name} -", status=1, answer=header + lines["a"] + lines["b"].replace(".b", ".c"))
+    assert f"line 3: there is no model {name}.c" in failed.stderr
+    assert failed.stdout.splitlines() == expected[:2]
