@@ -11,7 +11,7 @@ import pandas as pd
 from dask import delayed
 
 from somstream.dask.archive import Partition, blocks_of, errors_located_at
-from somstream.models import Encoder
+from somstream.models import Encoder, Model
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 
@@ -38,7 +38,9 @@ def _answers(op: str, model: Any, data: Any, with_: Sequence[str]) -> Any:
         raise BadRequest(
             "coefficients differ in size, so they fit no table; use an Encoder on each partition"
         )
-    encoder = Encoder(model if isinstance(model, Codebook) else model.codebook())
+    # A local model's own encoder knows of the features that came after its version.
+    book = model if isinstance(model, Codebook) else model.codebook()
+    encoder = model.encoder(book.version) if isinstance(model, Model) else Encoder(book)
     answer = partial(_answer, encoder, op, extras)
     # Answering for no rows gives the columns, and refuses a bad request before anything is computed.
     if isinstance(data, dd.DataFrame):
@@ -47,7 +49,7 @@ def _answers(op: str, model: Any, data: Any, with_: Sequence[str]) -> Any:
     # Where the blocks' lengths are not known yet, each one's rows are numbered from 0.
     starts = [0] * len(blocks) if np.isnan(data.shape[0]) else np.cumsum([0, *data.chunks[0]]).tolist()
     parts = [delayed(call)(shared, block, {"number": at}, starts[at]) for at, block in enumerate(blocks)]
-    return dd.from_delayed(parts, answer(np.empty((0, encoder.codebook.dim))))
+    return dd.from_delayed(parts, answer(np.empty((0, book.feature_count))))
 
 
 def _answer(

@@ -30,8 +30,9 @@ def fit(model: AnyModel, data: Any, y: Any = None, *, client: Any = None, passes
     """Fit a model to a Dask array or DataFrame, publish it, and return it. Refused data changes nothing.
 
     A SOM is ordered on a random sample, then refined by `passes` steps of the batch rule over all the data.
-    The result depends on the partitions, but not on the workers. LVQ and ASSOM have no batch rule, so
-    they learn the partitions one after another, in this process.
+    The result depends on the partitions, but not on the workers. LVQ and ASSOM have no batch rule, nor has a
+    SOM with angles, categories, placeholders or added features, so they learn the partitions one after
+    another, in this process.
 
     `y` is the name of the column of labels, or labels in the same partitions as `data`.
     `client` is a `distributed.Client`; by default, Dask's current scheduler is used.
@@ -42,7 +43,11 @@ def fit(model: AnyModel, data: Any, y: Any = None, *, client: Any = None, passes
         raise BadRequest(f"passes is {passes}; it must be at least 1")
     archive = Archive(data, y, client)
     found = survey(model, archive)
-    if isinstance(model.options, SomOptions) and found.count >= _HELD_ONE_IN * MIN_DISTANCES:
+    if (
+        isinstance(model.options, SomOptions)
+        and found.is_plain
+        and found.count >= _HELD_ONE_IN * MIN_DISTANCES
+    ):
         _fit_in_batches(model, model.options, archive, found, passes)
     else:
         for part in archive:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from somstream.dask.archive import Archive, Partition
+from somstream.dask.archive import Archive, Partition, errors_located_at
 from somstream.models import Model
 from somstream.models.intake import Intake
 from somstream.models.reservoir import rows_within
@@ -33,6 +33,8 @@ class Survey:
     """The sample, in the order of its keys, which is a random one."""
     places: Integers
     """[row, 2]: the partition that each came from, and where in it."""
+    is_plain: bool
+    """Whether the model learns the rows just as they come. If not, the sample is of no use."""
 
 
 def survey(model: Model, archive: Archive) -> Survey:
@@ -42,8 +44,13 @@ def survey(model: Model, archive: Archive) -> Survey:
     found = merge([archive.reduce(partial(_survey_of, model.intake(), model.options.seed, units), merge)])
     if not found.count:
         raise BadRequest("data has no row with a value")
-    # Partitions that each keep within the limit on labels may exceed it together.
-    if found.classes:
+    # Partitions that each keep within the limits on labels and categories may exceed them together.
+    if not found.is_plain:
+        intake = model.intake()
+        for part in archive:
+            with errors_located_at(f"partition {part.number}"):
+                intake.check(Batch.read(y=part.y, **part.as_argument))
+    elif found.classes:
         model.intake().check(
             Batch.read(found.rows[[0] * len(found.classes)], found.classes, features=found.features)
         )
@@ -55,8 +62,8 @@ def _sample_size(units: int, dim: int) -> int:
 
 
 def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey:
-    # A copy, since threads share the intake.
-    batch = deepcopy(intake).check(Batch.read(y=part.y, **part.as_argument))
+    intake = deepcopy(intake)  # since threads share it
+    batch = intake.check(Batch.read(y=part.y, **part.as_argument))
     values = batch.samples.values
     usable = np.flatnonzero(~np.isnan(values).all(axis=1))
     keys = np.random.default_rng([seed, part.number, _KEY_SALT]).random(len(usable))
@@ -70,6 +77,7 @@ def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey
         keys[lowest],
         values[drawn].astype(np.float64),
         np.column_stack([np.full_like(drawn, part.number), drawn]),
+        intake.layout is None or intake.layout.is_plain,
     )
 
 
@@ -83,6 +91,7 @@ def _merge(units: int, surveys: list[Survey]) -> Survey:
         filled[0],
         count=sum(each.count for each in filled),
         classes=tuple(dict.fromkeys(label for each in filled for label in each.classes)),
+        is_plain=all(each.is_plain for each in filled),
         keys=keys[lowest],
         rows=np.concatenate([each.rows for each in filled])[lowest],
         places=np.concatenate([each.places for each in filled])[lowest],

@@ -97,12 +97,15 @@ def _cod(codebook: Codebook) -> bytes:
     shape = codebook.shape or ()
     if codebook.weights is None or len(shape) > 2:
         raise BadRequest("a .cod file holds an LVQ, or a SOM of 1 or 2 axes; use .npz")
+    if codebook.parts is not None:
+        raise BadRequest("a .cod file cannot hold angles, categories or added features; use .npz")
     layout = "lvq"
     if shape:
         rows, columns = (1, *shape)[-2:]
         layout = f"{'hexa' if codebook.lattice == 'hex' else 'rect'} {columns} {rows} gaussian"
     options = {
         "features": codebook.features,
+        "missing": codebook.missing,
         "scale": codebook.scale.tolist() if (codebook.scale != 1).any() else None,
         "distance": codebook.distance,
         "shape": codebook.shape,
@@ -132,7 +135,7 @@ def _npz(codebook: Codebook) -> bytes:
     arrays: dict[str, Any] = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     # JSON keeps the types of labels, which an array could do only by pickling them.
     arrays["json"] = json.dumps({name: value for name, value in fields.items() if name not in arrays})
-    arrays |= {name: fields[name] for name in ("version", "features", "shape") if name in fields}
+    arrays |= {name: fields[name] for name in ("version", "features", "columns", "shape") if name in fields}
     if codebook.labels is not None:
         arrays["labels"] = _label_texts(codebook) if codebook.labels.dtype == object else codebook.labels
     file = io.BytesIO()
@@ -158,7 +161,8 @@ def _csv(codebook: Codebook) -> bytes:
     if codebook.labels is not None:
         columns.append(("label", codebook.labels[codes]))
     file = io.BytesIO()
-    write_csv(file, [columns + feature_columns(vectors, codebook)])
+    names = codebook.columns or codebook.features
+    write_csv(file, [columns + matrix_columns("" if names else "x", vectors, names)])
     return file.getvalue()
 
 

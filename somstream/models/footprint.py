@@ -5,6 +5,7 @@ Each part gives its own figure, beside its allocations. What a call needs only w
 
 from collections.abc import Callable
 
+from somstream.models.features.layout import Layout
 from somstream.models.history import MOST_OPEN
 from somstream.models.intake import most_classes
 from somstream.models.kept_samples import RECENT_ROWS, KeptSamples
@@ -24,20 +25,21 @@ ANSWERED_VALUES = 2**17
 _LIVE_ENCODERS = 2  # `Trainer.labelled` and `Trainer.complete`
 _ENCODER_OBJECT_BYTES = 2**14
 _NAME_BYTES = 96  # a label or a feature's name of usual length, and the references to it
+_NAMES_PER_PART = 5  # as much as a column's name, its word and the tables that lead to it take
 _LISTED_FLOAT_BYTES = 32
+_CELL_OVER_FLOAT = 8  # Samples with words are kept as Python's objects.
 _EPISODE_OBJECT_BYTES = 512
 _BYTES_PER_VOTE = 40  # in a codebook, and in its classifier
 
 
-def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits) -> int:
-    """For options whose `dim` is known, and a model that has met this many classes so far."""
-    assert options.dim is not None
-    dim, units, is_lvq = options.dim, options.unit_count, isinstance(options, LvqOptions)
+def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, layout: Layout) -> int:
+    """For a model that has met this many classes, and has this layout, so far."""
+    dim, units, is_lvq = layout.count, options.unit_count, isinstance(options, LvqOptions)
     # Most maps never get a label, and those would take as much again as all the rest.
     classes = most_classes(options, limits) if is_lvq else classes
     voters = KeptSamples.labelled_rows(sizes.width, units) if classes and not is_lvq else 0
     encoder = _ENCODER_OBJECT_BYTES + sizes.encoder + _BYTES_PER_VOTE * min(voters, units * classes)
-    names = _NAME_BYTES * (classes + len(options.features or ()))
+    names = _NAME_BYTES * (classes + len(layout.names or ()) + _NAMES_PER_PART * len(layout.parts or ()))
     given = len(options.weights or ()) * dim if isinstance(options, PointOptions) else 0
     size = (
         BASE_BYTES
@@ -46,7 +48,7 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits) -> 
         + encoder * (MOST_OPEN + _LIVE_ENCODERS)
         + names * (MOST_OPEN + 1)
         + _LISTED_FLOAT_BYTES * given
-        + _answered_bytes(dim, isinstance(options, AssomOptions))
+        + _answered_bytes(dim, isinstance(options, AssomOptions)) * (_CELL_OVER_FLOAT if layout.words else 1)
     )
     return size + size // 10  # for the scratch space of more threads, and what the allocator wastes
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from somstream.formats.versions import version_from_bytes, version_name, version_to_bytes
 from somstream.models.answers.encoder import Encoder
+from somstream.models.features.layout import LiveLayout
 from somstream.models.state import State, real, require, whole
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import Damaged, NotReady, UnknownVersion
@@ -58,6 +59,7 @@ class History:
         self.pinned: str | None = None
         self.published = 0
         """How many versions there have ever been."""
+        self.live = LiveLayout()
         self._open: dict[str, Encoder] = {}
         self._idle: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
 
@@ -99,7 +101,7 @@ class History:
         if version is None and (version := self.pinned or self.latest) is None:
             raise NotReady("the model has learned nothing yet")
         if type(version) is not str or version not in self.infos or not (encoder := self._open.get(version)):
-            encoder = self._idle.get(self.require(version)) or Encoder(self.codebook(version))
+            encoder = self._idle.get(self.require(version)) or Encoder(self.codebook(version), self.live)
             self._open[version] = encoder
             others = [name for name in list(self._open) if name not in (self.latest, self.pinned)]
             for name in others[:-1]:

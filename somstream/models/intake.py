@@ -5,38 +5,44 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from somstream.models.features.growth import Growth
+from somstream.models.features.layout import Layout
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.labels import Label
 from somstream.protocol.limits import Limits
-from somstream.protocol.options import AssomOptions, LvqOptions, Options
+from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions
 from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable
 
 
 class Intake:
     """Checks batches in turn, each as if those before it had been learned. The model is not changed.
 
-    `reserve` is given the samples that make the model larger, with the number of classes. It may refuse
-    them. They are the first, if `is_new`, and any that bring a new class.
+    `reserve` is given the samples that make the model larger, with the number of classes and the layout. It
+    may refuse them. They are the first, if `is_new`, and any that bring a new class or a new column.
+    `layout` is None until the features are settled.
     """
 
     def __init__(
         self,
         options: Options,
+        layout: Layout | None,
         ordered: bool,
         classes: Sequence[Label],
         limits: Limits,
-        reserve: Callable[[Samples, int], None],
+        reserve: Callable[[Samples, int, Layout], None],
         is_new: bool,
     ) -> None:
         self._reserve, self._is_new = reserve, is_new
         self._options, self._limits, self._known = options, limits, classes
         self._dim, self._features, self._ordered = options.dim, options.features, ordered
+        self.layout = layout
         self._classes: set[Label | None] | None = None
 
     def check(self, batch: Batch) -> Batch:
         """A batch from `Batch.read`, with its columns in the model's order. Learning it then cannot fail.
 
+        It keeps the user's features, with words and placeholders as they were given.
         A batch that is refused leaves no trace, and the error names the cause.
         """
         samples, labels = batch.samples, batch.labels
@@ -46,20 +52,33 @@ class Intake:
             return Batch(Samples(np.empty((0, 0))))
         else:
             require_size(self._options, samples.values.shape[1], self._limits)
-        samples = require_numbers(samples)
+        before = self.layout or Layout.first(self._options, samples.values.shape[1], samples.features)
+        layout = before
+        if samples.levels or before.blank or before.parts:
+            samples, layout = self._with_values(samples, before)
         require_suitable(samples, self._options.kind)
         if labels is None and samples.count and isinstance(self._options, LvqOptions):
             raise BadRequest("an lvq model learns from labels; give y")
         classes = self._classes if labels is None else self._with_labels(labels)
         count = len(classes) - 1 if classes else len(self._known)
-        if samples.count and (self._is_new or count > len(self._known)):
-            self._reserve(samples, count)
+        if samples.count and (self._is_new or count > len(self._known) or layout.width > before.width):
+            require_size(self._options, layout.width, self._limits)
+            self._reserve(samples, count, layout)
             self._is_new = False
-        self._classes = classes
+        self._classes, self.layout = classes, layout
         if self._dim is None:
             self._dim = samples.values.shape[1]
             self._features, self._ordered = samples.features, samples.ordered
         return batch if samples is batch.samples else replace(batch, samples=samples)
+
+    def _with_values(self, samples: Samples, layout: Layout) -> tuple[Samples, Layout]:
+        if not isinstance(self._options, PointOptions) or self._options.distance == "cosine":
+            try:
+                samples = require_numbers(samples)
+            except BadRequest as error:
+                raise BadRequest(f"{error.message}; only Euclidean distance takes categories") from None
+        growth = Growth(layout, layout.without_placeholders(samples))
+        return require_numbers(samples, growth.categories), growth.result()
 
     def _with_labels(self, labels: list[Label | None]) -> set[Label | None]:
         classes = self._classes or {None, *self._known}

@@ -5,6 +5,7 @@ import numpy as np
 from somstream.kernels.draws import HELD_SHARE
 from somstream.kernels.jit import read_only, run
 from somstream.kernels.kept_samples import MEASURED, RECENT, Rings, keep
+from somstream.models.features.growth import Widening
 from somstream.models.learner import Learner
 from somstream.models.reservoir import Reservoir, rows_within
 from somstream.models.state import State, fill, fill_samples, whole
@@ -66,6 +67,24 @@ class KeptSamples:
     def add(self, rows: Floats, classes: Array, distances: Floats, seen: int) -> None:
         held, labelled = self.held.rows, self.labelled.rows
         run(keep, self._rings, held, labelled, read_only(rows), classes, distances, self._seed, seen)
+
+    def recount_missing(self, counts: Integers) -> None:
+        """Say how many features the samples measured last lacked. `add` counts columns."""
+        order = latest_in_ring(self.distance_count, _DISTANCES, len(counts))
+        self._rings.measured[order, 1] = counts[len(counts) - len(order) :]
+
+    def take_over(self, old: "KeptSamples", widening: Widening, classes: int) -> None:
+        """Go on from those of a narrower model, in ones that are new."""
+        state, (rows, labels) = old.state(), old.recent(len(self._rings.recent))
+        state |= {"recent": widening.rows(rows), "recent_labels": labels}
+        state |= {
+            "counts": [len(rows), old.distance_count],
+            "held": self.held.widened(state["held"], widening),
+        }
+        if state["labelled"] is not None:
+            self.make_room_for_labelled()
+            state["labelled"] = self.labelled.widened(state["labelled"], widening)
+        self.restore(state, classes)
 
     def start_from(self, codebook: Codebook, learner: Learner, held: Floats | None) -> None:
         """Take up `held` rows, and make up labelled rows that would vote as the codebook's voters did."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from somstream.models.answers.encoder import Encoder
+from somstream.models.features.growth import Widening
 from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -61,6 +62,13 @@ class Learner(ABC):
     def restore(self, state: State, classes: int) -> None:
         """Take up what `state` returned, in a learner that is new. Check all that a kernel relies on."""
 
+    def widened(self, state: State, widening: Widening) -> State:
+        """The state of a learner with fewer columns, for this new one to restore."""
+        raise NotImplementedError
+
+    def fit_scale(self) -> None:  # noqa: B027
+        """Fit the scale now, if it would be long before the rule did. A feature has been added."""
+
     def remembered(self) -> Floats | None:
         """Rows that stand for the stream, if the rule keeps any. Hits are counted on them."""
         return None
@@ -91,6 +99,10 @@ class Learner(ABC):
     def as_samples(self, rows: Floats) -> Samples:
         """The samples or episodes that remembered rows stand for."""
         return Samples(rows)
+
+    def in_columns_of(self, encoder: Encoder, samples: Samples) -> Samples:
+        """What `as_samples` returned, for a version that may have other columns."""
+        return samples
 
     def stand_ins(self, codebook: Codebook, codes: Integers) -> Floats:
         """For each code, a row that its unit would win."""

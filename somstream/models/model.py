@@ -4,6 +4,8 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from time import time as now
 from typing import Any, ClassVar, Self
 
@@ -17,16 +19,18 @@ from somstream.formats.sealed import seal, unseal
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import Quality, measure, u_matrix
 from somstream.models.answers.votes import count_votes
+from somstream.models.features.changes import reconfigured
+from somstream.models.features.layout import Layout
 from somstream.models.footprint import BASE_BYTES, Reserve, full_bytes
 from somstream.models.history import History, Shelf
 from somstream.models.intake import Intake, require_room_for, require_size
 from somstream.models.learner import Learner, Sizes
 from somstream.models.state import State
 from somstream.models.trainer import Event, Trainer
-from somstream.protocol.arrays import Floats
+from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.errors import BadRequest
+from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.labels import Label, as_label, label_array
 from somstream.protocol.limits import DEFAULT_LIMITS, MAX_MAGNITUDE, Limits
 from somstream.protocol.options import CHANGEABLE, Options, PointOptions, options_to_wire, parse_options
@@ -57,12 +61,12 @@ class Model(ABC):
         """Set `memory`, and any other option whose default depends on the rest."""
 
     @abstractmethod
-    def _new_learner(self, first: Samples | None) -> Learner:
-        """A rule for the options, whose `dim` is known. `first` is the first batch, if one is at hand."""
+    def _new_learner(self, first: Samples | None, layout: Layout) -> Learner:
+        """A rule for the options and these columns. `first` is the first batch, if one is at hand."""
 
     @abstractmethod
     def _sizes(self, dim: int, first: Samples | None) -> Sizes:
-        """What `_new_learner` would take with `dim` features."""
+        """What `_new_learner` would take with `dim` columns."""
 
     @property
     def seen(self) -> int:
@@ -83,8 +87,9 @@ class Model(ABC):
         """Learn samples in order, and return how many have been `seen`. A refused batch changes nothing.
 
         `x` is one sample (a flat array or list, or a dict by feature name) or a batch (a 2-D array, a list
-        of samples, or a DataFrame), in which NaN and None are missing values. `features` names an array's
-        columns. An ASSOM also takes `episodes`: a 3-D array, or a list of 2-D ones. `y` has a string, an
+        of samples, or a DataFrame), in which NaN and None are missing values, and a word is a category.
+        `features` names an array's columns.
+        An ASSOM also takes `episodes`: a 3-D array, or a list of 2-D ones. `y` has a string, an
         integer or None for each sample or episode.
 
         `time` is one for each sample or one for all: Unix seconds, a `datetime` or a `datetime64`. A
@@ -130,6 +135,7 @@ class Model(ABC):
         trainer = self._trainer
         return Intake(
             self.options,
+            trainer.layout,
             trainer.ordered,
             trainer.classes,
             self._limits,
@@ -137,11 +143,18 @@ class Model(ABC):
             not trainer.learner,
         )
 
+    def have_values(self, samples: Samples) -> Array:
+        """Which checked samples count as `seen`: those with any value that is not a placeholder."""
+        layout = self._trainer.layout
+        return np.asarray(
+            ~np.isnan((layout.without_placeholders(samples) if layout else samples).values).all(1)
+        )
+
     def absorb(self, batch: Batch) -> list[Event]:
         """Learn a batch that `intake` has passed."""
         with self._lock:
             trainer = self._trainer
-            if not trainer.is_new:
+            if not (trainer.is_new or batch.samples.levels or (trainer.layout and trainer.layout.parts)):
                 return trainer.absorb(batch)
             return [
                 event for _, events in self.absorb_in_steps(batch, lambda: batch.count) for event in events
@@ -155,7 +168,10 @@ class Model(ABC):
         trainer, start, count = self._trainer, 0, batch.count
         is_first, seen = trainer.is_new, trainer.seen
         if trainer.learner is None and count:  # A replayed batch has passed no `intake` of this model.
-            self._reserve_for(batch.samples, len(set(batch.labels or ()) - {None}))
+            samples = batch.samples
+            first = trainer.layout or Layout.first(self.options, samples.values.shape[1], samples.features)
+            self._reserve_for(samples, len(set(batch.labels or ()) - {None}), first)
+        before = trainer.layout
         while start < count:
             stop = min(start + max(most(), 1), count)
             with self._lock:
@@ -164,6 +180,9 @@ class Model(ABC):
                     events += trainer.publish_first()
             yield stop - start, events
             start = stop
+        if (layout := trainer.layout) is not before and layout and layout.parts:
+            with suppress(Error):  # This too is for a replay. What has been learned cannot be refused.
+                self._reserve_for(None, len(trainer.classes), layout)
 
     def encoder(self, version: str | None = None) -> Encoder:
         """What answers for a version; by default the pinned one, or else the latest."""
@@ -243,6 +262,8 @@ class Model(ABC):
             stats = {"versions": len(history.infos), "versions_published": history.published}
             stats |= self._trainer.stats()
             shown = {name: value for name, value in options.items() if name not in ("weights", "labels")}
+            if (layout := self._trainer.layout) and layout.inferred:
+                shown["types"] = layout.codebook_fields()["types"]
             return Description(self.kind, shown, self.seen, history.latest, history.pinned, stats)
 
     def recent(self) -> Samples | None:
@@ -275,7 +296,10 @@ class Model(ABC):
     def rollback(self, version: str) -> None:
         """Forget all that was learned after a version, and make it the latest. `seen` goes on counting."""
         with self._lock:
-            self._trainer.restart(self.history.codebook(version))
+            book = self.history.codebook(version)
+            if book.parts is not None:  # After an earlier rollback, it may be wider than the live model.
+                self._reserve_for(None, len(book.classes), Layout.of(book))
+            self._trainer.restart(book)
             self.history.latest = version
 
     def relabel(self, old: Label, new: Label | None) -> bool:
@@ -292,19 +316,44 @@ class Model(ABC):
             return self.history.prune(before)
 
     def configure(self, /, **options: Any) -> None:
-        """Change the options `memory` and `publish` from now on. None gives one its default."""
+        """Change the options `memory`, `publish` and `missing` from now on. None gives one its default.
+
+        `features` adds those that the model lacks, after its own, with their `types`. What was learned stays.
+        """
         for name in options:
             if name not in CHANGEABLE:
-                raise BadRequest(
-                    f"option {name!r:.40} cannot be changed; only {' and '.join(CHANGEABLE)} can"
-                )
+                raise BadRequest(f"option {name!r:.40} cannot be changed; only {', '.join(CHANGEABLE)} can")
+        of_features: dict[str, Any] = {
+            name: options.pop(name) for name in ("features", "types", "missing") if name in options
+        }
         asked = parse_options(self.kind, options)
         with self._lock:
+            placeholders = getattr(self.options, "missing", None)
+            if of_features:
+                self._change_features(of_features)
             for name in options:
                 setattr(self.options, name, getattr(asked, name))
             self._fill_defaults(self.options)
             assert self.options.memory is not None
-            self._trainer.set_memory(self.options.memory)
+            if options or not of_features:
+                self._trainer.set_memory(self.options.memory)
+            # A version has its own placeholders, and a steady stream might not bring another for long.
+            is_outdated = getattr(self.options, "missing", None) != placeholders
+            if is_outdated and self.options.publish == "auto" and self._trainer.draft():
+                self.publish()
+
+    def _change_features(self, given: Mapping[str, Any]) -> None:
+        options, trainer = self.options, self._trainer
+        if not isinstance(options, PointOptions):
+            raise BadRequest(f"option {next(iter(given))} cannot be changed in an {self.kind} model")
+        changed = options.with_changes(given)
+        layout = reconfigured(trainer.layout, changed) if trainer.learner and trainer.layout else None
+        if layout := layout or _first_layout(changed):
+            require_size(changed, max(layout.count, layout.width), self._limits)
+            self._reserve_for(None, len(trainer.classes), layout)
+        for name in ("dim", "features", "types", "missing"):
+            setattr(options, name, getattr(changed, name))
+        trainer.set_layout(layout)
 
     def start_from(
         self, codebook: Codebook, remembered: Floats | None = None, held: Floats | None = None
@@ -312,6 +361,8 @@ class Model(ABC):
         """Take up a codebook that was fitted elsewhere, with real rows for its memory, and publish it."""
         with self._lock:
             self.options.dim, self.options.features = codebook.dim, codebook.features
+            first = Layout.first(self.options, codebook.dim, codebook.features)
+            self._trainer.layout = replace(first, blank=frozenset())
             self._trainer.ordered, self._trainer.seen = codebook.ordered, max(self.seen, codebook.seen)
             self._trainer.restart(codebook, remembered, held)
             return self.publish()
@@ -369,7 +420,8 @@ class Model(ABC):
     def check_versions(self) -> None:
         """Read every version. One that this model could not have made is a ValueError."""
         for version in self.history.infos:
-            self._trainer.require_own(self.history.codebook(version))
+            book = self._trainer.require_own(self.history.codebook(version))
+            require_size(self.options, book.dim, self._limits)
 
     def __getstate__(self) -> bytes:
         """A model is pickled and copied as its file, which later releases can read."""
@@ -413,6 +465,12 @@ class Model(ABC):
     ) -> None:
         """Go on from a saved `state`, or from any `weights` in the options. `ordered` is their codebook's."""
         require_size(options, options.dim, limits)
+        if (layout := _first_layout(options)) and state is not None:
+            if state.get("layout") is not None:
+                layout = layout.restored(state["layout"])
+            elif state["live"] is not None or state["codebook"] is not None:  # In format 1, all are numbers.
+                layout = replace(layout, blank=frozenset())
+        require_size(options, layout.width if layout else None, limits)
         self._fill_defaults(options)
         self.options, self.history = options, History(shelf)
         self._limits, self._lock = limits, threading.RLock()
@@ -420,8 +478,9 @@ class Model(ABC):
         self._mark = msgspec.convert((state or {}).get("mark", {}), TimeMark)
         if state is not None:
             self._note_sizes(state)
-        self._reserve_for(None, len(state["classes"] if state else getattr(options, "labels", None) or ()))
-        self._trainer = Trainer(options, self.history, self._new_learner)
+        classes = state["classes"] if state else getattr(options, "labels", None) or ()
+        self._reserve_for(None, len(classes), layout)
+        self._trainer = Trainer(options, self.history, self._new_learner, layout)
         if state is not None:
             self._trainer.restore(state)
         elif isinstance(options, PointOptions) and options.weights is not None:
@@ -451,16 +510,18 @@ class Model(ABC):
     def _note_sizes(self, state: State) -> None:  # noqa: B027
         """Take from a saved state whatever decides the rule's size, besides the options."""
 
-    def _reserve_for(self, first: Samples | None, classes: int) -> None:
-        """Have memory set aside for the full model, as far as the options and a first batch tell its size."""
+    def _reserve_for(self, first: Samples | None, classes: int, layout: Layout | None) -> None:
+        """Have memory set aside for the full model, as far as its columns and a first batch tell its size."""
         if self._reserve is None:
             return
         options, size = self.options, BASE_BYTES
         first = None if first is None or self._trainer.learner else first
-        if options.dim is None and first is not None:
-            options = msgspec.structs.replace(options, dim=first.values.shape[1], features=first.features)
-        if options.dim is not None:
-            size = full_bytes(options, self._sizes(options.dim, first), classes, self._limits)
+        if layout is not None:
+            size = full_bytes(options, self._sizes(layout.width, first), classes, self._limits, layout)
         if size > self._reserved:
             self._reserve(size)
             self._reserved = size
+
+
+def _first_layout(options: Options) -> Layout | None:
+    return None if options.dim is None else Layout.first(options, options.dim, options.features)

@@ -67,7 +67,7 @@ class Publisher(Struct, forbid_unknown_fields=True):
         """Return the share of recent samples that are novel, if drift has just begun."""
         if latest.codebook.thresholds is None or not len(rows := kept.recent(_DRIFT_ROWS)[0]):
             return None
-        _, distances, novelty = latest.space.match(learner.as_samples(rows))
+        _, distances, novelty = latest.match_columns(learner.in_columns_of(latest, learner.as_samples(rows)))
         novel = np.count_nonzero(novelty > 1) / len(rows)
         # The stream can also move to where the version is merely coarse, which only the live model shows.
         if distances.sum() > (1 + 2 * _GAIN_FROM_HAVING_LEARNED) * kept.distances(len(rows))[0].sum():
@@ -84,10 +84,15 @@ class Publisher(Struct, forbid_unknown_fields=True):
         draft: Callable[[], Encoder | None],
         learner: Learner,
         kept: KeptSamples,
+        is_outdated: bool,
     ) -> bool:
-        """Whether to publish now. If so, the version is paid for. `draft` is called only if it is needed."""
+        """Whether to publish now. If so, the version is paid for. `draft` is called only if it is needed.
+
+        `is_outdated` says that the latest version lacks a word or a feature, which no gain might show.
+        """
         has_thresholds = latest is not None and latest.codebook.thresholds is not None
         due = self._is_scheduled(seen, has_thresholds)
+        due = due or (is_outdated and self.allowance > _FULL_ALLOWANCE / 2)
         if self.allowance < 1:
             return False
         if latest is None or not has_thresholds:

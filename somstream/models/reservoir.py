@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from somstream.kernels.reservoir import FILLED, HORIZON, LABELLED, OFFERED, SIZE, SLOTS, ClassRows, Rows
+from somstream.models.features.growth import Widening
 from somstream.models.state import State, fill, fill_samples, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 
@@ -71,6 +72,13 @@ class Reservoir:
     def state(self) -> State:
         filled, offered = self.rows.tally[[FILLED, OFFERED]].tolist()
         return {"values": self.values, "labels": self.labels, "filled": filled, "offered": offered}
+
+    def widened(self, state: State, widening: Widening) -> State:
+        """A narrower reservoir's state, for this new one, which may have room for fewer rows."""
+        kept = spread_over(len(state["values"]), self.slots)
+        wider = state | {name: state[name][kept] for name in ("values", "labels", "times") if name in state}
+        filled = int(np.count_nonzero(kept < state.get("filled", 0)))
+        return wider | {"values": widening.rows(wider["values"]), "filled": filled}
 
     def restore(self, state: State, classes: int) -> None:
         size = whole(len(state["values"]), "a reservoir's size", high=self.slots)

@@ -4,10 +4,13 @@ from abc import abstractmethod
 
 import numpy as np
 
+from somstream.models.answers.encoder import Encoder
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Learner
 from somstream.models.reservoir import Reservoir
 from somstream.models.scaling import Frame
 from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.samples import Samples
 
 
 class RoundLearner(Learner):
@@ -16,6 +19,7 @@ class RoundLearner(Learner):
     Rounds end at counts of samples, wherever a call ends, and they lengthen with age.
     """
 
+    layout: Layout
     frame: Frame
     reservoir: Reservoir
     is_cosine: bool
@@ -50,6 +54,16 @@ class RoundLearner(Learner):
                 self.next_round(x[stop - 1 : stop])
         if self.is_cosine:
             distances[:] = np.square(distances) / 2  # which for vectors of length 1 is 1 - cos
+
+    def in_columns_of(self, encoder: Encoder, samples: Samples) -> Samples:
+        return Samples(self._for(encoder, samples.values))
+
+    def _for(self, encoder: Encoder, values: Floats) -> Floats:
+        """Values for each column, along the last axis, as a version has the columns."""
+        if encoder.layout.parts == self.layout.parts and encoder.layout.width == self.width:
+            return values
+        places = encoder.layout.places_in(self.layout)
+        return np.ascontiguousarray(np.where(places < 0, np.nan, values[..., places]))
 
     def remembered(self) -> Floats:
         return self.reservoir.values

@@ -7,6 +7,8 @@ import numpy as np
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import FARTHEST
+from somstream.models.features.growth import Widening
+from somstream.models.features.layout import FULL_TURN, Layout
 from somstream.models.reservoir import some_of
 from somstream.models.state import State, fill, real
 from somstream.protocol.arrays import Array, Floats
@@ -19,6 +21,9 @@ _TRIM = 0.005  # share of each tail that is winsorized
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
 _MIN_SCALE = 1e-60
 _MAX_OFFSET = 8  # radii by which the center may move before the origin follows it
+_WORD_SCALE = 0.5**0.5  # Two words then lie 2 apart, as do the values of a balanced feature of two numbers.
+UNSCALED = 1e30
+"""The scale of an added feature until it has varied. Whatever its unit, it then counts for nothing."""
 
 
 class Spread(NamedTuple):
@@ -78,12 +83,17 @@ class Frame:
     """The coordinates in which units are kept: (x - origin) * zoom / scale, which float32 holds well.
 
     `zoom` is a power of two, and is 1 unless a fixed scale leaves the values huge or tiny. Under the
-    automatic scale, a feature that has never varied is idle: its scale is 1, and it moves no unit.
+    automatic scale, a feature that has never varied is idle: its scale is 1, and it moves no unit. The two
+    columns of an angle share one scale, and those of a category have a fixed one, however rare a word is.
     """
 
-    def __init__(self, options: PointOptions, dim: int) -> None:
-        self._automatic = options.scale == "auto"
-        self.scale = np.array(options.scale if isinstance(options.scale, tuple) else [1.0] * dim)
+    def __init__(self, options: PointOptions, layout: Layout) -> None:
+        self._automatic, self._layout, dim = options.scale == "auto", layout, layout.width
+        self.scale = np.ones(dim)
+        if isinstance(options.scale, tuple):
+            self.scale = np.array(options.scale)[layout.owners]
+            for feature, columns in layout.angles.items():
+                self.scale[columns] *= 2 * np.pi / FULL_TURN[layout.types[feature]]
         self.origin = np.zeros(dim)
         self.zoom = 1.0
         self.radius = 0.0
@@ -103,9 +113,10 @@ class Frame:
         """Follow the data, or a given scale. Return a and b, so that a * old + b is a unit's new place."""
         old_origin, old_gain, was_active = self.origin, self.zoom / self.scale, self._active > 0
         known, varies = ~np.isnan(spread.center), spread.deviation > _MIN_SCALE
-        self._active |= varies if self._automatic else known
+        wanted = self._scale_for(spread)
+        self._active |= wanted > _MIN_SCALE if self._automatic else known
         if self._automatic:
-            self.scale = np.where(varies, spread.deviation, self.scale) if scale is None else scale.copy()
+            self.scale = np.where(wanted > _MIN_SCALE, wanted, self.scale) if scale is None else scale.copy()
         self.radius = float(np.linalg.norm(np.where(varies, spread.deviation / self.scale, 0)))
         if self.radius and not 2.0**-20 < self.radius * self.zoom < 2.0**20:
             self.zoom = 2.0 ** -round(np.log2(self.radius))
@@ -117,6 +128,26 @@ class Frame:
         gain = self.zoom / self.scale
         shift = (old_origin - self.origin) * gain
         return np.where(was_active, gain / old_gain, 0), np.where(was_active, shift, 0)
+
+    def _scale_for(self, spread: Spread) -> Floats:
+        if not (layout := self._layout).types:
+            return spread.deviation
+        scale, words = spread.deviation.copy(), layout.word_columns
+        for columns in layout.angles.values():
+            scale[columns] = np.hypot(*scale[columns])
+        scale[words] = np.where(np.isnan(scale[words]), np.nan, _WORD_SCALE)
+        return scale
+
+    def widened(self, state: State, widening: Widening) -> State:
+        """A narrower frame's state, for this new one. Its origin is where the units start."""
+        scale = np.where(widening.is_word, _WORD_SCALE, UNSCALED)
+        return state | {
+            "scale": widening.padded(
+                state["scale"], scale if self._automatic else self.scale[widening.columns]
+            ),
+            "origin": widening.padded(state["origin"], widening.starts),
+            "active": widening.padded(state["active"], widening.is_word | (not self._automatic)),
+        }
 
     def state(self) -> State:
         arrays = {"scale": self.scale, "origin": self.origin, "active": self._active}

@@ -11,20 +11,24 @@ from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
 from somstream.models.answers.votes import count_votes, majority_labels
+from somstream.models.features.growth import Growth, Widening
+from somstream.models.features.layout import Layout
 from somstream.models.history import History
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
 from somstream.models.novelty import novelty_thresholds
 from somstream.models.publisher import Publisher
 from somstream.models.reservoir import some_of
+from somstream.models.rounds import RoundLearner
+from somstream.models.scaling import UNSCALED
 from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.batch import Batch
-from somstream.protocol.codebook import Codebook
+from somstream.protocol.codebook import Codebook, parts_fit
 from somstream.protocol.errors import NotReady
 from somstream.protocol.labels import Label
 from somstream.protocol.options import AssomOptions, Options, PointOptions, SomOptions
-from somstream.protocol.samples import Samples
+from somstream.protocol.samples import Samples, require_numbers
 
 _VALUES_AT_A_TIME = 2**17  # converted and learned together, so that they stay in the CPU's cache
 _HIT_ROWS_PER_UNIT, _MIN_HIT_ROWS = 12, 4096  # on which a version's hits are counted
@@ -46,17 +50,25 @@ class Trainer:
     """
 
     learner: Learner | None
+    kept: KeptSamples
     classifier: Encoder | None
     """What `labelled` returned, while that is up to date. Any thread may read this without the lock."""
     _draft: Encoder | None
     _complete: Encoder | None
     _inherited_thresholds: Floats | None
     _class_index: dict[Label | None, int]
+    _new_features: list[int]
+    """Those that were added, for as long as most held rows lack them."""
 
     def __init__(
-        self, options: Options, history: History, new_learner: Callable[[Samples | None], Learner]
+        self,
+        options: Options,
+        history: History,
+        new_learner: Callable[[Samples | None, Layout], Learner],
+        layout: Layout | None,
     ) -> None:
         self.options, self.history, self._new_learner = options, history, new_learner
+        self.layout = layout
         self.seen = self.drifts = 0
         self.ordered = True
         self.publisher = Publisher()
@@ -64,48 +76,96 @@ class Trainer:
         self._set_learner(None)  # until the number of features is known
 
     @property
+    def layout(self) -> Layout | None:
+        """None until the features are known."""
+        return self.history.live.layout
+
+    @layout.setter
+    def layout(self, layout: Layout | None) -> None:
+        self.history.live.layout = layout
+
+    @property
     def is_new(self) -> bool:
         """Whether the next batch counts as the first, after which `publish_first` is due."""
         return self.seen == 0 or self.history.latest is None
 
     def absorb(self, batch: Batch) -> list[Event]:
-        """Learn any part of a checked batch, stopping at each sample count at which the publisher checks."""
+        """Learn any part of a checked batch. Columns are added at the very row that first needs them."""
         if self.learner is None and batch.count:
             self._begin(batch)
-        batch = _without_empty_samples(batch)
-        if not (count := batch.count) or (learner := self.learner) is None:
+        if self.learner is None or (layout := self.layout) is None:
+            return []
+        batch = _with_values(batch, layout)
+        if not (batch.samples.levels or layout.parts or layout.blank) or not batch.count:
+            return self._absorb(batch)
+        growth, start, events = Growth(layout, batch.samples), 0, []
+        batch = Batch(require_numbers(batch.samples, growth.categories), batch.labels)
+        for row, wider in growth.steps():
+            events += self._absorb(batch.part(start, row))
+            self._widen(wider, batch.samples.part(row, row + 1))
+            start = row
+        events += self._absorb(batch.part(start, batch.count))
+        self.layout = growth.result()
+        return events
+
+    def _absorb(self, batch: Batch) -> list[Event]:
+        """Learn rows that need no new column, stopping at each sample count at which the publisher checks."""
+        if not (count := batch.count) or (learner := self.learner) is None or (layout := self.layout) is None:
             return []
         events: list[Event] = []
-        start, most = 0, max(_VALUES_AT_A_TIME * count // batch.samples.values.size, 1)
+        start, most = 0, max(_VALUES_AT_A_TIME * count // (len(batch.samples.values) * layout.width), 1)
         while start < count:
             stop = min(count, start + most, start + self.publisher.next_check - self.seen)
             if stop > start:  # Otherwise the last check ran out of memory, and is still due.
-                self._learn(learner, batch.part(start, stop))
+                self._learn(learner, layout, batch.part(start, stop))
             start = stop
             if self.seen == self.publisher.next_check:
-                events += self._check(learner)
+                events += self._check(learner, layout)
         return events
 
     def _begin(self, batch: Batch) -> None:
         """Take the features from the first batch, and make the rule. A lack of memory changes nothing."""
         options, samples, dim = self.options, batch.samples, self.options.dim
-        options.dim = samples.values.shape[1]
+        layout = self.layout or Layout.first(options, samples.values.shape[1], samples.features)
+        options.dim = layout.count
         try:
-            if _without_empty_samples(batch).count:
-                self._set_learner(self._new_learner(samples))
+            if _with_values(batch, layout).count:
+                self._set_learner(self._new_learner(samples, layout))
         except MemoryError:
             options.dim = dim
             raise
+        self.layout = layout
         if dim is None:
             options.features, self.ordered = samples.features, samples.ordered
+
+    def _widen(self, layout: Layout, first: Samples) -> None:
+        """Carry all that was learned over to more columns. A lack of memory changes nothing."""
+        assert self.learner is not None and self.layout is not None
+        widening = Widening(self.layout, layout, layout.to_columns(first).values[0])
+        learner = self._new_learner(None, layout)
+        learner.restore(learner.widened(self.learner.state(), widening), len(self.classes))
+        kept = self._new_kept(learner)
+        kept.take_over(self.kept, widening, len(self.classes))
+        if (thresholds := self._inherited_thresholds) is not None:
+            self._inherited_thresholds = np.pad(thresholds, (0, layout.width - len(thresholds)), "edge")
+        self._new_features += sorted(layout.columns.keys() - self.layout.columns.keys())
+        self.learner, self.kept, self.layout = learner, kept, layout
+        self._discard_frozen()
+
+    def set_layout(self, layout: Layout | None) -> None:
+        """Take up one with the same columns, which may have more features or other placeholders."""
+        self.layout = layout
+        if layout and isinstance(self.learner, RoundLearner):
+            self.learner.layout = layout
+        self._discard_frozen()
 
     def publish_first(self) -> list[Event]:
         """See that a model can answer after its first batch."""
         is_due = self.options.publish == "manual" or self.history.latest is None
         return [self.publish()] if is_due and self.draft() else []
 
-    def _learn(self, learner: Learner, part: Batch) -> None:
-        samples, count = part.samples, part.count
+    def _learn(self, learner: Learner, layout: Layout, part: Batch) -> None:
+        samples, count = layout.to_columns(part.samples), part.count
         if isinstance(self.options, PointOptions) and self.options.distance == "cosine":
             samples.values = directions(samples.values)
         if samples.values.dtype != np.float64 or not samples.values.flags.aligned:
@@ -117,19 +177,36 @@ class Trainer:
         self._discard_frozen()
         learner.learn(samples, classes, self.seen, distances)
         self.kept.add(learner.as_rows(samples), classes, distances, self.seen)
+        if layout.types:
+            self.kept.recount_missing(layout.absent(samples.values).sum(1)[distances >= 0])
         self.seen += count
 
-    def _check(self, learner: Learner) -> list[Event]:
+    def _check(self, learner: Learner, layout: Layout) -> list[Event]:
         """Look for drift, and publish if that is due."""
+        if self._new_features:
+            self._discard_frozen()
+            learner.fit_scale()
+            lacks = np.isnan(self.kept.held.values[:, [layout.columns[at][0] for at in self._new_features]])
+            self._new_features = np.compress(2 * lacks.sum(0) > len(lacks), self._new_features).tolist()
         publisher, seen, kept, events = self.publisher, self.seen, self.kept, []
         latest = self.history.latest_if_sound()
         if latest and (novel := publisher.look_for_drift(latest, learner, kept)) is not None:
             events.append(Event("drift", {"seen": seen, "version": latest.version, "novel_ratio": novel}))
             self.drifts += 1
-        if self.options.publish == "auto" and publisher.approves(seen, latest, self.draft, learner, kept):
+        if self.options.publish == "auto" and publisher.approves(
+            seen, latest, self.draft, learner, kept, latest is not None and self._has_outgrown(latest, layout)
+        ):
             events.append(self.publish())
         publisher.plan_next_check(seen, self.options.unit_count, kept)
         return events
+
+    def _has_outgrown(self, version: Encoder, layout: Layout) -> bool:
+        """Whether it lacks a column, a placeholder, or the scale of an added feature."""
+        if version.layout.missing != layout.missing or version.layout.parts != layout.parts:
+            return True
+        if layout.parts is None or not isinstance(self.learner, RoundLearner):
+            return False
+        return bool(((version.codebook.scale == UNSCALED) & (self.learner.frame.scale < UNSCALED)).any())
 
     def draft(self) -> Encoder | None:
         """The live units alone, which is enough to measure distances. None if there are none yet."""
@@ -140,7 +217,9 @@ class Trainer:
             if isinstance(options := self.options, SomOptions | AssomOptions):
                 fields |= {"shape": options.shape, "lattice": options.lattice, "wrap": options.wrap}
             fields["signal"] = self.options.signal
-            self._draft = Encoder(Codebook(features=self.options.features, ordered=self.ordered, **fields))
+            assert self.layout is not None
+            fields |= self.layout.codebook_fields()
+            self._draft = Encoder(Codebook(ordered=self.ordered, **fields), self.history.live)
         return self._draft
 
     def labelled(self) -> Encoder:
@@ -170,8 +249,10 @@ class Trainer:
                 codes = self._winners(draft, rows)
                 book.hits = np.bincount(codes[codes >= 0], minlength=book.units)
             if book.thresholds is None or self.kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
-                book.thresholds = novelty_thresholds(draft.space, self.learner, self.kept)
-            self._complete = Encoder(book)
+                book.thresholds = novelty_thresholds(
+                    draft.space, self.learner, self.kept, draft.layout, bool(self._new_features)
+                )
+            self._complete = Encoder(book, self.history.live)
         return self._complete
 
     def publish(self) -> Event:
@@ -180,7 +261,11 @@ class Trainer:
         return Event("version", self.history.add(codebook).to_wire())
 
     def recent(self) -> Samples | None:
-        return self.learner.as_samples(self.kept.recent()[0]) if self.learner else None
+        """In the user's features."""
+        if self.learner is None or self.layout is None:
+            return None
+        rows = self.kept.recent()[0]
+        return self.layout.to_features(rows) if self.layout.parts else self.learner.as_samples(rows)
 
     def stats(self) -> dict[str, Any]:
         """Plain values on drift, the classes, the rule, and how the served version does on recent samples."""
@@ -220,38 +305,53 @@ class Trainer:
         self, codebook: Codebook, remembered: Floats | None = None, held: Floats | None = None
     ) -> None:
         """Forget everything, and go on from a codebook, with real rows to remember and to hold out."""
-        learner = self._new_learner(None)
+        layout = self._layout_at(codebook)
+        learner = self._new_learner(None, layout)
         learner.start_from(codebook, remembered)
         kept = self._new_kept(learner)
         kept.start_from(codebook, learner, held)
         self._set_learner(learner, kept)  # only now, so that a lack of memory has changed nothing
         self._set_classes(codebook.classes)
+        self.layout = layout
         self._inherited_thresholds = codebook.thresholds
         self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
+
+    def _layout_at(self, codebook: Codebook) -> Layout:
+        assert self.layout is not None
+        return self.layout.back_at(codebook)
 
     def require_own(self, codebook: Codebook) -> Codebook:
         """Refuse a codebook that this model could not have made, with a ValueError."""
         options = self.options
         shape, rank = getattr(options, "shape", None), getattr(options, "rank", None)
-        theirs = codebook.kind, codebook.dim, codebook.features, codebook.shape
-        require(theirs == (options.kind, options.dim, options.features, shape), "a codebook's shape")
+        count, names = codebook.feature_count, options.features
+        require((codebook.kind, codebook.shape) == (options.kind, shape), "a codebook's shape")
+        require(codebook.features == (names and names[:count]), "a codebook's shape")
+        require(self.layout and (names or count == options.dim), "a codebook's shape")
+        layout = self._layout_at(codebook)
+        if layout.parts is not None:
+            require(parts_fit(layout.parts, layout.types, layout.count), "a codebook's list of columns")
+            require(codebook.distance == getattr(options, "distance", None), "a codebook's distance")
         require(codebook.units <= options.unit_count, "a codebook's size")
         require(rank == (None if codebook.bases is None else codebook.bases.shape[1]), "a codebook's rank")
         return codebook
 
     def state(self, resume: bool) -> State:
         """Without `resume`, a codebook stands in for the live state, with its reservoirs of samples."""
-        live = codebook = None
+        live: State | None = None
+        codebook = None
         if resume and self.learner:
             inherited = self._inherited_thresholds
             live = {"learner": self.learner.state(), "watch": self.kept.state(), "inherited": inherited}
+            live["new_features"] = self._new_features
         elif self.draft():
             codebook = version_to_bytes(self.complete().codebook)
         return self._state_with(live, codebook)
 
     def state_at(self, codebook: Codebook) -> State:
         """That of a model which has just been put back to this version, and knows of nothing else."""
-        then = Trainer(self.options, self.history.alone(codebook.version), self._new_learner)
+        history = self.history.alone(codebook.version)
+        then = Trainer(self.options, history, self._new_learner, self._layout_at(codebook))
         then.seen = then.publisher.last_check = codebook.seen
         then.ordered, then.classes = codebook.ordered, list(codebook.classes)
         then.publisher.restart(codebook.seen, codebook.seen, self.options.unit_count, then.kept)
@@ -260,6 +360,7 @@ class Trainer:
     def _state_with(self, live: State | None, codebook: bytes | None) -> State:
         return {
             "ordered": self.ordered,
+            "layout": self.layout and self.layout.state(),
             "classes": self.classes,
             "seen": self.seen,
             "drifts": self.drifts,
@@ -277,12 +378,15 @@ class Trainer:
         require(len(self._class_index) == len(self.classes) + 1, "the list of classes")
         self.history.restore(state["history"])
         if (live := state["live"]) is not None:
-            require(dim := self.options.dim or 0, "the number of features")
-            self._set_learner(learner := self._new_learner(None))
+            if (layout := self.layout) is None:
+                raise ValueError("the number of features is absent")
+            self._set_learner(learner := self._new_learner(None, layout))
+            self._new_features = msgspec.convert(live.get("new_features", []), list[int])
+            require(all(feature in layout.columns for feature in self._new_features), "an added feature")
             learner.restore(live["learner"], len(self.classes))
             self.kept.restore(live["watch"], len(self.classes))
             if live["inherited"] is not None:
-                self._inherited_thresholds = np.empty(dim)
+                self._inherited_thresholds = np.empty(layout.width)
                 fill(self._inherited_thresholds, live["inherited"], "the thresholds", 1e-300, 1e149)
         elif state["codebook"] is not None:
             self.restart(self.require_own(version_from_bytes(state["codebook"])))
@@ -297,7 +401,7 @@ class Trainer:
     def _set_learner(self, learner: Learner | None, kept: KeptSamples | None = None) -> None:
         """Take up a new learner, and drop all that came of the last one."""
         self.learner, self.kept = learner, kept or self._new_kept(learner)
-        self._inherited_thresholds = None
+        self._inherited_thresholds, self._new_features = None, []
         self._discard_frozen()
 
     def _discard_frozen(self) -> None:
@@ -321,7 +425,10 @@ class Trainer:
         return np.array([index[label] for label in labels], np.int32)
 
 
-def _without_empty_samples(batch: Batch) -> Batch:
+def _with_values(batch: Batch, layout: Layout) -> Batch:
+    """Without placeholders, and without the samples that then have no value."""
+    if layout.missing:
+        batch = Batch(layout.without_placeholders(batch.samples), batch.labels)
     values = batch.samples.values
     # An empty sample lacks its first value, and that column is much quicker to look through than all.
     if not values.size or not np.isnan(values[:, 0].min()):

@@ -9,6 +9,7 @@ import numpy as np
 from somstream.models import quality
 from somstream.models.answers.prototype_vote import classes_of
 from somstream.models.answers.space import directions
+from somstream.models.features.layout import FULL_TURN, Layout
 from somstream.models.reservoir import some_of
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -55,7 +56,7 @@ class CodebookViews:
 
     def __init__(self, codebook: Codebook) -> None:
         self.codebook = codebook
-        self.grid = codebook.grid
+        self.grid, self.features = codebook.grid, Layout.of(codebook)
 
     @cached_property
     def layout(self) -> UnitLayout:
@@ -64,7 +65,24 @@ class CodebookViews:
 
     @cached_property
     def feature_names(self) -> list[str]:
-        return list(self.codebook.features or (f"feature {index}" for index in range(self.codebook.dim)))
+        return list(self.codebook.features or (f"feature {index}" for index in range(self.features.count)))
+
+    def plane(self, feature: int) -> Floats:
+        """[units]: a feature's values in the user's units, or for a category, places among its `words`."""
+        values: Floats = self._unit_values[:, feature]
+        if feature in self.features.angles:  # Angles around north run from -10 to 10, and not from 0 to 360.
+            turn = FULL_TURN[self.features.types[feature]]
+            return min(
+                values, (values + turn / 2) % turn - turn / 2, key=lambda angles: round(np.ptp(angles), 6)
+            )
+        return values
+
+    def words(self, feature: int) -> list[str] | None:
+        return list(self.features.words.get(feature, ())) or None
+
+    @cached_property
+    def _unit_values(self) -> Floats:
+        return self.features.to_features(self.codebook.weights).values
 
     @cached_property
     def u_matrix(self) -> Floats | None:
@@ -91,7 +109,10 @@ class CodebookViews:
         spread = (book.weights / book.scale).std(0)
         if book.projection is not None:
             spread = spread * np.linalg.norm(book.projection, axis=0)
-        return sorted(np.argsort(-spread, kind="stable")[:most].tolist())
+        if book.parts is not None:
+            spread = np.sqrt(self.features.sum_by_feature(np.square(spread)))
+        order = np.argsort(-spread, kind="stable")
+        return sorted(order[~np.isnan(self._unit_values[0, order])][:most].tolist())
 
     def filters(self, patches: bool | None = None) -> Floats | None:
         """[units, rank, samples] as waves, or [units, rank, side, side] as patches, scaled to a peak of 1.
@@ -121,11 +142,11 @@ class CodebookViews:
         """Of the plane of `flatten`."""
         if self.codebook.dim > 2:
             return "principal axis 1", "principal axis 2"
-        first, second, *_ = (*self.feature_names, "")
+        first, second, *_ = (*list(self.codebook.columns or self.feature_names), "")
         return first, second
 
     def flatten(self, values: Array) -> Floats:
-        """Rows as points on a plane: as they are with up to two features, or else on the units' main axes."""
+        """Rows as points on a plane: as they are with up to two columns, or else on the units' main axes."""
         if self.codebook.dim <= 2:
             return np.pad(np.asarray(values, np.float64), ((0, 0), (0, 2 - self.codebook.dim)))
         middle, axes = self._principal_plane

@@ -7,6 +7,8 @@ import numpy as np
 
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import Matches
+from somstream.models.features.layout import LiveLayout
+from somstream.models.model import Model
 from somstream.models.views import CodebookViews
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
@@ -20,8 +22,8 @@ class HasCodebook(Protocol):
 class PlotData:
     """Shared by the panels of a figure, so that they show one version and encode the data once."""
 
-    def __init__(self, codebook: Codebook, x: Any) -> None:
-        self.codebook, self.views = codebook, CodebookViews(codebook)
+    def __init__(self, codebook: Codebook, x: Any, live: LiveLayout | None = None) -> None:
+        self.codebook, self.views, self._live = codebook, CodebookViews(codebook), live
         self.samples = None if x is None else self._read(x)
 
     @classmethod
@@ -30,23 +32,27 @@ class PlotData:
             return model
         if isinstance(model, Encoder):
             return cls(model.codebook, x)
+        if isinstance(model, Model):  # It knows of the features that came after its version.
+            return cls(model.codebook(), x, model.history.live)
         return cls(model if isinstance(model, Codebook) else model.codebook(), x)
 
     def _read(self, x: Any) -> Samples:
+        """In the codebook's columns."""
         if isinstance(x, Samples):
-            return x
+            return self._encoder.to_columns(x)
         in_episodes = isinstance(x, list | tuple | np.ndarray) and len(x) and np.ndim(x[0]) == 2
-        return self._encoder.read(episodes=x) if in_episodes else self._encoder.read(x)
+        samples = self._encoder.read(episodes=x) if in_episodes else self._encoder.read(x)
+        return self._encoder.to_columns(samples)
 
     @cached_property
     def matches(self) -> Matches:
         if self.samples is None:
             raise BadRequest("this view needs samples")
-        return self._encoder.space.match(self.samples)
+        return self._encoder.match_columns(self.samples)
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self.codebook)
+        return Encoder(self.codebook, self._live)
 
     def lacks(self, what: str) -> BadRequest:
         return BadRequest(f"this {self.codebook.kind} model has no {what}")

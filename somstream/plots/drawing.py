@@ -1,5 +1,6 @@
 """The marks that the panels are made of."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from somstream.models.views import CodebookViews, UnitLayout
+from somstream.models.views import UnitLayout
 from somstream.protocol.arrays import Array, Floats, Integers
 
 DARK, ACCENT, MUTED, FAINT = "#22456b", "#e8590c", "#9fb0c3", "#e4e7eb"
@@ -96,13 +97,13 @@ def class_colors(indices: Integers) -> Floats:
     return np.where(indices[..., None] < 0, (0.9, 0.91, 0.92, 1), colors)
 
 
-def class_legend(ax: Axes, views: CodebookViews, indices: Integers) -> None:
+def class_legend(ax: Axes, names: Sequence[Any], indices: Integers) -> None:
     shown = np.unique(indices[indices >= 0])
     if 0 < len(shown) <= _MAX_LEGEND_ENTRIES:
         ax.legend(
             [Line2D([], [], marker="o", linestyle="", color=color) for color in class_colors(shown)],
             # The space keeps a name that starts with an underscore from being hidden.
-            [" " + escaped(views.codebook.classes[index]) for index in shown],
+            [" " + escaped(names[index]) for index in shown],
             loc="upper left",
             bbox_to_anchor=(1, 1),
             ncols=1 + (len(shown) > 12),

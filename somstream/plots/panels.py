@@ -53,12 +53,12 @@ def labels(model: Plottable, *, ax: Axes | None = None) -> Figure:
         raise data.lacks("labels")
     ax = titled(ax, "Labels")
     drawing.units(ax, data.views.layout, drawing.class_colors(classes))
-    drawing.class_legend(ax, data.views, classes)
+    drawing.class_legend(ax, data.codebook.classes, classes)
     return figure_of(ax)
 
 
 def plane(model: Plottable, feature: str | int, *, ax: Axes | None = None) -> Figure:
-    """One feature, by name or index, across the units, in the user's units."""
+    """One feature, by name or index, across the units: in the user's units, or a color for each word."""
     data = PlotData.of(model)
     if data.codebook.weights is None:
         raise data.lacks("feature planes; see its filters")
@@ -66,8 +66,14 @@ def plane(model: Plottable, feature: str | int, *, ax: Axes | None = None) -> Fi
     if feature not in (names if isinstance(feature, str) else range(len(names))):
         raise BadRequest(f"the model has no feature {feature!r:.40}")
     index = names.index(feature) if isinstance(feature, str) else feature
+    if np.isnan(values := data.views.plane(index)).any():
+        raise BadRequest(f"feature {feature!r:.40} had had no value when this version was made")
     ax = titled(ax, escaped(names[index]))
-    drawing.shade(ax, data.views.layout, data.codebook.weights[:, index], "viridis")
+    if words := data.views.words(index):
+        drawing.units(ax, data.views.layout, drawing.class_colors(values.astype(np.int64)))
+        drawing.class_legend(ax, words, values.astype(np.int64))
+    else:
+        drawing.shade(ax, data.views.layout, values, "viridis")
     return figure_of(ax)
 
 
@@ -91,7 +97,7 @@ def mesh(model: Plottable, x: Any = None, *, ax: Axes | None = None) -> Figure:
     colors = DARK if classes is None else drawing.class_colors(classes)
     drawing.dots(ax, points, 22 if views.grid is None else 9, colors, zorder=3)
     if classes is not None:
-        drawing.class_legend(ax, views, classes)
+        drawing.class_legend(ax, data.codebook.classes, classes)
     ax.set(xlabel=escaped(views.axis_names[0]), ylabel=escaped(views.axis_names[1]))
     ax.tick_params(labelsize="small")
     return figure_of(ax)

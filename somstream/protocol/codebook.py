@@ -12,7 +12,7 @@ from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label, label_array
 from somstream.protocol.lattice import Lattice
 from somstream.protocol.limits import MAX_MAGNITUDE
-from somstream.protocol.options import Shape
+from somstream.protocol.options import FeatureType, Placeholders, Shape, by_index
 from somstream.protocol.results import value_to_wire
 
 _ARRAY_TYPES = {
@@ -27,9 +27,38 @@ _ARRAY_TYPES = {
     "calibration": np.float64,
 }
 
+Part = tuple[int, str | None]
+"""What a column holds: a feature's index, and "cos" or "sin" of an angle, a category's word, or else None."""
+
+
+def first_parts(count: int, types: Mapping[int, FeatureType]) -> tuple[Part, ...]:
+    """The columns of features that have had no value yet."""
+    return tuple(
+        (feature, part)
+        for feature in range(count)
+        for part in ((None,) if types.get(feature, "category") == "category" else ("cos", "sin"))
+    )
+
+
+def parts_fit(parts: tuple[Part, ...], types: Mapping[int, FeatureType], count: int) -> bool:
+    """Whether `count` features of these types can have become these columns."""
+    by_feature: dict[int, list[str | None]] = {}
+    for feature, part in parts:
+        by_feature.setdefault(feature, []).append(part)
+
+    def fits(kind: FeatureType | None, own: list[str | None]) -> bool:
+        if kind == "category" and None not in own:
+            return len(set(own)) == len(own)
+        return own == ([None] if kind in (None, "category") else ["cos", "sin"])
+
+    return bool(parts) and all(0 <= at < count and fits(types.get(at), own) for at, own in by_feature.items())
+
 
 class Codebook(Struct, kw_only=True, omit_defaults=True):
-    """Everything that it takes to encode, decode and classify, in the user's units."""
+    """Everything that it takes to encode, decode and classify, in the user's units.
+
+    Its arrays have `dim` columns. Those are the user's features, unless `columns` names others.
+    """
 
     version: str = ""
     """A hash of the other fields. Empty for a view of the live model."""
@@ -38,6 +67,13 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
     features: tuple[str, ...] | None = None
     ordered: bool = True
     """False if the features came from a map, so that unnamed columns are refused."""
+    types: dict[str, FeatureType] | None = None
+    missing: dict[str, Placeholders] | None = None
+    """As the options of these names. `types` also has the categories that were not declared."""
+    columns: tuple[str, ...] | None = None
+    """[dim]: the columns that the features became, such as `heat`, `cos(wind)` and `mode=idle`."""
+    parts: tuple[Part, ...] | None = None
+    """[dim]: the same, for programs. A feature that was added, and has had no value, has no column."""
     distance: Literal["euclidean", "cosine", "subspace"] = "euclidean"
     scale: Any
     """[dim]: what each feature's difference is divided by."""
@@ -73,6 +109,13 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
     @property
     def dim(self) -> int:
         return len(self.scale)
+
+    @property
+    def feature_count(self) -> int:
+        """How many values one of the user's samples has."""
+        if self.parts is None:
+            return self.dim
+        return len(self.features) if self.features else 1 + max(feature for feature, _ in self.parts)
 
     @property
     def units(self) -> int:
@@ -134,13 +177,15 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         for name, shape in optional.items():
             if (array := getattr(self, name)) is not None:
                 _require_shape(name, array, shape)
+        self._check_columns()
         labels = set() if self.labels is None else set(self.labels.tolist()) - {None}
         faults = {
             "kind does not fit distance": subspace != (self.kind == "assom"),
             "scale must be positive": (self.scale < 1e-100).any(),
             "hits must not be negative": (self.hits < 0).any(),
             "thresholds must be positive": self.thresholds is not None and (self.thresholds <= 0).any(),
-            "features must name every column": self.features is not None and len(self.features) != dim,
+            "features must name every column": self.features is not None
+            and len(self.features) != self.feature_count,
             "shape must hold every unit": self.kind != "lvq"
             and (self.grid is None or self.grid.units != units),
             "a hex lattice has 2 axes": self.lattice == "hex" and len(self.shape or ()) != 2,
@@ -151,6 +196,21 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         for message, fault in faults.items():
             if fault:
                 raise BadRequest(message)
+
+    def _check_columns(self) -> None:
+        if self.parts is None:
+            if self.types or self.columns:
+                raise BadRequest("types and columns need parts")
+        elif not len(self.parts) == len(self.columns or ()) == self.dim or self.distance != "euclidean":
+            raise BadRequest("columns and parts must name every column, under Euclidean distance")
+        elif not self.features and self.feature_count > self.dim:
+            raise BadRequest("a feature with no name must have a column")
+        count = self.feature_count
+        by_index(self.missing, "missing", self.features, count)
+        if self.parts and not parts_fit(
+            self.parts, by_index(self.types, "types", self.features, count), count
+        ):
+            raise BadRequest("parts must fit types")
 
 
 def _require_shape(name: str, array: Array | None, shape: tuple[int | None, ...]) -> None:

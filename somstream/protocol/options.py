@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, TypedDict
+from typing import Annotated, Any, ClassVar, Literal, TypedDict, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,12 +14,30 @@ from somstream.protocol.errors import BadRequest
 from somstream.protocol.inputs import as_features
 from somstream.protocol.labels import Label, as_labels
 from somstream.protocol.limits import MAX_MAGNITUDE, Count
+from somstream.protocol.samples import listed
 
 Positive = Annotated[float, Meta(ge=1 / MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Reading = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Width = Annotated[float, Meta(ge=0, le=1e6)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
 HalfLife = Annotated[float, Meta(ge=1, le=1e15)]
+FeatureType = Literal["angle", "radians", "category"]
+Placeholders = Annotated[tuple[Reading, ...], Meta(max_length=16)]
+
+T = TypeVar("T")
+
+
+def by_index(
+    option: Mapping[str, T] | None, name: str, features: tuple[str, ...] | None, dim: int
+) -> dict[int, T]:
+    """An option that is given by feature, with each feature's index as its key."""
+    if not option:
+        return {}
+    index = {key: place for place, key in enumerate(features or map(str, range(dim)))}
+    if unknown := [key for key in option if key not in index]:
+        has = listed(features) if features else f"no option features, so give an index from 0 to {dim - 1}"
+        raise BadRequest(f"option {name} has the unknown feature {unknown[0]!r:.40}; the model has {has}")
+    return {index[key]: value for key, value in option.items()}
 
 
 class Options(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -99,6 +117,9 @@ class PointOptions(Options, kw_only=True):
     distance: Literal["euclidean", "cosine"] = "euclidean"
     weights: list[list[Reading]] | None = None
     labels: list[Label | None] | None = None
+    types: dict[str, FeatureType] | None = None
+    missing: dict[str, Placeholders] | None = None
+    """Like `types`, it is by a feature's name, or where they have none, by its index as text."""
     window: Count | None = None
     hop: Count | None = None
     sample_rate: Positive | None = None
@@ -122,6 +143,42 @@ class PointOptions(Options, kw_only=True):
             if self.weights is None:
                 raise BadRequest("option labels names the rows of option weights, which is absent")
             self.labels = as_labels(self.labels, len(self.weights), "option labels")
+        self._settle_by_feature()
+
+    def _settle_by_feature(self) -> None:
+        if self.dim is not None:
+            by_index(self.types, "types", self.features, self.dim)
+            by_index(self.missing, "missing", self.features, self.dim)
+        self.types = self.types or None
+        self.missing = {
+            key: tuple(sorted(set(own))) for key, own in (self.missing or {}).items() if own
+        } or None
+        if self.distance == "cosine":
+            self._refuse(("types",), "cosine distance, which takes only plain numbers")
+        if self.weights is not None:
+            self._refuse(("types",), "a model that starts from weights, which are plain numbers")
+
+    def with_changes(self, given: Mapping[str, Any]) -> "PointOptions":
+        """A copy with the `features` and `types` that are given added, and `missing` replaced."""
+        asked = parse_options(self.kind, {name: given.get(name) for name in ("types", "missing")})
+        assert isinstance(asked, PointOptions)
+        changed = msgspec.structs.replace(self, types={**(self.types or {}), **(asked.types or {})})
+        if "missing" in given:
+            changed.missing = asked.missing
+        names, known = parse_options(self.kind, {"features": given.get("features")}).features, self.features
+        if added := tuple(name for name in names or () if name not in set(known or ())):
+            obstacles = {
+                "whose features have no names": self.dim is not None and known is None,
+                "that started from weights": self.weights is not None,
+                "with a list as its scale": isinstance(self.scale, tuple),
+                "with cosine distance": self.distance == "cosine" and self.dim is not None,
+            }
+            if cause := next((cause for cause, applies in obstacles.items() if applies), None):
+                raise BadRequest(f"features cannot be added to a model {cause}; make a new model")
+            changed.features = (*(known or ()), *added)
+            changed.dim = len(changed.features)
+        changed.settle()
+        return changed
 
 
 class SomOptions(PointOptions, kw_only=True):
@@ -202,18 +259,25 @@ class AssomOptions(Options, kw_only=True):
             self._settle_dim(self.window, "window")
 
 
+TypesOption = Mapping[Any, FeatureType]
+MissingOption = Mapping[Any, Sequence[float] | float]
+"""Both are by a feature's name, or by its index."""
+
+
 class ChangeableOptions(TypedDict, total=False):
     """Those that `configure` can change on a running model."""
 
     memory: float | None
     publish: Literal["auto", "manual"] | None
+    features: Sequence[str] | None
+    types: TypesOption | None
+    missing: MissingOption | None
 
 
 class AnyOptions(ChangeableOptions, total=False):
     """Those of all kinds, as users may give them, so that an editor can complete `Client.create`."""
 
     dim: int | None
-    features: Sequence[str] | None
     seed: int | None
     rule: str | None
     rate_start: float | None
@@ -253,6 +317,8 @@ def parse_options(kind: str, given: Mapping[str, Any]) -> Options:
     plain = {name: plain_option(value, name) for name, value in given.items() if value is not None}
     if type(plain.get("shape")) is int:
         plain["shape"] = [plain["shape"]]
+    if isinstance(missing := plain.get("missing"), dict):
+        plain["missing"] = {key: own if isinstance(own, list) else [own] for key, own in missing.items()}
     try:
         options = msgspec.convert(plain, KINDS[kind])
     except msgspec.ValidationError as error:
@@ -273,6 +339,8 @@ def plain_option(value: Any, name: str, depth: int = 0) -> Any:
         value = value.reshape(-1, value.shape[-1]) if value.ndim > 2 else value
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, Mapping) and not depth:  # A reply cannot have an index as a key, unless it is text.
+        return {str(key): plain_option(item, name, 1) for key, item in value.items()}
     if isinstance(value, list | tuple) and depth < 2:
         return [plain_option(item, name, depth + 1) for item in value]
     return value
@@ -281,6 +349,8 @@ def plain_option(value: Any, name: str, depth: int = 0) -> Any:
 def options_to_wire(options: Options) -> dict[str, Any]:
     """The options that are set, as plain values."""
     fields = msgspec.structs.asdict(options).items()
-    return {
+    wire = {
         name: list(value) if type(value) is tuple else value for name, value in fields if value is not None
     }
+    by_feature = {name: wire[name] for name in ("types", "missing") if name in wire}
+    return wire | {name: plain_option(value, name) for name, value in by_feature.items()}

@@ -153,7 +153,7 @@ def with_infinity():
     ("data", "y", "message"),
     [
         (with_infinity(), None, "partition 2: x, row 5, feature 2"),
-        (dd.from_dict({"a": [1.0], "b": ["on"]}, 1), None, "partition 0: x, row 0, feature 'b'"),
+        (dd.from_dict({"a": [1.0], "b": ["1.5"]}, 1), None, "partition 0: x, row 0, feature 'b'"),
         (dd.from_dict({"a": [1.0]}, 1), "b", "not a column"),
         (chunked(X), Y[:-1], "a label for each row"),
         (chunked(X), np.arange(len(X)), "different labels"),

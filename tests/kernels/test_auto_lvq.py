@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from somstream import LVQ
+from somstream.models.features.layout import Layout
 from somstream.models.lvq.auto import AutoLvqLearner
 from somstream.protocol.samples import Samples
 from tests.kernels import naive_lvq
@@ -44,7 +45,7 @@ def test_a_round_agrees_with_the_twin(dim, units, classes, branches):
         1e4 * rng.normal(size=dim),
     )
 
-    learner = AutoLvqLearner(LVQ(dim=dim, units=units, memory=MEMORY, seed=SEED).options)
+    learner = AutoLvqLearner(LVQ(dim=dim, units=units, memory=MEMORY, seed=SEED).options, Layout(dim))
     state = learner.state() | {"counts": [0, 0, 0, COUNT + 1]}  # the round outlasts the stream
     state["frame"] |= {"scale": scale, "origin": origin, "radius": 4.0}
     learner.restore(state, 0)

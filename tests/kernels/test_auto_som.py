@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from somstream import SOM
+from somstream.models.features.layout import Layout
 from somstream.models.som.auto import AutoSomLearner
 from somstream.protocol.samples import Samples
 from tests import naive
@@ -41,7 +42,7 @@ def test_a_round_agrees_with_the_twin(lattice, memory, rows, real, annealing, br
     x, remembered = stream(rng), rng.normal(size=(rows, 3)) * [1, 1, 0.1]
     starts = (rng.normal(size=(2, len(gaps), 3)) * [1, 1, 0.1]).astype(np.float32)
 
-    learner = AutoSomLearner(SOM(dim=3, memory=memory, seed=SEED, **lattice).options)
+    learner = AutoSomLearner(SOM(dim=3, memory=memory, seed=SEED, **lattice).options, Layout(3))
     state = learner.state() | {"sheets": list(starts), "round": [0, LENGTH], "annealing": annealing}
     state["frame"] |= {"scale": SCALE, "origin": ORIGIN, "active": np.ones(3, np.uint8), "radius": RADIUS}
     state["pool"] = {"values": remembered * SCALE + ORIGIN, "labels": np.full(rows, -1, np.int32)}

@@ -4,10 +4,13 @@ import threading
 from collections import deque
 
 import numpy as np
+from msgspec.structs import replace
 
+from somstream.models.features.layout import as_objects
 from somstream.models.kept_samples import RECENT_ROWS, latest_in_ring
 from somstream.models.reservoir import rows_within
 from somstream.protocol.arrays import Array, Integers
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.samples import Samples
 
 _MAX_VALUES = 2**17  # kept for each model
@@ -35,7 +38,8 @@ class AnsweredSamples:
         """Take note of samples that were answered when the model had learned `seen`."""
         values = samples.values
         with self._lock:
-            if samples.offsets is None and len(values) == 1 and self._size:  # the usual case, kept quick
+            fits = values.shape == (1, self._rows.shape[1]) and not samples.levels
+            if fits and samples.offsets is None:  # the usual case, kept quick
                 place = self._written % self._size
                 self._rows[place], self._stamps[place] = values, seen
                 self._written += 1
@@ -63,7 +67,12 @@ class AnsweredSamples:
             dim = samples.values.shape[1]
             self._size = rows_within(RECENT_ROWS, dim, 8 * _MAX_VALUES, 16)
             self._rows, self._stamps = np.empty((self._size, dim)), np.empty(self._size, np.int64)
-        values = samples.values[-self._size :]
+        samples = samples.part(max(samples.count - self._size, 0), samples.count)
+        values = as_objects(samples) if samples.levels else samples.values
+        # The ring comes to hold words if samples have them, and widens when the model is given a feature.
+        width = max(values.shape[1], self._rows.shape[1])
+        self._rows = _padded(self._rows, width).astype(np.result_type(self._rows, values), copy=False)
+        values = _padded(values, width)
         while len(values):
             start = self._written % self._size
             stop = min(start + len(values), self._size)
@@ -88,17 +97,24 @@ class AnsweredSamples:
         parts = [(np.full(episodes.count, seen), episodes) for seen, episodes in self._episodes]
         if self._written:
             order = latest_in_ring(self._written, self._size, RECENT_ROWS)
-            parts.append((self._stamps[order], Samples(self._rows[order])))
+            parts.append((self._stamps[order], as_samples(self._rows[order])))
         return parts
+
+
+def _padded(rows: Array, width: int) -> Array:
+    """With missing values for the features that came after them."""
+    lacking = width - rows.shape[1]
+    return np.pad(rows, ((0, 0), (0, lacking)), constant_values=np.nan) if lacking else rows
 
 
 def _latest(parts: list[_Stamped]) -> Samples:
     """The last `RECENT_ROWS` samples by their stamps. On a tie, the earlier part comes first."""
     order = np.argsort(np.concatenate([stamps for stamps, _ in parts]), kind="stable")[-RECENT_ROWS:]
-    joined = Samples.join([samples for _, samples in parts])
+    width = max(samples.values.shape[1] for _, samples in parts)
+    joined = Samples.join([replace(samples, values=_padded(samples.values, width)) for _, samples in parts])
     values = joined.values.astype(np.float64, copy=False)
     if joined.offsets is None:
-        return Samples(values[order])
+        return Samples(values[order], levels=joined.levels)
     lengths = np.diff(joined.offsets)[order]
     offsets = np.append(0, np.cumsum(lengths))
     rows = np.repeat(joined.offsets[order] - offsets[:-1], lengths) + np.arange(offsets[-1])

@@ -177,7 +177,8 @@ def _map(views: CodebookViews, features: list[int]) -> dict[str, Any]:
     return {
         "shape": book.shape,
         "wrap": book.wrap,
-        "dim": book.dim,
+        "dim": views.features.count,
+        "columns": book.dim,
         "cell": views.layout.cell,
         "centers": views.layout.centers,
         "chained": views.layout.chained,
@@ -188,7 +189,8 @@ def _map(views: CodebookViews, features: list[int]) -> dict[str, Any]:
         "classes": [str(label) for label in book.classes],
         "labels": views.unit_classes,
         "planes": [
-            {"name": views.feature_names[feature], **_shaded(book.weights[:, feature])}
+            {"name": views.feature_names[feature], "words": views.words(feature)}
+            | _shaded(views.plane(feature))
             for feature in features
         ],
         "filters": _filters_in_percent(views.filters()),
@@ -204,11 +206,13 @@ def _filters_in_percent(filters: Floats | None) -> Array | None:
 
 
 def _recent(served: Encoder, samples: Samples, views: CodebookViews, features: list[int]) -> dict[str, Any]:
-    codes, distances, novelty = served.space.match(samples)
+    columns = served.to_columns(samples)
+    codes, distances, novelty = served.match_columns(columns)
     recent = {"codes": codes, "distances": distances, "novelty": novelty.round(3)}
     if features:
-        residuals = np.abs(served.space.explain("residual", samples, codes)[:, features])
+        offsets = served.space.explain("residual", columns, codes)
+        residuals = np.abs(served.layout.residuals(offsets, columns.values)[:, features])
         recent["residuals"] = np.nansum(residuals, 0) / np.maximum(np.isfinite(residuals).sum(0), 1)
     if views.grid is None:
-        recent["points"] = views.flatten(samples.values) * (1, -1)
+        recent["points"] = views.flatten(columns.values) * (1, -1)
     return recent

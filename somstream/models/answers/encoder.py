@@ -8,16 +8,17 @@ import numpy as np
 
 from somstream.models.answers.metric import MetricSpace
 from somstream.models.answers.prototype_vote import PrototypeClassifier
-from somstream.models.answers.space import CosineSpace, EuclideanSpace, Space
+from somstream.models.answers.space import CosineSpace, EuclideanSpace, Matches, Space
 from somstream.models.answers.subspace import SubspaceSpace
 from somstream.models.answers.votes import MapClassifier
+from somstream.models.features.layout import Layout, LiveLayout, as_objects
 from somstream.protocol.arrays import Array, Integers, is_packed, unpack
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable
+from somstream.protocol.samples import Samples, arrange, require_in_range, require_numbers, require_suitable
 
 
 def _space_of(codebook: Codebook) -> Space:
@@ -42,26 +43,54 @@ class Encoder:
     True
     """
 
-    def __init__(self, codebook: Codebook) -> None:
+    def __init__(self, codebook: Codebook, live: LiveLayout | None = None) -> None:
         self.codebook = codebook
         self.version = codebook.version
         self.space = _space_of(codebook)
-        self._columns = codebook.dim, codebook.features, codebook.ordered
+        self.layout = Layout.of(codebook)
+        self._live, self._is_plain, self._count = (
+            live or LiveLayout(),
+            self.layout.is_plain,
+            self.layout.count,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.codebook,)
+        return Encoder, (self.codebook, self._live)
 
     def read(self, x: Any = None, episodes: Any = None, features: Sequence[str] | None = None) -> Samples:
         return self.arranged(as_samples(x, features, episodes))
 
     def arranged(self, samples: Samples) -> Samples:
-        """Samples with their columns in this version's order. Their range is checked when they are used."""
-        samples = arrange(samples, *self._columns)
+        """Samples in the user's features, in the model's order. Their range is checked when they are used.
+
+        They may have features that the model was given after this version, which then ignores them.
+        """
+        layout, live = self.layout, self._live.layout or self.layout
+        if live.count > layout.count and (samples.features or samples.values.shape[1] != layout.count):
+            layout = live
+        samples = arrange(samples, layout.count, layout.names, self.codebook.ordered)
         if samples.levels:
-            samples = require_numbers(samples)
+            samples = require_numbers(samples, {*self.layout.words, *live.words, *live.blank})
         if samples.offsets is not None or self.codebook.bases is not None:
             require_suitable(samples, self.codebook.kind)
         return samples
+
+    def to_columns(self, samples: Samples) -> Samples:
+        """What `read` returned, in the codebook's columns."""
+        if self._is_plain and not samples.levels and samples.values.shape[1] == self._count:
+            return samples
+        require_in_range(samples)  # now, while an error can name the user's feature
+        return self.layout.to_columns(self.layout.without_placeholders(samples))
+
+    def match_columns(self, samples: Samples) -> Matches:
+        """The code, distance and novelty of what `to_columns` returned."""
+        if self.codebook.parts is None:
+            return self.space.match(samples)
+        codes, distances, _ = self.space.match(samples)
+        novelty = self.space.novelty(distances, self.layout.absent(samples.values).sum(1))
+        # An unseen word is novel however little its feature weighs among the others.
+        unseen = self.layout.count_unseen(samples.values)
+        return codes, distances, np.where(unseen > 0, np.maximum(novelty, 1) + unseen, novelty)
 
     def encode(
         self,
@@ -77,13 +106,14 @@ class Encoder:
     def encode_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Encoded:
         """`encode`, for what `read` returned."""
         extras = self._checked_extras(with_, self._encode_extras) if with_ else ()
-        codes, distances, novelty = self.space.match(samples)
+        columns = self.to_columns(samples)
+        codes, distances, novelty = self.match_columns(columns)
         if samples.single:
             result = Encoded(self.version, codes.item(), distances.item(), novelty.item())
         else:
             result = Encoded(self.version, codes, distances, novelty)
         for extra in extras:
-            setattr(result, extra, _shaped(self._explain(extra, samples, codes), samples))
+            setattr(result, extra, _shaped(self._explain(extra, samples, columns, codes), samples))
         return result
 
     def classify(
@@ -99,6 +129,10 @@ class Encoder:
 
     def classify_samples(self, samples: Samples, with_: Sequence[str] = ()) -> Classified:
         """`classify`, for what `read` returned."""
+        return self.classify_columns(self.to_columns(samples), with_)
+
+    def classify_columns(self, samples: Samples, with_: Sequence[str] = ()) -> Classified:
+        """`classify`, for what `to_columns` returned."""
         extras = self._checked_extras(with_, ("novelty", "scores")) if with_ else ()
         found = self._classifier.classify(samples, "scores" in extras)
         confidence: Any
@@ -108,14 +142,22 @@ class Encoder:
             label, confidence = _pick(self._class_array, found.classes), found.confidence
         result = Classified(label, confidence, self.version or None, self.codebook.seen)
         if "novelty" in extras:
-            result.novelty = _shaped(self.space.match(samples)[2], samples)
+            result.novelty = _shaped(self.match_columns(samples)[2], samples)
         if found.scores is not None:
             result.scores, result.classes = _shaped(found.scores, samples), self._class_array.copy()
         return result
 
     def decode(self, code: Any, coefficients: Any = None) -> Any:
-        """What a code, or each of a batch, stands for, in the user's units. Code -1 gives missing values."""
-        return self.space.decode(self._as_codes(code), coefficients)
+        """What a code, or each of a batch, stands for, in the user's units. Code -1 gives missing values.
+
+        Where there are categories, the array is one of objects, with each as its word.
+        """
+        rows = self.space.decode(self._as_codes(code), coefficients)
+        if self.layout.parts is None:
+            return rows
+        samples = self.layout.to_features(np.atleast_2d(rows))
+        values = as_objects(samples) if self.layout.words else samples.values
+        return values if rows.ndim == 2 else values[0]
 
     @cached_property
     def _classifier(self) -> MapClassifier | PrototypeClassifier:
@@ -148,18 +190,20 @@ class Encoder:
                 )
         return tuple(dict.fromkeys(names))
 
-    def _explain(self, extra: str, samples: Samples, codes: Integers) -> Any:
+    def _explain(self, extra: str, samples: Samples, columns: Samples, codes: Integers) -> Any:
         book = self.codebook
         if extra == "missing":
-            return np.isnan(samples.values).sum(1) if samples.offsets is None else np.zeros_like(codes)
+            values = self.layout.without_placeholders(samples).values[:, : self._count]
+            return np.isnan(values).sum(1) if samples.offsets is None else np.zeros_like(codes)
         if extra == "label":
             return np.full(len(codes), None) if book.labels is None else _pick(book.labels, codes)
         if extra == "second":
-            return self.space.match(samples, codes)[0]
+            return self.space.match(columns, codes)[0]
         if extra == "position":
             positions = np.column_stack(np.unravel_index(codes.clip(0), book.shape or ()))
             return np.where(codes[:, None] < 0, -1, positions)
-        return self.space.explain(extra, samples, codes)
+        explained = self.space.explain(extra, columns, codes)
+        return self.layout.residuals(explained, columns.values) if extra == "residual" else explained
 
     def _as_codes(self, code: Any) -> Integers:
         if isinstance(code, list) and not set(map(type, code)).isdisjoint((bool, str, bytes, list, dict)):

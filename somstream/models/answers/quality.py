@@ -28,7 +28,8 @@ class Quality(Struct):
 
 def measure(encoder: Encoder, samples: Samples) -> Quality:
     book, grid = encoder.codebook, encoder.codebook.grid
-    codes, distances, novelty = encoder.space.match(samples)
+    samples = encoder.to_columns(samples)
+    codes, distances, novelty = encoder.match_columns(samples)
     coded = codes >= 0
     if not coded.any():
         raise BadRequest("there is no sample with a value to measure")
@@ -62,14 +63,14 @@ def u_matrix(codebook: Codebook) -> Floats | None:
 
 def stats_on(served: Encoder, samples: Samples) -> dict[str, Any]:
     """Plain values that tell how a version does on some samples, and which features are missing or stuck."""
-    absent = np.isnan(samples.values)
-    missing = absent.mean(0)
+    samples = served.layout.without_placeholders(samples)
+    missing = np.isnan(samples.values).mean(0)
     stats = {
         "missing_ratio": float(missing.mean()),
         "missing_by_feature": missing.tolist(),
         "stuck_by_feature": (np.fmax.reduce(samples.values) == np.fmin.reduce(samples.values)).tolist(),
     }
-    if not absent.all():
+    if not np.isnan(served.to_columns(samples).values).all():
         quality = measure(served, samples)
         stats["quantization_error"] = quality.quantization_error
         stats |= {"topographic_error": quality.topographic_error, "novel_ratio": quality.novel_ratio}

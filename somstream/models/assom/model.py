@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Never
 
 from somstream.models.assom.learner import AssomLearner
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Learner, Sizes
 from somstream.models.model import Model
 from somstream.models.state import State, whole
@@ -106,7 +107,7 @@ class ASSOM(Model):
             options.fill(**default_cut(options.dim))
             options.dim = options.window
 
-    def _new_learner(self, first: Samples | None) -> Learner:
+    def _new_learner(self, first: Samples | None, layout: Layout) -> Learner:
         self._episode_length = self._usual_length(first)
         return AssomLearner(self.options, self._episode_length)
 

@@ -10,9 +10,12 @@ from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, GROUPS, 
 from somstream.kernels.lvq.step import CLASSES
 from somstream.kernels.vectors.lanes import aligned
 from somstream.kernels.vectors.tiles import FARTHEST, TILE
+from somstream.models.features.growth import Widening
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
 from somstream.models.lvq.learner import LvqLearner, SavedArray, rank_of
 from somstream.models.reservoir import merge_classes
+from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.limits import MAX_MAGNITUDE
@@ -26,8 +29,8 @@ _DRIFT_CHANGE = 0.35
 
 
 class AutoLvqLearner(LvqLearner):
-    def __init__(self, options: LvqOptions) -> None:
-        super().__init__(options)
+    def __init__(self, options: LvqOptions, layout: Layout) -> None:
+        super().__init__(options, layout)
         self._recent = Recent(
             levels=np.zeros(4),
             error_run=np.zeros(options.units, np.float32),
@@ -66,6 +69,12 @@ class AutoLvqLearner(LvqLearner):
             "witnesses": SavedArray(recent.images, -FARTHEST, FARTHEST),
             "witnesses' labels": SavedArray(recent.labels, -1, self.training.tally[CLASSES] - 1),
         }
+
+    def widened(self, state: State, widening: Widening) -> State:
+        images = np.zeros_like(self._recent.images)
+        images[:, : state["witnesses"].shape[1]] = state["witnesses"]
+        outlier = widening.padded(state["stray"], np.nan)
+        return super().widened(state, widening) | {"stray": outlier, "witnesses": images}
 
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
         cleanness = (1 - float(self._recent.levels[ERROR_RATE])) ** CLEANNESS_EXPONENT

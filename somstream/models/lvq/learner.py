@@ -14,6 +14,8 @@ from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.metric import MetricSpace, as_float64, prototypes_bytes
 from somstream.models.answers.prototype_vote import PrototypeClassifier, classes_of
 from somstream.models.answers.space import PointSpace, directions
+from somstream.models.features.growth import Widening
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
 from somstream.models.lvq.calibration import bins_for, calibration_of, new_bins
 from somstream.models.lvq.metric_fit import MAX_RANK, principal_axes, spread_for_metric
@@ -55,10 +57,12 @@ def rank_of(options: LvqOptions, dim: int) -> int | None:
     return min(dim, MAX_RANK) if learns_metric else None
 
 
-def _relevances(weights: Floats, matrix: Array) -> list[float]:
+def _relevances(weights: Floats, matrix: Array, layout: Layout) -> list[float]:
     """Each feature's share of a metric, whose `matrix` has a row for each."""
     # A feature in which all prototypes agree decides nothing, whatever its weight.
     shares = np.square(matrix, dtype=np.float64).sum(1) * (np.ptp(weights, axis=0) > 0)
+    if layout.parts is not None:  # A category would otherwise count once for each of its words.
+        shares = layout.sum_by_feature(shares) / layout.sum_by_feature(np.ones(layout.width)).clip(1)
     return list(map(float, shares / (shares.sum() or 1)))
 
 
@@ -70,10 +74,10 @@ class LvqLearner(RoundLearner):
     unit_arrays: dict[str, Array]
     """The rule's own arrays that have a value for each prototype, by their keys in a stored state."""
 
-    def __init__(self, options: LvqOptions) -> None:
-        assert options.dim is not None and options.memory is not None
-        self.options, self.width, units = options, options.dim, options.units
-        self.frame, self.is_cosine = Frame(options, self.width), options.distance == "cosine"
+    def __init__(self, options: LvqOptions, layout: Layout) -> None:
+        assert options.memory is not None
+        self.options, self.layout, self.width, units = options, layout, layout.width, options.units
+        self.frame, self.is_cosine = Frame(options, layout), options.distance == "cosine"
         self.rank = rank_of(options, self.width)
         weights = aligned((units, round_up(self.width, STRIDE)), np.float64)
         self.prototypes = new_prototypes(weights, self.width, self.rank, self.is_cosine)
@@ -205,21 +209,27 @@ class LvqLearner(RoundLearner):
         if self.training.tally[TESTED]:
             stats["accuracy"] = float(self.training.accuracy[0])
         if self.rank and self.size:
-            stats["relevances"] = _relevances(self.weights, self.prototypes.matrix)
+            stats["relevances"] = _relevances(self.weights, self.prototypes.matrix, self.layout)
         return stats
 
     def pinned_stats(self, pinned: Encoder, rows: Floats, labels: list[Any]) -> dict[str, Any]:
-        book, answers = pinned.codebook, pinned.classify_samples(Samples(rows)).label.tolist()
+        book, relevances = pinned.codebook, None
+        answers = pinned.classify_columns(self.in_columns_of(pinned, Samples(rows))).label.tolist()
+        if book.projection is not None:
+            relevances = _relevances(book.weights, book.projection.T, pinned.layout)
+            relevances += [0.0] * (self.layout.count - len(relevances))
         right = [answer == label for answer, label in zip(answers, labels, strict=True) if label is not None]
         return {
             "accuracy": float(np.mean(right)) if right else None,
             "live_accuracy": float(self.training.accuracy[0]) if self.training.tally[TESTED] else None,
             "prototypes": book.units,
-            "relevances": None if book.projection is None else _relevances(book.weights, book.projection.T),
+            "relevances": relevances,
         }
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
-        answers = PrototypeClassifier(encoder.space).classify(samples, False).classes
+        answers = (
+            PrototypeClassifier(encoder.space).classify(self.in_columns_of(encoder, samples), False).classes
+        )
         return np.where(classes < 0, np.nan, _BASE_LOSS + (answers != classes))
 
     def set_memory(self, half_life: float) -> None:
@@ -233,6 +243,26 @@ class LvqLearner(RoundLearner):
             "counts": [*self.training.tally[[CLASSES, AGE, TESTED]].tolist(), self.left],
             **{name: saved.array for name, saved in self.saved_arrays().items()},
         }
+
+    def widened(self, state: State, widening: Widening) -> State:
+        return state | {
+            "frame": self.frame.widened(state["frame"], widening),
+            "memory": self.reservoir.widened(state["memory"], widening),
+            "weights": widening.padded(state["weights"], widening.starts),
+            "known": widening.padded(state["known"], widening.is_word),
+            **{name: self._widened_metric(state[name]) for name in ("matrix", "omega")},
+        }
+
+    def _widened_metric(self, old: Array) -> Array:
+        """A new column gets an axis of its own while there is room, and else a little of every axis."""
+        matrix = np.zeros_like(self.prototypes.matrix)
+        matrix[: len(old), : old.shape[1]] = old
+        for column in range(len(old), len(matrix)):
+            if column < MAX_RANK:
+                matrix[column, column] = 1
+            else:
+                matrix[column] = np.random.default_rng(column).choice([-1, 1], MAX_RANK) / np.sqrt(column)
+        return matrix
 
     def restore(self, state: State, classes: int) -> None:
         units = self.options.units

@@ -5,6 +5,7 @@ from typing import Any, Literal, Never, Self
 
 from numpy.typing import ArrayLike
 
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Learner, Sizes
 from somstream.models.lvq.auto import AutoLvqLearner
 from somstream.models.lvq.learner import LvqLearner
@@ -14,7 +15,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label
 from somstream.protocol.limits import DEFAULT_LIMITS
-from somstream.protocol.options import LvqOptions, parse_options
+from somstream.protocol.options import LvqOptions, MissingOption, TypesOption, parse_options
 from somstream.protocol.samples import Samples
 
 _MEMORY = 50_000.0
@@ -36,6 +37,9 @@ class LVQ(Model):
         weights, labels: Prototypes to start from, and the class of each. See also `from_som`.
         memory: The half-life of what is remembered, in samples: 50,000.
         dim, features: The number of features, and their names. By default, those of the first sample.
+        types: By feature, "angle" (degrees), "radians" or "category". One that begins with words is a
+            category anyway.
+        missing: By feature, the numbers that mean missing, such as `{"heat": [-9999]}`.
         seed: The same seed, options and samples give the same model, however they are cut into batches.
         publish: "auto" makes a version when the model has become clearly better. With "manual", only the
             first `learn` and `publish` do.
@@ -78,6 +82,8 @@ class LVQ(Model):
         labels: Sequence[Label | None] | ArrayLike | None = None,
         dim: int | None = None,
         features: Sequence[str] | None = None,
+        types: TypesOption | None = None,
+        missing: MissingOption | None = None,
         seed: int = 0,
         memory: float | None = None,
         publish: Literal["auto", "manual"] = "auto",
@@ -98,7 +104,14 @@ class LVQ(Model):
         book = som if isinstance(som, Codebook) else som.live_encoder().codebook
         if book.weights is None or book.labels is None:
             raise BadRequest("an lvq model starts from a som with labels; give y when the som learns")
-        taken = {name: getattr(book, name) for name in ("weights", "labels", "features", "distance")}
+        if book.parts is not None:
+            raise BadRequest(
+                "an lvq model cannot start from a som with angles, categories or added features; "
+                "teach it the samples"
+            )
+        taken = {
+            name: getattr(book, name) for name in ("weights", "labels", "features", "missing", "distance")
+        }
         if options.get("distance", book.distance) == "euclidean":
             taken["scale"] = book.scale
         if book.units > LvqOptions().units:
@@ -120,8 +133,8 @@ class LVQ(Model):
         if options.rule not in ("auto", "olvq1"):
             options.fill(steps=max(1000, _STEPS_PER_UNIT * len(options.weights or range(options.units))))
 
-    def _new_learner(self, first: Samples | None) -> Learner:
-        return self._rule(self.options)
+    def _new_learner(self, first: Samples | None, layout: Layout) -> Learner:
+        return self._rule(self.options, layout)
 
     def _sizes(self, dim: int, first: Samples | None) -> Sizes:
         return self._rule.sizes(self.options, dim)

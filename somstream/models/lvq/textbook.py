@@ -4,6 +4,7 @@ import numpy as np
 
 from somstream.kernels.jit import run
 from somstream.kernels.lvq.textbook import RULES, TextbookRule, learn_textbook
+from somstream.models.features.layout import Layout
 from somstream.models.lvq.learner import LvqLearner
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.codebook import Codebook
@@ -13,8 +14,8 @@ _ROWS = 4096  # for the scale and the hits only
 
 
 class TextbookLearner(LvqLearner):
-    def __init__(self, options: LvqOptions) -> None:
-        super().__init__(options)
+    def __init__(self, options: LvqOptions, layout: Layout) -> None:
+        super().__init__(options, layout)
         rates = float(options.rate_start or 0), float(options.rate or 0)
         grows = options.weights is None
         self._rule = TextbookRule(RULES.index(options.rule), *rates, options.steps or 1, grows)

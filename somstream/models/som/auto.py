@@ -12,6 +12,8 @@ from somstream.kernels.som.auto import Round, learn_auto
 from somstream.kernels.som.step import ERROR, JUMPS, STEPS, WEIGHT, Map
 from somstream.kernels.vectors.lanes import aligned
 from somstream.kernels.vectors.tiles import PADDING, TILE, from_tiles, to_tiles
+from somstream.models.features.growth import Widening
+from somstream.models.features.layout import Layout
 from somstream.models.scaling import Spread
 from somstream.models.som.learner import SomLearner
 from somstream.models.state import State, fill, require, whole
@@ -33,8 +35,8 @@ class AutoSomLearner(SomLearner):
     holds_out = True
     rows_per_unit = 24
 
-    def __init__(self, options: SomOptions) -> None:
-        super().__init__(options)
+    def __init__(self, options: SomOptions, layout: Layout) -> None:
+        super().__init__(options, layout)
         self._live = self._new_map(self.tiles, _LIVE_ERROR_LIMIT)
         self._annealed = self._new_map(to_tiles(np.zeros((self.units, self.width))), _ANNEALED_ERROR_LIMIT)
         self.all_tiles.append(self._annealed.tiles)
@@ -100,6 +102,10 @@ class AutoSomLearner(SomLearner):
     def state(self) -> State:
         maps = [self._saved_arrays(som) for som in (self._live, self._annealed)]
         return {**super().state(), "maps": maps, "annealing": [self._first, self._stop, self._steps]}
+
+    def widened(self, state: State, widening: Widening) -> State:
+        maps = [som | {"strays": widening.padded(som["strays"], 0, axis=1)} for som in state["maps"]]
+        return super().widened(state, widening) | {"maps": maps}
 
     def restore(self, state: State, classes: int) -> None:
         super().restore(state, classes)

@@ -4,6 +4,7 @@ import math
 
 from somstream.kernels.jit import read_only, run
 from somstream.kernels.som.kohonen import learn_kohonen
+from somstream.models.features.layout import Layout
 from somstream.models.map_rules import schedule_of
 from somstream.models.som.learner import SomLearner
 from somstream.models.state import State, whole
@@ -19,8 +20,8 @@ _MIN_SAMPLES_TO_JUDGE_GLITCHES = 100
 class KohonenLearner(SomLearner):
     rows_per_unit = 12  # for the scale and the hits only
 
-    def __init__(self, options: SomOptions) -> None:
-        super().__init__(options)
+    def __init__(self, options: SomOptions, layout: Layout) -> None:
+        super().__init__(options, layout)
         self._schedule, self._step = schedule_of(options), 0
 
     def round_length(self) -> int:

@@ -10,6 +10,8 @@ from somstream.kernels.vectors.rows import new_row
 from somstream.kernels.vectors.tiles import FARTHEST, PADDING, TILE, from_tiles, to_tiles
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import PointSpace, directions
+from somstream.models.features.growth import Widening
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
 from somstream.models.map_rules import lattice_of
 from somstream.models.reservoir import Reservoir, rows_within
@@ -34,11 +36,11 @@ class SomLearner(RoundLearner):
     rows_per_unit: ClassVar[int]
     """Of the reservoir."""
 
-    def __init__(self, options: SomOptions) -> None:
-        assert options.dim is not None and options.memory is not None
-        self.options, self.width, self.units = options, options.dim, options.unit_count
+    def __init__(self, options: SomOptions, layout: Layout) -> None:
+        assert options.memory is not None
+        self.options, self.layout, self.width, self.units = options, layout, layout.width, options.unit_count
         self.lattice, self.grid = lattice_of(options)
-        self.frame, self.is_cosine = Frame(options, self.width), options.distance == "cosine"
+        self.frame, self.is_cosine = Frame(options, layout), options.distance == "cosine"
         self.reservoir = Reservoir(self._capacity(self.units, self.width), self.width, options.memory)
         self.tiles = to_tiles(np.zeros((self.units, self.width)))
         self.all_tiles = [self.tiles]
@@ -118,10 +120,11 @@ class SomLearner(RoundLearner):
         self.begin_round(spread)
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
+        samples = self.in_columns_of(encoder, samples)
         codes, distances, _ = encoder.space.match(samples)
         if self.is_cosine:
             return np.sqrt(distances)
-        offsets = (samples.values - encoder.codebook.weights[codes]) / self.frame.scale
+        offsets = (samples.values - encoder.codebook.weights[codes]) / self._for(encoder, self.frame.scale)
         np.nan_to_num(offsets, copy=False)
         scaled = np.sqrt(np.einsum("nd,nd->n", offsets, offsets))
         # A glitch counts for little, but when most samples are far they are no glitches.
@@ -140,6 +143,18 @@ class SomLearner(RoundLearner):
             "round": [self.length - self.left, self.length],
             "given": self._given,
         }
+
+    def widened(self, state: State, widening: Widening) -> State:
+        return state | {
+            "frame": self.frame.widened(state["frame"], widening),
+            "pool": self.reservoir.widened(state["pool"], widening),
+            "sheets": [widening.padded(sheet, 0) for sheet in state["sheets"]],
+            "given": None if state["given"] is None else widening.padded(state["given"], widening.starts),
+        }
+
+    def fit_scale(self) -> None:
+        if self.reservoir.size:
+            self._refit(robust_spread(self.reservoir.values))
 
     def restore(self, state: State, classes: int) -> None:
         self.frame.restore(state["frame"])

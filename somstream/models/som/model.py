@@ -5,13 +5,14 @@ from typing import Literal, Never
 
 from numpy.typing import ArrayLike
 
+from somstream.models.features.layout import Layout
 from somstream.models.learner import Learner, Sizes
 from somstream.models.model import Model
 from somstream.models.som.auto import AutoSomLearner
 from somstream.models.som.kohonen import KohonenLearner
 from somstream.models.som.learner import SomLearner
 from somstream.protocol.labels import Label
-from somstream.protocol.options import SomOptions
+from somstream.protocol.options import MissingOption, SomOptions, TypesOption
 from somstream.protocol.samples import Samples
 
 _MEMORY_PER_UNIT = 600.0
@@ -35,6 +36,9 @@ class SOM(Model):
         weights, labels: A row, and perhaps a label, for each unit to start from.
         memory: The half-life of what is remembered, in samples: 600 for each unit, and at least 38,400.
         dim, features: The number of features, and their names. By default, those of the first sample.
+        types: By feature, "angle" (degrees), "radians" or "category". One that begins with words is a
+            category anyway.
+        missing: By feature, the numbers that mean missing, such as `{"heat": [-9999]}`.
         seed: The same seed, options and samples give the same model, however they are cut into batches.
         publish: "auto" makes a version when the model has become clearly better. With "manual", only the
             first `learn` and `publish` do.
@@ -81,6 +85,8 @@ class SOM(Model):
         labels: Sequence[Label | None] | ArrayLike | None = None,
         dim: int | None = None,
         features: Sequence[str] | None = None,
+        types: TypesOption | None = None,
+        missing: MissingOption | None = None,
         seed: int = 0,
         memory: float | None = None,
         publish: Literal["auto", "manual"] = "auto",
@@ -107,8 +113,8 @@ class SOM(Model):
             options.fill(sigma_start=max(side / 2, options.sigma or 0))
             options.fill(rate_start=max(0.5, options.rate or 0))
 
-    def _new_learner(self, first: Samples | None) -> Learner:
-        return self._rule(self.options)
+    def _new_learner(self, first: Samples | None, layout: Layout) -> Learner:
+        return self._rule(self.options, layout)
 
     def _sizes(self, dim: int, first: Samples | None) -> Sizes:
         return self._rule.sizes(self.options, dim)

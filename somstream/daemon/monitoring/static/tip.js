@@ -7,8 +7,9 @@ const MAX_FEATURES = 10;
 
 function facts(map, unit) {
   const label = map.classes[map.labels?.[unit]];
-  const values = map.planes.slice(0, MAX_FEATURES).map(({ name, low, high, shades }) => {
-    return [name, `≈ ${figure(low + ((high - low) * shades[unit]) / 255, high - low)}`];
+  const values = map.planes.slice(0, MAX_FEATURES).map(({ name, low, high, shades, words }) => {
+    const value = low + ((high - low) * shades[unit]) / 255;
+    return [name, words ? words[Math.round(value)] : `≈ ${figure(value, high - low)}`];
   });
   return [
     ["code", String(unit)],

@@ -41,7 +41,7 @@ function heroTexts(map) {
     ];
   }
   if (!map.heights) {
-    const axes = map.dim > 2 ? "their two main axes" : map.axes.filter(Boolean).join(" and ");
+    const axes = map.columns > 2 ? "their two main axes" : map.axes.filter(Boolean).join(" and ");
     return ["Prototypes", `on ${axes}; × marks the latest samples`, classKey(map, MAX_CLASSES_IN_KEY)];
   }
   const ramp = [
@@ -55,8 +55,10 @@ function heroTexts(map) {
 function drawPlanes(map) {
   const [across, down] = bounds(map);
   const aspect = map.cell === "dot" ? 1.2 : Math.min(Math.max(across.size / down.size, 0.7), 4);
-  const figures = map.planes.map(({ name, low, high }) => {
-    const ends = [low, high].map((value) => element("span", "", figure(value, high - low)));
+  const figures = map.planes.map(({ name, low, high, words }) => {
+    const ends = [low, high].map((value) =>
+      words ? element("span", "clip", words[value]) : element("span", "", figure(value, high - low)),
+    );
     const caption = Object.assign(element("figcaption", "clip", name), { title: name });
     return element(
       "figure",
