@@ -67,8 +67,10 @@ static msgpack_object reply_field(const somstream *client, const char *name) {
 }
 
 /* Far past its limit, a daemon cuts the connection without a word. */
-static int require_room(somstream *client, somstream_samples x) {
-    double bytes = (double)x.rows * (double)x.dim * sizeof(double);
+static int require_room(somstream *client, somstream_rows rows) {
+    double bytes = (double)rows.x.rows * ((double)rows.x.dim + (rows.time != NULL)) * sizeof(double);
+    for (size_t i = 0; rows.words && i < rows.x.rows * rows.x.dim; i++)
+        if (rows.words[i]) bytes += (double)strlen(rows.words[i]);
     if (bytes <= SMALL_BYTES) return 0;
     if (!client->most_bytes) {
         begin(client, "ping", 0);
@@ -80,21 +82,41 @@ static int require_room(somstream *client, somstream_samples x) {
                                (unsigned long long)client->most_bytes);
 }
 
-/* Starts a request with the model and its samples, packed, and `fields` more to come. */
-static int begin_with(somstream *client, const char *op, somstream_samples x, size_t fields) {
+/* A packed array of `rows` by `dim` values, or with `is_flat`, of one axis. */
+static void put_doubles(somstream *client, const double *values, size_t rows, size_t dim, bool is_flat) {
     const uint16_t byte_order = 1;
-    if (require_room(client, x)) return -1;
-    begin(client, op, 2 + (x.features != NULL) + fields);
-    put_field(client, "model", client->model);
-    put_text(client, "x");
     msgpack_pack_map(&client->packer, 3);
     put_field(client, "dtype", *(const char *)&byte_order ? "<f8" : ">f8");
     put_text(client, "shape");
-    msgpack_pack_array(&client->packer, 2);
-    msgpack_pack_uint64(&client->packer, x.rows);
-    msgpack_pack_uint64(&client->packer, x.dim);
+    msgpack_pack_array(&client->packer, is_flat ? 1 : 2);
+    msgpack_pack_uint64(&client->packer, rows);
+    if (!is_flat) msgpack_pack_uint64(&client->packer, dim);
     put_text(client, "data");
-    msgpack_pack_bin_with_body(&client->packer, x.values, x.rows * x.dim * sizeof(double));
+    msgpack_pack_bin_with_body(&client->packer, values, rows * dim * sizeof(double));
+}
+
+static void put_lists(somstream *client, somstream_samples x, const char *const *words) {
+    msgpack_pack_array(&client->packer, x.rows);
+    for (size_t i = 0; i < x.rows * x.dim; i++) {
+        if (i % x.dim == 0) msgpack_pack_array(&client->packer, x.dim);
+        if (words[i])
+            put_text(client, words[i]);
+        else
+            msgpack_pack_double(&client->packer, x.values ? x.values[i] : NAN);
+    }
+}
+
+/* Starts a request with the model and its samples, and `fields` more to come. */
+static int begin_with(somstream *client, const char *op, somstream_rows rows, size_t fields) {
+    somstream_samples x = rows.x;
+    if (require_room(client, rows)) return -1;
+    begin(client, op, 2 + (x.features != NULL) + fields);
+    put_field(client, "model", client->model);
+    put_text(client, "x");
+    if (rows.words && x.dim)
+        put_lists(client, x, rows.words);
+    else
+        put_doubles(client, x.values, x.rows, x.dim, false);
     if (x.features) {
         put_text(client, "features");
         msgpack_pack_array(&client->packer, x.dim);
@@ -227,27 +249,41 @@ static int learn_failed(somstream *client) {
     return -1;
 }
 
-int somstream_learn(somstream *client, somstream_samples x, const somstream_label *labels, int64_t *seen) {
+int somstream_learn_rows(somstream *client, somstream_rows rows, const somstream_label *labels,
+                         somstream_learned *result) {
+    size_t fields = 2 + (labels != NULL) + (rows.time != NULL) + rows.only_new;
     bool is_known = client->producer[0] && somstream_now_ms() - client->heard_at < LONGEST_PAUSE_MS;
-    if ((!is_known && become_new_producer(client)) || begin_with(client, "learn", x, 2 + (labels != NULL)))
-        return -1;
+    if ((!is_known && become_new_producer(client)) || begin_with(client, "learn", rows, fields)) return -1;
     /* A repeat carries the same number, by which the daemon knows not to learn it again. */
     put_field(client, "producer", client->producer);
     put_text(client, "seq");
     msgpack_pack_uint64(&client->packer, client->seq);
-    if (labels) put_labels(client, labels, x.rows);
+    if (labels) put_labels(client, labels, rows.x.rows);
+    if (rows.time) {
+        put_text(client, "time");
+        put_doubles(client, rows.time, rows.x.rows, 1, true);
+    }
+    if (rows.only_new) {
+        put_text(client, "only_new");
+        msgpack_pack_true(&client->packer);
+    }
     int status = call(client);
     if (client->link.in_doubt || client->link.sends > 1) client->is_settled = false;
     if (status) return learn_failed(client);
     client->seq++;
     client->heard_at = somstream_now_ms();
-    if (seen) *seen = reply_field(client, "seen").via.i64;
+    if (result) {
+        msgpack_object skipped = reply_field(client, "skipped");
+        result->seen = reply_field(client, "seen").via.i64;
+        result->skipped = is_integer(skipped) ? skipped.via.i64 : rows.only_new ? -1 : 0;
+    }
     return 0;
 }
 
-int somstream_encode(somstream *client, somstream_samples x, somstream_encoded *results) {
+int somstream_encode_rows(somstream *client, somstream_rows rows, somstream_encoded *results) {
+    somstream_samples x = rows.x;
     const msgpack_object *codes, *distances, *novelties;
-    if (begin_with(client, "encode", x, 0) || call(client) || column(client, "code", x.rows, &codes) ||
+    if (begin_with(client, "encode", rows, 0) || call(client) || column(client, "code", x.rows, &codes) ||
         column(client, "distance", x.rows, &distances) || column(client, "novelty", x.rows, &novelties))
         return -1;
     somstream_encoded result;
@@ -261,9 +297,10 @@ int somstream_encode(somstream *client, somstream_samples x, somstream_encoded *
     return 0;
 }
 
-int somstream_classify(somstream *client, somstream_samples x, somstream_classified *results) {
+int somstream_classify_rows(somstream *client, somstream_rows rows, somstream_classified *results) {
+    somstream_samples x = rows.x;
     const msgpack_object *labels, *confidences;
-    if (begin_with(client, "classify", x, 0) || call(client) || column(client, "label", x.rows, &labels) ||
+    if (begin_with(client, "classify", rows, 0) || call(client) || column(client, "label", x.rows, &labels) ||
         column(client, "confidence", x.rows, &confidences))
         return -1;
     for (size_t i = 0; i < x.rows; i++) {
@@ -279,4 +316,19 @@ int somstream_classify(somstream *client, somstream_samples x, somstream_classif
         results[i] = (somstream_classified){label, as_double(confidences[i])};
     }
     return 0;
+}
+
+int somstream_learn(somstream *client, somstream_samples x, const somstream_label *labels, int64_t *seen) {
+    somstream_learned result;
+    if (somstream_learn_rows(client, (somstream_rows){.x = x}, labels, &result)) return -1;
+    if (seen) *seen = result.seen;
+    return 0;
+}
+
+int somstream_encode(somstream *client, somstream_samples x, somstream_encoded *results) {
+    return somstream_encode_rows(client, (somstream_rows){.x = x}, results);
+}
+
+int somstream_classify(somstream *client, somstream_samples x, somstream_classified *results) {
+    return somstream_classify_rows(client, (somstream_rows){.x = x}, results);
 }

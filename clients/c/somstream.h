@@ -36,6 +36,19 @@ typedef struct {
     const char *const *features; /* `dim` names, or NULL for the model's own order */
 } somstream_samples;
 
+/* Samples with words or times. Leave what you do not use at zero. */
+typedef struct {
+    somstream_samples x;
+    const char *const *words; /* One for each of x's values, which it replaces unless it is NULL: a category. */
+    const double *time;       /* Unix seconds, one for each row, or NaN for none. Only learning uses it. */
+    bool only_new;            /* Skip the rows that were learned before, as told by `time`. */
+} somstream_rows;
+
+typedef struct {
+    int64_t seen;    /* How many samples the model has learned so far. */
+    int64_t skipped; /* By `only_new`. It is -1 if the reply that had the count was lost. */
+} somstream_learned;
+
 /* A string if `text` is not NULL, or else an integer if `is_number`, or else no label. */
 typedef struct {
     const char *text;
@@ -72,6 +85,12 @@ int somstream_learn(somstream *client, somstream_samples x, const somstream_labe
 /* `results` has room for one for each row. */
 int somstream_encode(somstream *client, somstream_samples x, somstream_encoded *results);
 int somstream_classify(somstream *client, somstream_samples x, somstream_classified *results);
+
+/* The same three, for samples with words or times. `labels` and `result` may be NULL. */
+int somstream_learn_rows(somstream *client, somstream_rows rows, const somstream_label *labels,
+                         somstream_learned *result);
+int somstream_encode_rows(somstream *client, somstream_rows rows, somstream_encoded *results);
+int somstream_classify_rows(somstream *client, somstream_rows rows, somstream_classified *results);
 
 #ifdef __cplusplus
 }

@@ -1,9 +1,10 @@
-/** null and NaN mean missing, and so does a name that is left out. */
-export type Sample =
-  | readonly (number | null)[]
-  | Float32Array
-  | Float64Array
-  | { readonly [feature: string]: number | null };
+/** A string is a category. null and NaN mean missing, and so does a name that is left out. */
+export type Value = number | string | null;
+
+export type Sample = readonly Value[] | Float32Array | Float64Array | { readonly [feature: string]: Value };
+
+/** A number is Unix seconds, not milliseconds. A string is ISO 8601, and UTC unless it has a zone. */
+export type Time = Date | number | string | null;
 
 export type Label = string | number | null;
 
@@ -14,12 +15,21 @@ export interface ClientOptions {
   keys?: string;
 }
 
-export interface LearnOptions {
+export interface SampleOptions {
   /** The names of the columns of x. */
   features?: readonly string[];
 }
 
-export interface AnswerOptions<Extra> extends LearnOptions {
+export interface LearnOptions extends SampleOptions {
+  /** One for each sample, or one for all. It never changes what is learned. */
+  time?: Time | readonly Time[] | Float64Array;
+  /** Skips the rows that were learned before, as told by `time`. */
+  only_new?: boolean;
+  /** The same. */
+  onlyNew?: boolean;
+}
+
+export interface AnswerOptions<Extra> extends SampleOptions {
   version?: string;
   /** More fields for the reply. */
   with?: readonly Extra[];
@@ -33,6 +43,8 @@ export interface Learned {
   seen: number;
   /** Whether the daemon already had these samples, from an attempt whose reply was lost. */
   duplicate: boolean;
+  /** How many rows `only_new` left out. A duplicate has no count. */
+  skipped?: number;
 }
 
 /** One sample's answer, as a batch gets it: an array for each field. */
@@ -73,8 +85,9 @@ export interface Model {
   encode(x: readonly Sample[], options?: EncodeOptions): Promise<Encoded<Each<Code>>>;
   classify(x: Sample, options?: ClassifyOptions): Promise<Classified>;
   classify(x: readonly Sample[], options?: ClassifyOptions): Promise<Classified<Each<Verdict>>>;
-  decode(code: number, version: string): Promise<(number | null)[]>;
-  decode(code: readonly number[], version: string): Promise<(number | null)[][]>;
+  /** For a model with categories, call `decode<Value>`. */
+  decode<Cell extends Value = number | null>(code: number, version: string): Promise<Cell[]>;
+  decode<Cell extends Value = number | null>(code: readonly number[], version: string): Promise<Cell[][]>;
   /** Makes the live model the latest version, and gives its name. */
   publish(): Promise<string>;
 }

@@ -65,10 +65,11 @@ class Model {
     this.name = name;
   }
 
-  /** @param {any} x @param {any} [y] @param {{features?: string[]}} [options] */
-  async learn(x, y, { features } = {}) {
+  /** @param {any} x @param {any} [y] @param {import("./index.js").LearnOptions} [options] */
+  async learn(x, y, { features, time, onlyNew, only_new = onlyNew } = {}) {
     // Copied now, since the caller may reuse its arrays while this waits for its turn.
-    const request = { op: "learn", x: onWire(x), y: structuredClone(y), features: features?.slice() };
+    const request = { op: "learn", ...onWire(x), y: structuredClone(y), features: features?.slice() };
+    Object.assign(request, { time: isList(time) ? Array.from(time, inSeconds) : inSeconds(time), only_new });
     const learned = this.#learning.then(() => this.#deliver(request));
     this.#learning = learned.catch(() => {});
     return learned;
@@ -76,12 +77,12 @@ class Model {
 
   /** @param {any} x @param {object} [options] */
   async encode(x, options) {
-    return this.#call({ ...options, op: "encode", x: onWire(x) });
+    return this.#call({ ...options, op: "encode", ...onWire(x) });
   }
 
   /** @param {any} x @param {object} [options] */
   async classify(x, options) {
-    return this.#call({ ...options, op: "classify", x: onWire(x) });
+    return this.#call({ ...options, op: "classify", ...onWire(x) });
   }
 
   /** @param {number | number[]} code @param {string} version */
@@ -130,28 +131,55 @@ class Model {
   }
 }
 
-/** @param {any} value @returns {boolean} */
+/** @param {any} value @returns {value is any[]} */
 function isList(value) {
   return Array.isArray(value) || ArrayBuffer.isView(value);
 }
 
-/** A copy of the samples. A batch of lists is packed, which the daemon reads much faster. @param {any} x */
+/** @param {unknown} time */
+function inSeconds(time) {
+  if (!(time instanceof Date)) return time;
+  if (Number.isNaN(time.getTime())) throw new SomstreamError("bad_request", "time is an invalid Date");
+  return time.getTime() / 1000;
+}
+
+/**
+ * A copy of the samples, as a request's fields. A batch of lists is packed, which the daemon reads much faster.
+ * @param {any} x
+ */
 function onWire(x) {
-  if (!isList(x)) return structuredClone(x);
-  if (!isList(x[0])) return structuredClone(Array.from(x));
+  if (!isList(x)) return { x: structuredClone(x) };
+  if (!isList(x[0])) return { x: structuredClone(Array.from(x)) };
   const dim = x[0].length;
   const values = new Float64Array(x.length * dim);
+  /** @type {Set<number>} */
+  const worded = new Set();
   for (const [row, sample] of x.entries()) {
     if (!isList(sample) || sample.length !== dim) {
       throw new SomstreamError("bad_request", `x, row ${row}, is not a list of ${dim} values like the first`);
     }
     for (let feature = 0; feature < dim; feature++) {
       const value = sample[feature] ?? NaN;
-      if (typeof value !== "number") {
-        throw new SomstreamError("bad_request", `x, row ${row}, feature ${feature}, is not a number`);
-      }
-      values[row * dim + feature] = value;
+      if (typeof value === "number") values[row * dim + feature] = value;
+      else if (typeof value === "string") worded.add(feature);
+      else throw new SomstreamError("bad_request", `x, row ${row}, feature ${feature}, is not a number or a word`);
     }
   }
-  return { dtype: DOUBLES, shape: [x.length, dim], data: new Uint8Array(values.buffer) };
+  const packed = { dtype: DOUBLES, shape: [x.length, dim], data: new Uint8Array(values.buffer) };
+  if (!worded.size) return { x: packed };
+  return { x: packed, levels: Object.fromEntries([...worded].map((at) => [at, packWords(x, at, values)])) };
+}
+
+/**
+ * Gives the distinct values of a column that has words, and writes each row's place among them into `values`.
+ * @param {any[]} x @param {number} feature @param {Float64Array} values
+ */
+function packWords(x, feature, values) {
+  const places = new Map();
+  for (const [row, sample] of x.entries()) {
+    const value = sample[feature] ?? NaN;
+    if (!Number.isNaN(value) && !places.has(value)) places.set(value, places.size);
+    values[row * sample.length + feature] = places.get(value) ?? NaN;
+  }
+  return [...places.keys()];
 }
