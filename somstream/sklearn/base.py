@@ -10,8 +10,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from somstream.models import Encoder, Model, create_model
 from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.errors import BadRequest
 
 _NOT_OPTIONS = ("passes", "shuffle", "random_state")
+
+
+def _has_words(X: Any) -> bool:
+    """Whether X is a DataFrame with text that is no number."""
+    if not (hasattr(X, "iloc") and X.ndim == 2):
+        return False
+    try:
+        X.select_dtypes(["object", "string", "category"]).astype("Float64")
+    except (TypeError, ValueError):
+        return True
+    return False
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -37,6 +49,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "model_")
 
     def _checked(self, X: Any, y: Any = "no_validation", *, reset: bool = False, **checks: Any) -> Any:
+        if np.ma.is_masked(y):
+            raise BadRequest("y has masked values; leave those rows out")
+        if np.ma.is_masked(X):  # scikit-learn would drop the mask, and keep the numbers under it.
+            X = np.where(X.mask, np.nan, X.data)
+        if _has_words(X):
+            if self._kind == "assom":
+                raise BadRequest("X has a column of words; an ASSOM takes only numbers")
+            cells = X.astype(object).where(X.notna(), None)
+            return validate_data(self, cells, y, reset=reset, dtype=object, ensure_all_finite=False, **checks)
         finite = "allow-nan" if self._allows_nan else True
         return validate_data(
             self, X, y, reset=reset, dtype=(np.float64, np.float32), ensure_all_finite=finite, **checks

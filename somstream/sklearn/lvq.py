@@ -30,6 +30,8 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         distance: str = "euclidean",
         weights: Any = None,
         labels: Any = None,
+        types: Any = None,
+        missing: Any = None,
         memory: float | None = None,
         rule: str = "auto",
         rate_start: float | None = None,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from somstream.models.answers.space import directions
-from somstream.protocol.arrays import Floats
+from somstream.protocol.arrays import Array, Floats
 from somstream.sklearn.base import Map
 
 
@@ -30,6 +30,8 @@ class SOM(Map):
         scale: Any = None,
         distance: str = "euclidean",
         weights: Any = None,
+        types: Any = None,
+        missing: Any = None,
         memory: float | None = None,
         rule: str = "auto",
         sigma_start: float | None = None,
@@ -43,13 +45,15 @@ class SOM(Map):
         self._store(locals())
 
     @property
-    def cluster_centers_(self) -> Floats:
-        """The units' weights, in the units of X: [units, features]."""
-        return np.array(self._live().codebook.weights)
+    def cluster_centers_(self) -> Array:
+        """The units' weights, in the units of X: [units, features]. With categories, an array of objects."""
+        encoder = self._live()
+        return np.array(encoder.decode(np.arange(encoder.codebook.units)))
 
     def transform(self, X: Any) -> Floats:
         """Each row's distance from every unit, over the features present: [rows, units]."""
-        book, rows = self._live().codebook, self._checked(X)
+        encoder = self._live()
+        book, rows = encoder.codebook, encoder.to_columns(encoder.read(self._checked(X))).values
         present = ~np.isnan(rows)
         if book.distance == "cosine":
             lengths = np.sqrt(present @ np.square(book.weights).T)

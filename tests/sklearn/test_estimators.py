@@ -113,3 +113,35 @@ def test_a_bad_option_is_named_and_leaves_the_estimator_unfitted():
     with pytest.raises(ValueError, match="option lattice"):
         som.fit(X)
     assert not hasattr(som, "model_")
+
+
+def test_masked_values_and_placeholders_are_missing():
+    gaps = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
+    masked = np.ma.masked_equal(np.nan_to_num(gaps, nan=-9999), -9999)
+    expected = SOM((3, 3)).fit(gaps)
+    placeholders = SOM((3, 3), missing=dict.fromkeys(range(X.shape[1]), -9999))
+    for som, x in ((SOM((3, 3)), masked), (placeholders, masked.data)):
+        np.testing.assert_array_equal(som.fit(x).cluster_centers_, expected.cluster_centers_)
+        np.testing.assert_array_equal(som.transform(x), expected.transform(gaps))
+    np.testing.assert_array_equal(
+        LVQ().fit(masked, Y).predict_proba(masked), LVQ().fit(gaps, Y).predict_proba(gaps)
+    )
+    with pytest.raises(ValueError, match="NaN"):
+        ASSOM().fit(masked)
+    with pytest.raises(ValueError, match="y has masked"):
+        LVQ().fit(X, np.ma.masked_equal(WINE.target, 2))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_frame_may_have_words_and_angles(dtype):
+    rng = np.random.default_rng(0)
+    modes = rng.choice(["idle", "run"], 300)
+    frame = pd.DataFrame({"wind": rng.uniform(-20, 20, 300) % 360, "mode": pd.Series(modes, dtype=dtype)})
+    frame.loc[0, "mode"] = None
+    assert cross_val_score(LVQ(types={"wind": "angle"}), frame, modes, cv=2, error_score="raise").min() > 0.98
+    som = SOM((3, 3), types={"wind": "angle"}).fit(frame)
+    assert set(som.cluster_centers_[:, 1]) == {"idle", "run"}
+    assert all(abs(wind - 180) > 159 for wind in som.cluster_centers_[:, 0])
+    np.testing.assert_allclose(som.transform(frame).min(1), -som.score_samples(frame), atol=1e-5)
+    with pytest.raises(ValueError, match="column of words"):
+        ASSOM().fit(frame)
