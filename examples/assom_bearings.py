@@ -59,9 +59,10 @@ def assom_accuracy(train, test, rank, passes=10, seed=0):
 
 
 def spectra(episodes):
-    """Each episode's mean FFT magnitudes, with length 1 so that loudness tells nothing."""
-    magnitudes = np.abs(np.fft.rfft(episodes))[..., 1:].mean(1)
-    return magnitudes / np.linalg.norm(magnitudes, axis=1, keepdims=True)
+    """The spectrum of the signal that each episode covers, less its loudness, which an ASSOM ignores too."""
+    signals = np.c_[episodes[:, :-1, : CUT["hop"]].reshape(len(episodes), -1), episodes[:, -1]]
+    decibels = somstream.spectra(signals.ravel(), window=signals.shape[1], hop=signals.shape[1])
+    return decibels - decibels.mean(axis=1, keepdims=True)
 
 
 def fft_accuracy(train, test):

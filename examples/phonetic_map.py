@@ -8,7 +8,7 @@ from scipy.io import wavfile
 
 import somstream
 
-RATE, FRAME, HOP, BANDS = 8000, 256, 80, 16
+RATE, FRAME, HOP = 8000, 256, 80
 FRAMES = 20_000  # to learn
 FORMANTS = {
     "a": (750, 1200, 2600),
@@ -44,11 +44,8 @@ def say(phones, rng):
 
 
 def spectra(sound):
-    """Every 10 ms, the log power in bands spaced as the ear's are, without the loudness; and the loudness."""
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(sound, (FRAME - HOP) // 2), FRAME)[::HOP]
-    pitch = np.log1p(np.fft.rfftfreq(FRAME, 1 / RATE) / 700)
-    bands = np.maximum(1 - np.abs(pitch / pitch[-1] * (BANDS + 1) - np.arange(1, BANDS + 1)[:, None]), 0)
-    power = np.log10(np.abs(np.fft.rfft(frames * np.hanning(FRAME))) ** 2 @ bands.T + 1e-9)
+    """Every 10 ms, the power in each band, without the loudness; and the loudness. All are in decibels."""
+    power = somstream.spectra(np.pad(sound, (FRAME - HOP) // 2), FRAME, HOP)
     return power - power.mean(axis=1, keepdims=True), power.max(axis=1)
 
 
@@ -63,7 +60,7 @@ def read_spectra(path):
     rate, sound = wavfile.read(path)
     mono = sound.reshape(len(sound), -1).mean(axis=1)
     shapes, loudness = spectra(signal.resample_poly(mono - mono.mean(), RATE, rate))
-    return shapes[loudness > loudness.max() - 3.5]
+    return shapes[loudness > loudness.max() - 35]
 
 
 @click.command(help=__doc__ + " With WAV files, the last is the word, and the others train the map.")
@@ -92,7 +89,7 @@ def main(files, words, out):
     figure, (top, ax) = plt.subplots(2, figsize=(6.5, 5.6), height_ratios=(1, 4), layout="constrained")
     top.imshow(word.T, origin="lower", aspect="auto", cmap="magma")
     top.set(title=title, xlabel="time, in 10 ms", ylabel="band")
-    ax.scatter(*units.T, 620, book.weights @ np.arange(BANDS), marker="h", cmap="YlGnBu", alpha=0.5, lw=0)
+    ax.scatter(*units.T, 620, book.weights @ np.arange(book.dim), marker="h", cmap="YlGnBu", alpha=0.5, lw=0)
     for place, label in zip(units, [] if book.labels is None else book.labels, strict=False):
         ax.text(*place, label or "", ha="center", va="center")
     ax.plot(*path.T, color="C3", linewidth=2, alpha=0.8)
