@@ -117,7 +117,7 @@ def _unnamed(count: int) -> list[str]:
 
 
 def _features_of(codebook: Codebook) -> Sequence[str]:
-    return codebook.features or _unnamed(codebook.dim)
+    return codebook.features or _unnamed(codebook.feature_count)
 
 
 def _readings(runs: Iterable[_Rows], more_features: Sequence[str] = ()) -> Iterator[list[Column]]:

@@ -115,3 +115,15 @@ def test_a_fleets_models_may_differ_in_features(run, client):
     failed = run(f"decode {name} -", status=1, answer=header + lines["a"] + lines["b"].replace(".b", ".c"))
     assert f"line 3: there is no model {name}.c" in failed.stderr
     assert failed.stdout.splitlines() == expected[:2]
+
+
+def test_categories_come_back_as_words_that_a_spreadsheet_will_not_run(run, client):
+    model = client.create(new_name(), shape=2, features=["heat", "mode"])
+    rows = [[-1.5, "=1+1"], [40, "run, fast"]]
+    model.learn(rows * 300)
+    found = model.encode([*rows, [None, None]], version=model.publish())
+    codes = "code\n" + "".join(f"{code}\n" for code in found.code)
+    result = run(f"decode {model.name} - --version {found.version}", answer=codes)
+    assert frame_of(result)["mode"].tolist()[:2] == ["'=1+1", "run, fast"]
+    assert frame_of(result)["heat"].dtype == float
+    assert result.stdout.splitlines()[-1] == ","

@@ -164,3 +164,21 @@ def test_an_export_of_one_version_has_no_other(run, client, model):
     for copy in (client.import_model(f"{model.name}.one", "one"), model.to_local(version=first)):
         assert [each.version for each in copy.versions()] == [first]
     assert "neither" in run(f"export {model.name} one --version {first} --resume", status=2).stderr
+
+
+def test_set_gives_options_by_feature(run, client):
+    model = client.create(uuid4().hex, shape=2)
+    model.learn({"heat": 20, "tags.flow": 4})
+
+    def configure(*settings):
+        run(["configure", model.name, *(f"--set={setting}" for setting in settings)])
+        return model.describe().options
+
+    options = configure("features=wind", "types.wind=angle", "missing.heat=-9999,-200")
+    assert (options["features"], options["types"]) == (["heat", "tags.flow", "wind"], {"wind": "angle"})
+    assert configure("missing.tags.flow=-1")["missing"] == {"heat": [-9999, -200], "tags.flow": [-1]}
+    assert configure("missing.heat=[]")["missing"] == {"tags.flow": [-1]}
+    assert configure("missing={heat = [0]}")["missing"] == {"heat": [0]}
+    assert configure('missing={"wind": [999]}')["missing"] == {"wind": [999]}
+    assert "types.wind=angle" in run(f"configure {model.name} --set types={{wind:angle}}", status=2).stderr
+    assert "[wind: angle]" in run(f"describe {model.name}").stdout
