@@ -11,8 +11,8 @@ _SHARES = 4
 class Budget:
     """Bytes that are held for clients, shared so that those who take all they can never shut out the others.
 
-    A client may hold a quarter of the limit, or one item of any size, which counts as a quarter at most.
-    And it may hold only half of what the others leave, so some room is always free for a newcomer.
+    A client may hold a quarter of the limit, and only half of what the others leave, so that some room is
+    left for a newcomer. One client at a time may instead hold a single item of any size.
     """
 
     def __init__(self, limit: int) -> None:
@@ -20,13 +20,18 @@ class Budget:
         self.used = self.count = 0
         self._share = limit // _SHARES
         self._held: dict[Hashable, int] = {}
-        self._counted = 0
+        self._beyond_shares = 0
         self._lock = threading.Lock()
+
+    def holds(self, client: Hashable) -> bool:
+        return client in self._held
 
     def has_room(self, client: Hashable, size: int = 0) -> bool:
         held, share = self._held.get(client, 0), self._share
-        left_by_others = self.limit - self._counted + min(held, share)
-        return (held + size <= share or not held) and 2 * min(held + size, share) <= left_by_others
+        if held + size > share and (held or self._beyond_shares):
+            return False
+        left_by_others = self.limit - (self.used - self._beyond_shares) + held
+        return 2 * min(held + size, share) <= left_by_others
 
     def take(self, client: Hashable, size: int, *, force: bool = False) -> bool:
         """False, with nothing taken, if there is no room."""
@@ -47,7 +52,8 @@ class Budget:
         if after := before + size:
             self._held[client] = after
         self.used += size
-        self._counted += size if before <= share >= after else min(after, share) - min(before, share)
+        if before > share or after > share:
+            self._beyond_shares += max(after - share, 0) - max(before - share, 0)
 
 
 class Quota:

@@ -74,10 +74,12 @@ class Call(Struct, gc=False):
     handler: Any = None
     cost: int = 0
     """What it takes of the queue's budget, if it has had to wait."""
+    is_spare: bool = False
+    """Whether it was admitted on its model's account, as the queue was full."""
     reserved: int = 0
     """What it takes of the budget for large replies that are being made."""
     rest: Callable[[], Any] | None = None
-    """Set in a worker's turn: long work that gives the result, for a reader thread to do after the commit."""
+    """Set in place of a result: more work, which a reader thread does once all so far is committed."""
     reply: bytes = b""
     status: str = "ok"
 

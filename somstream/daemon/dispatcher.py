@@ -2,6 +2,7 @@
 
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 from somstream.daemon.budget import Budget
 from somstream.daemon.calls import Call, Place, Sender
@@ -14,7 +15,8 @@ from somstream.daemon.stacking import SMALL_REQUEST, answer_all, is_quick
 from somstream.daemon.worker import Worker
 from somstream.models import Encoder
 from somstream.protocol import ops
-from somstream.protocol.errors import BadRequest, Busy, Error, Forbidden, NotReady
+from somstream.protocol.arrays import is_packed, unpack
+from somstream.protocol.errors import BadRequest, Busy, Error, Forbidden, NotReady, TooLarge
 from somstream.protocol.ops import OPS, Role
 
 LIST_GROWTH = 4
@@ -33,6 +35,8 @@ class Dispatcher:
         self.events_endpoint: str | None = None
         self.queued = Budget(services.limits.queued_bytes)
         """The requests that await their reply."""
+        self._spare = Budget(services.limits.queued_bytes)
+        """By model, for senders who find that others, perhaps long gone, have filled the queue."""
         self._services, self._fleet, self._latencies = services, fleet, services.meters.requests
         self._early: list[Call] = []
         self._quick: dict[Encoder, tuple[Committed, list[Call]]] = {}
@@ -80,14 +84,17 @@ class Dispatcher:
         """Send a call's reply. Each call comes here once."""
         if call.cost:
             self.queued.give_back(call.sender, call.cost)
+            if call.is_spare:
+                self._spare.give_back(getattr(call.request, "model", None), call.cost)
         if call.reserved:
             self._services.replies.give_back(call.sender, call.reserved)
         call.transport.send(call)
         self._latencies[call.op.name].observe(perf_counter() - call.arrived, call.status)
 
     def require_room(self, sender: Sender, size: int) -> None:
-        if not self.queued.has_room(sender, size):
-            raise Busy("the daemon's queue is full; wait for replies, then send this again")
+        """A first look, before a large request is decoded."""
+        if self.queued.holds(sender) and not self.queued.has_room(sender, size):
+            raise _queue_is_full()
 
     def _route(self, call: Call) -> None:
         request, place = call.request, call.handler.place
@@ -125,12 +132,38 @@ class Dispatcher:
             services.finish_aside(call, partial(call.handler.run, daemon, call.request, call), threads)
 
     def _charge(self, call: Call) -> None:
-        if not call.cost:
-            cost = _CALL_BYTES + call.size * (1 + LIST_GROWTH if call.size <= SMALL_REQUEST else 1)
-            if not call.transport.one_way:
-                self.require_room(call.sender, cost)
-            self.queued.take(call.sender, cost, force=True)
-            call.cost = cost
+        if call.cost:
+            return
+        size, sender = call.size, call.sender
+        cost = _CALL_BYTES + size + (LIST_GROWTH * size if size <= SMALL_REQUEST else self._growth_of(call))
+        if not (call.transport.one_way or self.queued.has_room(sender, cost)):
+            model, is_small = getattr(call.request, "model", None), cost <= self._spare.limit // 4
+            if (
+                self.queued.holds(sender)
+                or self._spare.holds(model)
+                or not (is_small and self._spare.take(model, cost))
+            ):
+                raise _queue_is_full()
+            call.is_spare = True
+        self.queued.take(sender, cost, force=True)
+        call.cost = cost
+
+    def _growth_of(self, call: Call) -> int:
+        """The further bytes that a large request's values take if they are packed in a narrow type."""
+        given: Any = getattr(call.request, "x", None)
+        given = getattr(call.request, "episodes", None) if given is None else given
+        arrays = [
+            unpack(each, "x") for each in (given if type(given) is list else [given]) if is_packed(each)
+        ]
+        # They become floats, which are copied again for the log.
+        growth = sum(8 * array.size for array in arrays if array.itemsize < 4)
+        if growth > (self._services.limits.memory_bytes or 0) // 2:
+            raise TooLarge(f"as floats its values would take {growth} bytes of the daemon's memory; split it")
+        return growth
+
+
+def _queue_is_full() -> Busy:
+    return Busy("the daemon's queue is full; wait for replies, then send this again")
 
 
 def _read(call: Call, committed: Committed, encoder: Encoder | None) -> object:

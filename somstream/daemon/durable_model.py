@@ -163,9 +163,6 @@ class DurableModel:
         # A stored model is admitted for as long as it really fits, since it may never fill up.
         self.services.model_memory.claim(self.name, size, force=self._is_loading)
 
-    def release(self, producers: list[str]) -> None:
-        self.producers.release(producers)
-
     def drop(self) -> None:
         if self._model is not None:
             self._model.history.infos = {}  # Reads that are under way must not look for them in the store.

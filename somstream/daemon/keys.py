@@ -72,9 +72,6 @@ class Keyring:
         """None if the key is not, or no longer, on the allow-list."""
         return self._roles.get(key or "")
 
-    def is_alive(self) -> bool:
-        return self.thread is not None and self.thread.is_alive()
-
     def _scan(self) -> dict[str, Role]:
         roles: dict[str, Role] = {}
         for role in Role:

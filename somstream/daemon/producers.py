@@ -18,6 +18,7 @@ class Producers:
         self._model, self._quota = model, quota
         self._marks: dict[str, ProducerMark] = {}
         self._advanced: dict[str, int] = {}
+        self._ended: set[str] = set()
         self._released: list[str] = []
         self._clock_start = time.monotonic()
 
@@ -92,6 +93,16 @@ class Producers:
                 mark.digests = (earlier.digests + mark.digests)[-WINDOW * DIGEST_BYTES :]
             self._marks[mark.producer] = mark
             self._clock_start = min(self._clock_start, time.monotonic() - mark.time)
+
+    def note_ended(self, producers: Iterable[str]) -> bool:
+        """For any thread. True if there is news for `release_ended`."""
+        news = {producer for producer in producers if producer in self._marks and producer not in self._ended}
+        self._ended.update(news)
+        return bool(news)
+
+    def release_ended(self) -> None:
+        while self._ended:
+            self.release([self._ended.pop()])
 
     def release(self, producers: Iterable[str]) -> None:
         self._released += [producer for producer in producers if self._marks.pop(producer, None)]

@@ -66,7 +66,7 @@ class Server:
         self._tick_seconds = min((systemd.watchdog_seconds() or 4) / 4, 1)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._ask_to_stop)
-        keyring = self._keyring = Keyring(config.keys, self._count_refusal) if config.keys else None
+        keyring = Keyring(config.keys, self._count_refusal) if config.keys else None
         store = resources.enter_context(closing(Store(config.state)))
         self._services = Services(config, store)
         self._meters, self._outbox = self._services.meters, self._services.outbox
@@ -75,6 +75,7 @@ class Server:
         self._dispatcher = Dispatcher(self._services, self._fleet)
         sockets = resources.enter_context(closing(Sockets(config, keyring)))
         self._zeromq = ZeroMQ(sockets, self._services, self._dispatcher)
+        self._threads = [part.thread for part in (keyring, sockets.gate) if part and part.thread]
         self._addresses = dict(sockets.addresses)
         self._dispatcher.events_endpoint = self._addresses.get("events")
         if address := config.http_address():
@@ -190,7 +191,7 @@ class Server:
         if services.transfers:
             services.readers.submit(None, services.transfers.expire)
         # Requests would wait for ever, or a revoked key go on working. A restart loses nothing.
-        if not services.are_alive() or (self._keyring and not self._keyring.is_alive()):
+        if not (services.are_alive() and all(thread.is_alive() for thread in self._threads)):
             raise Error("one of the daemon's threads has died; see the log above")
         if (fault := self.why_unhealthy()) is not None:
             log.error("the daemon needs a restart: %s", fault)

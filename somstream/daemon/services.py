@@ -38,7 +38,7 @@ class Services:
         size = min(max(usable_cores(), 2), _MOST_CORES)
         self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size)
         self.readers = FairPool("reader", size, most=8 * size, most_for_one=size)
-        self.chores = FairPool("chores", 1, most=1, most_for_one=1)
+        self.chores = FairPool("chores", 1, most=4, most_for_one=1)
 
     def finish_aside(self, call: Call, work: Callable[[], Any], threads: FairPool | None = None) -> None:
         """Have a reader thread, or one of `threads`, give a call the result of `work`, and send its reply."""
@@ -47,11 +47,15 @@ class Services:
             try:
                 if call.op.read_only or isinstance(call.request, Backup):
                     call.require_awaited()
-                call.answer(work())
+                result = work()
+                if (rest := call.rest) is not None:  # It takes its turn again.
+                    call.rest = None
+                    return self.finish_aside(call, rest)
+                call.answer(result)
             except Exception as error:
                 call.refuse(error)
             self.outbox.put([call])
-            self.outbox.wake()
+            return self.outbox.wake()
 
         (threads or self.readers).submit(call.sender, finish)
 

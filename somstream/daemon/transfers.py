@@ -31,9 +31,13 @@ _DISK_FACTOR = 8  # times the limit queued_bytes: what uploads may take on disk,
 class _Transfer(Struct):
     file: IO[bytes]
     outgoing: bool
-    owner: Hashable
-    """A key, or with no keys a connection."""
+    sender: Sender
     touched: float
+
+    @property
+    def owner(self) -> Hashable:
+        """A key, or with no keys a connection. All those that have closed count as one."""
+        return self.sender.key or (None if self.sender.has_left else self.sender)
 
     @property
     def size(self) -> int:
@@ -49,7 +53,7 @@ class Transfers:
         self._folder, self._most_bytes = folder, _DISK_FACTOR * limits.queued_bytes
         self._open: dict[str, _Transfer] = {}
         self._ended: deque[tuple[str, int]] = deque(maxlen=MOST_OPEN)
-        self._lock = threading.Lock()
+        self._lock, self._backing_up = threading.Lock(), threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._open)
@@ -62,7 +66,7 @@ class Transfers:
         return self._offer(file, sender)
 
     def offer_backup(self, store: Store, sender: Sender) -> Offer:
-        with _on_disk("backup"), tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+        with self._backing_up, _on_disk("backup"), tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             return self._offer(store.back_up(Path(scratch)).open("rb"), sender)
 
     def download(self, name: str, offset: int) -> bytes:
@@ -119,7 +123,7 @@ class Transfers:
 
     def _add(self, name: str, file: IO[bytes], sender: Sender, outgoing: bool) -> _Transfer:
         """Past a limit, whoever has the most loses the one that was used longest ago."""
-        added = self._open[name] = _Transfer(file, outgoing, sender.key or sender, time.monotonic())
+        added = self._open[name] = _Transfer(file, outgoing, sender, time.monotonic())
         while len(self._open) > MOST_OPEN or (
             len(self._open) > 1 and self._offered_bytes() > self._most_bytes
         ):

@@ -3,7 +3,7 @@
 import re
 import shutil
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from urllib.request import ProxyHandler, build_opener
 
 import msgpack
@@ -47,16 +47,20 @@ def test_a_polite_client_is_served_whatever_the_others_do(start_daemon):
 
 
 @pytest.mark.slow
-def test_a_sender_to_the_ingest_socket_is_held_up_and_loses_nothing(start_daemon):
-    daemon = start_daemon(*SMALL_LIMITS)
-    taught(daemon, "m", [16, 16], 64)
-    message, before, peak = body("learn", "m", x=rows(12_000, 64)), resident(daemon), 0
-    with daemon.connected(zmq.PUSH, daemon.ingest, sndhwm=1) as push:
-        for _ in range(60):
-            push.send(message)
-            peak = max(peak, resident(daemon))
-        eventually(lambda: daemon.ask("describe", "m")["seen"] == 300 + 60 * 12_000)
-    assert peak - before < 100 * MIB  # of the 176 MiB that were sent
+@pytest.mark.parametrize("scheme", ["tcp", "ipc"])
+def test_senders_to_the_ingest_socket_are_held_up_and_lose_nothing(start_daemon, tmp_path, scheme):
+    ingest = ("--ingest", f"ipc://{tmp_path}/in") if scheme == "ipc" else ()
+    daemon = start_daemon(*SMALL_LIMITS, *ingest)
+    taught(daemon, "m", [8, 8], 256)
+    message, before, peak = zmq.Frame(body("learn", "m", x=rows(3000, 256))), resident(daemon), 0
+    for _ in range(10):  # Each sends all that it has, and goes.
+        with daemon.connected(zmq.PUSH, daemon.ingest, linger=120_000) as push:
+            for _ in range(8):
+                push.send(message)
+    while daemon.ask("describe", "m")["seen"] < 300 + 80 * 3000:
+        peak = max(peak, resident(daemon))
+        assert "cut the connection" not in daemon.log
+    assert peak - before < 150 * MIB  # of the 234 MiB that were sent
 
 
 @on_linux
@@ -82,6 +86,18 @@ def test_a_reader_that_stalls_on_a_huge_reply_leaves_room_for_others(start_daemo
         x = {"dtype": "<f4", "shape": [1000, 64], "data": rows(1000, 64).tobytes()}
         assert len(daemon.ask("encode", "m", x=x)["code"]) == 1000
         assert len(daemon.ask("learn", "m", x=x, encode=True)["code"]) == 1000
+
+
+def test_any_number_of_stalled_readers_leave_room_for_another(start_daemon):
+    daemon = start_daemon(*SMALL_LIMITS)
+    decode = {"version": taught(daemon, "m", [4, 4], 64), "packed": True}
+    with ExitStack() as stack:
+        for codes in (8000, 8000, 8000, 4000, 4000, 2000, 1000, 500, 200, 100, 50, 20):
+            stalled = stack.enter_context(daemon.connected(rcvhwm=1, rcvbuf=4096))
+            for _ in range(8):
+                stalled.send(body("decode", "m", code=np.zeros(codes, np.int32), **decode))
+        eventually(lambda: metric(daemon, 'request_duration_seconds_count{op="decode"}') == 96)
+        assert daemon.ask("decode", "m", code=[0] * 4000, **decode)["x"]["shape"] == [4000, 64]
 
 
 def test_a_stalled_subscriber_costs_the_others_no_event(start_daemon):
@@ -115,14 +131,16 @@ def test_work_for_a_client_that_has_left_is_dropped(start_daemon):
 
 def test_a_client_that_comes_back_under_its_own_routing_id_is_answered(daemon):
     taught(daemon, "returning", [4, 4], 8)
-    for _ in range(3):
-        with daemon.connected(routing_id=b"mine", rcvtimeo=200) as socket:
-            reply = None
-            while reply is None:  # ZeroMQ turns it away until it has noticed that the last one left.
-                socket.send(body("encode", "returning", x=rows(5000, 8)))
-                with suppress(zmq.Again):
-                    reply = msgpack.unpackb(socket.recv())
-            assert reply["ok"]
+    replies = []
+    for _ in range(
+        50
+    ):  # ZeroMQ ignores a connection that comes before it has noticed that the last one left.
+        with daemon.connected(routing_id=b"mine", rcvtimeo=2000) as socket, suppress(zmq.Again):
+            socket.send(body("encode", "returning", x=rows(5000, 8)))
+            replies.append(code_of(msgpack.unpackb(socket.recv())))
+        if len(replies) == 3:
+            break
+    assert replies == ["ok"] * 3
 
 
 def test_a_revoked_key_loses_its_subscription_and_no_other_does(start_daemon, tmp_path):

@@ -98,7 +98,8 @@ def test_released_producers_make_room_also_after_a_restart(start_direct):
     taught(direct, "som", [])
     assert [learn(direct, producer) for producer in "abc"] == ["ok", "ok", "too_large"]
     assert direct.ask(ops.Release({"m": ["a", "unknown"], "absent": ["b"]}))["ok"]
-    assert direct.services.producers.used == 1
+    eventually(lambda: direct.services.producers.used == 1)
+    direct.ask(ops.Describe("m"))  # Its reply waits for the commit.
     direct = start_direct(limits={"producers": 2})
     assert [learn(direct, "c"), learn(direct, "b", 2), learn(direct, "d")] == ["ok", "ok", "too_large"]
 

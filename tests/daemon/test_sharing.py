@@ -24,7 +24,7 @@ def test_clients_that_take_all_they_can_leave_room_for_another(size):
         while budget.take(flooder, size):
             pass
     assert budget.count and budget.take("polite", 10_000)
-    assert budget.used <= max(budget.limit, 3 * size + 10_000)
+    assert budget.used <= budget.limit + size
 
 
 def test_jobs_that_cannot_pause_hold_up_only_their_own_sender():
@@ -93,6 +93,26 @@ def test_a_model_learns_on_while_a_long_read_of_it_waits(taught, request_):
     assert not taught.has_replied(read)
     end.set()
     assert taught.reply_to(read)["ok"]
+
+
+def test_a_queue_that_many_have_filled_for_one_model_still_takes_another(start_direct):
+    direct = start_direct(limits={"queued_bytes": 4_000_000})
+    for name in ("slow", "idle"):
+        direct.ask(ops.Create(name, "som"))
+    direct.store.hold()
+    for peer in range(40):
+        direct.submit(*[ops.Learn("slow", [1.0])] * 20, peer=peer, size=100_000)
+    (late,) = direct.submit(ops.Learn("slow", [1.0]), peer="late", size=300_000)
+    (polite,) = direct.submit(ops.Learn("idle", [1.0]), peer="polite", size=300_000)
+    direct.store.gate.set()
+    assert [code_of(direct.reply_to(call)) for call in (late, polite)] == ["busy", "ok"]
+
+
+def test_narrow_values_count_as_the_floats_that_they_become(start_direct):
+    direct = start_direct(limits={"memory_bytes": 2**30})
+    direct.ask(ops.Create("m", "som"))
+    x = {"dtype": "|u1", "shape": [70_000, 1000], "data": bytes(70_000_000)}
+    assert code_of(direct.ask(ops.Learn("m", x), size=len(x["data"]))) == "too_large"
 
 
 def test_a_model_that_would_not_fit_is_refused_until_there_is_room(start_direct):

@@ -1,12 +1,14 @@
 """The ops that a version answers. They change no model, so any thread may run them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from somstream.daemon.calls import Call, Place
 from somstream.daemon.committed import Committed
 from somstream.daemon.handlers.registry import handles
+from somstream.daemon.stacking import is_quick
 from somstream.models import Encoder
 from somstream.protocol import ops
 from somstream.protocol.arrays import is_packed, unpack
@@ -21,12 +23,12 @@ _PART_WORK = 2**30  # multiply-adds, which take some milliseconds
 
 
 @handles(ops.Encode, Place.VERSION)
-def encode(committed: Committed, encoder: Encoder, request: ops.Encode, call: Call) -> Encoded:
+def encode(committed: Committed, encoder: Encoder, request: ops.Encode, call: Call) -> Encoded | None:
     return _ask(encoder.encode_samples, committed, encoder, request, call)
 
 
 @handles(ops.Classify, Place.VERSION)
-def classify(committed: Committed, encoder: Encoder, request: ops.Classify, call: Call) -> Classified:
+def classify(committed: Committed, encoder: Encoder, request: ops.Classify, call: Call) -> Classified | None:
     return _ask(encoder.classify_samples, committed, encoder, request, call)
 
 
@@ -49,36 +51,44 @@ def _ask(
     encoder: Encoder,
     request: ops.Question,
     call: Call,
-) -> R:
+) -> R | None:
     book, extras = encoder.codebook, request.with_ or ()
     samples = encoder.arranged(request.samples())
-    if samples.single and not extras:
-        result = answer(samples, extras)
-    else:
+    count = step = samples.count
+    if extras or not samples.single:
         widths = {
             "residual": book.dim,
             "coefficients": book.dim,
             "energy": book.units,
             "scores": len(book.classes),
         }
-        width = 3 + sum(widths.get(extra, 1) for extra in set(extras))
-        _reserve(samples.count * width, call, committed)
-        result = join([answer(part, extras) for part in _parts(samples, book, call)])
-    committed.answered.note(samples, committed.seen)
-    return result
-
-
-def _parts(samples: Samples, book: Codebook, call: Call) -> Iterator[Samples]:
-    """Parts that each take little time, for as long as the client waits."""
-    parts = math.ceil(len(samples.values) * book.weight_count / _PART_WORK)
-    if parts <= 1 or samples.single:
-        yield samples
-        return
+        _reserve(count * (3 + sum(widths.get(extra, 1) for extra in set(extras))), call, committed)
+        if not is_quick(call, encoder):
+            step = math.ceil(count / max(len(samples.values) * book.weight_count / _PART_WORK, 1))
+    if step >= count:
+        result = answer(samples, extras)
+        committed.answered.note(samples, committed.seen)
+        return result
     require_in_range(samples)  # Now, so that an error names the row within the whole.
-    step = math.ceil(samples.count / parts)
-    for start in range(0, samples.count, step):
-        call.require_awaited()
-        yield samples.part(start, start + step)
+    return _answer_next_part(lambda part: answer(part, extras), samples, step, [], committed, call)
+
+
+def _answer_next_part(
+    answer: Callable[[Samples], R],
+    samples: Samples,
+    step: int,
+    results: list[R],
+    committed: Committed,
+    call: Call,
+) -> R | None:
+    """Each part takes its own turn, so others get the thread, and the work ends if the client leaves."""
+    start = step * len(results)
+    results.append(answer(samples.part(start, start + step)))
+    if start + step < samples.count:
+        call.rest = partial(_answer_next_part, answer, samples, step, results, committed, call)
+        return None
+    committed.answered.note(samples, committed.seen)
+    return join(results)
 
 
 def _reserve(values: int, call: Call, committed: Committed, can_split: bool = True) -> None:

@@ -1,11 +1,8 @@
 """The ops that concern no one model."""
 
-from functools import partial
-
 from msgspec import Struct
 
 from somstream.daemon.calls import Call, Place
-from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.fleet import Fleet
 from somstream.daemon.handlers.registry import handles
 from somstream.daemon.services import Services
@@ -39,16 +36,12 @@ def snapshot(daemon: Daemon, request: ops.Snapshot, call: Call) -> None:
         future.result()
 
 
-@handles(ops.Release, Place.READER_THREAD)
-def release(daemon: Daemon, request: ops.Release, call: Call) -> None:
-    workers = daemon.fleet.workers
-    futures = [
-        worker.ask(partial(DurableModel.release, producers=producers), call.sender)
-        for model, producers in request.producers.items()
-        if (worker := workers.get(model))
-    ]
-    for future in futures:
-        future.result()
+@handles(ops.Release, Place.MAIN_THREAD)
+def release(daemon: Daemon, request: ops.Release) -> None:
+    """It does not wait for the models, which may be busy for long."""
+    for model, producers in request.producers.items():
+        if (worker := daemon.fleet.workers.get(model)) and worker.durable.producers.note_ended(producers):
+            worker.ask(lambda durable: durable.producers.release_ended())
 
 
 @handles(ops.Backup, Place.CHORE_THREAD)

@@ -7,11 +7,10 @@ import psutil
 from somstream.daemon.memory import free_bytes
 from somstream.daemon.monitoring import Meters
 from somstream.daemon.transport.connections import Connections
-from somstream.daemon.transport.sockets import INGESTED_IN_ZEROMQ
 from somstream.protocol.limits import Limits
 
 _GROWTH = 32 * 2**20  # bytes
-_SHARE_OF_MEMORY = 8
+_SHARE_OF_MEMORY = 4
 
 
 class Audit:
@@ -21,14 +20,14 @@ class Audit:
         assert limits.memory_bytes is not None
         self._sockets, self._limits, self._meters = sockets, limits, meters
         # More than a client that keeps to the protocol can cause.
-        self._most_for_one = (INGESTED_IN_ZEROMQ + 2) * limits.message_bytes + limits.queued_bytes // 4
+        self._most_for_one = 4 * limits.message_bytes + limits.queued_bytes
         self._most_for_all = max(limits.memory_bytes // _SHARE_OF_MEMORY, 2 * limits.message_bytes)
         self._process, self._size_before = psutil.Process(), 0
 
     def check(self) -> None:
         size = self._process.memory_info().rss
         if has_grown := size > self._size_before + _GROWTH:
-            self._cut_largest(self._most_for_all if free_bytes(self._limits) else _GROWTH)
+            self._cut_largest(self._most_for_all if free_bytes(self._limits) else self._limits.message_bytes)
         self._size_before = size if has_grown else min(size, self._size_before)
 
     def _cut_largest(self, most_for_all: int) -> None:

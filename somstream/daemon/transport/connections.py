@@ -12,7 +12,7 @@ import sys
 import termios
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import zmq
@@ -38,15 +38,14 @@ def _tcp_totals(opened: socket.socket) -> tuple[int, ...]:
 
 
 class Connection(Sender):
-    """Whoever reads from it or writes to it adds to `read` and `written`."""
+    """Its reader and its writer add their bytes to `read` and `written`, which `held_bytes` resets."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()
         self.descriptor = descriptor
         self.routing_ids: list[bytes] = []
         self.read = self.written = 0
-        self.stalls = 0
-        """How many looks in a row have found that it takes no more bytes."""
+        self._stalls = self._acknowledged_at_stall = 0
         self._unread = self._unsent = self._received = self._acknowledged = 0
         self.address = None
         with self._socket() as opened:
@@ -63,11 +62,15 @@ class Connection(Sender):
                 self._received, self._acknowledged, self.read, self.written = received, acknowledged, 0, 0
         return self._unread + self._unsent
 
-    def look_for_stall(self) -> int:
-        poller = select.poll()
+    def count_stall(self, unless_moving: bool) -> int:
+        """How many calls in a row have found its buffer full. `unless_moving` excuses a slow link."""
+        poller, acknowledged = select.poll(), 0
         poller.register(self.descriptor, select.POLLOUT)
-        self.stalls = 0 if poller.poll(0) else self.stalls + 1
-        return self.stalls
+        with self._socket() as opened:
+            acknowledged = _tcp_totals(opened)[0] if opened and unless_moving else 0
+        is_stalled = not poller.poll(0) and acknowledged == self._acknowledged_at_stall
+        self._stalls, self._acknowledged_at_stall = self._stalls + 1 if is_stalled else 0, acknowledged
+        return self._stalls
 
     def cut(self, reason: str, meters: Meters) -> None:
         """ZeroMQ then finds it broken, and frees what it held. A sound client connects again."""
@@ -94,6 +97,15 @@ class Connection(Sender):
                 yield borrowed if is_same else None
         finally:
             borrowed.detach()
+
+
+def cut_stalled(
+    connections: Iterable[Connection], checks: int, reason: str, meters: Meters, unless_moving: bool = False
+) -> None:
+    """Cut those that have taken no more bytes at this many checks in a row."""
+    for connection in connections:
+        if connection.count_stall(unless_moving) >= checks:
+            connection.cut(reason, meters)
 
 
 class Connections:

@@ -6,7 +6,7 @@ import zmq
 
 from somstream.daemon.calls import Call, ModelEvent, log
 from somstream.daemon.services import Services
-from somstream.daemon.transport.connections import Connection
+from somstream.daemon.transport.connections import cut_stalled
 from somstream.daemon.transport.frames import (
     DONTWAIT,
     MORE,
@@ -19,7 +19,7 @@ from somstream.daemon.transport.frames import (
 from somstream.daemon.transport.sockets import Sockets
 from somstream.protocol.ops import is_model_name
 
-_STALLS_TO_CUT = 4
+_CHECKS_TO_CUT = 4
 _MOST_SUBSCRIPTIONS = 1024  # that are read at a time
 
 
@@ -59,9 +59,7 @@ class Events:
                 subscriber.cut("its key was revoked", self._meters)
         self._unsent.update()
         if self._unsent.budget.used > self._unsent.budget.limit // 4:
-            slowest = max(subscribers, key=Connection.look_for_stall, default=None)
-            if slowest and slowest.stalls >= _STALLS_TO_CUT:
-                slowest.cut("it does not read its events", self._meters)
+            cut_stalled(subscribers, _CHECKS_TO_CUT, "it does not read its events", self._meters)
 
     def _publish(self, topic: str, data: bytes) -> None:
         if self._socket is None:

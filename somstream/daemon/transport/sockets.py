@@ -1,19 +1,22 @@
 """The daemon's ZeroMQ sockets, bound safely."""
 
+import os
 import socket
 from pathlib import Path
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from somstream.daemon.config import Config
 from somstream.daemon.keys import Keyring
 from somstream.daemon.transport.connections import Connections
+from somstream.daemon.transport.gate import Gate
 from somstream.protocol.errors import BadRequest, Conflict
 
 Socket = zmq.Socket[bytes]
 
 _INCOMING, _OUTGOING = 256, 16_384  # messages for each peer
-INGESTED_IN_ZEROMQ = 4
+_BACKLOG = 1024
 _LINGER = 1000  # ms, for the last replies
 
 
@@ -24,11 +27,12 @@ class Sockets:
         self._config, self.keyring = config, keyring
         self.connections: dict[str, Connections] = {}
         self._bound: list[Socket] = []
+        self.gate: Gate | None = None
         if keyring is not None:
             keyring.guard(self.context)
         try:
             self.requests = self._bind("requests", zmq.ROUTER, config.bind)
-            self.ingest = self._bind("ingest", zmq.PULL, config.ingest) if config.ingest else None
+            self.ingest = self._bind_behind_gate(config.ingest) if config.ingest else None
             self.events = self._bind("events", zmq.XPUB, config.events) if config.events else None
         except BaseException:
             self.close()
@@ -49,29 +53,43 @@ class Sockets:
         bound.maxmsgsize = 4096 if kind == zmq.XPUB else 2 * self._config.limits.message_bytes + 2**24
         bound.zap_domain = b"somstream"  # Even with no keys: it keeps HTTP from passing as ZMTP 1.
         bound.tcp_keepalive, bound.tcp_keepalive_idle = 1, 60
-        bound.backlog = 1024
+        bound.backlog = _BACKLOG
         bound.ipv6 = "[" in endpoint
         if kind == zmq.ROUTER:
             bound.router_mandatory = 1
-        elif kind == zmq.PULL:
-            # Requests are always read, if only to say `busy`. Ingested ones wait in ZeroMQ, so few may.
-            bound.rcvhwm = INGESTED_IN_ZEROMQ
-        else:
+        elif kind == zmq.XPUB:
             bound.xpub_verbose = 1  # Each subscription is shown to us, with its key.
         if self.keyring is not None:
             self.keyring.secure(bound)
-        path = Path(endpoint.removeprefix("ipc://")) if endpoint.startswith("ipc://") else None
-        if path is not None:
-            _require_free(path)
-        try:
-            bound.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
-        except zmq.ZMQError as error:
-            fault = Conflict if error.errno == zmq.EADDRINUSE else BadRequest
-            raise fault(
-                f"cannot listen for {purpose} on {endpoint}: {zmq.strerror(error.errno or 0)}"
-            ) from None
-        self.addresses[purpose] = bound.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.addresses[purpose] = _listen(bound, endpoint, purpose)
         return bound
+
+    def _bind_behind_gate(self, endpoint: str) -> Socket:
+        """The socket itself is bound where only those could reach it who can reach the gate."""
+        private = f"{endpoint}.in" if endpoint.startswith("ipc:") else "tcp://127.0.0.1:*"
+        bound = self._bind("ingest", zmq.PULL, private)
+        inner = self.addresses["ingest"]
+        # ZeroMQ makes the gate's listener too, so that an endpoint means here what it means elsewhere.
+        with zmq.Context() as context, context.socket(zmq.PULL) as maker:
+            maker.backlog, maker.ipv6, maker.linger = _BACKLOG, "[" in endpoint, 0
+            maker.plain_server = True  # It lets no one in meanwhile.
+            with maker.get_monitor_socket(zmq.Event.LISTENING) as reports:
+                self.addresses["ingest"] = _listen(maker, endpoint, "ingest")
+                listener = socket.socket(fileno=os.dup(int(recv_monitor_message(reports)["value"])))
+        self.gate = Gate(listener, inner)
+        return bound
+
+
+def _listen(bound: Socket, endpoint: str, purpose: str) -> str:
+    """Bind, and return the endpoint with its real port."""
+    if endpoint.startswith("ipc://"):
+        _require_free(Path(endpoint.removeprefix("ipc://")))
+    try:
+        bound.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
+    except zmq.ZMQError as error:
+        fault = Conflict if error.errno == zmq.EADDRINUSE else BadRequest
+        raise fault(f"cannot listen for {purpose} on {endpoint}: {zmq.strerror(error.errno or 0)}") from None
+    return bound.getsockopt_string(zmq.LAST_ENDPOINT)
 
 
 def _require_free(path: Path) -> None:

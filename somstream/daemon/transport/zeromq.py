@@ -10,7 +10,7 @@ from somstream.daemon.services import Services
 from somstream.daemon.stacking import SMALL_REQUEST
 from somstream.daemon.transport.audit import Audit
 from somstream.daemon.transport.bodies import decode_request, outline, require_within
-from somstream.daemon.transport.connections import Connection
+from somstream.daemon.transport.connections import Connection, cut_stalled
 from somstream.daemon.transport.events import Events
 from somstream.daemon.transport.frames import (
     DONTWAIT,
@@ -26,6 +26,7 @@ from somstream.protocol.errors import Busy, Error, Forbidden
 from somstream.protocol.ops import OP_OF, Role
 
 _ADMIN = Role.ADMIN  # everyone's role, if there are no keys
+_CHECKS_TO_CUT = 20
 _ROUND_BYTES = 2**20
 _MOST_FRAMES, _MOST_ENVELOPE = 32, 4096
 _FRAMING = 64  # bytes on the wire beside each frame, at most, with encryption
@@ -41,18 +42,22 @@ class ZeroMQ:
         self._sockets, self._dispatcher = sockets, dispatcher
         self._meters, self._limits = services.meters, services.limits
         self._clients = sockets.connections["requests"]
-        self._ingest_sender = Sender()  # ZeroMQ can only hold them all up together, so they count as one.
+        self._ingest_sender = Sender()  # They are all held up together, so they count as one.
         self._small = min(SMALL_REQUEST, self._limits.list_bytes, self._limits.message_bytes)
         self._unsent = Unsent(self._limits.queued_bytes)
         self._audit = Audit(sockets.connections.values(), self._limits, self._meters)
+        if sockets.gate:
+            sockets.gate.start(
+                lambda: dispatcher.state == "ready" and dispatcher.queued.has_room(self._ingest_sender)
+            )
 
     def receive(self, most: int) -> int:
         """Hand the dispatcher up to `most` messages from each socket. Return how many there were."""
         count, ingest = self._receive(self._sockets.requests, self, most), self._sockets.ingest
         if ingest is None:
             return count
-        if self._dispatcher.state != "ready" or not self._dispatcher.queued.has_room(self._ingest_sender):
-            ingest.poll(0)  # Its senders wait, but its descriptor must be cleared.
+        if self._dispatcher.state != "ready":
+            ingest.poll(0)  # Its descriptor must be cleared.
             return count
         ingested = self._receive(ingest, self.events, most)
         self._meters.ingested += ingested
@@ -121,8 +126,12 @@ class ZeroMQ:
     def send(self, call: Call) -> None:
         body: bytes | zmq.Frame | None = call.reply
         if len(call.reply) >= TRACKED_FROM:
-            # The reply to a write is the only word of it, so it always goes. The audit bounds those.
-            body = self._unsent.frame(call.sender, call.reply, force=not call.op.read_only)
+            # The reply to a write is the only word of it, and a client that has read all is not at fault.
+            body = self._unsent.frame(
+                call.sender,
+                call.reply,
+                force=not (call.op.read_only and self._unsent.budget.holds(call.sender)),
+            )
             if body is None:
                 call.refuse(Busy("earlier replies have not been read yet; read them, then try again"))
                 body = call.reply
@@ -143,3 +152,8 @@ class ZeroMQ:
         self.events.check()
         self._unsent.update()
         self._audit.check()
+        if self._unsent.budget.used > self._unsent.budget.limit // 2:
+            holders = [client for client in self._clients if self._unsent.budget.holds(client)]
+            cut_stalled(
+                holders, _CHECKS_TO_CUT, "it does not read its replies", self._meters, unless_moving=True
+            )
