@@ -108,7 +108,7 @@ class Exchange:
 
     @property
     def settled(self) -> bool:
-        """Whether no request went out twice, and each that went out has had its final answer."""
+        """Whether no copy of a request can still be on its way to the daemon."""
         return self._sends == len(self.replies) + self._was_refused
 
     def expired(self, now: float) -> bool:
@@ -144,6 +144,9 @@ class Exchange:
         elif not (isinstance(error, Busy) or (isinstance(error, NotReady) and error.details.get("starting"))):
             self._was_refused = True
             raise error
+        else:
+            # That copy is gone, and those behind it will reach the daemon before their repeats.
+            self._sends -= len(self._in_flight) + 1
         self._start_over(now)
         # Giving up here, with nothing in flight, leaves the outcome known.
         if self.expired(self._resume_at + min(self._timeout / 4, _LONGEST_PAUSE)):

@@ -11,6 +11,7 @@ import asyncio, os, select, signal, socket, subprocess, sys, time
 # These have their own code for Windows, which they choose by the platform.
 import click, numba, numpy, pandas, platformdirs, zmq
 
+os.process_cpu_count = os.cpu_count  # Since Python 3.13, it would call what is removed below.
 sys.modules.update(dict.fromkeys("fcntl resource pwd grp termios tty pty syslog".split()))
 for module, names in {
     os: "fork register_at_fork getuid geteuid killpg pread pwrite fchmod fchown fdatasync sched_getaffinity "

@@ -190,3 +190,10 @@ def test_a_stream_in_doubt_counts_sleep_but_not_the_date(peer, ledger, monkeypat
                 out.flush()
         out.close()
     assert ledger.rows.tolist() == [[1]]
+
+
+def test_a_producer_that_was_only_told_to_wait_is_released(peer, ledger):
+    peer.script = once(ledger, 1, refusal("busy"))
+    with Client(peer.endpoint) as client:
+        client.model("m").learn([1.0])
+    assert ledger.released == producers(ledger)
