@@ -16,9 +16,9 @@ from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.files.codebooks import codebook_finder
 from somstream.files.compact import MAGIC, read_compact
-from somstream.files.tables.cells import as_numbers, as_texts
+from somstream.files.tables.cells import as_texts
 from somstream.files.tables.formats import open_source
-from somstream.files.tables.source import ReadOptions, Source, same_name
+from somstream.files.tables.source import ReadOptions, same_name
 from somstream.files.text import Input
 from somstream.files.writer import Column, write_csv
 from somstream.models import Encoder
@@ -189,7 +189,7 @@ def _read_table(file: Input, find: _Find, version: str | None) -> Iterator[_Rows
                 tell(note)
             faults = dict(block.faults)
             while len(cells := block.cells.loc[: min(faults) - 1] if faults else block.cells):
-                if rows := _read_rows(cells, source, find, version, faults):
+                if rows := _read_rows(cells, find, version, faults):
                     is_empty = False
                     yield rows
                     break
@@ -204,9 +204,7 @@ def _read_table(file: Input, find: _Find, version: str | None) -> Iterator[_Rows
         raise BadRequest(f"{file.name}{joint}{error.message}") from None
 
 
-def _read_rows(
-    cells: pd.DataFrame, source: Source, find: _Find, version: str | None, faults: dict[int, str]
-) -> _Rows | None:
+def _read_rows(cells: pd.DataFrame, find: _Find, version: str | None, faults: dict[int, str]) -> _Rows | None:
     """The rows, or else None, with a fault added to `faults` under its line."""
     names, lines = list(cells.columns), cells.index.to_numpy()
     code_column = same_name(names, "code") if len(names) > 1 else names[0]
@@ -229,12 +227,15 @@ def _read_rows(
         except (BadRequest, UnknownModel, UnknownVersion) as error:
             faults[lines[row]] = error.message
             return None
-    code = as_numbers(cells[code_column], source.notation)
+    wanted = [code_column, *(name for name in names if name.startswith("coefficients."))]
+    code, *numbers = (pd.to_numeric(cells[name], errors="coerce").to_numpy(float) for name in wanted)
     units = np.array([encoder.codebook.units for encoder in encoders])[which]
     if (bad := ~((code >= -1) & (code < units) & (code == np.floor(code)))).any():
         faults[lines[bad.argmax()]] = f"the code must be a whole number from -1 to {units[bad.argmax()] - 1}"
         return None
-    numbers = [as_numbers(cells[name], source.notation) for name in names if name.startswith("coefficients.")]
+    if numbers and (bad := ~np.isfinite(numbers).all(axis=0) & (code >= 0)).any():
+        faults[lines[bad.argmax()]] = "a coefficient is missing, or is not a number"
+        return None
     texts = {name: as_texts(cells[name]) for name in copied}
     return _Rows(encoders, which, code.astype(np.int64), texts, _coefficients(numbers, encoders))
 
