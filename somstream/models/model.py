@@ -25,7 +25,7 @@ from somstream.models.footprint import BASE_BYTES, Reserve, full_bytes
 from somstream.models.history import History, Shelf
 from somstream.models.intake import Intake, require_room_for, require_size
 from somstream.models.learner import Learner, Sizes
-from somstream.models.state import State
+from somstream.models.state import State, require
 from somstream.models.trainer import Event, Trainer
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.batch import Batch
@@ -275,8 +275,11 @@ class Model(ABC):
         """Whether the model is of this kind, and has every option that is given."""
         asked = parse_options(kind, options)
         given = [name for name, value in options.items() if value is not None]
-        matches = (getattr(asked, name) == getattr(self.options, name) for name in given)
-        return kind == self.kind and all(matches)
+        own = {name: getattr(self.options, name, None) for name in given}
+        if (types := getattr(asked, "types", None)) and (layout := self._trainer.layout):
+            # A model also has the types that its samples showed, and those of features that were added.
+            own["types"] = {key: (layout.codebook_fields()["types"] or {}).get(key) for key in types}
+        return kind == self.kind and all(getattr(asked, name) == own[name] for name in given)
 
     def publish(self) -> str:
         """Make the live model the latest version, and return its name. Learning is not affected."""
@@ -468,6 +471,7 @@ class Model(ABC):
         if (layout := _first_layout(options)) and state is not None:
             if state.get("layout") is not None:
                 layout = layout.restored(state["layout"])
+                require(not layout.parts or getattr(options, "distance", None) == "euclidean", "the distance")
             elif state["live"] is not None or state["codebook"] is not None:  # In format 1, all are numbers.
                 layout = replace(layout, blank=frozenset())
         require_size(options, layout.width if layout else None, limits)

@@ -21,7 +21,9 @@ _TRIM = 0.005  # share of each tail that is winsorized
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
 _MIN_SCALE = 1e-60
 _MAX_OFFSET = 8  # radii by which the center may move before the origin follows it
-_WORD_SCALE = 0.5**0.5  # Two words then lie 2 apart, as do the values of a balanced feature of two numbers.
+# On a map, two words lie 2 apart, as do the values of a balanced feature of two numbers. An LVQ classifies
+# better if they start nearer, and then learns how much they matter.
+_WORD_SCALES = {"som": 0.5**0.5, "lvq": 1.0}
 UNSCALED = 1e30
 """The scale of an added feature until it has varied. Whatever its unit, it then counts for nothing."""
 
@@ -89,7 +91,7 @@ class Frame:
 
     def __init__(self, options: PointOptions, layout: Layout) -> None:
         self._automatic, self._layout, dim = options.scale == "auto", layout, layout.width
-        self.scale = np.ones(dim)
+        self.scale, self._word_scale = np.ones(dim), _WORD_SCALES[options.kind]
         if isinstance(options.scale, tuple):
             self.scale = np.array(options.scale)[layout.owners]
             for feature, columns in layout.angles.items():
@@ -135,12 +137,12 @@ class Frame:
         scale, words = spread.deviation.copy(), layout.word_columns
         for columns in layout.angles.values():
             scale[columns] = np.hypot(*scale[columns])
-        scale[words] = np.where(np.isnan(scale[words]), np.nan, _WORD_SCALE)
+        scale[words] = np.where(np.isnan(scale[words]), np.nan, self._word_scale)
         return scale
 
     def widened(self, state: State, widening: Widening) -> State:
         """A narrower frame's state, for this new one. Its origin is where the units start."""
-        scale = np.where(widening.is_word, _WORD_SCALE, UNSCALED)
+        scale = np.where(widening.is_word, self._word_scale, UNSCALED)
         return state | {
             "scale": widening.padded(
                 state["scale"], scale if self._automatic else self.scale[widening.columns]

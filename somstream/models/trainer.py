@@ -330,6 +330,7 @@ class Trainer:
         require(self.layout and (names or count == options.dim), "a codebook's shape")
         layout = self._layout_at(codebook)
         if layout.parts is not None:
+            require(layout.inferred <= layout.words.keys(), "a codebook's list of types")
             require(parts_fit(layout.parts, layout.types, layout.count), "a codebook's list of columns")
             require(codebook.distance == getattr(options, "distance", None), "a codebook's distance")
         require(codebook.units <= options.unit_count, "a codebook's size")

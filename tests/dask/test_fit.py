@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import somstream
-from somstream.dask import fit
+from somstream.dask import encode, fit
 from somstream.dask.archive import Partition
 from somstream.dask.batch_som import moved, sums_of
 from somstream.models import from_bytes
@@ -167,3 +167,16 @@ def test_refused_data_names_the_cause_and_changes_nothing(data, y, message):
     with pytest.raises(somstream.Error, match=message):
         fit(som, data, y)
     assert som.to_bytes(resume=True) == before
+
+
+def test_a_map_with_categories_learns_the_partitions_in_order():
+    frame = pd.DataFrame({"heat": X[:3000, 0], "mode": ["idle", "run"] * 1400 + ["purge"] * 200})
+    data, twin = dd.from_pandas(frame, 3), small()
+    twin.learn(frame)
+    som = fit(small(), data, client="synchronous")
+    assert som.codebook().version == twin.publish()
+    answers = encode(som, data, with_="residual").compute(scheduler="synchronous")
+    assert list(answers)[-2:] == ["residual_heat", "residual_mode"]
+    with pytest.raises(somstream.TooLarge, match=r"partition 2.*categories"):
+        fit(som, dd.from_dict({"mode": [f"w{at}" for at in range(300)]}, 3), client="synchronous")
+    assert som.seen == len(frame)

@@ -74,3 +74,15 @@ def test_csv_has_a_row_for_each_code(tmp_path):
     frame = pd.read_csv(tmp_path / "a.csv", index_col="code")
     np.testing.assert_array_equal(frame.loc[range(6), list(BOOK.features)], BOOK.weights)
     assert set(frame["version"]) == {BOOK.version}
+
+
+def test_exports_name_the_columns_of_angles_and_categories(tmp_path):
+    som = somstream.SOM(shape=2, features=["mode", "wind"], types={"wind": "angle"}, missing={"wind": [-1]})
+    som.learn([["idle", 10], ["run", 20]] * 20)
+    book = som.codebook(som.publish())
+    for suffix in ("npz", "csv"):
+        write_codebook(book, tmp_path / f"map.{suffix}")
+    assert codebook_finder(tmp_path / "map.npz")(book.version).version == book.version
+    assert list(pd.read_csv(tmp_path / "map.csv"))[2:] == ["mode=idle", "cos(wind)", "sin(wind)", "mode=run"]
+    with pytest.raises(somstream.BadRequest, match=r"categories.*use \.npz"):
+        write_codebook(book, tmp_path / "map.cod")

@@ -117,6 +117,22 @@ def test_answers_speak_of_the_users_features():
     } == {4}
 
 
+def test_a_model_agrees_with_the_types_that_it_has():
+    model = learned(count=99)
+    assert model.agrees_with("som", OPTIONS)
+    assert model.agrees_with("som", model.describe().options)
+    assert not model.agrees_with("som", {"types": {"heat": "category"}})
+
+
+@pytest.mark.parametrize(("kind", "options"), [("som", {"shape": 4}), ("lvq", {"units": 4})])
+def test_a_model_may_grow_so_wide_that_it_keeps_fewer_rows(kind, options):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=(600, 2047)), np.arange(600) > 550]
+    model = create_model(kind, options | {"types": {2047: "category"}})
+    model.learn(x, rng.integers(2, size=600))
+    assert model.recent().values[:, :-1].tolist() == x[-511:, :-1].tolist()
+
+
 def test_a_codebook_is_all_that_an_encoder_needs():
     model, x = learned(), plant(300, seed=1)[0]
     encoder = Encoder(Codebook.from_wire(model.codebook().to_wire()))

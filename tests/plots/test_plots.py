@@ -117,3 +117,19 @@ def test_a_view_that_does_not_apply_says_why_and_leaves_no_figure():
         with pytest.raises(BadRequest, match=reason):
             draw()
         assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("kind", [somstream.SOM, somstream.LVQ])
+def test_planes_are_of_the_users_features(kind):
+    rows = [[str(side), 5 * wind % 360] for side, wind in zip(SIDES, ROWS[:, 1], strict=True)]
+    model = trained(kind(features=["side", "wind"], types={"wind": "angle"}), rows, ROWS[:, 1].round())
+    model.configure(features=["flow"])
+    plots.overview(model, [[*row, 1] for row in rows])
+    legend = plots.plane(model, "side").axes[0].get_legend()
+    assert {text.get_text().strip() for text in legend.get_texts()} == {"left", "right"}
+    low, high = plots.plane(model, "wind").axes[0].child_axes[0].get_ylim()
+    assert -30 < low < 0 < high < 30
+    model.publish()
+    plots.planes(model)
+    with pytest.raises(BadRequest, match="no value"):
+        plots.plane(model, "flow")

@@ -54,13 +54,14 @@ class AnsweredSamples:
             parts, answered = self._kept(), self.count
         if not parts:
             return learned
+        width = parts[-1][1].values.shape[1] if learned is None else learned.values.shape[1]
         if learned is not None and learned.count:
             numbers = np.arange(seen - learned.count, seen) + 1
             overflowed = answered > sum(len(stamps) for stamps, _ in parts)
             # Learned samples must not fill in for newer ones that there was no room for.
             skipped = int(np.searchsorted(numbers, parts[0][0][0], "right")) if overflowed else 0
             parts.insert(0, (numbers[skipped:], learned.part(skipped, learned.count)))
-        return _latest(parts)
+        return _latest([(stamps, _with_width(samples, width)) for stamps, samples in parts])
 
     def _keep_rows(self, samples: Samples, seen: int) -> None:
         if not self._size:
@@ -107,11 +108,16 @@ def _padded(rows: Array, width: int) -> Array:
     return np.pad(rows, ((0, 0), (0, lacking)), constant_values=np.nan) if lacking else rows
 
 
+def _with_width(samples: Samples, width: int) -> Samples:
+    """With the features that the model had when it was measured, since it may have been given one."""
+    levels = {feature: own for feature, own in (samples.levels or {}).items() if feature < width}
+    return replace(samples, values=_padded(samples.values[:, :width], width), levels=levels or None)
+
+
 def _latest(parts: list[_Stamped]) -> Samples:
     """The last `RECENT_ROWS` samples by their stamps. On a tie, the earlier part comes first."""
     order = np.argsort(np.concatenate([stamps for stamps, _ in parts]), kind="stable")[-RECENT_ROWS:]
-    width = max(samples.values.shape[1] for _, samples in parts)
-    joined = Samples.join([replace(samples, values=_padded(samples.values, width)) for _, samples in parts])
+    joined = Samples.join([samples for _, samples in parts])
     values = joined.values.astype(np.float64, copy=False)
     if joined.offsets is None:
         return Samples(values[order], levels=joined.levels)

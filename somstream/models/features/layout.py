@@ -94,6 +94,7 @@ class Layout:
         types: dict[int, FeatureType] = {**self.types, **dict.fromkeys(inferred, "category")}
         require(inferred | blank <= self.blank and not inferred & blank, "the list of categories")
         require(not types if parts is None else parts_fit(parts, types, self.count), "the list of columns")
+        require(self.names or not parts or len(dict(parts)) == self.count, "the list of columns")
         return replace(self, types=types, parts=parts, inferred=inferred, blank=blank)
 
     @cached_property

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from somstream.daemon.monitoring.answered import AnsweredSamples
 from somstream.models.kept_samples import RECENT_ROWS
+from somstream.protocol import inputs
 from somstream.protocol.samples import Samples
 
 
@@ -63,3 +64,16 @@ def test_wide_samples_are_kept_in_bounded_memory_and_older_ones_do_not_fill_in()
         window = answered.among(learned, 64).values
         assert 0 < window.nbytes <= 2**20
         assert window.all()
+
+
+def test_words_and_added_features_are_kept():
+    answered = AnsweredSamples()
+    for x in ([1.0], [2.0, "on"], [3.0], [[4.0, "off", 5.0]]):
+        answered.note(inputs.as_samples(x), 1)
+    kept = answered.among(inputs.as_samples([[0.0, "off", None, None]]), 1)
+    assert kept.values.shape == (5, 4)
+    assert [kept.cells(feature) for feature in range(3)] == [
+        [0, 1, 2, 3, 4],
+        ["off", None, "on", None, "off"],
+        [None, None, None, None, 5],
+    ]

@@ -134,3 +134,16 @@ def test_the_page_follows_the_list_and_outlasts_a_restart(start_daemon, page):
     daemon.request(op="drop", model="second")
     expect(page.locator("#message")).to_contain_text("no model")
     page.complaints = [text for text in page.complaints if "net::ERR_" not in text]
+
+
+def test_the_page_shows_the_users_features(daemon, page, create):
+    model = create("som", shape=(6, 7), features=["heat", "side", "wind"], types={"wind": "angle"})
+    rows = [[heat, str(side), 10 * wind % 360] for (heat, _, wind), side in zip(ROWS, SIDES, strict=True)]
+    model.learn(rows)
+    model.pin(model.publish())
+    model.encode(rows[0])
+    model.configure(features=["flow"])
+    model.encode([{"flow": 1, "side": "above"}])
+    page.goto(f"{daemon.http}/#{model.name}")
+    expect(page.locator("figcaption")).to_have_text(["heat", "side", "wind"])
+    expect(page.locator("#planes .range").nth(1)).to_contain_text("left")
