@@ -21,9 +21,6 @@ _TRIM = 0.005  # share of each tail that is winsorized
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
 _MIN_SCALE = 1e-60
 _MAX_OFFSET = 8  # radii by which the center may move before the origin follows it
-# On a map, two words lie 2 apart, as do the values of a balanced feature of two numbers. An LVQ classifies
-# better if they start nearer, and then learns how much they matter.
-_WORD_SCALES = {"som": 0.5**0.5, "lvq": 1.0}
 UNSCALED = 1e30
 """The scale of an added feature until it has varied. Whatever its unit, it then counts for nothing."""
 
@@ -81,6 +78,16 @@ def _rare_deviation(offsets: Floats) -> float:
     return float(np.sort(steps)[(len(steps) - 1) // 2] * np.sqrt(max(len(steps) / len(offsets), _RAREST)))
 
 
+def _word_scale(options: PointOptions, layout: Layout) -> float:
+    """What each word's 0 or 1 is divided by, so that two words lie sqrt(2) / scale apart."""
+    if options.kind == "lvq":
+        return 1.0  # It learns how much each word matters.
+    # Two unrelated samples lie sqrt(2 n) apart over n scaled numbers. If the words lay much nearer than
+    # that, a wrong one would be lost in the ordinary distance from a sample to its unit.
+    categories = max(len(layout.words), 1)
+    return float(max((layout.count - categories) / categories, 2) ** -0.5)
+
+
 class Frame:
     """The coordinates in which units are kept: (x - origin) * zoom / scale, which float32 holds well.
 
@@ -91,7 +98,7 @@ class Frame:
 
     def __init__(self, options: PointOptions, layout: Layout) -> None:
         self._automatic, self._layout, dim = options.scale == "auto", layout, layout.width
-        self.scale, self._word_scale = np.ones(dim), _WORD_SCALES[options.kind]
+        self.scale, self._word_scale = np.ones(dim), _word_scale(options, layout)
         if isinstance(options.scale, tuple):
             self.scale = np.array(options.scale)[layout.owners]
             for feature, columns in layout.angles.items():

@@ -87,6 +87,21 @@ def test_a_known_word_in_the_wrong_context_is_novel():
     assert (learned().encode(rows).novelty > 1).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("noisy", [0, 7])
+def test_a_wrong_word_is_novel_also_among_many_noisy_sensors(noisy):
+    rng = np.random.default_rng(0)
+    running = rng.integers(2, size=6000)
+    x = pd.DataFrame(rng.normal(size=(6000, noisy + 4))).add_prefix("s")
+    x.iloc[:, :4] += 30 * running[:, None]
+    x["mode"] = np.array(["idle", "run"])[running]
+    som = SOM()
+    som.learn(x[:5000])
+    som.publish()
+    assert np.mean(som.encode(x[5000:]).novelty > 1) < 0.03
+    wrong = x[5000:].assign(mode=np.array(["run", "idle"])[running[5000:]])
+    assert np.mean(som.encode(wrong).novelty > 1) > 0.9
+
+
 @pytest.mark.parametrize("shares", [[0.998, 0.002], [1 / 60] * 60])
 def test_no_category_swamps_the_numbers(shares):
     rng = np.random.default_rng(0)
