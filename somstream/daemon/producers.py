@@ -36,10 +36,10 @@ class Producers:
         if seq != (expected := self._expected(producer)):
             raise OutOfOrder(f"seq is {seq}, but {producer}'s next number is {expected}", expected=expected)
 
-    def require_same(self, producer: str, seq: int, digest: bytes) -> None:
+    def require_same(self, producer: str, seq: int, digests: Iterable[bytes]) -> None:
         mark = self._marks[producer]
         start = len(mark.digests) - (mark.seq - seq + 1) * DIGEST_BYTES
-        if start < 0 or not mark.digests.startswith(digest, start):
+        if start < 0 or not any(mark.digests.startswith(digest, start) for digest in digests):
             fault = "is too old to be a retry" if start < 0 else "was used for other samples"
             raise Conflict(
                 f"seq {seq} of {producer} {fault}; its next number is {mark.seq + 1}", expected=mark.seq + 1

@@ -5,7 +5,8 @@ Raise a number when an older release would misread what is written, and go on re
 
 from somstream.protocol.errors import Conflict
 
-VERSION_FORMAT = 1
+VERSION_FORMAT = 2
+"""Since 2, it may have `types`, `missing` and `parts`. One that has none is still written in 1."""
 STATE_FORMAT = 2
 """A model without its versions' contents, as it lies in a snapshot or a model file.
 

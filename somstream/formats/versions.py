@@ -24,7 +24,7 @@ def version_to_bytes(codebook: Codebook) -> bytes:
     }
     if codebook.labels is not None:
         fields["labels"] = codebook.labels.tolist()
-    return seal(fields, VERSION_FORMAT)
+    return seal(fields, VERSION_FORMAT if codebook.types or codebook.missing or codebook.parts else 1)
 
 
 def version_from_bytes(data: bytes, what: str = "the codebook") -> Codebook:

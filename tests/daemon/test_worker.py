@@ -106,6 +106,18 @@ def test_a_map_does_not_make_the_rest_of_its_turn_need_names(start_direct):
     assert [direct.reply_to(call).get("seen") for call in calls] == [3, 4]
 
 
+def test_a_retry_is_known_after_a_feature_was_added_and_placeholders_are_not_counted(start_direct):
+    direct, first = start_direct(), ops.Learn("m", [{"a": 1}, {"a": 2}], producer="p", seq=1)
+    direct.ask(ops.Create("m", "som", {"missing": {"a": [-1]}}))
+    direct.ask(first)
+    direct.ask(ops.Configure("m", {"features": ["b"]}))
+    assert direct.ask(first)["duplicate"]
+    held_in_commit(direct, ops.Pin("m", None))
+    calls = direct.submit(*(ops.Learn("m", {"a": a}) for a in (3, -1, 4)))
+    direct.store.gate.set()
+    assert [direct.reply_to(call)["seen"] for call in calls] == [3, 3, 4]
+
+
 def test_a_worker_with_no_model_is_let_go(direct):
     direct.ask(ops.Drop("m"))
     assert code_of(direct.ask(ops.Create("other", "no such kind"))) == "bad_request"

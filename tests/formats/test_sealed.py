@@ -11,7 +11,7 @@ from somstream.protocol.arrays import pack
 
 @pytest.fixture
 def som():
-    som = somstream.SOM(shape=2)
+    som = somstream.SOM(shape=2, missing={0: [-1]})
     som.learn(np.arange(20.0).reshape(10, 2))
     return som
 

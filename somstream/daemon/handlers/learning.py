@@ -5,6 +5,7 @@ from itertools import groupby
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from somstream.daemon.calls import Call
 from somstream.daemon.durable_model import DurableModel
@@ -124,7 +125,7 @@ class _Turn:
     def _check_repeat(self, request: Learn) -> Batch:
         assert request.producer and request.seq
         batch = self._model.intake().check(request.batch())
-        self._producers.require_same(request.producer, request.seq, batch.digest())
+        self._producers.require_same(request.producer, request.seq, _digests_it_may_have_had(batch))
         return batch
 
     def _learn_accepted(self) -> Iterator[None]:
@@ -137,9 +138,9 @@ class _Turn:
         for each in accepted:
             count = each.batch.count
             if len(each.calls) == 1:
-                steps = [count if all_counted else int(_have_values(each.batch).sum())]
+                steps = [count if all_counted else int(self._model.have_values(each.batch.samples).sum())]
             else:
-                steps = [1] * count if all_counted else _have_values(each.batch).tolist()
+                steps = [1] * count if all_counted else self._model.have_values(each.batch.samples).tolist()
             for call, step in zip(each.calls, steps, strict=True):
                 seen += step
                 call.answer(Learned(seen, False))
@@ -157,6 +158,12 @@ def _form(call: Call) -> Hashable:
     return (form := form_of(request)) and (form, request.y is None, request.time is None)
 
 
-def _have_values(batch: Batch) -> np.ndarray:
-    """A sample with no value at all is not learned, and so not counted."""
-    return np.asarray(~np.isnan(batch.samples.values).all(1))
+def _digests_it_may_have_had(batch: Batch) -> Iterator[bytes]:
+    """Features that were added since it first came are empty columns at its end."""
+    yield batch.digest()
+    samples = batch.samples
+    while samples.values.shape[1] > 1 and np.isnan(samples.values[:, -1]).all():
+        if samples.values.shape[1] - 1 in (samples.levels or ()):
+            return
+        samples = replace(samples, values=samples.values[:, :-1])
+        yield replace(batch, samples=samples).digest()
