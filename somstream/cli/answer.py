@@ -25,6 +25,11 @@ _FIELDS = {"encode": ("version", "code", "distance", "novelty"), "classify": ("l
 _WIDE_EXTRAS = {"scores", "energy"}  # Each may add thousands of columns.
 _MAX_WIDE_ROWS = 2048
 
+SAMPLES_FOR_NOVELTY = 200
+NO_NOVELTY = (
+    f"`novelty` is blank for a version that has learned under about {SAMPLES_FOR_NOVELTY} samples; feed more."
+)
+
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
@@ -110,13 +115,16 @@ def _answers(
     router: Router, op: str, version: str | None, extras: list[str], pairs: LabelPairs | None = None
 ) -> Iterator[list[Column]]:
     """The columns for each run of rows. Where the file has true labels, they are counted in `pairs`."""
-    headings = None
+    headings, has_told = None, False
     for batches in router.batches(_MAX_WIDE_ROWS if _WIDE_EXTRAS & set(extras) else MAX_ROWS_AT_ONCE):
         parts = []
         for target, rows in batches.items():
             ask, name = getattr(target.model, op), target.model.name
             result = ask(**rows.arguments, version=target.version or version, with_=extras)
             target.version = result.version
+            if not has_told and _lacks_novelty(result):
+                has_told = True
+                tell(NO_NOVELTY)
             if pairs is not None and rows.batch.labels is not None:
                 pairs.update(zip(rows.batch.labels, result.label.tolist(), strict=True))
             model: list[Column] = [] if None in router.targets else [("model", name)]
@@ -129,6 +137,12 @@ def _answers(
                     "header has; ask one model, or give --version"
                 )
         yield parts[0] if len(parts) == 1 else _interleaved(parts, list(batches.values()))
+
+
+def _lacks_novelty(result: Encoded | Classified) -> bool:
+    if result.novelty is None or not np.isnan(result.novelty).all():
+        return False
+    return bool(np.isfinite(result.distance if isinstance(result, Encoded) else result.confidence).any())
 
 
 def _leading_columns(rows: FileRows) -> list[tuple[str, Array]]:

@@ -4,25 +4,28 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
 
+from somstream.cli.answer import NO_NOVELTY, SAMPLES_FOR_NOVELTY
+from somstream.cli.only_new import OnlyNew
 from somstream.cli.options import model_command, with_settings
 from somstream.cli.pace import Pace
 from somstream.cli.printing import counted, showing_progress, tell
 from somstream.cli.reading import with_table
-from somstream.cli.router import Router, Target
+from somstream.cli.router import ModelState, Router, Target
 from somstream.cli.stopping import Stop, Stopped, with_stop
 from somstream.client import Client, RemoteModel
+from somstream.files.tables.choice.selection import ModelNeeds, Selection
 from somstream.files.tables.rows import FileRows
-from somstream.files.tables.selection import ModelNeeds
+from somstream.files.tables.signals import signal_options
 from somstream.files.tables.table import BadLine, Table
-from somstream.protocol.errors import BadRequest, Error, OutcomeUnknown, UnknownModel
+from somstream.protocol.errors import BadRequest, Error, Forbidden, OutcomeUnknown, UnknownModel
 from somstream.protocol.options import KINDS, options_to_wire, parse_options
-from somstream.protocol.signal import default_cut
 
 
 def _read_starts(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, int]:
@@ -43,6 +46,13 @@ def _read_starts(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
     multiple=True,
     callback=_read_starts,
     help="With --model-column: start this model at line N, not at --from-line. May be repeated.",
+)
+@click.option("--only-new", is_flag=True, help="Pass over the rows that were learned before, by their time.")
+@click.option(
+    "--placeholders/--no-placeholders",
+    "find_placeholders",
+    default=True,
+    help="Whether numbers such as -9999, far from the rest of their column, are found and taken for missing.",
 )
 @with_settings
 @with_stop
@@ -71,20 +81,33 @@ class _Feed(Router):
         starts: dict[str, int],
         stop: Stop,
     ) -> None:
-        super().__init__(client, name, table)
+        super().__init__(client, name, table, timed=True)
         self._kind, self._options, self._stop = kind, options, stop
         self._to_create: dict[str, dict[str, Any]] = {}
         self._learned: Counter[Target] = Counter()
         self._empty_rows = 0
         self._pace = Pace()
+        self._only_new = OnlyNew(table) if table.options.only_new else None
         self._from_line, self._starts = table.options.from_line, starts
         table.options = replace(table.options, from_line=min([self._from_line, *starts.values()]))
+        table.options = replace(table.options, wait_for_rows=table.is_pipe and self._is_new())
         self._next_line = self._from_line
         """Where another run would go on."""
         self._own_next_lines: dict[Target, int] = {}
         """The same for each model. It differs if a step failed halfway, or if the model takes a signal."""
         self._in_flight = 0
         """How many rows were sent and not acknowledged, and so may have been learned."""
+
+    def _is_new(self) -> bool:
+        """Whether the columns are still to be chosen."""
+        if self._options.get("features"):
+            return False
+        if self._table.options.model_column:
+            return not any(fnmatchcase(name, self._name.replace("{}", "*")) for name in self._client.models())
+        try:
+            return not self._client.model(self._name).describe().options.get("dim")
+        except UnknownModel:
+            return True
 
     def run(self) -> None:
         try:
@@ -101,7 +124,13 @@ class _Feed(Router):
             raise click.exceptions.Exit(self._stop.status) from None
         except (Error, OSError) as error:
             raise click.ClickException(f"{str(error).rstrip('.')}. {self._how_to_resume(error)}") from None
-        if not any(self._learned.values()):
+        if self._table.has_unfinished_line:
+            tell("The last line has no line end, so it is left for the next run.")
+        if self._only_new and self._only_new.skipped:
+            tell(f"Passed over as learned before: {counted(self._only_new.skipped, 'row')}.")
+            if not self._learned:
+                tell("Nothing is new.")
+        elif not any(self._learned.values()):
             raise BadRequest(f"{self._table.name}: every value is missing, so nothing was learned")
         self._publish()
 
@@ -112,7 +141,8 @@ class _Feed(Router):
                 run = next(runs, None)
             if run is None:
                 return
-            yield run
+            if run := self._only_new.among(run) if self._only_new else run:
+                yield run
 
     def _wanted(self, target: Target, rows: FileRows) -> FileRows:
         start = self._starts.get(target.model.name, self._from_line)
@@ -141,39 +171,34 @@ class _Feed(Router):
         waiting = [ends[target] for target in counts if target.cutter]
         self._next_line = min(waiting) if waiting else max(ends.values())
 
-    def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
+    def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> ModelState:
         """A new model is created only with its first good rows, so that a mistake leaves none behind."""
         try:
-            description = model.describe()
+            state = super()._describe(model, cells)
         except UnknownModel:
-            kind, options = self._choose_for_new(cells)
-            self._to_create[model.name] = options
-            return kind, options_to_wire(parse_options(kind, options))
+            rate = self._table.source.sample_rate
+            kind = self._kind or ("assom" if rate else "som")
+            one_column = kind == "assom" and len(self._table.select(ModelNeeds(), cells).columns) == 1
+            options = self._to_create[model.name] = signal_options(kind, self._options, rate, one_column)
+            return ModelState(kind, options_to_wire(parse_options(kind, options)), is_new=True)
         if self._kind or self._options:  # It changes nothing, and refuses any that differ.
-            self._client.create(model.name, self._kind or description.kind, **self._options)
-        return description.kind, description.options
+            self._client.create(model.name, self._kind or state.kind, **self._options)
+        return state
 
-    def _choose_for_new(self, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
-        rate, options = self._table.source.sample_rate, self._options
-        kind = self._kind or ("assom" if rate else "som")
-        if kind == "assom" and (
-            rate or "window" in options or len(self._table.select(ModelNeeds(), cells).columns) == 1
-        ):
-            given: Any = parse_options(kind, options)
-            options = {**default_cut(given.window or given.dim), "sample_rate": rate, **options}
-        return kind, options
+    def _check(self, selection: Selection, state: ModelState) -> None:
+        super()._check(selection, state)
+        selection.times = []  # There is no output to copy them to.
 
     def _learn(self, target: Target, rows: FileRows, models_in_step: int) -> None:
         if target.kind == "lvq" and rows.batch.labels is None:
             raise BadRequest("an lvq learns from labels; give --label COLUMN")
-        if (options := self._to_create.pop(target.model.name, None)) is not None:
-            with self._stop.if_pressed():
-                self._client.create(target.model.name, target.kind, **options)
+        with self._stop.if_pressed():
+            self._prepare(target)
         started = time.perf_counter()
         try:
             with self._stop.if_pressed():
                 self._in_flight = len(rows)
-                target.model.learn(y=rows.batch.labels, **rows.arguments)
+                target.model.learn(y=rows.batch.labels, time=rows.batch.times, **rows.arguments)
         except Error as error:
             done = error.details.get("learned", 0)
             self._in_flight = len(rows) - done if isinstance(error, OutcomeUnknown) else 0
@@ -186,6 +211,28 @@ class _Feed(Router):
         self._in_flight = 0
         self._pace.note(target, len(rows), time.perf_counter() - started, models_in_step)
         self._count(target, rows)
+
+    def _prepare(self, target: Target) -> None:
+        """Create the model, or tell it what the rows have shown, before it learns any of them."""
+        reader, options = self._table.readers[target.key], target.options
+        selection, changes = reader.selection, dict[str, Any]()
+        if selection.features and not options.get("features") and options.get("dim"):
+            changes["features"] = list(selection.features)
+        if target.kind != "assom" and not target.cutter:
+            keys = dict(zip(selection.columns, selection.keys, strict=True))
+            types = {**selection.needs.types, **{keys[name]: kind for name, kind in selection.types.items()}}
+            found = {"types": types, "missing": reader.missing}
+            changes |= {name: value for name, value in found.items() if value != (options.get(name) or {})}
+        if (new := self._to_create.pop(target.model.name, None)) is not None:
+            self._client.create(target.model.name, target.kind, **new | changes)
+        elif changes:
+            try:
+                target.model.configure(**changes)
+            except Forbidden:
+                if "types" in changes:
+                    raise
+                tell(f"{target.model.name} will not remember what is missing: this key may not configure it.")
+        options |= changes
 
     def _count(self, target: Target, rows: FileRows) -> None:
         values = rows.batch.samples.values
@@ -201,6 +248,8 @@ class _Feed(Router):
         if not (self._learned or self._in_flight):
             return "Nothing was learned."
         learned = f"Learned {self._amount()}"
+        if self._only_new and not isinstance(error, BadLine):
+            return f"{learned}. To go on, run the same command again."
         if self._in_flight:
             return (
                 f"{learned}, and the daemon may have learned, or may yet learn, some of the next "
@@ -242,6 +291,10 @@ class _Feed(Router):
                     news.append(
                         f"{target.model.name} learned {_counted_for(target, count)}; published {version}."
                     )
+                if any(
+                    0 < count < SAMPLES_FOR_NOVELTY - target.seen for target, count in self._learned.items()
+                ):
+                    news.insert(0, NO_NOVELTY)
         except Stopped:
             news.append("Stopped before all was published; `somstream publish` does that.")
             raise click.exceptions.Exit(self._stop.status) from None
@@ -251,7 +304,7 @@ class _Feed(Router):
 
 
 def _counted_for(target: Target | None, count: int) -> str:
-    return counted(count, "episode" if target and target.cutter else "row")
+    return counted(count, target.cutter.noun if target and target.cutter else "row")
 
 
 def _line_between(target: Target, rows: FileRows, count: int) -> int:

@@ -1,14 +1,17 @@
 """The flags by which feed, encode, classify and demo read a table."""
 
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 
 from somstream.cli.printing import tell
-from somstream.files.tables.source import ReadOptions
+from somstream.files.growing import GrowingInput
+from somstream.files.tables.choice.flags import TableOptions
 from somstream.files.tables.table import Table
 from somstream.files.text import Input
 
@@ -22,11 +25,43 @@ def _separator(ctx: click.Context, param: click.Parameter, given: str | None) ->
     return sep
 
 
+def _zone(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
+    try:
+        return given if given is None or re.fullmatch(r"[-+][01]\d:[0-5]\d", given) else ZoneInfo(given).key
+    except (KeyError, ValueError, OSError):
+        raise click.BadParameter("give a zone such as Europe/Berlin, or an offset such as +01:00") from None
+
+
+def _columns(flag: str, meaning: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(flag, metavar="COLUMN", multiple=True, help=f"{meaning} May be repeated.")
+
+
 _FLAGS = [
     click.option("--label", metavar="COLUMN", help="The column of labels, by name or by number from 1."),
     click.option("--columns", metavar="A,B", multiple=True, help="Use only these columns."),
     click.option("--ignore", metavar="A,B", multiple=True, help="Leave these columns out."),
-    click.option("--missing", metavar="VALUE", multiple=True, help="One more spelling of a missing value."),
+    click.option(
+        "--missing",
+        metavar="[COLUMN=]VALUE",
+        multiple=True,
+        help="One more spelling of a missing value, in any column or in one.",
+    ),
+    _columns("--time", "The column of times, or one of its parts."),
+    click.option(
+        "--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', or for Unix times s, ms, us or ns."
+    ),
+    click.option(
+        "--timezone", metavar="ZONE", callback=_zone, help="Of times that name none.  [default: UTC]"
+    ),
+    _columns("--counter", "A counter, which is read as its rate."),
+    _columns("--tag", "For one reading a row: the column that names the sensor."),
+    click.option("--value", metavar="COLUMN", help="With --tag: the column of readings."),
+    click.option(
+        "--every",
+        metavar="SECONDS",
+        type=click.FloatRange(1e-6, 1e9),
+        help="With --tag: make one sample of each interval.  [default: of each time]",
+    ),
     click.option("--sep", metavar="MARK", callback=_separator, help="The separator: a mark, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--thousands", type=click.Choice([".", ","]), help="The mark between thousands."),
@@ -44,6 +79,9 @@ _FLAGS = [
     ),
 ]
 _MODEL_FLAGS = [
+    _columns("--category", "A column whose words or numbers are names, with no order."),
+    _columns("--angle", "A column of degrees, in which 360 is 0."),
+    _columns("--keep", "Copy this column to the output, and do not learn it."),
     click.option("--label-value", metavar="LABEL", help="One label for the whole file, such as a recording."),
     click.option(
         "--model-column",
@@ -60,14 +98,19 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def take_read_options(arguments: dict[str, Any]) -> ReadOptions:
+def take_read_options(arguments: dict[str, Any]) -> TableOptions:
     """Remove the flags for reading from a command's arguments."""
-    given = [field.name for field in fields(ReadOptions) if field.name in arguments]
-    options = ReadOptions(**{name: arguments.pop(name) for name in given})
+    pairs = [text.rpartition("=") for text in arguments["missing"]]
+    arguments["missing"] = tuple(mark + value for column, mark, value in pairs if not column)
+    arguments["missing_in"] = tuple((column, value) for column, _, value in pairs if column)
+    given = [field.name for field in fields(TableOptions) if field.name in arguments]
+    options = TableOptions(**{name: arguments.pop(name) for name in given})
     if options.label and options.label_value:
         raise click.UsageError("give --label or --label-value, not both")
     if options.decimal and options.decimal == options.thousands:
         raise click.UsageError("--decimal and --thousands must differ")
+    if (options.value or options.every) and not options.tag:
+        raise click.UsageError("--value and --every go with --tag")
     return options
 
 
@@ -77,7 +120,7 @@ def with_table(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def opened(file: str, **arguments: Any) -> None:
         options = take_read_options(arguments)
-        with Input(file) as opened_file:
+        with (GrowingInput if options.only_new else Input)(file) as opened_file:
             command(table=Table(opened_file, options, tell), **arguments)
 
     for decorate in reversed([click.argument("file"), *_FLAGS, *_MODEL_FLAGS]):

@@ -1,28 +1,43 @@
 """The way from a table's rows to models: one model, or one for each value of a column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from somstream.cli.printing import tell
 from somstream.client import Client, RemoteModel
+from somstream.files.columns.model_names import model_name
+from somstream.files.tables.choice.selection import ModelNeeds, Selection
 from somstream.files.tables.rows import FileRows
-from somstream.files.tables.selection import ModelNeeds, Selection
-from somstream.files.tables.signals import EpisodeCutter
+from somstream.files.tables.signals import Cutter, cutter_for, takes_signal
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, ModelKey, Table
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.labels import Label
+
+
+class ModelState(NamedTuple):
+    """What a model is when its first rows are read."""
+
+    kind: str
+    options: dict[str, Any]
+    classes: Sequence[Label] = ()
+    seen: int = 0
+    is_new: bool = False
 
 
 @dataclass(eq=False)
 class Target:
     """A model that rows go to, with its cutter if it takes a signal."""
 
+    key: ModelKey
     model: RemoteModel
     kind: str
     options: dict[str, Any]
-    cutter: EpisodeCutter | None
+    seen: int
+    """How many samples it had learned before."""
+    cutter: Cutter | None
     version: str | None = None
     """The version that answered its first rows, and so must answer the rest."""
     first_line: int = 0
@@ -30,10 +45,11 @@ class Target:
 
 
 class Router:
-    """Sorts a table's rows by model, and cuts them into episodes for a model that takes a signal."""
+    """Sorts a table's rows by model, and cuts them into pieces for a model that takes a signal."""
 
-    def __init__(self, client: Client, name: str, table: Table) -> None:
-        self._client, self._table = client, table
+    def __init__(self, client: Client, name: str, table: Table, timed: bool = False) -> None:
+        """Times are parsed only if the rows are to be `timed`, or if a flag needs them."""
+        self._client, self._table, self._timed = client, table, timed
         self._name = name if table.options.model_column is None or "{}" in name else name + ".{}"
         self._notes_told: set[str] = set()
         self.targets: dict[ModelKey, Target] = {}
@@ -54,34 +70,66 @@ class Router:
                 any_given = True
                 yield ready
         if not any_given:
-            spans = [target.cutter.span for target in self.targets.values() if target.cutter]
-            if spans:
-                raise BadRequest(f"{self._table.name}: it is shorter than one episode, {spans[0]} samples")
+            for cutter in (target.cutter for target in self.targets.values() if target.cutter):
+                raise BadRequest(
+                    f"{self._table.name}: it is shorter than one {cutter.noun}, {cutter.span} samples"
+                )
             raise BadRequest(f"{self._table.name}: it has no rows after --from-line")
 
     def _wanted(self, target: Target, rows: FileRows) -> FileRows:
         """Those of a model's rows that it is to get."""
         return rows
 
-    def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> tuple[str, dict[str, Any]]:
-        """The kind and options of a model. `feed` chooses those of a new one from `cells`, its first rows."""
-        description = model.describe()
-        return description.kind, description.options
+    def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> ModelState:
+        """`feed` chooses the kind and options of a new model from `cells`, its first rows."""
+        found = model.describe()
+        return ModelState(found.kind, found.options, found.stats.get("classes", ()), found.seen)
+
+    def _check(self, selection: Selection, state: ModelState) -> None:
+        """Refuse flags that the model contradicts."""
+        for name, key in zip(selection.columns, selection.keys, strict=True):
+            given, own = selection.types.get(name), selection.needs.types.get(key)
+            if state.seen and given != own:
+                raise BadRequest(f"the model learned {key!r} as {own or 'a number'}; leave out --{given}")
 
     def _add_target(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
-        model = self._client.model(self._name if key is None else self._name.replace("{}", key))
-        kind, options = self._describe(model, cells)
-        rate, needed = self._table.source.sample_rate, options.get("sample_rate")
+        model = self._client.model(self._name if key is None else model_name(self._name, key))
+        if key is not None and model.name != self._name.replace("{}", key):
+            tell(f"The model for {key!r} is {model.name}.")
+        state = self._describe(model, cells)
+        rate, needed = self._table.source.sample_rate, state.options.get("sample_rate")
         if rate and needed and rate != needed:
             raise BadRequest(f"its sample rate is {rate} Hz, but the model's is {needed:g} Hz; resample it")
-        selection = self._table.select(ModelNeeds.of(kind, options), cells)
+        selection = self._table.select(self._needs(state), cells)
+        self._check(selection, state)
         for note in selection.notes():
             if note not in self._notes_told:  # The models of one file mostly have the same columns.
                 self._notes_told.add(note)
                 tell(note if key is None else f"{model.name}: {note}")
-        cutter = None
-        if selection.needs.signal:
-            start = self._table.skipped if key is None else 0
-            cutter = EpisodeCutter(options["window"], options["hop"], options["episode"], start)
-        self.targets[key] = Target(model, kind, options, cutter)
+        cutter = cutter_for(state.kind, state.options, self._table.skipped if key is None else 0)
+        self.targets[key] = Target(key, model, state.kind, state.options, state.seen, cutter)
         return selection
+
+    def _needs(self, state: ModelState) -> ModelNeeds:
+        kind, options = state.kind, state.options
+        if takes_signal(kind, options):
+            return ModelNeeds(
+                None,
+                1,
+                signal=True,
+                complete=True,
+                takes_names=False,
+                classes=state.classes,
+                timed=self._timed,
+            )
+        return ModelNeeds(
+            options.get("features"),
+            options.get("dim"),
+            complete=kind == "assom",
+            types=options.get("types") or {},
+            missing=options.get("missing") or {},
+            classes=state.classes,
+            takes_names=state.is_new or not options.get("dim"),
+            takes_words=kind == "lvq" and options.get("distance") != "cosine",
+            timed=self._timed,
+        )

@@ -79,6 +79,8 @@ def as_features(names: Any) -> tuple[str, ...]:
 def _read(x: Any, field: str) -> Samples:
     if isinstance(x, np.ndarray):
         return _read_array(x, field)
+    if isinstance(x, Samples):
+        return replace(x)
     if type(x) is list and x and _FLOAT.issuperset(map(type, x)):
         return Samples(np.array(x, ndmin=2), single=True)
     if isinstance(x, list | tuple):
@@ -211,11 +213,38 @@ def _read_frame(frame: Any, field: str) -> Samples:
         if array.dtype == object:
             array = frame.to_numpy(np.float64, na_value=np.nan)
         samples = _read_array(array, field)
+    elif frame.ndim == 2 and (worded := _read_worded_frame(frame)) is not None:
+        samples = worded
     else:
         cells = np.where(frame.isna(), None, frame.to_numpy(object))
         samples = _read_named(np.atleast_2d(cells).tolist(), columns, field)
         samples.single = frame.ndim == 1
     samples.features = names
+    return samples
+
+
+def _read_worded_frame(frame: Any) -> Samples | None:
+    """Each distinct cell is looked at once. None if some cell is neither a word nor a number."""
+    samples = Samples(all_missing(len(frame), frame.shape[1], np.float64))
+    for column, (_, cells) in enumerate(frame.items()):
+        if cells.dtype.kind in "biuf":
+            samples.values[:, column] = cells.to_numpy(np.float64, na_value=np.nan)
+            continue
+        try:
+            codes, distinct = cells.factorize()
+            given = distinct.tolist()
+            if not all(isinstance(cell, str) or _is_numeric(type(cell)) for cell in given):
+                return None
+            levels = tuple(
+                as_name(cell, "a word in x") if isinstance(cell, str) else float(cell) for cell in given
+            )
+        except (TypeError, OverflowError):
+            return None
+        if any(isinstance(level, str) for level in levels):
+            samples.values[:, column] = np.where(codes < 0, np.nan, codes)
+            samples.levels = {**(samples.levels or {}), column: levels}
+        else:
+            samples.values[:, column] = np.array([*levels, np.nan])[codes]
     return samples
 
 

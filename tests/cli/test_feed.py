@@ -84,16 +84,16 @@ def test_a_column_routes_each_device_to_its_own_model_and_features(run, client):
     assert (lamp.seen, lamp.options["features"]) == (10, ["lux"])
 
 
-def test_a_row_that_names_no_valid_model_stops_every_model_there(run, client):
+def test_a_row_that_names_no_model_stops_every_model_there(run, client):
     name = new_name()
-    content = "unit,x\na,1\nb,5\nc/d,2\na,7\n"
+    content = "unit,x\na,1\nb,5\n,2\na,7\n"
     result = run(f"feed {{}}-{name} - --model-column unit", status=1, answer=content)
     assert "line 4: " in result.stderr
     assert [client.model(f"{unit}-{name}").describe().seen for unit in "ab"] == [1, 1]
 
 
 def test_a_pipe_is_learned_as_it_arrives_and_published_when_interrupted(run, client):
-    model = client.model(new_name())
+    model = client.create(new_name(), "som", features=["a", "b"])
 
     def wait_for(count):
         while process.poll() is None:

@@ -5,7 +5,7 @@ import pytest
 
 from somstream import BadRequest
 from somstream.files import text
-from somstream.files.tables.selection import ModelNeeds
+from somstream.files.tables.choice.selection import ModelNeeds
 from somstream.files.tables.source import ReadOptions
 from somstream.files.tables.table import Table
 from tests.files.examples import read
@@ -87,4 +87,4 @@ def test_unnamed_columns_go_by_position(tmp_path):
     assert samples.features is None
     np.testing.assert_array_equal(samples.values, [[5, np.nan, 7], [6, np.nan, 9]])
     with pytest.raises(BadRequest, match=r"3 columns of numbers .* has 2 features"):
-        first_samples(tmp_path, "5,1,7\n", ModelNeeds(None, 2))
+        first_samples(tmp_path, "5,1,7\n", ModelNeeds(None, 2, takes_names=False))

@@ -1,41 +1,105 @@
-"""A column of cells as numbers, labels or text. Each distinct cell is looked at once."""
+"""A column of cells as numbers, categories, labels or text. Each distinct cell is looked at once."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from somstream.files.spelling import Notation, read_label
+from somstream.files.columns.classes import Classes
+from somstream.files.spelling import Notation, folded
 from somstream.protocol.arrays import Array
-from somstream.protocol.labels import Label
+from somstream.protocol.samples import Level
 
 Cells: TypeAlias = "pd.Series[Any]"
+
+SAMPLE_ROWS = 1000
+
+_SWITCHES = {"on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0, "open": 1.0, "closed": 0.0, "running": 1.0, "stopped": 0.0}
+_WITH_UNIT = re.compile(
+    r"\s*([-+\N{MINUS SIGN}]?\d[\d.,' ]*?)\s*((?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/²³]|(?<=m)[23]){0,9})\s*"
+)
+
+
+@dataclass(frozen=True)
+class NumberForm:
+    """How one column writes its numbers."""
+
+    notation: Notation
+    unit: str | None = None
+    """That which follows each number. Any other is an error, as `W` among `kW` is no small mistake."""
+    is_switch: bool = False
+    """Whether words such as `on` and `off` are 1 and 0. Among other numbers, they are errors."""
+
+    @classmethod
+    def of(cls, cells: Cells, notation: Notation) -> Self:
+        """The form that a column's first cells show."""
+        if is_numeric(cells):
+            return cls(notation, is_switch=not cells.count())
+        texts = list(first_texts(cells, notation))
+        units = Counter(unit for text in texts if (unit := unit_of(text)))
+        # Codes such as 1A and 2B end in all sorts of letters. Units differ at most in a prefix.
+        is_measured = 2 * units.total() > len(texts) and len({unit[-1] for unit in units}) == 1
+        is_switch = all(notation.read(text) is None for text in texts)
+        return cls(notation, units.most_common(1)[0][0] if is_measured else None, is_switch)
+
+    def read(self, cell: str) -> float | None:
+        """The number in a cell, NaN if it is missing, or None if it is neither."""
+        if self.unit and (match := _WITH_UNIT.fullmatch(cell)) and match[2] == self.unit:
+            cell = match[1]
+        number = self.notation.read(cell)
+        return _SWITCHES.get(folded(cell)) if number is None and self.is_switch else number
+
+
+def unit_of(cell: str) -> str | None:
+    match = _WITH_UNIT.fullmatch(cell)
+    return match[2] if match else None
 
 
 def is_numeric(cells: Cells) -> bool:
     return cells.dtype.kind in "biuf"
 
 
-def as_numbers(cells: Cells, notation: Notation) -> Array:
+def first_texts(cells: Cells, notation: Notation) -> Counter[str]:
+    """How often each text is among a column's first cells that are not missing."""
+    counts = Counter(map(str, cells.dropna().iloc[:SAMPLE_ROWS].tolist()))
+    return Counter({text: count for text, count in counts.items() if not notation.is_missing(text)})
+
+
+def as_numbers(cells: Cells, form: NumberForm | Notation) -> Array:
     """Floats, with NaN for what is missing. What is no number is infinite, so one check finds both faults."""
 
     def number(cell: object) -> float:
-        value = cell if isinstance(cell, float) else notation.read(str(cell))
+        value = cell if isinstance(cell, float) else form.read(str(cell))
         return np.inf if value is None else value
 
     if is_numeric(cells):
-        values = cells.to_numpy(np.float32 if cells.dtype == np.float32 else np.float64, na_value=np.nan)
-    else:
-        values = _each(cells, number, np.nan, np.float64)
-    if notation.missing_numbers:
-        values = np.where(np.isin(values, np.array(notation.missing_numbers, values.dtype)), np.nan, values)
-    return values
+        return cells.to_numpy(np.float32 if cells.dtype == np.float32 else np.float64, na_value=np.nan)
+    return _each(cells, number, np.nan, np.float64)
 
 
-def as_label_cells(cells: Cells) -> Array:
-    def label(cell: object) -> Label | None:
-        return read_label(str(cell).lower() if isinstance(cell, bool) else str(cell))
+def as_levels(cells: Cells, notation: Notation) -> tuple[Array, tuple[Level, ...]]:
+    """Each cell's place among the column's distinct words and numbers, with NaN if it is missing."""
+    places: dict[Level, int] = {}
+
+    def place(cell: object) -> float:
+        number = float(cell) if isinstance(cell, float) else notation.read(str(cell))
+        if number is not None and (number != number or number in notation.missing_numbers):
+            return np.nan
+        is_word = number is None or np.isinf(number)
+        level = unicodedata.normalize("NFC", str(cell).strip()) if is_word or number is None else number
+        return places.setdefault(level, len(places))
+
+    return _each(cells, place, np.nan, np.float64), tuple(places)
+
+
+def as_label_cells(cells: Cells, classes: Classes) -> Array:
+    def label(cell: object) -> object:
+        return classes.read(str(cell).lower() if isinstance(cell, bool) else str(cell))
 
     return _each(cells, label, None, object)
 

@@ -1,19 +1,34 @@
 """The selected columns of some rows of a file, as a batch for a model."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from somstream.files.columns.classes import Classes
+from somstream.files.columns.clock import Clock
+from somstream.files.columns.placeholders import Placeholders
+from somstream.files.columns.rates import Rate
 from somstream.files.spelling import Notation, is_number_like
-from somstream.files.tables.cells import as_label_cells, as_numbers, as_texts
-from somstream.files.tables.selection import Selection
-from somstream.protocol.arrays import Array, Integers
+from somstream.files.tables.cells import (
+    Cells,
+    NumberForm,
+    as_label_cells,
+    as_levels,
+    as_numbers,
+    as_texts,
+    unit_of,
+)
+from somstream.files.tables.choice.flags import TableOptions
+from somstream.files.tables.choice.selection import Selection
+from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.batch import Batch
+from somstream.protocol.labels import Label
 from somstream.protocol.limits import MAX_MAGNITUDE, MAX_NAME_LENGTH
-from somstream.protocol.samples import Samples
+from somstream.protocol.samples import Samples, listed
 
 
 @dataclass(frozen=True)
@@ -54,44 +69,140 @@ class FileRows:
     def arguments(self) -> dict[str, Any]:
         """The samples as keyword arguments of `learn`, `encode` and `classify`."""
         samples = self.batch.samples
+        if samples.levels:
+            return {"x": samples}
         if samples.offsets is None:
             return {"x": samples.values, "features": samples.features}
         return {"episodes": samples.values.reshape(len(self), -1, samples.values.shape[1])}
 
 
-def read_rows(
-    cells: pd.DataFrame, selection: Selection, notation: Notation
-) -> tuple[FileRows, dict[int, str]]:
-    """The rows, and by line number the first fault of each kind in them."""
-    label = [selection.label] if selection.label else []
-    if absent := {*selection.columns, *selection.times, *selection.provisional, *label} - set(cells.columns):
-        cells = cells.reindex(columns=[*cells.columns, *absent])
-    values = np.array([as_numbers(cells[name], notation) for name in selection.columns]).T.copy()
-    lines = cells.index.to_numpy()
-    faults = {}
+class RowReader:
+    """Reads one model's rows, in order: counters, clocks and placeholders depend on the rows above."""
 
-    if bad := _first_bad_value(values, selection.needs.complete):
-        row, column = bad
-        name = selection.columns[column]
-        faults[lines[row]] = (
-            f"column {selection.shown(name)} {_describe_fault(cells[name].iloc[row], notation)}"
-        )
-    for name in selection.provisional:
-        if (numbers := np.isfinite(as_numbers(cells[name], notation))).any():
-            shown = selection.shown(name)
-            faults[lines[numbers.argmax()]] = (
-                f"column {shown} has a number, but was left out as {selection.left_out[name]} on the first "
-                f"lines; give --ignore {shown}, or start a new model with --columns"
+    def __init__(
+        self, selection: Selection, notation: Notation, options: TableOptions, say: Callable[[str], None]
+    ) -> None:
+        self.selection, self._options, self._say = selection, options, say
+        self._plain = NumberForm(notation)
+        self._forms = [selection.forms.get(name, self._plain) for name in selection.columns]
+        self._classes = Classes(selection.needs.classes)
+        self._rates = {selection.columns.index(name): Rate() for name in selection.counters}
+        self._categories = {
+            place for place, name in enumerate(selection.columns) if selection.types.get(name) == "category"
+        }
+        needs, given = selection.needs, notation.missing_numbers
+        known = {
+            place: {*needs.missing.get(key, ()), *(set(form.notation.missing_numbers) - set(given))}
+            for place, (key, form) in enumerate(zip(selection.keys, self._forms, strict=True))
+        }
+        watched = range(len(known)) if options.find_placeholders and not needs.complete else ()
+        self._placeholders = Placeholders(known, given, watched)
+        self._has_told_of_times = False
+
+    @property
+    def missing(self) -> dict[str, list[float]]:
+        """The model's option `missing`, with the placeholders that the rows have had so far."""
+        missing = {key: list(numbers) for key, numbers in self.selection.needs.missing.items()}
+        for place, key in enumerate(self.selection.keys):
+            found = self._placeholders.found.get(place, ())
+            if numbers := sorted(number for number in found if abs(number) <= MAX_MAGNITUDE):
+                missing[key] = numbers
+        return missing
+
+    def read(self, cells: pd.DataFrame, is_all: bool) -> tuple[FileRows, dict[int, str]]:
+        """The rows, and by line number the first fault of each kind in them. `is_all`: no more follow."""
+        selection, faults = self.selection, dict[int, str]()
+        wanted = {*selection.columns, *selection.times, *selection.provisional}
+        wanted |= {*filter(None, [selection.label]), *(selection.clock.columns if selection.clock else ())}
+        if absent := wanted - set(cells.columns):
+            cells = cells.reindex(columns=[*cells.columns, *absent])
+        times = self._times(cells, faults)
+        batch = Batch(self._samples(cells, times, is_all, faults), self._labels(cells, faults), times)
+        for name in selection.provisional:
+            if (numbers := np.isfinite(as_numbers(cells[name], self._plain))).any():
+                shown = selection.shown(name)
+                faults[cells.index[int(numbers.argmax())]] = (
+                    f"column {shown} has a number, but was left out as {selection.left_out[name]} on the "
+                    f"first lines; give --ignore {shown}, or start a new model with --columns"
+                )
+        copied = {name: as_texts(cells[name]) for name in selection.times}
+        return FileRows(batch, cells.index.to_numpy(), copied), faults
+
+    def _times(self, cells: pd.DataFrame, faults: dict[int, str]) -> Floats | None:
+        if (clock := self.selection.clock) is None:
+            return None
+        times = clock.read(cells)
+        if not (unknown := np.isnan(times)).any():
+            return times
+        line, row = cells.index[unknown][0], cells[unknown].iloc[0]
+        if self._options.only_new or (self._rates and len(clock.formats) > 1):
+            faults[line] = time_fault(clock, row, "--only-new" if self._options.only_new else "--counter")
+        elif not self._has_told_of_times:
+            self._has_told_of_times = True
+            self._say(
+                f"Some rows go without their time, first on line {line}: {time_fault(clock, row, None)}."
             )
-    labels = as_label_cells(cells[selection.label]) if selection.label else None
-    if selection.label_value is not None:
-        labels = np.full(len(cells), selection.label_value, object)
-    if labels is not None:
+        return None if unknown.all() and not self._rates else times
+
+    def _samples(
+        self, cells: pd.DataFrame, times: Floats | None, is_all: bool, faults: dict[int, str]
+    ) -> Samples:
+        selection, columns, levels = self.selection, [], {}
+        for place, (name, form) in enumerate(zip(selection.columns, self._forms, strict=True)):
+            if place in self._categories:
+                places, levels[place] = as_levels(cells[name], form.notation)
+                columns.append(places)
+            else:
+                columns.append(as_numbers(cells[name], form))
+        by_column = np.array(columns, np.float64 if self._rates else None)
+        numbers = {place: column for place, column in enumerate(by_column) if place not in levels}
+        self._tell_of(self._placeholders.blank(numbers, is_all))
+        if bad := _first_bad_value(by_column.T, selection.needs.complete):
+            row, place = bad
+            name = selection.columns[place]
+            fault = _describe_fault(cells[name].iloc[row], self._forms[place])
+            faults[cells.index[row]] = f"column {selection.shown(name)} {fault}"
+        for place, rate in self._rates.items():
+            by_column[place] = rate.of(by_column[place], times)
+        levels = {place: own for place, own in levels.items() if own}
+        return Samples(by_column.T.copy(), selection.features, levels=levels or None)
+
+    def _tell_of(self, placeholders: list[tuple[int, float, bool]]) -> None:
+        for number, repeats in dict.fromkeys(found[1:] for found in placeholders):
+            names = [
+                self.selection.columns[found[0]] for found in placeholders if found[1:] == (number, repeats)
+            ]
+            reason = "The model remembers it" if repeats else "The model remembers it if it comes again"
+            self._say(
+                f"{number:.10g} is taken for missing in {listed(names, 40)}, as by --missing. {reason}; "
+                "if it is a reading, give --no-placeholders."
+            )
+
+    def _labels(self, cells: pd.DataFrame, faults: dict[int, str]) -> list[Label | None] | None:
+        selection = self.selection
+        if selection.label_value is not None:
+            labels = np.full(len(cells), self._classes.read(str(selection.label_value)), object)
+        elif selection.label:
+            labels = as_label_cells(cells[selection.label], self._classes)
+        else:
+            return None
         for long in (text for text in set(labels) if len(str(text)) > MAX_NAME_LENGTH):
-            faults[lines[(labels == long).argmax()]] = f"its label is over {MAX_NAME_LENGTH} characters long"
-    times = {name: as_texts(cells[name]) for name in selection.times}
-    batch = Batch(Samples(values, selection.features), None if labels is None else labels.tolist())
-    return FileRows(batch, lines, times), faults
+            faults[cells.index[(labels == long).argmax()]] = (
+                f"its label is over {MAX_NAME_LENGTH} characters long"
+            )
+        return list(labels.tolist())
+
+
+def time_fault(clock: Clock, row: Cells, flag: str | None) -> str:
+    """Why a row has no time, which `flag` needs."""
+    text = " ".join(str(row[name]) for name in clock.columns if pd.notna(row[name]))
+    needed = f", which {flag} needs" if flag else ""
+    if not text:
+        return f"it has no time{needed}"
+    if len(clock.formats) > 1:
+        choices = " or ".join(map(repr, clock.formats))
+        return f"day and month cannot be told apart in {text!r:.60}{needed}; give --time-format {choices}"
+    return f"{text!r:.60} is not a time like those above{needed}; see --time-format"
 
 
 def _first_bad_value(values: Array, complete: bool) -> list[int]:
@@ -102,14 +213,18 @@ def _first_bad_value(values: Array, complete: bool) -> list[int]:
     return list(np.argwhere(~(size <= MAX_MAGNITUDE) if complete else size > MAX_MAGNITUDE)[:1].ravel())
 
 
-def _describe_fault(cell: Any, notation: Notation) -> str:
-    value = notation.read(cell) if isinstance(cell, str) else np.nan if pd.isna(cell) else cell
+def _describe_fault(cell: Any, form: NumberForm) -> str:
+    notation = form.notation
+    value = form.read(cell) if isinstance(cell, str) else np.nan if pd.isna(cell) else cell
     if value is not None and (value != value or value in notation.missing_numbers):
-        return "has no value, and an assom takes no gaps"
+        return "has no value, and a signal or an assom takes no gaps"
     shown = f"has {str(cell)[:40]!r}"
     if value is not None:
         return f"{shown}, but the largest magnitude is {MAX_MAGNITUDE:g} (see --missing)"
+    if form.unit and unit_of(cell) not in (None, form.unit):
+        return f"{shown}, but its other cells are in {form.unit}; export it in one unit"
     if is_number_like(cell):
         plain = f"a plain number such as -1234{notation.decimal}5"
         return f"{shown}, which is not {plain} (see --decimal and --thousands)"
-    return f"{shown}, which is not a number (see --missing and --ignore)"
+    advice = f"if it means no reading, give --missing {shlex.quote(cell[:40])}; see also --ignore"
+    return f"{shown}, which is not a number ({advice})"

@@ -3,19 +3,26 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from queue import Queue
+from queue import Empty, Queue
 from threading import Thread
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from somstream.files.growing import GrowingInput
 from somstream.files.tables.cells import as_texts
+from somstream.files.tables.choice.flags import TableOptions
+from somstream.files.tables.choice.selection import ModelNeeds, Selection, how_to_add, select
+from somstream.files.tables.choice.survey import Survey
 from somstream.files.tables.formats import open_source
-from somstream.files.tables.rows import FileRows, read_rows
-from somstream.files.tables.selection import ModelNeeds, Selection, select
-from somstream.files.tables.source import Block, ReadOptions, find_column
+from somstream.files.tables.rows import FileRows, RowReader
+from somstream.files.tables.source import Block, ReadOptions, Source, find_column
+from somstream.files.tables.tags import TagTable
 from somstream.files.text import BLOCK_BYTES, Input
 from somstream.protocol.errors import BadRequest, Error
 
@@ -24,6 +31,8 @@ ModelKey = str | None
 Chooser = Callable[[ModelKey, pd.DataFrame], Selection]
 
 MAX_ROWS_AT_ONCE = 65_536
+
+_POLL_SECONDS = 0.2
 
 
 class BadLine(BadRequest):
@@ -34,74 +43,129 @@ class BadLine(BadRequest):
         self.line = line
 
 
+class _Start(NamedTuple):
+    source: Source
+    first: Block | None
+    tags: TagTable | None
+
+
 class Table:
-    """An open file or pipe. It is read once, and only a few blocks of it are in memory at a time."""
+    """A file or pipe. It is read once, and only a few blocks of it are in memory at a time.
+
+    Nothing is read until it is needed, and until then `options` may be replaced.
+    """
 
     def __init__(self, file: Input, options: ReadOptions, say: Callable[[str], None]) -> None:
-        self._file, self.name, self.options, self._say = file, file.name, options, say
+        self._file, self.name, self._say = file, file.name, say
+        self.options = TableOptions(**vars(options))
+        self.is_pipe = file.size is None
         self.skipped = 0
         """How many rows lay before `from_line`."""
         self._last_line = 0
-        self._selections: dict[ModelKey, Selection] = {}
+        self.readers: dict[ModelKey, RowReader] = {}
+        self._survey: Survey | None = None
+        self._told: set[str] = set()
+
+    @cached_property
+    def _start(self) -> _Start:
         with self._naming_the_file():
-            self.source = open_source(file, options)
-            self._first = next((b for b in self.source.blocks if len(b.cells) or b.faults), None)
-        for note in self.source.notes:
-            say(note)
+            source = open_source(self._file, self.options)
+            for note in source.notes:
+                self._say(note)
+            first = self._first_block(source)
+            if not (self.options.tag and first):
+                return _Start(source, first, None)
+            tags = TagTable(source, first, self.options, not self.is_pipe, self._tell_once)
+            self.options = tags.options
+            return _Start(tags.source, self._first_block(tags.source), tags)
+
+    def _first_block(self, source: Source) -> Block | None:
+        for block in source.blocks:
+            if len(block.cells) or block.faults:
+                return block
+            for note in block.notes:
+                self._say(note)
+        return None
+
+    @property
+    def source(self) -> Source:
+        return self._start.source
 
     @property
     def progress(self) -> float | None:
         """The share that has been read, or None for a pipe."""
         if self.source.rows:
             return self._last_line / self.source.rows
-        return self._file.position / self._file.size if self._file.size else None
+        return self._file.position / self._file.size if self._file.size and not self._start.tags else None
+
+    @property
+    def has_unfinished_line(self) -> bool:
+        """Whether a growing log's last line was left unread. It is known once the rest has been read."""
+        return isinstance(self._file, GrowingInput) and self._file.has_unfinished_line
+
+    @property
+    def _is_one_block(self) -> bool:
+        source, first, tags = self._start
+        is_small = (self._file.size or BLOCK_BYTES) < BLOCK_BYTES and not (tags or self.options.only_new)
+        return is_small and first is not None and source.rows in (None, len(first.cells))
 
     def is_at(self, path: str) -> bool:
         """Whether `path` is the file that is being read."""
         return self._file.path is not None and Path(path).exists() and self._file.path.samefile(path)
 
+    def _tell_once(self, note: str) -> None:
+        if note not in self._told:
+            self._told.add(note)
+            self._say(note)
+
     def select(self, needs: ModelNeeds, rows: pd.DataFrame) -> Selection:
         """The columns for a model whose first rows these are."""
-        assert self._first is not None
-        cells = rows if self.source.sparse else self._first.cells
-        if self.source.sparse and self.options.model_column:
+        source, first, tags = self._start
+        assert first is not None
+        whole = self._is_one_block or bool(self.options.only_new and 0 < (self._file.size or 0) < BLOCK_BYTES)
+        if source.sparse and self.options.model_column:
             # Each device has its own keys. A null is a key that is there.
-            kept = cells.notna().any() | cells.map(lambda cell: cell is None).any()
-            cells = cells.loc[:, kept | cells.columns.isin(self.options.verbatim(list(cells.columns)))]
-        whole = (self._file.size or BLOCK_BYTES) < BLOCK_BYTES and self.source.rows in (None, len(cells))
-        return select(cells, self.source, self.options, needs, whole)
+            kept = rows.notna().any() | rows.map(lambda cell: cell is None).any()
+            rows = rows.loc[:, kept | rows.columns.isin(self.options.verbatim(list(rows.columns)))]
+        if source.sparse or tags:
+            return select(Survey(rows, source, self.options, whole and not tags), needs)
+        self._survey = self._survey or Survey(first.cells, source, self.options, whole)
+        return select(self._survey, needs)
 
     def batches(
         self, choose: Chooser, max_rows: int = MAX_ROWS_AT_ONCE
     ) -> Iterator[dict[ModelKey, FileRows]]:
         """For each run of rows, a batch for each key in it. `choose` is asked once for each key."""
-        if self._first is None:
+        if (first := self._start.first) is None:
             raise BadRequest(f"{self.name}: it has no rows of data")
         start = self.options.from_line
-        for block in self._read_ahead(chain([self._first], self.source.blocks)):
+        is_all = self._is_one_block and len(first.cells) <= max_rows
+        for block in self._read_ahead(chain([first], self.source.blocks)):
+            for note in block.notes:
+                self._say(note)
             self.skipped += int(block.cells.index.searchsorted(start))
             bad = min((line for line in block.faults if line >= start), default=None)
             cells = block.cells.loc[start:bad]
             for row in range(0, len(cells), max_rows):
                 faults = {} if bad is None else {bad: block.faults[bad]}
-                yield from self._until_fault(cells.iloc[row : row + max_rows], choose, faults)
+                yield from self._until_fault(cells.iloc[row : row + max_rows], choose, faults, is_all)
             if bad is not None:
                 raise self.bad_line(bad, block.faults[bad])
 
     def _until_fault(
-        self, cells: pd.DataFrame, choose: Chooser, faults: dict[int, str]
+        self, cells: pd.DataFrame, choose: Chooser, faults: dict[int, str], is_all: bool
     ) -> Iterator[dict[ModelKey, FileRows]]:
         """The batches of the rows above the first fault, and then that fault."""
         batches = {}
         for key, group in self._groups(cells, faults):
             try:
-                selection = self._selection(key, group, choose)
+                reader = self._reader(key, group, choose)
             except BadRequest as error:
                 if key is None:
                     raise BadRequest(f"{self.name}: {error}") from None
                 faults[group.index[0]] = str(error)
                 break
-            batches[key], found = read_rows(group, selection, self.source.notation)
+            batches[key], found = reader.read(group, is_all)
             faults = found | faults
         self._last_line = cells.index[-1]
         end = min([*faults, self._last_line + 1])
@@ -130,18 +194,24 @@ class Table:
             else:
                 faults[rows.index[0]] = f"column {given!r} is empty, so the row belongs to no model"
 
-    def _selection(self, key: ModelKey, rows: pd.DataFrame, choose: Chooser) -> Selection:
-        if key not in self._selections:
-            self._selections[key] = choose(key, rows)
-        selection = self._selections[key]
-        new = set(rows.columns) - {*selection.columns, *selection.left_out} if self.source.sparse else ()
+    def _reader(self, key: ModelKey, rows: pd.DataFrame, choose: Chooser) -> RowReader:
+        if key not in self.readers:
+            self.readers[key] = RowReader(
+                choose(key, rows), self.source.notation, self.options, self._tell_once
+            )
+        selection = self.readers[key].selection
+        may_grow = self.source.sparse or self.options.tag
+        new = set(rows.columns) - {*selection.columns, *selection.left_out} if may_grow else ()
         for name in sorted(new):
             cells = rows[name].dropna().drop_duplicates().items()
             lines = (line for line, cell in cells if not self.source.notation.is_missing(str(cell)))
             if line := next(lines, None):
                 selection.left_out[name] = "not a feature of the model"
-                self._say(f"Left out from line {line} on: {name!r} (not a feature of the model).")
-        return selection
+                self._say(how_to_add([name]))
+                self._say(
+                    f"Left out from {self.source.unit} {line} on: {name!r} (not a feature of the model)."
+                )
+        return self.readers[key]
 
     def _read_ahead(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """Parse the next block while the caller waits for the daemon."""
@@ -158,7 +228,13 @@ class Table:
 
         # Not an executor, which at exit would wait for a pipe that stays silent.
         Thread(target=read, name="somstream-reader", daemon=True).start()
-        while (item := ready.get()) is not None:
+        while True:
+            try:
+                item = ready.get(timeout=_POLL_SECONDS)  # On Windows, Ctrl-C cannot end a wait with no limit.
+            except Empty:
+                continue
+            if item is None:
+                return
             if isinstance(item, Exception):
                 raise item
             yield item
@@ -188,6 +264,7 @@ def read_table(
 
     with Input(path) as file:
         table = Table(file, options, say)
+        table.options = replace(table.options, wait_for_rows=table.is_pipe)
         for batches in table.batches(choose):
             parts += batches.values()
             if sum(map(len, parts)) >= max_rows:

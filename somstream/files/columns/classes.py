@@ -1,0 +1,34 @@
+"""Labels from a file, in the spelling of the classes that a model has."""
+
+import re
+from collections.abc import Iterable
+
+from somstream.files.spelling import read_label
+from somstream.protocol.labels import Label
+
+_SCIENTIFIC = re.compile(r"-?\d\.\d+e[-+]\d\d")  # as NumPy writes every number; `1E5` may be a code
+_NO_LABEL = ("nan", "?")
+
+
+class Classes:
+    """`True` and `TRUE` are one class, and so are `1` and `1.0e+00`. The first spelling stays."""
+
+    def __init__(self, known: Iterable[Label] = ()) -> None:
+        self._known = dict.fromkeys(known)
+        self._by_meaning: dict[Label, Label] = {_meaning(label): label for label in reversed(self._known)}
+
+    def read(self, cell: str) -> Label | None:
+        label = read_label(cell)
+        if label is None or label in self._known:
+            return label
+        if (meaning := _meaning(label)) in _NO_LABEL:
+            return None
+        first: Label = label if meaning in ("true", "false") else meaning
+        return self._by_meaning.setdefault(meaning, first)
+
+
+def _meaning(label: Label) -> Label:
+    text = str(label).lower()
+    if _SCIENTIFIC.fullmatch(text):
+        return read_label(repr(float(text) + 0.0)) or 0
+    return text if text in ("true", "false", *_NO_LABEL) else label

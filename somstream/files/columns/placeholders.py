@@ -1,0 +1,93 @@
+"""Numbers such as -9999, which loggers write where they have no reading."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from somstream.protocol.arrays import Array
+
+_NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 9999999)
+_LIMITS_OF_INTEGERS = (-32768, -32767, 32767, 65535, -3276.8, 3276.7, 6553.5, -(2**31), 2**31 - 1, 2**32 - 1)
+_OF_MAKERS = (-127, -200, -999.25, -6999, 6999, -7999, 7999, -8888, -888)
+USUAL = np.array(sorted([*_NINES, *(-value for value in _NINES), *_LIMITS_OF_INTEGERS, *_OF_MAKERS]), float)
+
+
+class Placeholders:
+    """Blanks the placeholders in one series of samples, each from the first time that it appears.
+
+    A usual placeholder is one if it repeats, and lies far outside the rest of its column or fills all of it.
+    """
+
+    def __init__(
+        self, known: Mapping[int, Collection[float]], given: Sequence[float], watched: Collection[int]
+    ) -> None:
+        """`known` are placeholders by column, and `given` those of any column. Others are looked for only
+        in the `watched` columns.
+        """
+        self.found = defaultdict(set, {column: set(own) for column, own in known.items()})
+        """By column. It has one of `given` only once that has appeared there."""
+        self._given, self._watched = given, watched
+        self._lone: Counter[tuple[int, float]] = Counter()
+        self._ranges: dict[int, tuple[float, float]] = {}
+
+    def blank(self, columns: Mapping[int, Array], is_all: bool) -> list[tuple[int, float, bool]]:
+        """Put NaN in their places. Return those that are new, with their column and whether they repeat.
+
+        One that has not repeated yet is blanked too, since it could not be taken back once it was learned,
+        unless this `is_all` that there will be.
+        """
+        suspects = {}
+        for column, values in columns.items():
+            for number in {*self._given, *self.found.get(column, ())}:
+                if (hits := values == values.dtype.type(number)).any():
+                    values[hits] = np.nan
+                    self.found[column].add(number)
+            if column in self._watched:
+                suspects[column] = self._suspects(column, values)
+        news = []
+        # What is plainly a placeholder in one column needs less evidence in the next.
+        for others in (False, True):
+            shown = set().union(*self.found.values()) if others else set()
+            for column, counts in suspects.items():
+                for number, count in list(counts.items()):
+                    repeats = number in shown or count + self._lone[column, number] > 1
+                    if not self._stands_out(column, number, shown, sum(map(bool, suspects.values()))):
+                        continue
+                    if repeats or (others and not is_all):
+                        columns[column][columns[column] == columns[column].dtype.type(number)] = np.nan
+                        news.append((column, number, repeats))
+                        self._lone[column, number] += counts.pop(number)
+                    if repeats:
+                        self.found[column].add(number)
+        for column, counts in suspects.items():
+            if counts:  # They are readings.
+                self._widen(column, min(counts), max(counts))
+        return news
+
+    def _suspects(self, column: int, values: Array) -> dict[float, int]:
+        """The usual placeholders at the ends of a column, with their counts. The rest widens its range."""
+        counts = {}
+        usual = dict(zip(USUAL.astype(values.dtype).tolist(), USUAL.tolist(), strict=True))
+        while len(values):
+            low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+            if (end := next((end for end in (low, high) if end in usual), None)) is None:
+                if low <= high:
+                    self._widen(column, low, high)
+                break
+            rest = values[values != end]
+            counts[usual[end]], values = len(values) - len(rest), rest
+        return counts
+
+    def _widen(self, column: int, low: float, high: float) -> None:
+        before = self._ranges.get(column, (low, high))
+        self._ranges[column] = min(low, before[0]), max(high, before[1])
+
+    def _stands_out(self, column: int, number: float, shown: Collection[float], suspect_columns: int) -> bool:
+        if column not in self._ranges:
+            # A humidity may well stay at 99, and a pressure at 999, but seldom both.
+            return not 0 < number < 1000 or number in shown or suspect_columns > 2
+        low, high = self._ranges[column]
+        gap = max(low - number, number - high)
+        needed = (0.5 if number in shown else 1.5) * (high - low)
+        return number < 0 <= low or gap > max(needed, abs(number) / 4)

@@ -1,0 +1,118 @@
+"""Times as text: the formats that a cell may be in, and many cells as seconds."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from somstream.protocol.arrays import Array, Floats
+
+ISO = "ISO8601"
+DAY = 86_400
+
+_ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d(:[\d:.]+)? ?(Z|[-+][\d:]+)?$)|\d{8}T\d{4}")
+_ZONE = r" ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)"
+_DATE = re.compile(
+    r"(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*(?P<gap>,? ))?"
+    r"(?:\d{8}|(\d+|[a-z]{3,9})([-/., ]+)(\d+|[a-z]{3,9})([-/., ]+)(\d{4}|\d\d?))",
+    re.IGNORECASE,
+)
+_TIME_OF_DAY = re.compile(
+    r"(?P<gap>[-T ,:_]*)\d\d?(?P<mark>[:.-]?)\d\d(?P<seconds>(?P=mark)\d\d(?P<fraction>[.,:]\d+)?)?"
+    rf"(?P<half> ?[AP]M)?(?P<zone>{_ZONE})?",
+    re.IGNORECASE,
+)
+_DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_WORDY_ENDS = re.compile(r"[a-z]{3} [a-z]{3} +\d\d? \d\d:\d\d:\d\d \d{4}", re.IGNORECASE)
+
+
+def formats_of(cell: str) -> list[str]:
+    """The `strptime` formats that a cell with a date may be in. pandas' own guess knows too few."""
+    if _ISO_START.match(cell):
+        return [ISO]
+    if cell.isdecimal():
+        return [_DIGITS_ONLY[len(cell)]] if len(cell) in _DIGITS_ONLY and "197" <= cell < "21" else []
+    if _WORDY_ENDS.fullmatch(cell):
+        return ["%a %b %d %H:%M:%S %Y"]
+    if not (date := _DATE.match(cell)) or (rest := _time_of_day_format(cell[date.end() :])) is None:
+        return []
+    weekday = date["weekday"] and ("%a" if len(date["weekday"].strip(", ")) == 3 else "%A") + date["gap"]
+    return [f"{weekday or ''}{order}{rest}" for order in _date_formats(*date.groups()[2:])]
+
+
+def _date_formats(first: str | None, gap: str, second: str, other_gap: str, third: str) -> list[str]:
+    if first is None:
+        return ["%Y%m%d"]
+    year = "%Y" if len(third) == 4 else "%y"
+    if len(first) == 4 and first.isdecimal():
+        orders = ["%Y %m %d" if second.isdecimal() else "%Y %b %d"]
+    elif first.isalpha():
+        orders = [f"%b %d {year}", f"%B %d {year}"]
+    elif second.isalpha():
+        orders = [f"%d %b {year}", f"%d %B {year}"]
+    elif gap == ".":  # Nobody who writes dots puts the month first.
+        orders = [f"%d %m {year}"]
+    else:
+        orders = [f"%d %m {year}", f"%m %d {year}", *["%y %m %d"] * (year == "%y" and gap == "-")]
+    return ["{0}{3}{1}{4}{2}".format(*order.split(), gap, other_gap) for order in orders]
+
+
+def _time_of_day_format(text: str) -> str | None:
+    if not (match := _TIME_OF_DAY.fullmatch(text)):
+        return None if text else ""
+    parts = [match["gap"], "%I" if match["half"] else "%H", match["mark"], "%M"]
+    if match["seconds"]:
+        parts.append(match["mark"] + "%S")
+    if match["fraction"]:
+        parts.append(match["fraction"][0] + "%f")
+    if half := match["half"]:
+        parts.append(half[:-2] + "%p")
+    if zone := match["zone"]:
+        parts.append(" " * zone.startswith(" ") + ("%Z" if zone[-3:].isalpha() and len(zone) > 2 else "%z"))
+    return "".join(parts)
+
+
+def has_zone(cell: str, form: str) -> bool:
+    return bool(re.search(rf"[T ].*\d{_ZONE}$", cell)) if form == ISO else "%z" in form.lower()
+
+
+def parse(texts: Array, forms: list[str]) -> list[Floats]:
+    """For each format, Unix seconds, as if in UTC where there is no zone. What does not fit it is NaN."""
+    if all(re.search(r"%[HI]:(?!.*%[^MSfpzZ])", form) for form in forms):
+        # pandas is quick only with ISO 8601. Before and after their first colon, cells are much alike.
+        halves = [text.partition(":") for text in texts.tolist()]
+        hours, distinct_hours = pd.factorize(np.array([half[0] for half in halves], object))
+        rests, distinct_rests = pd.factorize(np.array([half[2] for half in halves], object))
+        results = []
+        for form in forms:
+            start, _, end = form.partition(":")
+            midnight = "1970 12:" if "%I" in start else "1970 00:"
+            within_hour = _seconds(midnight + distinct_rests, f"%Y {start[-2:]}:{end}")
+            results.append(_seconds(distinct_hours, start)[hours] + within_hour[rests])
+        return results
+    return [_seconds(texts, form) for form in forms]
+
+
+def _seconds(texts: Array, form: str) -> Floats:
+    seconds = _by_pandas(texts, form)
+    if len(failed := np.flatnonzero(np.isnan(seconds))):
+        # Some loggers pad their cells, or end a day at 24:00.
+        cells = pd.Series(texts[failed], dtype=object).str.strip()
+        early = cells.str.replace(r"([T ])24(?=:|$)", r"\g<1>00", regex=True)
+        seconds[failed] = _by_pandas(early.to_numpy(object), form) + DAY * (early != cells).to_numpy()
+    return seconds
+
+
+def _by_pandas(texts: Array, form: str) -> Floats:
+    with suppress(OverflowError):
+        times = pd.to_datetime(texts, format=form, errors="coerce", utc=True, cache=False)
+        return seconds_of(times)
+    return np.full(len(texts), np.nan)
+
+
+def seconds_of(times: pd.DatetimeIndex) -> Floats:
+    """Unix seconds, taking times with no zone to be in UTC."""
+    naive = times.tz_convert(None) if times.tz else times
+    seconds: Floats = (naive.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return seconds

@@ -1,0 +1,189 @@
+"""What each column is for. How it behaves decides, and its name only breaks a tie."""
+
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+
+from somstream.files.columns.clock import unix_unit
+from somstream.files.columns.time_formats import formats_of
+from somstream.files.spelling import Notation, folded, is_number_like, is_time, is_time_name
+from somstream.files.tables.cells import SAMPLE_ROWS, Cells, NumberForm, as_numbers, first_texts, is_numeric, unit_of
+from somstream.files.tables.source import unnamed
+from somstream.protocol.arrays import Array
+
+MIN_ROWS_FOR_PATTERN = 10
+"""Fewer rows than this can show a pattern by chance."""
+
+_CLOCK_NAME = re.compile(
+    r"(ts?|x value|elapsed( time)?|uptime|millis|micros|ticks?|ms|secs?|(milli)?seconds|minutes|hours)"
+    r"( (s|ms|us|sec|min|h))?"
+)
+_CLOCK_WORDS = re.compile(r"time|stamp|zeit|elapsed|epoch|\b(clock|date|received|created|updated)\b| at$")
+_COUNT_NAME = re.compile(
+    r"|id|idx|index( level 0)?|unnamed 0|no|nr"
+    r"|(row|rec|record|seq|sequence|sample|scan|cycle|frame|step|line|packet)( (id|no|nr|num|number))?"
+)
+_ID_NAME = re.compile(r"id|unit|table|device|station|machine|asset|node|site|serial( (no|number))?")
+_FIELDS = {
+    "year": (r"year|yr|yy|yyyy|jahr", 0, 2100),
+    "month": (r"month|mo|mon|mnth|mm|monat", 1, 12),
+    "day": (r"day|dy|dd|da|tag", 1, 31),
+    "hour": (r"hour|hr|hh|stunde", 0, 24),
+    "minute": (r"minute|min|mn|mi|mm", 0, 59),
+    "second": (r"second|sec|ss|sekunde", 0, 60),
+    "day of year": (r"doy|jday|day of year|julian day|day", 1, 366),
+    "weekday": (r"weekday|dow|day of week|week", 0, 53),
+}
+
+
+class Role(StrEnum):
+    NUMBER = "number"
+    TIME = "time"
+    ROW_NUMBER = "row number"
+    ID = "id"
+    TEXT = "text"
+    EMPTY = "empty"
+
+
+def words_of(name: str) -> str:
+    """A name such as `sensorID` or `t (s)` as lower-case words."""
+    return " ".join(re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
+
+
+def first_numbers(cells: Cells, notation: Notation) -> Array:
+    values = as_numbers(cells.dropna().iloc[:SAMPLE_ROWS], NumberForm.of(cells, notation))
+    return values[np.isfinite(values)].astype(np.float64)
+
+
+def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
+    """The role of each column, from a table's first rows."""
+    roles = {name: _kind_of(name, cells[name], notation) for name in cells.columns}
+    numbers = {name: first_numbers(cells[name], notation) for name in roles if roles[name] is Role.NUMBER}
+    roles |= dict.fromkeys(calendar_fields(numbers).values(), Role.TIME)
+    # A name that leaves no doubt goes first. Beside a clock, another column needs more evidence to be one.
+    for name in sorted(numbers, key=lambda name: not _is_plainly_time(name)):
+        if roles[name] is Role.NUMBER:
+            roles[name] = _role_of_numbers(name, numbers[name], Role.TIME in roles.values())
+    readings = [name for name in roles if roles[name] is Role.NUMBER]
+    # A first column that goes up in equal steps, where nothing else does, is the axis of the others.
+    may_have_axis = len(readings) > 1 and Role.TIME not in roles.values()
+    if may_have_axis and [name for name in readings if _is_steady(numbers[name])] == [cells.columns[0]]:
+        roles[readings[0]] = Role.TIME
+    return roles
+
+
+def role_of(name: str, cells: Cells, notation: Notation) -> Role:
+    """The role of a column on its own."""
+    return roles_of(cells.to_frame(name), notation)[name]
+
+
+def _kind_of(name: str, cells: Cells, notation: Notation) -> Role:
+    if cells.dtype.kind in "mM":
+        return Role.TIME
+    if is_numeric(cells):
+        return Role.NUMBER if cells.notna().any() else Role.EMPTY
+    if not (texts := first_texts(cells, notation)):
+        return Role.EMPTY
+    times = sum(texts[text] for text in texts if is_time(text) or (not text.isdecimal() and formats_of(text)))
+    if 2 * times > texts.total():
+        return Role.TIME
+    form = NumberForm.of(cells, notation)
+    # With a third word, `on` and `off` are only two states of several.
+    if form.is_switch and all(form.read(str(cell)) is not None for cell in cells.dropna().unique()):
+        return Role.NUMBER
+    numbers = [text for text in texts if is_number_like(text) or (form.unit and unit_of(text))]
+    # A sensor may say `Shutdown` for most of the time, but it has more ways to say a number.
+    if 2 * sum(map(texts.__getitem__, numbers)) >= texts.total() or len(numbers) > 0.75 * len(texts):
+        return Role.NUMBER
+    return Role.TIME if is_time_name(name) else Role.TEXT
+
+
+def _role_of_numbers(name: str, values: Array, has_clock: bool) -> Role:
+    if not len(values):
+        return Role.TIME if _is_plainly_time(name) else Role.NUMBER
+    words, steps = words_of(name), np.diff(values)
+    moves = steps[steps != 0]
+    onward = max((moves > 0).sum(), (moves < 0).sum()) / len(moves) if len(moves) else 1
+    is_one_way = onward >= 0.9  # in spite of a restart
+    is_whole = bool((values == np.round(values)).all())
+    middle = float(np.sort(values)[len(values) // 2])
+    is_date = bool(unix_unit(middle) or (is_whole and _are_dates(values)))
+
+    if _is_plainly_time(name) and (is_date or onward >= 0.7 or "date" in words or "stamp" in words):
+        return Role.TIME
+    is_clock_name = _CLOCK_NAME.fullmatch(words) and (is_date or not re.match(r"Ts?\b", name))  # temperatures
+    # A few rows may rise by chance. A duration that seldom changes is a setting, if there is a clock.
+    needed = min(len(steps), 1) if is_clock_name and not has_clock else max(4, has_clock * len(steps) // 2)
+    rises = is_one_way and (moves > 0).sum() >= max((moves < 0).sum(), needed)
+    if (is_clock_name or _CLOCK_WORDS.search(words)) and (is_date or rises):
+        return Role.TIME
+    if is_date and is_one_way and (_is_steady(values) if has_clock else len(moves) or len(values) == 1):
+        return Role.TIME
+    if not is_whole:
+        return Role.NUMBER
+    counts = (np.abs(steps) == 1).sum() >= len(steps) - max(len(steps) // 10, 1)
+    if is_one_way and counts and len(values) >= MIN_ROWS_FOR_PATTERN:
+        return Role.ROW_NUMBER
+    is_counting = is_one_way or (moves == 1).mean() >= 0.75
+    if (_COUNT_NAME.fullmatch(words) or name == unnamed(0)) and is_counting and 2 * len(moves) >= len(steps):
+        return Role.ROW_NUMBER
+    # A reading takes most of the whole numbers in its range, and in no order.
+    distinct = len(np.unique(values))
+    is_like_id = is_one_way or 2 * len(moves) < len(steps) or np.ptp(values) > 10 * distinct or distinct < 10
+    if words.endswith(" id") or ((_ID_NAME.fullmatch(words) or name == unnamed(0)) and is_like_id):
+        return Role.ID
+    return Role.NUMBER
+
+
+def _is_plainly_time(name: str) -> bool:
+    return is_time_name(name) and folded(name) != "ts"  # which is also a temperature
+
+
+def _is_steady(values: Array) -> bool:
+    if len(values) < MIN_ROWS_FOR_PATTERN or (usual := np.median(steps := np.diff(values))) <= 0:
+        return False
+    return bool(np.isclose(steps, usual, rtol=1e-3, atol=0).mean() >= 0.9)
+
+
+def _are_dates(values: Array) -> bool:
+    """Whether all are dates in digits alone, such as 202503040600."""
+    forms = formats_of(f"{values[0]:.0f}")
+    if not forms:
+        return False
+    texts = [f"{value:.0f}" for value in values]
+    return bool(pd.to_datetime(texts, format=forms[0], errors="coerce").notna().all())
+
+
+def calendar_fields(numbers: Mapping[str, Array]) -> dict[str, str]:
+    """The column of each calendar field. One alone, such as `min` or `day`, may be anything."""
+
+    def fits(name: str, field: str) -> bool:
+        (_, low, high), values = _FIELDS[field], numbers[name]
+        is_whole = field == "second" or (values == np.round(values)).all()
+        return bool(len(values) and is_whole and low <= values.min() and values.max() <= high)
+
+    fields: dict[str, str] = {}
+    for name in numbers:
+        words = words_of(name).removesuffix(" utc")
+        has_year_alone = "year" in fields and not any(
+            re.fullmatch(_FIELDS["month"][0], words_of(other)) for other in numbers
+        )
+        for field, (pattern, _, _) in _FIELDS.items():
+            # Minutes follow hours, and a day that follows a year is the day of that year.
+            in_place = {"minute": "hour" in fields, "day": not has_year_alone}.get(field, True)
+            if field not in fields and in_place and re.fullmatch(pattern, words) and fits(name, field):
+                fields[field] = name
+                break
+    names = list(numbers)
+    if names and all(map(str.isdecimal, names)):  # With no header: a year, and what follows it in order.
+        for name, field in zip(names, list(_FIELDS)[:5], strict=False):
+            values = numbers[name]
+            is_slow = (np.diff(values) != 0).mean() < 0.1 if len(values) >= MIN_ROWS_FOR_PATTERN else False
+            if not fits(name, field) or (field == "year" and not (is_slow and values.min() >= 1970)):
+                break
+            fields[field] = name
+        return fields if len(fields) > 2 else {}
+    return fields if len(fields) > 1 else {}

@@ -1,0 +1,265 @@
+"""Exports from loggers and historians, fed as they are."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import somstream
+from somstream.files import text
+from tests.cli.tables import frame_of, new_name, piped, tone
+from tests.files.examples import wav_bytes
+
+
+def make_log(rows=300):
+    random = np.random.default_rng(1)
+    times = pd.date_range("2025-03-04 06:00", periods=rows, freq="10s").astype(str)
+    heat, flow = random.normal([[21], [4]], [[1], [0.3]], (2, rows)).round(2)
+    return pd.DataFrame({"time": times, "heat": heat, "flow": flow})
+
+
+def long_form(log):
+    return log.melt("time", var_name="tag").dropna()
+
+
+@pytest.fixture
+def feed(run, client):
+    """Feeds a frame or a text to a new model, or to `model`. The model's `said` is what the command said."""
+
+    def feed(table, flags="", model=None, status=0):
+        model = model or client.model(new_name())
+        Path("log.csv").write_text(table if isinstance(table, str) else table.to_csv(index=False))
+        shape = "" if "lvq" in flags else "--set shape=4,4"
+        model.said = run(f"feed {model.name} log.csv {shape} {flags}", status).stderr
+        return model
+
+    return feed
+
+
+@pytest.fixture
+def encode(run):
+    def encode(model, table, flags=""):
+        return frame_of(run(f"encode {model.name} - {flags}", answer=table.to_csv(index=False)))
+
+    return encode
+
+
+def version(model):
+    return model.codebook().version
+
+
+def test_times_reach_the_model(feed):
+    log = make_log()
+    assert feed(log).mark().time == pd.Timestamp(log["time"].iloc[-1]).timestamp()
+    assert feed(log, "--timezone Asia/Tokyo").mark().time == feed(log).mark().time - 9 * 3600
+    assert feed(log.assign(time=range(300)).rename(columns={"time": "k"}), "--time k").mark().time == 299
+    assert "give --time-format" in feed(log, "--time-format %H", status=1).said
+
+
+def test_another_day_gets_the_same_answers(feed, encode):
+    readings = make_log().drop(columns="time")
+    first = readings.assign(Year=2025, Month=3, Day=4, RECORD=[*range(100), *range(101, 301)])
+    later = first.assign(Month=4, Day=20, RECORD=first["RECORD"] + 500)
+    model = feed(first)
+    assert encode(model, later)["Month"].tolist() == [4] * 300
+    assert encode(model, later)["distance"].tolist() == encode(model, first)["distance"].tolist()
+
+
+def test_an_ambiguous_date_is_learned_but_never_moves_the_mark(feed):
+    log = make_log()
+    log["time"] = pd.to_datetime(log["time"]).dt.strftime("%m/%d/%Y %H:%M:%S")
+    model = feed(log)
+    assert (model.describe().seen, model.mark().time) == (300, None)
+    assert "--time-format '%d/%m/%Y %H:%M:%S' or '%m/%d/%Y %H:%M:%S'" in model.said
+    assert "Nothing was learned" in feed(log, "--only-new", status=1).said
+
+
+def test_a_pipe_waits_until_it_can_tell_a_clock(run, client):
+    model, log = client.model(new_name()), make_log(30).assign(time=np.arange(30) / 4)
+    lines = log.rename(columns={"time": "x"}).to_csv(index=False).splitlines(keepends=True)
+    with piped("feed", model.name, "-") as process:
+        process.stdin.writelines(lines[:2])
+        time.sleep(2)
+        process.communicate("".join(lines[2:]))
+    assert model.describe().options["features"] == ["heat", "flow"]
+
+
+@pytest.mark.parametrize("form", ["wide", "long"])
+def test_a_growing_log_gives_the_model_of_one_feed(feed, form):
+    log = make_log()
+    log["energy"] = np.random.default_rng(0).integers(500, 600, 300).cumsum() % 2**16
+    log.loc[[70, 200, 201], "heat"] = -9999
+    flags = "--counter energy"
+    if form == "long":
+        log.loc[log.index % 7 > 0, "flow"] = np.nan
+        log, flags = long_form(log).sort_values("time", kind="stable"), f"{flags} --tag tag"
+    else:
+        log.loc[1::2, "time"] = log["time"][::2].to_numpy()  # Two rows have each time.
+    content, model = log.to_csv(index=False), None
+    for end in np.linspace(len(content) / 10, len(content), 10).astype(int):
+        model = feed(content[:end], f"{flags} --only-new", model)
+        assert ("no line end" in model.said) == (content[end - 1] != "\n")
+    assert "Nothing is new" in feed(content, f"{flags} --only-new", model).said
+    assert version(model) == version(feed(content, flags))
+
+
+def test_only_new_follows_each_model(feed, client):
+    log = make_log().assign(unit=["a", "b"] * 150)
+    model = feed(log[log["unit"] == "a"], "--only-new --model-column unit")
+    feed(log, "--only-new --model-column unit", model)
+    assert [client.model(f"{model.name}.{unit}").describe().seen for unit in "ab"] == [150, 150]
+
+
+@pytest.mark.parametrize(
+    ("log", "message"), [(make_log()[::-1], "line 3: its time runs backwards"), (make_log()[["heat"]], "--time")]
+)
+def test_only_new_needs_times_in_order(feed, client, log, message):
+    model = feed(log, "--only-new", status=1)
+    assert message in model.said
+    assert model.name not in client.models()
+
+
+@pytest.mark.parametrize("block_bytes", [600, text.BLOCK_BYTES])
+@pytest.mark.parametrize("value", [-9999, -200])
+def test_a_placeholder_is_found_and_remembered(feed, encode, monkeypatch, value, block_bytes):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("somstream.files.tables.table.BLOCK_BYTES", block_bytes)
+    log = make_log()
+    log.loc[[220, 260, 290], "heat"] = value
+    model = feed(log)
+    assert f"{value} is taken for missing in 'heat'" in model.said
+    assert model.describe().options["missing"] == {"heat": [value]}
+    assert model.codebook().weights[:, 0].min() > 17
+    assert version(model) == version(feed(log, f"--missing {value}"))
+    assert encode(model, log, "--with missing")["missing"].sum() == 3
+    assert "missing" not in feed(log, "--no-placeholders").describe().options
+
+
+def test_missing_may_apply_to_one_column(feed, encode):
+    log = make_log()
+    log.loc[5, ["heat", "flow"]] = 7
+    model = feed(log, "--missing heat=7")
+    assert encode(model, log, "--with missing")["missing"].sum() == 1
+
+
+def test_the_long_form_gives_the_model_of_the_wide(feed, encode, run):
+    log = make_log()
+    by_tag = long_form(log)
+    wide = feed(log)
+    assert version(feed(by_tag, "--tag tag")) == version(wide)
+    in_order = by_tag.sort_values("time", kind="stable")
+    answers = encode(wide, in_order, "--tag tag")
+    assert answers["time"][1] == "2025-03-04T06:00:10Z"
+    assert answers["distance"].tolist() == encode(wide, log)["distance"].tolist()
+    assert feed(by_tag, "--tag tag --every 60").describe().seen == 50
+
+
+def test_a_pipe_of_single_readings_is_joined_as_it_arrives(feed):
+    log = make_log()
+    model = feed(log)
+    lines = long_form(log).sort_values("time", kind="stable").to_csv(index=False).splitlines(keepends=True)
+    with piped("encode", model.name, "-", "--tag", "tag", "--with", "missing") as process:
+        process.stdin.writelines(lines[:2])
+        time.sleep(2)
+        process.stdin.writelines(lines[2:4])
+        assert process.stdout.readline().startswith("time,")
+        assert process.stdout.readline().endswith(",0\n")
+
+
+@pytest.mark.parametrize(
+    "names", [["last_changed", "entity_id", "state"], ["_time", "_field", "_value"], ["when", "what", "x"]]
+)
+def test_one_reading_a_row_stops_with_the_flag(feed, client, names):
+    table = long_form(make_log(15)).set_axis(names, axis=1).assign(table=[0] * 15 + [1] * 15)
+    model = feed(table, status=1)
+    assert f"--tag '{names[1]}'" in model.said
+    assert model.name not in client.models()
+    description = feed(table, f"--tag {names[1]}").describe()
+    assert (description.options["features"], description.seen) == (["heat", "flow"], 15)
+
+
+def test_one_sensor_with_a_status_is_not_taken_for_tags(feed):
+    feed(make_log().drop(columns="flow").assign(mode=["idle", "busy"] * 150))
+
+
+def test_tags_may_be_unavailable_or_switches_and_belong_to_machines(feed, encode, client):
+    log = make_log().astype(object).assign(valve=["on", "off"] * 150)
+    log.loc[7, "heat"] = "unavailable"
+    table = pd.concat([long_form(log).assign(unit="a"), long_form(log[["time", "flow"]]).assign(unit="b")])
+    name = feed(table, "--tag tag --model-column unit").name
+    first, second = (client.model(f"{name}.{unit}") for unit in "ab")
+    assert first.describe().options["features"] == ["heat", "flow", "valve"]
+    assert second.describe().options["features"] == ["flow"]
+    assert encode(first, long_form(log), "--tag tag --with missing")["missing"].sum() == 1
+
+
+def test_angles_categories_and_kept_columns(feed, encode):
+    random = np.random.default_rng(0)
+    log = pd.DataFrame({"wind": random.uniform(330, 360, 600), "gear": random.choice([1, 3], 600), "job": "007"})
+    model = feed(log, "--angle wind --category gear --keep job")
+    assert model.describe().options["types"] == {"wind": "angle", "gear": "category"}
+    answers = encode(model, pd.DataFrame({"wind": [0.2, 90, 345], "gear": [1, 1, 2], "job": "x"}), "--keep job")
+    assert (answers["novelty"] > 1).tolist() == [False, True, True]
+    assert answers["job"].tolist() == ["x"] * 3
+    assert "learned 'heat' as a number" in feed(make_log(), "--angle heat", feed(make_log()), status=1).said
+
+
+def test_an_lvq_takes_a_few_words_as_a_category(feed, run):
+    log = make_log().assign(oil=["new", "old", "old"] * 100, label=["ok", "worn", "worn"] * 100)
+    model = feed(log, "--kind lvq --label label")
+    twin = somstream.LVQ()
+    twin.learn(log[["heat", "flow", "oil"]].astype({"oil": "category"}), log["label"])
+    assert version(model) == twin.publish()
+    assert "Accuracy: 100.00%" in run(f"classify {model.name} log.csv --label label").stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(["True", "False"], ["TRUE", "FALSE"]), (["True", "False"], [True, False]), ([0, 1], ["0.000e+00", "1.000e+00"])],
+)
+def test_a_class_may_have_two_spellings(feed, run, first, second):
+    log = make_log().assign(heat=[20, 40] * 150, label=first * 150).astype({"label": object})
+    log.loc[[4, 5], "label"] = ["NaN", "?"]
+    model = feed(log, "--kind lvq --label label")
+    assert len(model.describe().stats["classes"]) == 2
+    lines = "\n".join(map(json.dumps, log.assign(label=second * 150).to_dict("records")))
+    assert "Accuracy: 100.00%" in run(f"classify {model.name} - --label label", answer=lines).stderr
+
+
+def test_a_new_sensor_can_be_added_as_the_message_says(feed, run):
+    log = make_log()
+    model = feed(log.drop(columns="flow"))
+    command = feed(log, model=model).said.split("`somstream ")[1].split("`")[0]
+    run(command.replace("MODEL", model.name))
+    assert "Using 2 columns" in feed(log, model=model).said
+
+
+def test_a_scale_keeps_the_names(feed, encode):
+    log = make_log()
+    model = feed(log, "--set scale=0.1,1")
+    assert encode(model, log.iloc[:, ::-1])["distance"].tolist() == encode(model, log)["distance"].tolist()
+
+
+def test_any_cell_can_name_a_model(feed, client):
+    model = feed(make_log().assign(tag=["a b", "a/b", "a_b"] * 100), "--model-column tag")
+    names = [name for name in client.models() if name.startswith(model.name)]
+    assert len(names) == 3
+    assert model.said.count("The model for") == 2
+
+
+def test_says_why_novelty_is_blank(feed, run):
+    model = feed(make_log(30))
+    assert "200 samples" in model.said
+    assert "200 samples" in run(f"encode {model.name} log.csv").stderr
+    assert "200 samples" not in feed(make_log()).said
+
+
+def test_an_lvq_learns_a_recording_as_spectra(run):
+    name = new_name()
+    for label, period in [("low", 16), ("high", 5)]:
+        Path(f"{label}.wav").write_bytes(wav_bytes(tone(period, 30_000)))
+        assert "windows" in run(f"feed {name} {label}.wav --kind lvq --label-value {label}").stderr
+    assert "Accuracy: 100.00%" in run(f"classify {name} high.wav --label-value high").stderr

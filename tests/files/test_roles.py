@@ -1,0 +1,106 @@
+"""A column's role comes from how it behaves, and a name only breaks a tie."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from somstream import BadRequest
+from tests.files.examples import read
+
+ROWS = np.arange(30)
+TIMES = pd.date_range("2025-03-14 06:00", periods=30, freq="10min")
+UNIX = 1741932000 + 600 * ROWS
+NOISE = np.random.default_rng(0).random((4, 30))
+READINGS = {"heat": (19 + 4 * NOISE[0]).round(1), "flow": (4 + NOISE[1]).round(2)}
+JUMBLED = (10 + 50 * NOISE[2]).astype(int)
+
+CLOCKS = {
+    "calendar": {name: getattr(TIMES, name.lower()) for name in ("Year", "Month", "Day", "Hour", "Minute")},
+    "short calendar": {"YY": 2025, "MM": 3, "DD": 14, "hh": TIMES.hour, "mm": TIMES.minute},
+    "newest first": {"_time": UNIX[::-1]},
+    "unix by any name": {"x": UNIX * 1000},
+    "digits": {"stamp": TIMES.strftime("%Y%m%d%H%M")},
+    "digits and a colon": {"when": TIMES.strftime("%Y%m%d:%H%M")},
+    "spaces": {"Date/Time": TIMES.strftime("%d %m %Y %H:%M")},
+    "millis": {"millis": 1200 + 504 * ROWS + JUMBLED % 5},
+    "elapsed": {"Elapsed (s)": ROWS / 4},
+    "elapsed with a restart": {"t (s)": ROWS % 20 / 50},
+    "an axis": {"X": ROWS / 2},
+}
+NOT_SENSORS = {
+    "a gap": {"k": 100 + ROWS + (ROWS > 12)},
+    "a restart": {"unit": 1 + ROWS // 15, "cycle": 1 + ROWS % 15},
+    "an id": {"sensor_id": np.array([1017, 2044, 3090])[ROWS % 3]},
+    "three states": {"mode": np.array(["on", "off", "auto"])[ROWS % 3]},
+    "codes": {"bay": [f"{row % 7}{'ABC'[row % 3]}" for row in ROWS]},
+}
+SENSORS = {
+    "NO": JUMBLED,
+    "Id": JUMBLED,
+    "Ts": 21 + NOISE[3],
+    "T": 21 + NOISE[3].cumsum(),
+    "cycle_time": JUMBLED,
+    "min": JUMBLED,
+    "energy_wh": 1_500_000_000 + (900 + JUMBLED).cumsum(),
+}
+
+
+def csv(columns, rows=30):
+    return pd.DataFrame(columns)[:rows].to_csv(index=False)
+
+
+@pytest.mark.parametrize("kind", CLOCKS)
+def test_a_clock_is_left_out_and_copied(tmp_path, kind):
+    table = pd.DataFrame(CLOCKS[kind] | READINGS)
+    result = read(tmp_path, csv(table))
+    assert (result.features, len(result.values)) == (("heat", "flow"), 30)
+    assert {name: list(cells) for name, cells in result.times.items()} == {
+        name: list(table[name].astype(str)) for name in CLOCKS[kind]
+    }
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_few_rows_are_enough_for_a_unix_time(tmp_path, rows):
+    assert read(tmp_path, csv({"_time": UNIX} | READINGS, rows)).features == ("heat", "flow")
+
+
+@pytest.mark.parametrize("kind", NOT_SENSORS)
+def test_counts_ids_and_words_are_left_out(tmp_path, kind):
+    assert read(tmp_path, csv(NOT_SENSORS[kind] | READINGS)).features == ("heat", "flow")
+
+
+@pytest.mark.parametrize("name", SENSORS)
+def test_a_sensor_may_have_any_name(tmp_path, name):
+    assert read(tmp_path, csv({"time": TIMES, name: SENSORS[name]} | READINGS)).features == (name, "heat", "flow")
+
+
+def test_an_id_points_to_model_column(tmp_path):
+    line = '{{"fields": {{"heat": {}}}, "tags": {{"slave_id": "{}"}}, "timestamp": {}}}\n'
+    result = read(tmp_path, "".join(map(line.format, READINGS["heat"], 1 + ROWS % 2, UNIX)))
+    assert result.features == ("fields.heat",)
+    assert "--model-column 'tags.slave_id'" in result.notes[-1]
+
+
+def test_outcomes_are_pointed_out(tmp_path):
+    names = ["failure", "wear_fault", "heat_fault", "power_fault"]
+    notes = read(tmp_path, csv(READINGS | {name: (JUMBLED % 5 == at) * 1 for at, name in enumerate(names)})).notes
+    assert [note.split("'")[1] for note in notes if "looks like labels" in note] == names
+
+
+def test_units_and_switches_are_numbers(tmp_path):
+    content = "heat,damp,power,valve\n22.9 °C,40%,3.38 kW,ON\n-3 °C,41.5%,2.9 kW,off\n"
+    assert read(tmp_path, content).values.tolist() == [[22.9, 40, 3.38, 1], [-3, 41.5, 2.9, 0]]
+    with pytest.raises(BadRequest, match=r"line 4: column 'power' has '850 W', but its other cells are in kW"):
+        read(tmp_path, content + "1 °C,1%,850 W,on\n")
+
+
+def test_a_sensor_that_mostly_says_a_word_is_a_sensor(tmp_path):
+    content = csv(READINGS | {"heat": ["Shutdown"] * 18 + list(READINGS["heat"][18:])})
+    with pytest.raises(BadRequest, match="give --missing Shutdown"):
+        read(tmp_path, content)
+    assert np.isnan(read(tmp_path, content, missing=("Shutdown",)).values).sum(0).tolist() == [18, 0]
+
+
+@pytest.mark.parametrize("end", [",", ",,"])
+def test_the_last_column_is_the_last_with_cells(tmp_path, end):
+    assert read(tmp_path, f"a,b{end}\n1.5,ok{end}\n2.5,worn{end}\n", label="-1").labels == ["ok", "worn"]
