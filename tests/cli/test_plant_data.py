@@ -114,7 +114,8 @@ def test_only_new_follows_each_model(feed, client):
 
 
 @pytest.mark.parametrize(
-    ("log", "message"), [(make_log()[::-1], "line 3: its time runs backwards"), (make_log()[["heat"]], "--time")]
+    ("log", "message"),
+    [(make_log()[::-1], "line 3: its time runs backwards"), (make_log()[["heat"]], "--time")],
 )
 def test_only_new_needs_times_in_order(feed, client, log, message):
     model = feed(log, "--only-new", status=1)
@@ -198,10 +199,14 @@ def test_tags_may_be_unavailable_or_switches_and_belong_to_machines(feed, encode
 
 def test_angles_categories_and_kept_columns(feed, encode):
     random = np.random.default_rng(0)
-    log = pd.DataFrame({"wind": random.uniform(330, 360, 600), "gear": random.choice([1, 3], 600), "job": "007"})
+    log = pd.DataFrame(
+        {"wind": random.uniform(330, 360, 600), "gear": random.choice([1, 3], 600), "job": "007"}
+    )
     model = feed(log, "--angle wind --category gear --keep job")
     assert model.describe().options["types"] == {"wind": "angle", "gear": "category"}
-    answers = encode(model, pd.DataFrame({"wind": [0.2, 90, 345], "gear": [1, 1, 2], "job": "x"}), "--keep job")
+    answers = encode(
+        model, pd.DataFrame({"wind": [0.2, 90, 345], "gear": [1, 1, 2], "job": "x"}), "--keep job"
+    )
     assert (answers["novelty"] > 1).tolist() == [False, True, True]
     assert answers["job"].tolist() == ["x"] * 3
     assert "learned 'heat' as a number" in feed(make_log(), "--angle heat", feed(make_log()), status=1).said
@@ -218,7 +223,11 @@ def test_an_lvq_takes_a_few_words_as_a_category(feed, run):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [(["True", "False"], ["TRUE", "FALSE"]), (["True", "False"], [True, False]), ([0, 1], ["0.000e+00", "1.000e+00"])],
+    [
+        (["True", "False"], ["TRUE", "FALSE"]),
+        (["True", "False"], [True, False]),
+        ([0, 1], ["0.000e+00", "1.000e+00"]),
+    ],
 )
 def test_a_class_may_have_two_spellings(feed, run, first, second):
     log = make_log().assign(heat=[20, 40] * 150, label=first * 150).astype({"label": object})

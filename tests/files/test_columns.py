@@ -51,11 +51,18 @@ def test_times_as_text(form):
 
 @pytest.mark.parametrize("scale", [1, 10**3, 10**9])
 def test_unix_times_have_no_zone(scale):
-    np.testing.assert_allclose(read_times({"t": seconds(TIMES) * scale}, zone="Asia/Tokyo"), seconds(TIMES), 1e-15)
+    np.testing.assert_allclose(
+        read_times({"t": seconds(TIMES) * scale}, zone="Asia/Tokyo"), seconds(TIMES), 1e-15
+    )
 
 
 def test_calendar_fields():
-    columns = {"year": TIMES.year, "day of year": TIMES.dayofyear, "hour": TIMES.hour, "minute": TIMES.minute}
+    columns = {
+        "year": TIMES.year,
+        "day of year": TIMES.day_of_year,
+        "hour": TIMES.hour,
+        "minute": TIMES.minute,
+    }
     assert read_times(columns, fields={name: name for name in columns}).tolist() == seconds(TIMES).tolist()
 
 
@@ -64,7 +71,10 @@ def test_the_clock_that_moves_is_the_time():
 
 
 def test_a_day_may_end_at_24():
-    assert np.diff(read_times({"t": ["2025-03-13 23:00", "2025-03-13 24:00", "2025-03-14 01:00"]})).tolist() == [3600] * 2
+    assert (
+        np.diff(read_times({"t": ["2025-03-13 23:00", "2025-03-13 24:00", "2025-03-14 01:00"]})).tolist()
+        == [3600] * 2
+    )
 
 
 @pytest.mark.parametrize("size", [1, 1000])
@@ -72,7 +82,10 @@ def test_a_day_may_end_at_24():
 def test_daylight_saving(day, step, size):
     times = pd.date_range(f"2025-{day}", periods=30, freq=step, tz="Europe/Berlin")
     for form in ("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M%z", "%d.%m.%Y %H:%M %z"):
-        assert read_times({"t": times.strftime(form)}, size, zone="Europe/Berlin").tolist() == seconds(times).tolist()
+        assert (
+            read_times({"t": times.strftime(form)}, size, zone="Europe/Berlin").tolist()
+            == seconds(times).tolist()
+        )
 
 
 def test_day_and_month_are_never_guessed():
@@ -116,7 +129,10 @@ def test_a_placeholder_is_blank_from_its_first_time():
 
 @pytest.mark.parametrize("size", [1, 100])
 def test_a_rate_goes_through_a_wrap_a_gap_and_a_reset(size):
-    counts, times = np.array([65500, 65520, 4, NAN, 44, 944, 303, 323]), np.array([0, 2, 4, 6, 8, 98, 100, 102.0])
+    counts, times = (
+        np.array([65500, 65520, 4, NAN, 44, 944, 303, 323]),
+        np.array([0, 2, 4, 6, 8, 98, 100, 102.0]),
+    )
     rate = Rate()
     rates = [rate.of(counts[at : at + size], times[at : at + size]) for at in range(0, 8, size)]
     np.testing.assert_array_equal(np.concatenate(rates), [NAN, 10, 10, NAN, 10, 10, NAN, 10])
@@ -138,7 +154,9 @@ def test_a_slow_tag_is_held_until_it_stops(size):
     slow = [(time, 1, time) for time in range(0, 181, 60)]
     joined = join(sorted(fast + slow), size)
     assert joined[0].tolist() == joined.index.tolist() == list(range(600))
-    np.testing.assert_array_equal(joined[1], [min(t // 60 * 60, 180) if t <= 480 else NAN for t in range(600)])
+    np.testing.assert_array_equal(
+        joined[1], [min(t // 60 * 60, 180) if t <= 480 else NAN for t in range(600)]
+    )
 
 
 @pytest.mark.parametrize("size", [1, 100])

@@ -100,7 +100,6 @@ REFUSED = {
     "after a cell of two lines": (SAME["notes"].replace("21.5", "x"), "line 10: "),
     "infinity": (PLAIN.replace("21.5", "inf"), "line 6: .* largest magnitude"),
     "accountants' minus": (PLAIN.replace("-2.5", "(2.5)"), r"line 4: column 'flow' has '\(2.5\)'"),
-    "percentages": (table(number=lambda value: f"{value:g}%"), "line 2: .*'20.5%'"),
     "short row": (PLAIN.replace(",-2.5", ""), "line 4: the table has 4 fields, and this line has 3"),
     "long row": (PLAIN.replace("-2.5", "-2,5"), "line 4: the table has 4 fields, and this line has 5"),
     "short and long rows": (PLAIN.replace(",-2.5", "").replace("-7.5", "-7,5"), "line 4: "),

@@ -71,7 +71,11 @@ def test_counts_ids_and_words_are_left_out(tmp_path, kind):
 
 @pytest.mark.parametrize("name", SENSORS)
 def test_a_sensor_may_have_any_name(tmp_path, name):
-    assert read(tmp_path, csv({"time": TIMES, name: SENSORS[name]} | READINGS)).features == (name, "heat", "flow")
+    assert read(tmp_path, csv({"time": TIMES, name: SENSORS[name]} | READINGS)).features == (
+        name,
+        "heat",
+        "flow",
+    )
 
 
 def test_an_id_points_to_model_column(tmp_path):
@@ -83,14 +87,18 @@ def test_an_id_points_to_model_column(tmp_path):
 
 def test_outcomes_are_pointed_out(tmp_path):
     names = ["failure", "wear_fault", "heat_fault", "power_fault"]
-    notes = read(tmp_path, csv(READINGS | {name: (JUMBLED % 5 == at) * 1 for at, name in enumerate(names)})).notes
+    notes = read(
+        tmp_path, csv(READINGS | {name: (at == JUMBLED % 5) * 1 for at, name in enumerate(names)})
+    ).notes
     assert [note.split("'")[1] for note in notes if "looks like labels" in note] == names
 
 
 def test_units_and_switches_are_numbers(tmp_path):
     content = "heat,damp,power,valve\n22.9 °C,40%,3.38 kW,ON\n-3 °C,41.5%,2.9 kW,off\n"
     assert read(tmp_path, content).values.tolist() == [[22.9, 40, 3.38, 1], [-3, 41.5, 2.9, 0]]
-    with pytest.raises(BadRequest, match=r"line 4: column 'power' has '850 W', but its other cells are in kW"):
+    with pytest.raises(
+        BadRequest, match=r"line 4: column 'power' has '850 W', but its other cells are in kW"
+    ):
         read(tmp_path, content + "1 °C,1%,850 W,on\n")
 
 

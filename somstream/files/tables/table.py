@@ -166,7 +166,7 @@ class Table:
                 faults[group.index[0]] = str(error)
                 break
             batches[key], found = reader.read(group, is_all)
-            faults = found | faults
+            faults |= found | faults  # In place, as `_groups` adds to it too.
         self._last_line = cells.index[-1]
         end = min([*faults, self._last_line + 1])
         batches = {key: rows.part(0, int(rows.lines.searchsorted(end))) for key, rows in batches.items()}

@@ -10,7 +10,15 @@ import pandas as pd
 from somstream.files.columns.clock import unix_unit
 from somstream.files.columns.time_formats import formats_of
 from somstream.files.spelling import Notation, folded, is_number_like, is_time, is_time_name
-from somstream.files.tables.cells import SAMPLE_ROWS, Cells, NumberForm, as_numbers, first_texts, is_numeric, unit_of
+from somstream.files.tables.cells import (
+    SAMPLE_ROWS,
+    Cells,
+    NumberForm,
+    as_numbers,
+    first_texts,
+    is_numeric,
+    unit_of,
+)
 from somstream.files.tables.source import unnamed
 from somstream.protocol.arrays import Array
 

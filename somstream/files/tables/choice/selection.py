@@ -222,9 +222,11 @@ def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[
         unused = {*selection.left_out} - {*survey.kept}
         if new := [name for name in survey.having(Role.NUMBER) if name in unused]:
             yield how_to_add(new)
-    plain = [name for name in selection.columns if name not in (*selection.types, *selection.counters, *absent)]
+    plain = [
+        name for name in selection.columns if name not in (*selection.types, *selection.counters, *absent)
+    ]
     for name in () if selection.needs.signal else hints.like_counters(cells, plain, notation):
-        yield f"Column {shown(name)} only rises; if the model is to have its rate, give --counter {shown(name)}."
+        yield f"Column {shown(name)} only rises; to use a counter's rate, give --counter {shown(name)}."
     if not by_default:
         return
     roles = {name: role for name, role in survey.roles.items() if name not in (*survey.kept, *survey.types)}
