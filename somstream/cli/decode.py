@@ -90,9 +90,8 @@ class _Fleet:
     def readings(self, file: Input, version: str | None) -> Iterator[list[Column]]:
         runs = _read_table(file, self._find, version)
         first = next(runs)
-        models = [cells for name, cells in first.copied.items() if name.startswith("model")]
         ahead, features = [], []
-        if any(fnmatchcase(cells[0], self._pattern) for cells in models):
+        if "model" in first.copied and fnmatchcase(first.copied["model"][0], self._pattern):
             # The header must also suit the models that only later rows name. A pipe is not waited for.
             ahead = list(islice(runs, 1 if file.size else 0))
             features = self._all_features() if ahead or not file.size else []
@@ -213,8 +212,7 @@ def _read_rows(cells: pd.DataFrame, find: _Find, version: str | None, faults: di
         raise BadRequest(f"it has no column 'code', only {listed(names)}")
     if not (version_column or version):
         raise BadRequest("it has no column 'version', and a code means nothing without one; give --version")
-    # That of `encode` is the last, where --keep copied one of the same name.
-    model_column = next((name for name in reversed(copied) if name.split()[0] == "model"), None)
+    model_column = "model" if "model" in copied else None
     blank = np.full(len(cells), "", object)
     models, versions = (as_texts(cells[name]) if name else blank for name in (model_column, version_column))
     which = pd.factorize(pd.factorize(models)[0] * len(cells) + pd.factorize(versions)[0])[0]

@@ -127,3 +127,13 @@ def test_categories_come_back_as_words_that_a_spreadsheet_will_not_run(run, clie
     assert frame_of(result)["mode"].tolist()[:2] == ["'=1+1", "run, fast"]
     assert frame_of(result)["heat"].dtype == float
     assert result.stdout.splitlines()[-1] == ","
+
+
+def test_kept_columns_pass_through_both_kinds_of_file(run, name):
+    log = write_log("log.csv").assign(batch="008", model="X200")
+    log.to_csv("log.csv", index=False)
+    run(f"encode {name} log.csv --keep state,batch,model --output codes.csv")
+    run(f"encode {name} log.csv --keep state,batch,model --output codes.bin")
+    decoded = run(f"decode {name} codes.csv").stdout
+    assert decoded == run("decode codes.bin").stdout
+    assert decoded.splitlines()[1].startswith(f"{log['time'][0]},{log['state'][0]},008,X200,")
