@@ -14,6 +14,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A number whose one mark may be for decimals or for thousands."""
+COMMENT = re.compile(r"[#%]( |$)|// |```")
 SUMMARY = re.compile(
     r"(?i:((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|count|(min|max)(imum)?|range|mean|median"
     r"|average|avg|mittel(wert)?|moyenne|st(andar)?d\.?([ _]?dev(iation)?)?|variance)[.:]?( \([^()\n]*\))?)"
@@ -61,7 +62,7 @@ def is_time_name(name: str) -> bool:
 
 def is_comment(line: str) -> bool:
     """Whether a line is a remark, or the fence around a table that was copied from a page."""
-    return line.startswith(("# ", "// ", "% ", "```")) or line in ("#", "%")
+    return bool(COMMENT.match(line))
 
 
 def read_label(cell: str) -> Label | None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self, cast
 
 import charset_normalizer
 import numpy as np
@@ -22,11 +22,18 @@ from somstream.protocol.errors import BadRequest, TooLarge
 BLOCK_BYTES = 4 * 2**20
 MAX_LINE_LENGTH = 16 * 2**20
 NULL = "\N{SYMBOL FOR NULL}"
+UNDECODED = "\uffff"
+"""What stands for bytes that are not of the encoding. Unicode keeps it out of all real text."""
+MARK_ERRORS = "somstream.mark"
+"""The `errors` of a decoder that writes `UNDECODED` and goes on, so that the lines around are kept."""
 NOT_TEXT = "it is not UTF-8, UTF-16 or Windows text; give --encoding"
 
+_OTHER_ENCODING = "it has bytes of another encoding than the lines above; give --encoding"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _GATHER_SECONDS = 0.02
 _PAUSE_SECONDS = 0.001
+
+codecs.register_error(MARK_ERRORS, lambda error: (UNDECODED, cast(UnicodeDecodeError, error).end))
 
 
 class Input:
@@ -72,9 +79,14 @@ class Input:
         return bytes(self._ahead[:count])
 
     def first_lines(self) -> bytes:
-        """What has arrived, cut at a line end and an even length so that no character is cut in two."""
+        """What has arrived, to the end of the first line that is not ASCII. An even length suits UTF-16."""
         self.peek(4)
-        end = max(self._ahead.rfind(b"\n"), self._ahead.rfind(b"\r"))
+        line = None if self._ahead.isascii() else re.search(rb"[\x80-\xff][^\r\n]*", self._ahead)
+        end = (
+            line.end()
+            if line and line.end() < len(self._ahead)
+            else max(self._ahead.rfind(b"\n"), self._ahead.rfind(b"\r"))
+        )
         return self.peek(end + end % 2 if end > 1 else len(self._ahead))
 
     def take(self, count: int) -> bytes:
@@ -122,6 +134,11 @@ class Lines(NamedTuple):
         lines = (match[0][:-1] for match in re.finditer(".*\n", self.text + "\n"))
         return (pair for pair in enumerate(lines, self.first) if pair[1].strip())
 
+    def faults(self) -> dict[int, str]:
+        """The lines that could not be decoded."""
+        lines = self.numbered() if UNDECODED in self.text else ()
+        return {number: _OTHER_ENCODING for number, line in lines if UNDECODED in line}
+
     @staticmethod
     def join(parts: Sequence["Lines"]) -> "Lines":
         filled = [part for part in parts if part.text]
@@ -139,17 +156,14 @@ def count_of(mark: str, data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(mark)))
 
 
-def read_lines(file: Input, encoding: str | None = None) -> Iterator[Lines]:
+def read_lines(file: Input, encoding: str | None = None, errors: str = "strict") -> Iterator[Lines]:
     """The text of `file`, whatever its line ends. A part is empty where a line has only begun to arrive."""
     encoding = encoding or _encoding_of(file.first_lines())
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise BadRequest(f"--encoding {encoding} is unknown; try utf-8, utf-16 or cp1252") from None
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     rest, number = "", 1
     try:
-        for text in codecs.iterdecode(file.chunks(), encoding):
+        "".encode(encoding)  # Python also has codecs that are not for text.
+        for text in codecs.iterdecode(file.chunks(), encoding, errors):
             # Joined files each bring a byte order mark. pandas would end a cell at a null, in silence.
             text = rest + newlines.decode(text).replace("\ufeff", "").replace("\0", NULL)
             end = text.rfind("\n") + 1
@@ -157,11 +171,8 @@ def read_lines(file: Input, encoding: str | None = None) -> Iterator[Lines]:
             rest, number = text[end:], number + count_of("\n", text.encode(errors="replace"))
             if len(rest) > MAX_LINE_LENGTH:
                 raise TooLarge(f"{file.name}, line {number}: it is longer than {MAX_LINE_LENGTH} characters")
-    except UnicodeError as error:
-        number += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
-        raise BadRequest(
-            f"{file.name}, line {number}: this is not {encoding} text; give --encoding"
-        ) from None
+    except (LookupError, UnicodeError) as error:
+        raise BadRequest(f"{file.name}: {error}; give an --encoding such as utf-8 or cp1252") from None
     if rest:
         yield Lines(rest + "\n", number)
 
@@ -171,6 +182,4 @@ def _encoding_of(sample: bytes) -> str:
     match = charset_normalizer.from_bytes(
         sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if match is None:
-        raise BadRequest(NOT_TEXT)
-    return match.encoding
+    return match.encoding if match else "utf_8"  # The line that fits none is then named as a fault.

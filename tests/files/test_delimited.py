@@ -106,6 +106,12 @@ REFUSED = {
     "cut off": (PLAIN + "2024-03-01 11:00:00,20", "line 14: "),
     "a note between rows": (insert(PLAIN, 6, "pump stopped"), "line 7: the table has 4 fields"),
     "words below the first row": ("a,b\n1,5\nno,signal\n3,4\n5,2\n7,1\n", "line 3: "),
+    "words in the last row": ("a,b\n1,5\n3,4\n5,2\nno,signal\n", "line 5: it has words where"),
+    "a word ends one column": ("level\n1.5\n3\n2\nERR\n", "line 5: it has words where"),
+    "words for the last time too": (PLAIN + "ERR,ERR,ERR,ERR\n\nThe end\n", "line 14: it has words where"),
+    "words and no time": (PLAIN + ",ERR,1,2\n", "line 14: it has words where"),
+    "binary under a line of text": (b"\x89PNG\r\n\x1a\n\0\0\x81\n1,2\n", ": it is not UTF-8"),
+    "names in no encoding": (b"Pump\na\x81,b\n1,2\n", "line 2: .* --encoding"),
     "another header": (PLAIN + PLAIN.replace("flow", "level"), "line 14: "),
     "points among semicolons": (
         "rpm;head\n1.451;30\n1.453;37\n",

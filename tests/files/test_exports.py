@@ -76,6 +76,7 @@ EXPORTS = {
     "notes": (HEADER + rows() + "\nheat: inlet temperature (degC)\n30 rows, 2 channels\n", 33),
     "subtotals": (HEADER + rows(stop=25) + "Total,525,100\n" + rows(start=25), 27),
     "totals with no caption": (HEADER + rows() + ",630,120\n", 32),
+    "a caption above totals with none": (HEADER + rows() + "Highest,24.6,4.79\n,630,120\n", 32),
     "totals under numbers": ("n,heat,flow\n" + rows("{n},{heat},{flow}") + "Total,630,120\n", 32),
     "totals under words": (
         "site,heat,flow\n" + rows("s{n},{heat},{flow}") + "Total,630,120\nMean,21,4\n",
@@ -197,3 +198,41 @@ def test_a_first_line_that_only_its_size_marks_is_pointed_out(tmp_path):
 def test_units_in_cells_do_not_make_spaces_the_separator(tmp_path, sep):
     (tmp_path / "log").write_text(f"heat{sep}flow\n" + rows("{heat} C" + sep + "{flow} l/s"))
     assert list(read_all(Input(tmp_path / "log"))[0].columns) == ["heat", "flow"]
+
+
+def test_cells_with_units_outweigh_a_title_with_a_number(tmp_path):
+    (tmp_path / "log").write_text("Rate,10\nheat,flow\n" + rows("{heat} C,{flow} l/s"))
+    cells, _, _ = read_all(Input(tmp_path / "log"))
+    assert (list(cells.columns), len(cells)) == (["heat", "flow"], 30)
+
+
+@pytest.mark.parametrize("size", [1, 64, 2**22])
+def test_a_last_row_with_no_time_is_reported_as_that(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    (tmp_path / "log").write_text(HEADER + rows(stop=29) + rows(",{heat},{flow}", 29))
+    cells, _, notes = read_all(Input(tmp_path / "log"))
+    assert len(cells) == 29
+    assert notes == ["Passed over as a last row with no time, which may be totals: line 31."]
+
+
+@pytest.mark.parametrize("size", [64, 2**22])
+@pytest.mark.parametrize("byte", [b"\xe9", b"\x81"])
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("°C,flow,note\n", "{heat},{flow},ok"),
+        ("°C flow note\n", "{heat} {flow} ok"),
+        ("# °C\n", '{{"heat": {heat}, "note": "ok"}}'),
+        ("2\n# °C\n", "{heat} {flow} ok"),
+    ],
+)
+def test_a_byte_of_another_encoding_spoils_only_its_line(tmp_path, monkeypatch, header, form, byte, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    below = rows(form, 25).encode().replace(b"ok", b"caf" + byte, 1)
+    (tmp_path / "log").write_bytes((header + rows(form, stop=25)).encode() + below)
+    with Input(tmp_path / "log") as file:
+        blocks = list(formats.open_source(file, ReadOptions()).blocks)
+    [(line, fault)] = [item for block in blocks for item in block.faults.items()]
+    assert line == header.count("\n") + 26
+    assert "--encoding" in fault
+    assert sum(len(block.cells) for block in blocks) == 30

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -39,8 +40,8 @@ class _Parser:
         verbatim = options.verbatim(names)
         self.texts = {
             name
-            for column, name in enumerate(names)
-            if column in dialect.shape.text or name in verbatim or is_time_name(name)
+            for name, kind in zip_longest(names, dialect.shape.kinds)
+            if kind in ("quantity", "time", "word") or name in verbatim or is_time_name(name)
         }
         # Only a short cut: spellings that pandas is not told of are still understood, more slowly.
         absent = {case(word) for word in USUAL_MISSING for case in (str.lower, str.upper, str.title)}
@@ -56,16 +57,15 @@ class _Parser:
             lines = Lines.join([*unfinished, part])
             if (cells := self._parse_regular(lines)) is not None:
                 unfinished = []
-                yield Block(cells)
+                yield Block(cells, lines.faults())
                 continue
             # The added line comes back as a row of its own, unless an open quote swallows it.
             *rows, last = split_rows(Lines(lines.text + "\n", lines.first), self.dialect.sep)
             unfinished = [lines.starting_at(last.line)] if last.cells else []
-            yield self._parse_irregular(*self.margins.sift(rows))
+            yield self._parse_irregular(*self.margins.sift(rows), lines.faults())
         if unfinished:
             raise BadRequest(f"line {unfinished[0].first}: a quote is never closed")
-        if notes := self.margins.footer():
-            yield self._parse_irregular([], notes)
+        yield self._parse_irregular([], *self.margins.finish())
 
     def _parse_regular(self, lines: Lines) -> pd.DataFrame | None:
         """The cells, if each line is one whole row. pandas itself would pad a short row in silence."""
@@ -88,13 +88,13 @@ class _Parser:
         sep, each = self.dialect.sep, len(self.dialect.names) - 1
         return count_of(sep, data[: data.index(b"\n")]) == each and count_of(sep, data) == each * count
 
-    def _parse_irregular(self, rows: list[SplitLine], notes: list[str]) -> Block:
+    def _parse_irregular(self, rows: list[SplitLine], notes: list[str], faults: dict[int, str]) -> Block:
         """The rows taken one by one."""
         width, required_fields = len(self.dialect.names), self.dialect.required_fields
-        kept, faults = {}, {}
+        kept = {}
         for line, cells in rows:
             if len(cells) < required_fields or any(cells[width:]):
-                faults[line] = f"the table has {width} fields, and this line has {len(cells)}"
+                faults.setdefault(line, f"the table has {width} fields, and this line has {len(cells)}")
             else:
                 kept[line] = cells[:width] + [""] * (width - len(cells))
         tidy = io.StringIO()

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from somstream.files.tables.decimal_marks import find_notation
 from somstream.files.tables.header import find_header, names_in
 from somstream.files.tables.shape import Shape, SplitLine
 from somstream.files.tables.source import ReadOptions, numbered_names, unnamed
-from somstream.files.text import Lines
+from somstream.files.text import NOT_TEXT, UNDECODED, Lines
 from somstream.protocol.errors import BadRequest
 
 _SEPARATORS = ["\t", ";", "|", ",", " "]  # Of those that give a table, the earliest is taken.
@@ -73,7 +73,7 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
     body = [row.cells for row in data if len(row.cells) == shape.width]
     filled = [column for row in [*body, cells] for column, cell in enumerate(row) if cell]
     numbers = [[row[at] for row in body] for at in shape.numbers]
-    notes = passed_over("titles or units", [row.line for row in rows[:start] if row is not header])
+    notes = passed_over("titles or units", [row for row in rows[:start] if row is not header])
     if header is None and options.header is None and _starts_apart(numbers):
         line = data[0].line
         notes.append(f"Line {line} is unlike the rows below it. If it is a title, give --skip {line}.")
@@ -89,9 +89,10 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
     )
 
 
-def passed_over(what: str, lines: list[int]) -> list[str]:
+def passed_over(what: str, lines: list[SplitLine]) -> list[str]:
     """A note that lists these lines, if there are any."""
-    shown = ", ".join(map(str, lines)) if len(lines) <= 8 else f"{lines[0]} and {len(lines) - 1} more"
+    numbers = [str(line.line) for line in lines]
+    shown = ", ".join(numbers) if len(lines) <= 8 else f"{numbers[0]} and {len(lines) - 1} more"
     return [f"Passed over as {what}: line {shown}."] if lines else []
 
 
@@ -111,21 +112,16 @@ def _separator(lines: list[str]) -> str:
 
 
 def _score(lines: list[str], sep: str) -> float:
-    scores: dict[int, float] = {}
+    """How many lines have the commonest width. Without numbers, the mark may be part of a text."""
+    scores: defaultdict[int, float] = defaultdict(float)
     for line in lines:
-        try:
-            [(_, cells)] = split_rows(Lines(line + "\n", 1), sep)
-        except BadRequest:
-            continue
-        if len(cells) > 1:
-            scores[len(cells)] = scores.get(len(cells), 0) + _weight(cells, sep)
-    return max(scores.values(), default=0)
-
-
-def _weight(cells: list[str], sep: str) -> float:
-    if sep == " ":  # Sentences have spaces too, so a line counts only as far as it is numbers.
-        return max(sum(map(is_number_like, cells)) / len(cells), 0.01)
-    return 1 if any(map(is_number_like, cells)) else 0.4  # Without numbers, the mark may be part of a text.
+        cells = next(
+            csv.reader([line[: csv.field_size_limit()].strip(" ")], delimiter=sep, skipinitialspace=True)
+        )
+        share = sum(map(is_number_like, cells)) / len(cells)
+        # Sentences have spaces too, so such a line counts only as far as it is numbers.
+        scores[len(cells)] += max(share, 0.01) if sep == " " else 1 if share else 0.4
+    return max((score for width, score in scores.items() if width > 1), default=0)
 
 
 def _starts_apart(columns: list[list[str]]) -> bool:
@@ -156,6 +152,8 @@ def _distinct_names(cells: list[str], line: int) -> list[str]:
     names = [
         unguarded(" ".join(cell.split("\n"))) or unnamed(position) for position, cell in enumerate(cells)
     ]
+    if UNDECODED in "".join(names):
+        raise BadRequest(f"line {line}: {NOT_TEXT}")
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise BadRequest(

@@ -12,7 +12,7 @@ from somstream.files.tables.delimited import read_delimited
 from somstream.files.tables.records import read_json_lines, read_pak
 from somstream.files.tables.source import ReadOptions, Source
 from somstream.files.tables.wav import read_wav
-from somstream.files.text import NOT_TEXT, NULL, Input, Lines, read_lines
+from somstream.files.text import MARK_ERRORS, NOT_TEXT, NULL, UNDECODED, Input, Lines, read_lines
 from somstream.protocol.errors import BadRequest
 
 _REFUSED = {
@@ -33,6 +33,7 @@ _REFUSED_TEXT = {
     r"[\w.-]+(,[\w.-]+=\S+)* [\w.-]+=\S+ \d{10,19}$": "it is InfluxDB's line protocol; export it as CSV",
 }
 _PEEK_CHARACTERS = 2**20
+_BINARY_CHARACTERS = 4096
 _FILE_ROWS, _PIPE_ROWS = 200, 20
 _WAIT_SECONDS = 30.0
 _BURST_SECONDS = 0.1  # Titles with numbers in them look like rows, but the rest follows at once.
@@ -53,14 +54,15 @@ def open_source(file: Input, options: ReadOptions) -> Source:
 
 
 def _open_text(file: Input, options: ReadOptions) -> Source:
-    rest = (lines.starting_at(options.skip + 1) for lines in read_lines(file, options.encoding))
+    rest = (lines.starting_at(options.skip + 1) for lines in read_lines(file, options.encoding, MARK_ERRORS))
     parts = _first_parts(file, rest, options)
     head = Lines.join(parts)
     text = chain([head] if options.wait_for_rows else parts, rest)
     if not head.text or head.text.isspace():
         raise BadRequest("it is empty")
     first = next((line for _, line in _start_of(head).numbered() if not is_comment(line)), "").strip()
-    if NULL in first:
+    is_binary = {NULL, UNDECODED} <= set(head.text[:_BINARY_CHARACTERS])
+    if is_binary or NULL in first or UNDECODED in first:
         raise BadRequest(NOT_TEXT)
     if options.sep is None and options.header is None:
         for start, advice in _REFUSED_TEXT.items():
@@ -85,7 +87,7 @@ def _first_parts(file: Input, text: Iterator[Lines], options: ReadOptions) -> li
     for part in text:
         parts = [*parts, part] if deadline else [Lines.join([*parts, part])]
         for number, line in part.numbered():
-            run = run + 1 if _may_be_row(line, is_first=number == options.skip + 1) else 0
+            run = run + 1 if _has_readings(line, is_first=number == options.skip + 1) else 0
             if run >= (_FILE_ROWS if file.size else _PIPE_ROWS):
                 return parts
             if run and not deadline:
@@ -96,8 +98,8 @@ def _first_parts(file: Input, text: Iterator[Lines], options: ReadOptions) -> li
     return parts
 
 
-def _may_be_row(line: str, is_first: bool) -> bool:
-    """Whether a line has readings, whatever its separator."""
+def _has_readings(line: str, is_first: bool) -> bool:
+    """Whether a line counts toward the rows that are waited for, while the separator is still unknown."""
     if re.match(r"\s*[{\[][^a-zA-Z]", line):
         return True
     fields = re.split(r'[,;|\s"]+', line.strip(' "'), maxsplit=20)

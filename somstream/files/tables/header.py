@@ -3,37 +3,30 @@
 import re
 from itertools import groupby, pairwise
 
-from somstream.files.spelling import Notation, is_comment, is_time, is_time_name
-from somstream.files.tables.shape import Kind, Shape, SplitLine, kind_of
+from somstream.files.spelling import Notation, is_time_name
+from somstream.files.tables.shape import Shape, SplitLine
 from somstream.protocol.errors import BadRequest
 
 _LONG_RUN = 3
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # above the header of annotated CSV
-_NAME_KINDS = (Kind.WORD, Kind.NUMBER_WITH_UNIT)
 _TIME_WORD = re.compile(r"time|date|zeit|datum", re.IGNORECASE)
 _REMARKS = re.compile(r"comments?|notes?|remarks?", re.IGNORECASE)
 
 
 def find_header(rows: list[SplitLine], shape: Shape, has_header: bool | None) -> tuple[SplitLine | None, int]:
-    """The header if there is one, and the index of the first row of data."""
-
-    def is_data(cells: list[str]) -> bool:
-        is_remark = is_comment(cells[0]) or set(cells) <= {"-", ""}  # A dash stands for no unit.
-        return (shape.fits(cells) or shape.is_row(cells)) and not is_remark
-
-    def first_row(start: int) -> int:
-        return next((at for at in range(start, len(rows)) if is_data(rows[at].cells)), len(rows))
-
+    """The best line of names above the long run of rows, if any, and the index of the first row below it."""
     if has_header is False:
-        full = (at for at, row in enumerate(rows) if len(row.cells) == shape.width)
-        return None, min(first_row(0), next(full))
-    run = _start_of_long_run(rows, shape) if shape.typed else len(rows)
-    index = _best_names(rows[:run], rows[run:], shape)
+        full = (at for at, (_, cells) in enumerate(rows) if len(cells) == shape.width or shape.is_row(cells))
+        return None, next(full)
+    index = _best_names(rows, shape)
     if index is None and has_header:
         index = next((at for at, row in enumerate(rows) if names_in(row.cells, shape, rows[at + 1 :])), 0)
+    below = range(0 if index is None else index + 1, len(rows))
+    # Under a header, a dash stands for no unit.
+    starts = (at for at in below if shape.is_row(rows[at].cells) and set(rows[at].cells) - {"-", ""})
     if index is not None:
-        return rows[index], first_row(index + 1)
-    start = first_row(0) % len(rows)
+        return rows[index], next(starts, len(rows))
+    start = next(starts, 0)
     return (rows[start], start + 1) if _numbers_are_names(rows[start:], shape) else (None, start)
 
 
@@ -57,40 +50,47 @@ def names_in(header: list[str], shape: Shape, below: list[SplitLine]) -> list[st
     return cells + [""] * (width - len(cells)) if rest_is_empty else None
 
 
+def _is_sound(cells: list[str], shape: Shape) -> bool:
+    return len(cells) >= shape.width and shape.is_row(cells) and not shape.misfits(cells)
+
+
 def _start_of_long_run(rows: list[SplitLine], shape: Shape) -> int:
-    """Titles may look like rows too, but not several on end."""
-    are_rows = [len(row.cells) >= shape.width and shape.fits(row.cells) for row in rows]
-    runs = [list(run) for is_row, run in groupby(range(len(rows)), are_rows.__getitem__) if is_row]
+    """Titles may look like rows too, but not several on end, each with every cell of the right kind."""
+    sound = [_is_sound(row.cells, shape) for row in rows]
+    runs = [list(run) for is_sound, run in groupby(range(len(rows)), sound.__getitem__) if is_sound]
     return max(runs, key=lambda run: min(len(run), _LONG_RUN), default=[len(rows)])[0]
 
 
-def _best_names(above: list[SplitLine], below: list[SplitLine], shape: Shape) -> int | None:
+def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
     """The line with the most different words. Group names and units repeat themselves, or leave gaps."""
+    if not shape.typed:  # Nothing tells the names from the rows, so they come first.
+        lines = (names_in(row.cells, shape, rows) or [] for row in rows)
+        return next((at for at, names in enumerate(lines) if 2 * sum(map(bool, names)) > len(names)), None)
+    run = _start_of_long_run(rows, shape)
     ranks: dict[int, tuple[int, bool, int, int]] = {}
     paragraph = 0
-    for index, row in enumerate(above):
-        names = names_in(row.cells, shape, below) or []
-        kinds = {name: kind_of(name, shape.notation) for name in names}
-        paragraph += index > 0 and row.line > above[index - 1].line + 1
-        is_new = all(row.cells != above[other].cells for other in ranks)
-        if names and is_new and row.cells[0] not in _ANNOTATIONS and _may_be_names(names, shape):
-            words = sum(kind in _NAME_KINDS and not name.endswith(":") for name, kind in kinds.items())
-            dated = any(map(_TIME_WORD.search, names))
+    for index, (line, cells) in enumerate(rows[:run]):
+        names = names_in(cells, shape, rows[run:]) or []
+        is_names = bool(names) and cells[0] not in _ANNOTATIONS and _may_be_names(names, shape)
+        is_title = not (_is_sound(cells, shape) or (is_names and "number" not in map(shape.kind_of, names)))
+        # A blank line or a title ends a paragraph. A row does not, so words among the first rows are a fault.
+        paragraph += line > rows[index - 1].line + 1 or is_title
+        if is_names and all(cells != rows[other].cells for other in ranks):
+            words = sum(
+                shape.kind_of(name) in ("word", "quantity") and not name.endswith(":") for name in set(names)
+            )
             # On a tie, names are nearer to the rows than titles are, but have their units right below them.
-            ranks[index] = (words, dated, paragraph, -index)
-        if not names or (set(kinds.values()) & {Kind.NUMBER, Kind.TIME} and not shape.fits(row.cells)):
-            paragraph += 1
-    return max(ranks, key=ranks.__getitem__, default=None) if shape.typed else min(ranks, default=None)
+            ranks[index] = (words, any(map(_TIME_WORD.search, names)), paragraph, -index)
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _may_be_names(names: list[str], shape: Shape) -> bool:
-    if any(is_time(names[column]) for column in shape.times):
-        return False
-    if not shape.typed:
-        return 2 * sum(map(bool, names)) > len(names)
-    _, others = shape.compare(names)
-    over_time = any(column in others and names[column][0].isalpha() for column in shape.times)
-    return 2 * len(others) > len(shape.typed) or (over_time and all(names[1:]))
+    """Whether most readings have something else above them. Beside a name for the time, numbers will do."""
+    misfits = shape.misfits(names)
+    over_time = any(column in misfits and names[column][0].isalpha() for column in shape.times)
+    return not shape.has_time(names) and (
+        2 * len(misfits) > len(shape.typed) or (over_time and all(names[1:]))
+    )
 
 
 def _numbers_are_names(rows: list[SplitLine], shape: Shape) -> bool:

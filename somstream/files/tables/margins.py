@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from somstream.files.spelling import SUMMARY, is_comment
+from somstream.files.spelling import COMMENT, SUMMARY
 from somstream.files.tables.dialect import Dialect, passed_over, split_rows
 from somstream.files.tables.shape import SplitLine
 from somstream.files.text import Lines
@@ -20,17 +20,16 @@ class Margins:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect, self.shape = dialect, dialect.shape
         header = next(split_rows(Lines(f"{dialect.header or ''}\n", 1), dialect.sep)).cells
-        self._header = (
-            None if self.shape.fits(header) else header
-        )  # Names such as 0, 1, 2 may be readings too.
+        # Names such as 0, 1, 2 may be readings too.
+        self._header = header if self.shape.misfits(header) or not self.shape.typed else None
         self._held: list[SplitLine] = []
-        self._last_row = [""]
+        self._last_row = SplitLine(0, [])
         # In a column of words, one that comes again is a channel or a label, even if it is `total`.
         self._captions: Counter[str] = Counter()
-        self._starts_with_words = 0 not in self.shape.typed and 0 in self.shape.text
+        self._starts_with_words = self.shape.kinds[0] == "word"
         sep = re.escape(dialect.sep)
         self._caption = re.compile(
-            rf'\n[{sep}" ]*+(?=[a-zA-Z#/%])([#%] |// |{SUMMARY.pattern}(?= *["{sep}]))'
+            rf'\n[{sep}" ]*+(?=[^-\d])({COMMENT.pattern}|{SUMMARY.pattern}(?= *["{sep}]))'
         )
 
     def are_all_rows(self, lines: Lines, data: bytes, cells: pd.DataFrame) -> bool:
@@ -45,9 +44,9 @@ class Margins:
                 return False
             if self._header and f"\n{self.dialect.header}\n" in text:
                 return False
-        last = lines.text[lines.text.rfind("\n", 0, -1) + 1 :]
-        row = next(split_rows(Lines(last, 1), self.dialect.sep)).cells
-        if is_row := self._is_row(row):
+        last = Lines(lines.text[lines.text.rfind("\n", 0, -1) + 1 :], lines.first + len(cells) - 1)
+        row = next(split_rows(last, self.dialect.sep))
+        if is_row := self._is_row(row.cells) and not self._lacks_time(row.cells):
             self._last_row = row
         return is_row
 
@@ -59,35 +58,45 @@ class Margins:
         lines = self._held + lines
         end = self._end_of_rows(lines)
         lines, self._held = lines[:end], lines[end:]
-        self._last_row = lines[-1].cells if lines else self._last_row
+        self._last_row = lines[-1] if lines else self._last_row
         aside: set[int] = set()
         for index, (_, cells) in enumerate(lines):
             if cells == self._header:
                 aside.update(self._around(lines, index))
             elif not cells[0][:1].isdigit() and self.shape.is_summary(cells):
                 aside.add(index)
-        notes = passed_over("repeated headers or totals", [lines[index].line for index in sorted(aside)])
+        notes = passed_over("repeated headers or totals", [lines[index] for index in sorted(aside)])
         return [line for index, line in enumerate(lines) if index not in aside] if aside else lines, notes
 
-    def footer(self) -> list[str]:
-        """A note of the lines that no row has followed."""
-        return passed_over("closing notes or totals", [line.line for line in self._held])
+    def finish(self) -> tuple[list[str], dict[int, str]]:
+        """Notes of the lines that no row has followed, or a fault if the first is a damaged last row."""
+        line, cells = self._held[0] if self._held else (0, [])
+        if line == self._last_row.line + 1 and self._has_words_for_numbers(cells):
+            return [], {line: "it has words where the rows above have numbers"}
+        undated = [self._held.pop(0)] if self._lacks_time(cells) else []
+        notes = passed_over("a last row with no time, which may be totals", undated)
+        return notes + passed_over("closing notes or totals", self._held), {}
+
+    def _has_words_for_numbers(self, cells: list[str]) -> bool:
+        """Whether a line has a cell for every number, and words in more of them than a caption takes."""
+        shape = self.shape
+        if len(cells) != shape.width or cells == self._header or shape.is_summary(cells):
+            return False
+        words = [at for at in shape.misfits(cells) if at in shape.numbers and (at or shape.width == 1)]
+        return bool(words) and all(cells[at] for at in shape.numbers)
 
     def _end_of_rows(self, lines: list[SplitLine]) -> int:
-        for end in range(len(lines), 0, -1):
-            above, cells = lines[end - 2].cells if end > 1 else self._last_row, lines[end - 1].cells
+        def is_row_at(index: int) -> bool:
+            above, cells = (lines[index - 1] if index else self._last_row).cells, lines[index].cells
             # One row of readings with no time may be totals, but two are rows whose clock has failed.
-            if self._is_row(cells) or (self._lacks_only_time(above) and self._lacks_only_time(cells)):
-                break
-        else:
-            end = 0
+            return self._is_row(cells) and (not self._lacks_time(cells) or self._lacks_time(above))
+
+        end = next(filter(is_row_at, reversed(range(len(lines)))), -1) + 1
         return end if len(lines) - end <= _MAX_FOOTER_LINES else len(lines)
 
-    def _lacks_only_time(self, cells: list[str]) -> bool:
-        shape = self.shape
-        return (
-            bool(shape.times) and shape.fits(cells) and not (shape.is_row(cells) or shape.is_summary(cells))
-        )
+    def _lacks_time(self, cells: list[str]) -> bool:
+        kinds = {self.shape.kind_of(cells[at]) for at in self.shape.times if at < len(cells)}
+        return kinds == {"missing"} and len(cells) == self.shape.width and not self.shape.misfits(cells)
 
     def _around(self, lines: list[SplitLine], header: int) -> range:
         """A repeated header with its titles and units, and the footer of the table above it."""
@@ -99,14 +108,13 @@ class Margins:
         return range(start, stop)
 
     def _is_row(self, cells: list[str]) -> bool:
+        """The shape's answer, but for what only the lines above can tell."""
         is_lone_caption = self._captions[cells[0]] == 1 and not self.shape.times
         return self.shape.is_row(cells) and cells != self._header and not is_lone_caption
 
     def _is_filler(self, cells: list[str]) -> bool:
-        """Blank lines, bare separators, comments and code fences. In one column, "" is a missing value."""
-        if not any(cells):
-            return len(cells) * self.shape.width != 1
-        return is_comment(cells[0]) and not (self._starts_with_words and len(cells) == self.shape.width)
+        """Blank lines, bare separators and comments. In one column, "" is a missing value."""
+        return self.shape.is_remark(cells) if any(cells) else len(cells) * self.shape.width != 1
 
 
 def _may_start_with_words(data: bytes) -> bool:

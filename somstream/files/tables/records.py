@@ -47,9 +47,8 @@ def _json_block(lines: Lines, options: ReadOptions, kind: type) -> Block:
         raise TooLarge(f"line {lines.first}: {len(records)} lines from here have {len(keys)} different keys")
     cells = pd.DataFrame(list(records.values()), pd.Index(list(records), dtype=int), dtype=object)
     verbatim = options.verbatim(list(cells.columns))
-    return Block(
-        cells.apply(lambda c: c if c.name in verbatim else _inferred(c)) if records else cells, faults
-    )
+    cells = cells.apply(lambda c: c if c.name in verbatim else _inferred(c)) if records else cells
+    return Block(cells, faults | lines.faults())
 
 
 def _inferred(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -82,4 +81,5 @@ def _pak_block(lines: Lines, header: PakHeader) -> Block:
         dtype=object,
     )
     short = (row for row in rows if len(row.values) < header.dim)
-    return Block(cells, {row.line: f"it has {len(row.values)} of {header.dim} values" for row in short})
+    faults = {row.line: f"it has {len(row.values)} of {header.dim} values" for row in short}
+    return Block(cells, faults | lines.faults())
