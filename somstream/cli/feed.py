@@ -193,7 +193,7 @@ class _Feed(Router):
         if target.kind == "lvq" and rows.batch.labels is None:
             raise BadRequest("an lvq learns from labels; give --label COLUMN")
         with self._stop.if_pressed():
-            self._prepare(target)
+            self._prepare(target, rows)
         started = time.perf_counter()
         try:
             with self._stop.if_pressed():
@@ -212,16 +212,15 @@ class _Feed(Router):
         self._pace.note(target, len(rows), time.perf_counter() - started, models_in_step)
         self._count(target, rows)
 
-    def _prepare(self, target: Target) -> None:
+    def _prepare(self, target: Target, rows: FileRows) -> None:
         """Create the model, or tell it what the rows have shown, before it learns any of them."""
-        reader, options = self._table.readers[target.key], target.options
-        selection, changes = reader.selection, dict[str, Any]()
+        selection, options, changes = target.selection, target.options, dict[str, Any]()
         if selection.features and not options.get("features") and options.get("dim"):
             changes["features"] = list(selection.features)
         if target.kind != "assom" and not target.cutter:
             keys = dict(zip(selection.columns, selection.keys, strict=True))
             types = {**selection.needs.types, **{keys[name]: kind for name, kind in selection.types.items()}}
-            found = {"types": types, "missing": reader.missing}
+            found = {"types": types, "missing": rows.missing}
             changes |= {name: value for name, value in found.items() if value != (options.get(name) or {})}
         if (new := self._to_create.pop(target.model.name, None)) is not None:
             self._client.create(target.model.name, target.kind, **new | changes)

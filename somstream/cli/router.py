@@ -31,12 +31,12 @@ class ModelState(NamedTuple):
 class Target:
     """A model that rows go to, with its cutter if it takes a signal."""
 
-    key: ModelKey
     model: RemoteModel
     kind: str
     options: dict[str, Any]
     seen: int
     """How many samples it had learned before."""
+    selection: Selection
     cutter: Cutter | None
     version: str | None = None
     """The version that answered its first rows, and so must answer the rest."""
@@ -107,7 +107,7 @@ class Router:
                 self._notes_told.add(note)
                 tell(note if key is None else f"{model.name}: {note}")
         cutter = cutter_for(state.kind, state.options, self._table.skipped if key is None else 0)
-        self.targets[key] = Target(key, model, state.kind, state.options, state.seen, cutter)
+        self.targets[key] = Target(model, state.kind, state.options, state.seen, selection, cutter)
         return selection
 
     def _needs(self, state: ModelState) -> ModelNeeds:

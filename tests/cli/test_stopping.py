@@ -74,11 +74,11 @@ def test_its_advice_repeats_and_skips_nothing_time_after_time(tmp_path, kind):
 def test_sigterm_ends_the_wait_on_a_pipe():
     models = Models("som", {})
     with closing(Peer(models)) as peer, piped("feed", "m", "-", "--connect", peer.endpoint) as process:
-        process.stdin.write('{"a": 1.5}\n{"a": 2.5}\n')
-        eventually(lambda: len(models.ledgers["m"].labels) == 2)
+        process.stdin.write('{"a": 1.5}\n{"a": 2.5}\n' * 10)
+        eventually(lambda: len(models.ledgers["m"].labels) == 20)
         process.terminate()
         assert process.wait() == 143
-        assert "run again with --from-line 3." in process.stderr.read()
+        assert "run again with --from-line 21." in process.stderr.read()
     assert models.published == ["m"]
 
 

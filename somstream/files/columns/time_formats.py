@@ -24,7 +24,8 @@ _TIME_OF_DAY = re.compile(
     re.IGNORECASE,
 )
 _DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_WORDY_ENDS = re.compile(r"[a-z]{3} [a-z]{3} +\d\d? \d\d:\d\d:\d\d \d{4}", re.IGNORECASE)
+_ENDS_IN_TIME_OF_DAY = re.compile(r"^[^:]*%[HI]:(?!.*%[^MSfpzZ])")
+_CTIME = re.compile(r"[a-z]{3} [a-z]{3} +\d\d? \d\d:\d\d:\d\d \d{4}", re.IGNORECASE)
 
 
 def formats_of(cell: str) -> list[str]:
@@ -33,7 +34,7 @@ def formats_of(cell: str) -> list[str]:
         return [ISO]
     if cell.isdecimal():
         return [_DIGITS_ONLY[len(cell)]] if len(cell) in _DIGITS_ONLY and "197" <= cell < "21" else []
-    if _WORDY_ENDS.fullmatch(cell):
+    if _CTIME.fullmatch(cell):
         return ["%a %b %d %H:%M:%S %Y"]
     if not (date := _DATE.match(cell)) or (rest := _time_of_day_format(cell[date.end() :])) is None:
         return []
@@ -79,19 +80,32 @@ def has_zone(cell: str, form: str) -> bool:
 
 def parse(texts: Array, forms: list[str]) -> list[Floats]:
     """For each format, Unix seconds, as if in UTC where there is no zone. What does not fit it is NaN."""
-    if all(re.search(r"%[HI]:(?!.*%[^MSfpzZ])", form) for form in forms):
-        # pandas is quick only with ISO 8601. Before and after their first colon, cells are much alike.
-        halves = [text.partition(":") for text in texts.tolist()]
-        hours, distinct_hours = pd.factorize(np.array([half[0] for half in halves], object))
-        rests, distinct_rests = pd.factorize(np.array([half[2] for half in halves], object))
-        results = []
-        for form in forms:
-            start, _, end = form.partition(":")
-            midnight = "1970 12:" if "%I" in start else "1970 00:"
-            within_hour = _seconds(midnight + distinct_rests, f"%Y {start[-2:]}:{end}")
-            results.append(_seconds(distinct_hours, start)[hours] + within_hour[rests])
-        return results
+    if all(_ENDS_IN_TIME_OF_DAY.search(form) for form in forms):
+        with suppress(UnicodeError):
+            return _parse_in_halves(texts, forms)
     return [_seconds(texts, form) for form in forms]
+
+
+def _parse_in_halves(texts: Array, forms: list[str]) -> list[Floats]:
+    """pandas is quick only with ISO 8601. Cut at their first colon, cells have few distinct halves."""
+    hours, _, rests = np.char.partition(texts.astype(bytes), b":").T
+    is_new = np.r_[True, hours[1:] != hours[:-1]]
+    distinct_hours, hour_places = hours[is_new].astype(str).astype(object), is_new.cumsum() - 1
+    # As integers, bytes are quicker to tell apart.
+    is_short = np.strings.str_len(rests).max() <= 8
+    rest_places, keys = pd.factorize(rests.astype("S8").view(np.int64) if is_short else rests.astype(object))
+    examples = np.empty(len(keys), rests.dtype)
+    examples[rest_places] = rests
+    results = []
+    for form in forms:
+        start, _, end = form.partition(":")
+        if start.endswith("%H") and end in ("%M", "%M:%S"):
+            within_hour = _seconds("1970-01-01T00:" + examples.astype(str).astype(object), ISO)
+        else:
+            midnight = "1970 12:" if "%I" in start else "1970 00:"
+            within_hour = _seconds(midnight + examples.astype(str).astype(object), f"%Y {start[-2:]}:{end}")
+        results.append(_seconds(distinct_hours, start)[hour_places] + within_hour[rest_places])
+    return results
 
 
 def _seconds(texts: Array, form: str) -> Floats:

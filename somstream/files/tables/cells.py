@@ -48,7 +48,7 @@ class NumberForm:
     def of(cls, cells: Cells, notation: Notation) -> Self:
         """The form that a column's first cells show."""
         if is_numeric(cells):
-            return cls(notation, is_switch=not cells.count())
+            return cls(notation, is_switch=first_cells(cells).empty)
         texts = list(first_texts(cells, notation))
         units = Counter(unit for text in texts if (unit := unit_of(text)))
         # Codes such as 1A and 2B end in all sorts of letters. Units differ at most in a prefix.
@@ -73,9 +73,15 @@ def is_numeric(cells: Cells) -> bool:
     return cells.dtype.kind in "biuf"
 
 
+def first_cells(cells: Cells) -> Cells:
+    """A column's first cells that are not empty."""
+    first = cells.iloc[:SAMPLE_ROWS]
+    return cells.dropna().iloc[:SAMPLE_ROWS] if first.hasnans else first
+
+
 def first_texts(cells: Cells, notation: Notation) -> Counter[str]:
     """How often each text is among a column's first cells that are not missing."""
-    counts = Counter(map(str, cells.dropna().iloc[:SAMPLE_ROWS].tolist()))
+    counts = Counter(map(str, first_cells(cells).tolist()))
     return Counter({text: count for text, count in counts.items() if not notation.is_missing(text)})
 
 

@@ -1,8 +1,8 @@
 """The selected columns of some rows of a file, as a batch for a model."""
 
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,8 @@ class FileRows:
     """As the file spells them, to be copied in front of the answers."""
     starts: Integers | None = None
     """Where each episode begins in its signal, in samples from 0."""
+    missing: Mapping[str, list[float]] = field(default_factory=dict)
+    """The model's option `missing`, with the placeholders that have shown by the end of these rows."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -53,7 +55,8 @@ class FileRows:
 
     def _with(self, batch: Batch, rows: slice | Integers) -> "FileRows":
         texts = {name: cells[rows] for name, cells in self.time_columns.items()}
-        return FileRows(batch, self.lines[rows], texts, None if self.starts is None else self.starts[rows])
+        starts = None if self.starts is None else self.starts[rows]
+        return FileRows(batch, self.lines[rows], texts, starts, self.missing)
 
     @staticmethod
     def join(parts: Sequence["FileRows"]) -> "FileRows":
@@ -99,9 +102,7 @@ class RowReader:
         self._placeholders = Placeholders(known, given, watched)
         self._has_told_of_times = False
 
-    @property
-    def missing(self) -> dict[str, list[float]]:
-        """The model's option `missing`, with the placeholders that the rows have had so far."""
+    def _missing(self) -> dict[str, list[float]]:
         missing = {key: list(numbers) for key, numbers in self.selection.needs.missing.items()}
         for place, key in enumerate(self.selection.keys):
             found = self._placeholders.found.get(place, ())
@@ -126,7 +127,7 @@ class RowReader:
                     f"first lines; give --ignore {shown}, or start a new model with --columns"
                 )
         copied = {name: as_texts(cells[name]) for name in selection.times}
-        return FileRows(batch, cells.index.to_numpy(), copied), faults
+        return FileRows(batch, cells.index.to_numpy(), copied, missing=self._missing()), faults
 
     def _times(self, cells: pd.DataFrame, faults: dict[int, str]) -> Floats | None:
         if (clock := self.selection.clock) is None:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from queue import Empty, Queue
 from threading import Thread
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,8 @@ from somstream.protocol.errors import BadRequest, Error
 ModelKey = str | None
 """A cell of the column that names the model, or None if there is no such column."""
 Chooser = Callable[[ModelKey, pd.DataFrame], Selection]
+
+Item = TypeVar("Item")
 
 MAX_ROWS_AT_ONCE = 65_536
 
@@ -62,7 +64,7 @@ class Table:
         self.skipped = 0
         """How many rows lay before `from_line`."""
         self._last_line = 0
-        self.readers: dict[ModelKey, RowReader] = {}
+        self._readers: dict[ModelKey, RowReader] = {}
         self._survey: Survey | None = None
         self._told: set[str] = set()
 
@@ -136,6 +138,12 @@ class Table:
         self, choose: Chooser, max_rows: int = MAX_ROWS_AT_ONCE
     ) -> Iterator[dict[ModelKey, FileRows]]:
         """For each run of rows, a batch for each key in it. `choose` is asked once for each key."""
+        runs = self._runs(choose, max_rows)
+        yield from islice(runs, 1)
+        # With one model, nothing is left to choose, so its batches too can be made while the caller waits.
+        yield from runs if self.options.model_column else self._read_ahead(runs)
+
+    def _runs(self, choose: Chooser, max_rows: int) -> Iterator[dict[ModelKey, FileRows]]:
         if (first := self._start.first) is None:
             raise BadRequest(f"{self.name}: it has no rows of data")
         start = self.options.from_line
@@ -195,11 +203,11 @@ class Table:
                 faults[rows.index[0]] = f"column {given!r} is empty, so the row belongs to no model"
 
     def _reader(self, key: ModelKey, rows: pd.DataFrame, choose: Chooser) -> RowReader:
-        if key not in self.readers:
-            self.readers[key] = RowReader(
+        if key not in self._readers:
+            self._readers[key] = RowReader(
                 choose(key, rows), self.source.notation, self.options, self._tell_once
             )
-        selection = self.readers[key].selection
+        selection = self._readers[key].selection
         may_grow = self.source.sparse or self.options.tag
         new = set(rows.columns) - {*selection.columns, *selection.left_out} if may_grow else ()
         for name in sorted(new):
@@ -211,17 +219,17 @@ class Table:
                 self._say(
                     f"Left out from {self.source.unit} {line} on: {name!r} (not a feature of the model)."
                 )
-        return self.readers[key]
+        return self._readers[key]
 
-    def _read_ahead(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        """Parse the next block while the caller waits for the daemon."""
-        ready: Queue[Block | Exception | None] = Queue(1)
+    def _read_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Make the next item while the caller waits for the daemon."""
+        ready: Queue[Item | Exception | None] = Queue(1)
 
         def read() -> None:
             try:
                 with self._naming_the_file():
-                    for block in blocks:
-                        ready.put(block)
+                    for item in items:
+                        ready.put(item)
                 ready.put(None)
             except Exception as error:
                 ready.put(error)

@@ -11,10 +11,10 @@ from somstream.files.columns.clock import unix_unit
 from somstream.files.columns.time_formats import formats_of
 from somstream.files.spelling import Notation, folded, is_number_like, is_time, is_time_name
 from somstream.files.tables.cells import (
-    SAMPLE_ROWS,
     Cells,
     NumberForm,
     as_numbers,
+    first_cells,
     first_texts,
     is_numeric,
     unit_of,
@@ -62,7 +62,7 @@ def words_of(name: str) -> str:
 
 
 def first_numbers(cells: Cells, notation: Notation) -> Array:
-    values = as_numbers(cells.dropna().iloc[:SAMPLE_ROWS], NumberForm.of(cells, notation))
+    values = as_numbers(first_cells(cells), NumberForm.of(cells, notation))
     return values[np.isfinite(values)].astype(np.float64)
 
 

@@ -76,7 +76,11 @@ class Survey:
     def _clock(self) -> Clock | None:
         cells, options = self.cells[self._times or self.having(Role.TIME)], self.options
         fields = calendar_fields(
-            {name: first_numbers(cells[name], self.source.notation) for name in cells.columns}
+            {
+                name: first_numbers(cells[name], self.source.notation)
+                for name in cells.columns
+                if len(cells.columns) > 1
+            }
         )
         try:
             clock = find_clock(cells, fields, options.time_format, options.timezone, bool(self._times))
