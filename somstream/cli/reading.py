@@ -47,9 +47,7 @@ _FLAGS = [
         help="One more spelling of a missing value, in any column or in one.",
     ),
     _columns("--time", "The column of times, or one of its parts."),
-    click.option(
-        "--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', or for Unix times s, ms, us or ns."
-    ),
+    click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', s, ms, us, ns or days."),
     click.option(
         "--timezone", metavar="ZONE", callback=_zone, help="Of times that name none.  [default: UTC]"
     ),

@@ -56,6 +56,10 @@ def test_unix_times_have_no_zone(scale):
     )
 
 
+def test_a_spreadsheets_serial_dates():
+    assert read_times({"t": seconds(TIMES) / 86400 + 25569}, form="days").tolist() == seconds(TIMES).tolist()
+
+
 def test_calendar_fields():
     columns = {
         "year": TIMES.year,

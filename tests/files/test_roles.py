@@ -17,6 +17,8 @@ JUMBLED = (10 + 50 * NOISE[2]).astype(int)
 CLOCKS = {
     "calendar": {name: getattr(TIMES, name.lower()) for name in ("Year", "Month", "Day", "Hour", "Minute")},
     "short calendar": {"YY": 2025, "MM": 3, "DD": 14, "hh": TIMES.hour, "mm": TIMES.minute},
+    "day of year": {"Year": 2025, "DOY": 73, "HHMM": TIMES.hour * 100 + TIMES.minute},
+    "a date and an hour": {"date": "2025-03-14", "hour": TIMES.hour},
     "newest first": {"_time": UNIX[::-1]},
     "unix by any name": {"x": UNIX * 1000},
     "digits": {"stamp": TIMES.strftime("%Y%m%d%H%M")},
@@ -30,6 +32,7 @@ CLOCKS = {
 NOT_SENSORS = {
     "a gap": {"k": 100 + ROWS + (ROWS > 12)},
     "a restart": {"unit": 1 + ROWS // 15, "cycle": 1 + ROWS % 15},
+    "a restart by any name": {"a": 1 + ROWS // 15, "b": 1 + ROWS % 15},
     "an id": {"sensor_id": np.array([1017, 2044, 3090])[ROWS % 3]},
     "three states": {"mode": np.array(["on", "off", "auto"])[ROWS % 3]},
     "codes": {"bay": [f"{row % 7}{'ABC'[row % 3]}" for row in ROWS]},
@@ -76,6 +79,11 @@ def test_a_sensor_may_have_any_name(tmp_path, name):
         "heat",
         "flow",
     )
+
+
+def test_calendar_fields_need_no_header(tmp_path):
+    result = read(tmp_path, csv(CLOCKS["calendar"] | READINGS).partition("\n")[2])
+    assert result.values.T.tolist() == [list(values) for values in READINGS.values()]
 
 
 def test_an_id_points_to_model_column(tmp_path):

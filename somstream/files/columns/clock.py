@@ -14,6 +14,8 @@ from somstream.protocol.arrays import Array, Floats
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 """The formats of Unix times, and how many of each make a second."""
 
+_SERIAL = "days"  # as a spreadsheet counts them
+_SERIAL_1970 = 25_569
 _SECONDS_IN = {"day": DAY, "day of year": DAY, "hour": 3600, "minute": 60, "second": 1}
 _SAMPLE_ROWS = 200
 _LAST_TIME = 9e9  # in the year 2255, as far as pandas can tell a zone's offset
@@ -42,6 +44,8 @@ class Clock:
             seconds = _from_fields(dict(zip(self.fields, numbers, strict=True)))
         elif not self.formats:
             seconds = seconds_of(pd.DatetimeIndex(first))
+        elif self.formats[0] == _SERIAL:
+            seconds = np.round((_numbers(first.to_numpy()) - _SERIAL_1970) * DAY, 3)
         elif self.formats[0] in UNITS:
             seconds = _numbers(first.to_numpy()) / UNITS[self.formats[0]]
         else:
@@ -180,6 +184,8 @@ def _from_fields(fields: Mapping[str, Floats]) -> Floats:
     known = np.abs(months) < 1e4
     starts = np.where(known, months, 0).astype(np.int64).astype("datetime64[M]")
     seconds = np.where(known, starts.astype("datetime64[s]").astype(np.float64), np.nan) - DAY
+    if "hhmm" in fields and "hour" not in fields:
+        seconds += fields["hhmm"] // 100 * 3600 + fields["hhmm"] % 100 * 60
     unused = "day of year" if "day" in fields and "month" in fields else "day"
     for name, length in _SECONDS_IN.items():
         if name in fields and name != unused:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -11,6 +12,12 @@ _NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999
 _LIMITS_OF_INTEGERS = (-32768, -32767, 32767, 65535, -3276.8, 3276.7, 6553.5, -(2**31), 2**31 - 1, 2**32 - 1)
 _OF_MAKERS = (-127, -200, -999.25, -6999, 6999, -7999, 7999, -8888, -888)
 USUAL = np.array(sorted([*_NINES, *(-value for value in _NINES), *_LIMITS_OF_INTEGERS, *_OF_MAKERS]), float)
+
+
+@cache
+def _as_stored(kind: type[np.generic]) -> dict[float, float]:
+    """The usual placeholders, by what each becomes in floats of this size."""
+    return dict(zip(USUAL.astype(kind).tolist(), USUAL.tolist(), strict=True))
 
 
 class Placeholders:
@@ -47,12 +54,13 @@ class Placeholders:
                 suspects[column] = self._suspects(column, values)
         news = []
         # What is plainly a placeholder in one column needs less evidence in the next.
+        suspect_columns = sum(map(bool, suspects.values()))
         for others in (False, True):
             shown = set().union(*self.found.values()) if others else set()
             for column, counts in suspects.items():
                 for number, count in list(counts.items()):
                     repeats = number in shown or count + self._lone[column, number] > 1
-                    if not self._stands_out(column, number, shown, sum(map(bool, suspects.values()))):
+                    if not self._stands_out(column, number, shown, suspect_columns):
                         continue
                     if repeats or (others and not is_all):
                         columns[column][columns[column] == columns[column].dtype.type(number)] = np.nan
@@ -68,7 +76,7 @@ class Placeholders:
     def _suspects(self, column: int, values: Array) -> dict[float, int]:
         """The usual placeholders at the ends of a column, with their counts. The rest widens its range."""
         counts = {}
-        usual = dict(zip(USUAL.astype(values.dtype).tolist(), USUAL.tolist(), strict=True))
+        usual = _as_stored(values.dtype.type)
         while len(values):
             low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
             if (end := next((end for end in (low, high) if end in usual), None)) is None:

@@ -66,6 +66,7 @@ class Table:
         self._last_line = 0
         self._readers: dict[ModelKey, RowReader] = {}
         self._survey: Survey | None = None
+        self._selections: dict[str, Selection] = {}
         self._told: set[str] = set()
 
     @cached_property
@@ -132,7 +133,10 @@ class Table:
         if source.sparse or tags:
             return select(Survey(rows, source, self.options, whole and not tags), needs)
         self._survey = self._survey or Survey(first.cells, source, self.options, whole)
-        return select(self._survey, needs)
+        if (key := repr(needs)) not in self._selections:  # The models of a fleet mostly need the same.
+            self._selections[key] = select(self._survey, needs)
+        selection = self._selections[key]
+        return replace(selection, clock=selection.clock and self._survey.new_clock())
 
     def batches(
         self, choose: Chooser, max_rows: int = MAX_ROWS_AT_ONCE

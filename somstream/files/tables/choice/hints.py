@@ -35,7 +35,7 @@ def like_labels(cells: pd.DataFrame, roles: Mapping[str, Role], notation: Notati
         if role is Role.NUMBER:
             values = set(first_numbers(cells[name], notation).tolist())
             is_named = _LABEL_NAME.fullmatch(words_of(name))
-            is_few = 0 < len(values) <= min(len(cells) / 2, _MAX_CLASSES)
+            is_few = (0 if is_named else 1) < len(values) <= min(len(cells) / 2, _MAX_CLASSES)
             if (
                 is_few
                 and all(map(float.is_integer, values))

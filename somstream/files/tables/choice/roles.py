@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from somstream.files.columns.calendar_fields import calendar_fields
 from somstream.files.columns.clock import unix_unit
 from somstream.files.columns.time_formats import formats_of
 from somstream.files.spelling import Notation, folded, is_number_like, is_time, is_time_name
@@ -35,16 +36,6 @@ _COUNT_NAME = re.compile(
     r"|(row|rec|record|seq|sequence|sample|scan|cycle|frame|step|line|packet)( (id|no|nr|num|number))?"
 )
 _ID_NAME = re.compile(r"id|unit|table|device|station|machine|asset|node|site|serial( (no|number))?")
-_FIELDS = {
-    "year": (r"year|yr|yy|yyyy|jahr", 0, 2100),
-    "month": (r"month|mo|mon|mnth|mm|monat", 1, 12),
-    "day": (r"day|dy|dd|da|tag", 1, 31),
-    "hour": (r"hour|hr|hh|stunde", 0, 24),
-    "minute": (r"minute|min|mn|mi|mm", 0, 59),
-    "second": (r"second|sec|ss|sekunde", 0, 60),
-    "day of year": (r"doy|jday|day of year|julian day|day", 1, 366),
-    "weekday": (r"weekday|dow|day of week|week", 0, 53),
-}
 
 
 class Role(StrEnum):
@@ -70,11 +61,17 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
     """The role of each column, from a table's first rows."""
     roles = {name: _kind_of(name, cells[name], notation) for name in cells.columns}
     numbers = {name: first_numbers(cells[name], notation) for name in roles if roles[name] is Role.NUMBER}
-    roles |= dict.fromkeys(calendar_fields(numbers).values(), Role.TIME)
+    roles |= dict.fromkeys(fields_among(numbers, Role.TIME in roles.values()).values(), Role.TIME)
     # A name that leaves no doubt goes first. Beside a clock, another column needs more evidence to be one.
     for name in sorted(numbers, key=lambda name: not _is_plainly_time(name)):
         if roles[name] is Role.NUMBER:
             roles[name] = _role_of_numbers(name, numbers[name], Role.TIME in roles.values())
+    # What goes up by one only where a count starts again names the thing that is counted, such as an engine.
+    for count in [numbers[name] for name in numbers if roles[name] is Role.ROW_NUMBER]:
+        if (restarts := np.diff(count) < 0).any():
+            for name in (name for name in numbers if roles[name] is Role.NUMBER):
+                if np.array_equal(np.diff(numbers[name]), restarts):
+                    roles[name] = Role.ID
     readings = [name for name in roles if roles[name] is Role.NUMBER]
     # A first column that goes up in equal steps, where nothing else does, is the axis of the others.
     may_have_axis = len(readings) > 1 and Role.TIME not in roles.values()
@@ -165,33 +162,6 @@ def _are_dates(values: Array) -> bool:
     return bool(pd.to_datetime(texts, format=forms[0], errors="coerce").notna().all())
 
 
-def calendar_fields(numbers: Mapping[str, Array]) -> dict[str, str]:
-    """The column of each calendar field. One alone, such as `min` or `day`, may be anything."""
-
-    def fits(name: str, field: str) -> bool:
-        (_, low, high), values = _FIELDS[field], numbers[name]
-        is_whole = field == "second" or (values == np.round(values)).all()
-        return bool(len(values) and is_whole and low <= values.min() and values.max() <= high)
-
-    fields: dict[str, str] = {}
-    for name in numbers:
-        words = words_of(name).removesuffix(" utc")
-        has_year_alone = "year" in fields and not any(
-            re.fullmatch(_FIELDS["month"][0], words_of(other)) for other in numbers
-        )
-        for field, (pattern, _, _) in _FIELDS.items():
-            # Minutes follow hours, and a day that follows a year is the day of that year.
-            in_place = {"minute": "hour" in fields, "day": not has_year_alone}.get(field, True)
-            if field not in fields and in_place and re.fullmatch(pattern, words) and fits(name, field):
-                fields[field] = name
-                break
-    names = list(numbers)
-    if names and all(map(str.isdecimal, names)):  # With no header: a year, and what follows it in order.
-        for name, field in zip(names, list(_FIELDS)[:5], strict=False):
-            values = numbers[name]
-            is_slow = (np.diff(values) != 0).mean() < 0.1 if len(values) >= MIN_ROWS_FOR_PATTERN else False
-            if not fits(name, field) or (field == "year" and not (is_slow and values.min() >= 1970)):
-                break
-            fields[field] = name
-        return fields if len(fields) > 2 else {}
-    return fields if len(fields) > 1 else {}
+def fields_among(numbers: Mapping[str, Array], has_clock: bool = False) -> dict[str, str]:
+    """The column of each calendar field."""
+    return calendar_fields(numbers, {name: words_of(name) for name in numbers}, has_clock)

@@ -10,7 +10,7 @@ from somstream.files.columns.clock import Clock, find_clock
 from somstream.files.spelling import Notation
 from somstream.files.tables.cells import NumberForm
 from somstream.files.tables.choice.flags import TableOptions
-from somstream.files.tables.choice.roles import Role, calendar_fields, first_numbers, roles_of
+from somstream.files.tables.choice.roles import Role, fields_among, first_numbers, roles_of
 from somstream.files.tables.source import Source, find_column, find_columns, same_name, unnamed
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import listed
@@ -75,7 +75,7 @@ class Survey:
     @cached_property
     def _clock(self) -> Clock | None:
         cells, options = self.cells[self._times or self.having(Role.TIME)], self.options
-        fields = calendar_fields(
+        fields = fields_among(
             {
                 name: first_numbers(cells[name], self.source.notation)
                 for name in cells.columns
