@@ -15,7 +15,7 @@ USUAL = np.array(sorted([*_NINES, *(-value for value in _NINES), *_LIMITS_OF_INT
 
 
 @cache
-def _as_stored(kind: type[np.generic]) -> dict[float, float]:
+def _as_stored(kind: str) -> dict[float, float]:
     """The usual placeholders, by what each becomes in floats of this size."""
     return dict(zip(USUAL.astype(kind).tolist(), USUAL.tolist(), strict=True))
 
@@ -76,7 +76,7 @@ class Placeholders:
     def _suspects(self, column: int, values: Array) -> dict[float, int]:
         """The usual placeholders at the ends of a column, with their counts. The rest widens its range."""
         counts = {}
-        usual = _as_stored(values.dtype.type)
+        usual = _as_stored(values.dtype.str)
         while len(values):
             low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
             if (end := next((end for end in (low, high) if end in usual), None)) is None:

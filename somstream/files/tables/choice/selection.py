@@ -217,7 +217,7 @@ def _types(survey: Survey, selection: Selection, words: list[str]) -> dict[str, 
 def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[str]:
     cells, options, shown, notation = survey.cells, survey.options, selection.shown, survey.source.notation
     if selection.needs.timed and selection.clock is None and (clocks := survey.having(Role.TIME)):
-        yield f"The rows go without a time, as no date is found in {listed(clocks)}; see --time and --time-format."
+        yield f"The rows get no time, as no date is found in {listed(clocks)}; see --time and --time-format."
     if absent := [name for name in selection.columns if name not in cells]:
         yield f"Not in the first lines, and missing wherever absent: {listed(absent)}."
     if selection.needs.features and selection.named and not options.columns:
