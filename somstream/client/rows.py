@@ -50,22 +50,26 @@ Entry = tuple[Form, bytes, Label | None, float | None] | tuple[Form, Batch, None
 
 def batches_of(entries: Iterable[Entry]) -> list[Batch]:
     """Entries as the fewest batches that keep their order."""
-    return [Batch.join(list(_as_batches(form, run))) for form, run in groupby(entries, itemgetter(0))]
+    return [Batch.join(list(_as_batches(form, list(run)))) for form, run in groupby(entries, itemgetter(0))]
 
 
-def _as_batches(form: Form, entries: Iterable[Entry]) -> Iterator[Batch]:
-    for kind, run in groupby(entries, lambda entry: type(entry[1])):
-        _, items, labels, times = zip(*run, strict=True)
+def _as_batches(form: Form, entries: list[Entry]) -> Iterator[Batch]:
+    """There may be very many entries, so no Python code runs for each."""
+    items, labels, times = (list(map(itemgetter(field), entries)) for field in (1, 2, 3))
+    start = 0
+    for kind, run in groupby(items, type):
+        alike = list(run)
+        own_labels, own_times = labels[start : start + len(alike)], times[start : start + len(alike)]
+        start += len(alike)
         if kind is Batch:
-            yield from items
-        else:
-            values = np.frombuffer(b"".join(items), form.dtype).reshape(len(items), form.dim)
-            samples = Samples(values, form.features, ordered=form.ordered)
-            yield Batch(
-                samples,
-                None if labels.count(None) == len(labels) else list(labels),
-                None if times.count(None) == len(times) else np.array(times, np.float64),
-            )
+            yield from alike
+            continue
+        values = np.frombuffer(b"".join(alike), form.dtype).reshape(len(alike), form.dim)
+        yield Batch(
+            Samples(values, form.features, ordered=form.ordered),
+            None if own_labels.count(None) == len(alike) else own_labels,
+            None if own_times.count(None) == len(alike) else np.array(own_times, np.float64),
+        )
 
 
 class RowReader:

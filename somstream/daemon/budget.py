@@ -1,4 +1,4 @@
-"""Limits on what all clients, or all models, use together. Any thread may use them."""
+"""Limits on what all clients, or all models, use together."""
 
 import threading
 from collections.abc import Hashable
@@ -21,7 +21,6 @@ class Budget:
         self._share = limit // _SHARES
         self._held: dict[Hashable, int] = {}
         self._beyond_shares = 0
-        self._lock = threading.Lock()
 
     def holds(self, client: Hashable) -> bool:
         return client in self._held
@@ -33,31 +32,47 @@ class Budget:
         left_by_others = self.limit - (self.used - self._beyond_shares) + held
         return 2 * min(held + size, share) <= left_by_others
 
-    def take(self, client: Hashable, size: int, *, force: bool = False) -> bool:
+    def take(self, client: Hashable, size: int, force: bool = False) -> bool:
         """False, with nothing taken, if there is no room."""
-        with self._lock:
+        before, share = self._held.get(client, 0), self._share
+        if (after := before + size) > share or self.used > share:  # Otherwise there is room for certain.
             if not (force or self.has_room(client, size)):
                 return False
-            self._change(client, size)
-            self.count += 1
-            return True
+            if after > share:
+                self._beyond_shares += after - max(before, share)
+        self._held[client] = after
+        self.used += size
+        self.count += 1
+        return True
+
+    def give_back(self, client: Hashable, size: int) -> None:
+        before = self._held.pop(client)
+        if after := before - size:
+            self._held[client] = after
+        if before > self._share:
+            self._beyond_shares -= before - max(after, self._share)
+        self.used -= size
+        self.count -= 1
+
+
+class SharedBudget(Budget):
+    """A `Budget` for any thread."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._lock = threading.Lock()
+
+    def take(self, client: Hashable, size: int, force: bool = False) -> bool:
+        with self._lock:
+            return super().take(client, size, force)
 
     def give_back(self, client: Hashable, size: int) -> None:
         with self._lock:
-            self._change(client, -size)
-            self.count -= 1
-
-    def _change(self, client: Hashable, size: int) -> None:
-        before, share = self._held.pop(client, 0), self._share
-        if after := before + size:
-            self._held[client] = after
-        self.used += size
-        if before > share or after > share:
-            self._beyond_shares += max(after - share, 0) - max(before - share, 0)
+            super().give_back(client, size)
 
 
 class Quota:
-    """How much there is of something, over all its owners."""
+    """How much there is of something, over all its owners. For any thread."""
 
     def __init__(self, limit: int, refusal: str) -> None:
         """`refusal` is the message when it is full. It may name `{used}`, `{limit}` and `{more}`."""

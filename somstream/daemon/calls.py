@@ -96,7 +96,9 @@ class Call(Struct, gc=False):
             raise Unavailable("the client has left")
 
     def answer(self, result: Any) -> None:
-        fields = self.op.to_wire(result, self.request)
+        self.answer_with(self.op.to_wire(result, self.request))
+
+    def answer_with(self, fields: dict[str, Any]) -> None:
         fields["ok"] = True
         if self.request.id:
             fields["id"] = self.request.id

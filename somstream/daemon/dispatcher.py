@@ -136,7 +136,7 @@ class Dispatcher:
             return
         size, sender = call.size, call.sender
         cost = _CALL_BYTES + size + (LIST_GROWTH * size if size <= SMALL_REQUEST else self._growth_of(call))
-        if not (call.transport.one_way or self.queued.has_room(sender, cost)):
+        if not self.queued.take(sender, cost, call.transport.one_way):
             model, is_small = getattr(call.request, "model", None), cost <= self._spare.limit // 4
             if (
                 self.queued.holds(sender)
@@ -144,8 +144,7 @@ class Dispatcher:
                 or not (is_small and self._spare.take(model, cost))
             ):
                 raise _queue_is_full()
-            call.is_spare = True
-        self.queued.take(sender, cost, force=True)
+            call.is_spare = self.queued.take(sender, cost, force=True)
         call.cost = cost
 
     def _growth_of(self, call: Call) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from somstream.daemon.budget import Budget, Quota
+from somstream.daemon.budget import Quota, SharedBudget
 from somstream.daemon.calls import Call, Outbox
 from somstream.daemon.committer import Committer
 from somstream.daemon.config import Config
@@ -33,7 +33,7 @@ class Services:
         )
         self.model_memory = Quota(0, _MEMORY_FULL)
         """Its limit is set once the kernels are loaded."""
-        self.replies = Budget(config.limits.queued_bytes)
+        self.replies = SharedBudget(config.limits.queued_bytes)
         """Large replies, while they are being made."""
         size = min(max(usable_cores(), 2), _MOST_CORES)
         self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size)

@@ -58,7 +58,7 @@ def is_quick(call: Call, encoder: Encoder) -> bool:
     if call.size > SMALL_REQUEST:
         return False
     if isinstance(request, Question):
-        rows = call.size // (4 * codebook.dim) or 1
+        rows = call.size // (4 * len(codebook.scale)) or 1
         return rows * codebook.weight_count <= _QUICK and not (rows > 8 and request.with_)
     return type(request) is Decode and type(request.code) is int
 
@@ -85,6 +85,6 @@ def _answer_stacked(calls: list[Call], committed: Committed, encoder: Encoder) -
         result = calls[0].handler.run(committed, encoder, stack([call.request for call in calls]), calls[0])
     except Exception:
         return False
-    for call, row in zip(calls, result.rows(), strict=True):
-        call.answer(row)
+    for call, row in zip(calls, result.rows_to_wire(), strict=True):
+        call.answer_with(row)
     return True

@@ -241,11 +241,11 @@ class Worker:
             if change.update and (change.update.added or change.update.removed):
                 self.durable.versions_committed()
             _write_to_log(self.name, change)
-        self._services.outbox.put([*change.events, *(call for call in change.calls if call.rest is None)])
-        for call in change.calls:
-            if call.rest is not None:
-                rest, call.rest = call.rest, None  # It refers to the call, which is not garbage collected.
-                self._services.finish_aside(call, rest)
+        self._services.outbox.put([*change.events, *[call for call in change.calls if call.rest is None]])
+        for call in [call for call in change.calls if call.rest]:
+            rest, call.rest = call.rest, None  # It refers to the call, which is not garbage collected.
+            assert rest is not None
+            self._services.finish_aside(call, rest)
         for future, result in change.task_results:
             (future.set_exception if isinstance(result, Error) else future.set_result)(result)
         change.settled = True

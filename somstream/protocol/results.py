@@ -1,7 +1,7 @@
 """What the ops return, in process and through a client, and the same on the wire."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, Self, TypeVar
 
@@ -48,12 +48,11 @@ class Result(Struct, omit_defaults=True):
         """The result of a reply that was asked to be packed. Unknown fields are ignored."""
         return cls(**{name: _from_wire(name, reply[name]) for name in cls.__struct_fields__ if name in reply})
 
-    def rows(self) -> Iterator[Self]:
-        """The answer to a batch as one for each sample. Each of its arrays must have a value for each."""
-        fields = msgspec.structs.astuple(self)
-        return map(
-            type(self), *(each.tolist() if type(each) is np.ndarray else repeat(each) for each in fields)
-        )
+    def rows_to_wire(self) -> list[dict[str, Any]]:
+        """The answer to a batch as the fields for each sample. Its arrays must have a value for each."""
+        fields = self.to_wire()
+        columns = [value if type(value) is list else repeat(value) for value in fields.values()]
+        return list(map(dict, map(zip, repeat(fields), zip(*columns, strict=False))))
 
 
 def _from_wire(name: str, value: Any) -> Any:
@@ -103,6 +102,11 @@ class Learned(Result):
     novelty: Any = None
     skipped: int | None = None
     """With `only_new`, how many rows were left out because they had been learned before."""
+
+    def to_wire(self, packed: bool = False) -> dict[str, Any]:
+        if self.version is None and self.skipped is None:  # The usual reply, to each of very many requests.
+            return {"seen": self.seen, "duplicate": self.duplicate}
+        return super().to_wire(packed)
 
     def with_codes(self, codes: Encoded) -> "Learned":
         return replace(

@@ -80,7 +80,10 @@ def be_polite(daemon, rounds):
     sample, timed = rows(1, 8)[0].tolist(), []
     requests = [body("learn", "polite", x=sample), body("encode", "polite", x=sample)]
     requests += [body("encode", "polite", x=rows(1000, 8), packed=True), body("describe", "polite")]
-    with daemon.connected() as socket:
+    # A context of its own, or its requests would wait behind the floods before they even left this process.
+    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+        socket.linger, socket.rcvtimeo = 0, 300_000
+        socket.connect(daemon.endpoint)
         for request in requests * rounds:
             started = time.perf_counter()
             socket.send(request)

@@ -45,7 +45,7 @@ def test_a_configured_daemon_ingests_publishes_logs_and_notifies(start_daemon, t
         daemon = start_daemon("--config", tmp_path / "c.toml", env=env)
         while systemd.recv(100) != b"WATCHDOG=1":
             pass
-        assert code_of(daemon.request(op="learn", model="pump-0", x=["text"])) == "bad_request"
+        assert code_of(daemon.request(op="learn", model="pump-0", x=[1e200])) == "bad_request"
         with (
             daemon.connected(zmq.SUB, daemon.events, subscribe=b"") as events,
             daemon.connected(zmq.PUSH, daemon.ingest) as ingest,

@@ -143,7 +143,7 @@ class _Turn:
                 steps = [1] * count if all_counted else self._model.have_values(each.batch.samples).tolist()
             for call, step in zip(each.calls, steps, strict=True):
                 seen += step
-                call.answer(Learned(seen, False))
+                call.answer_with(Learned(seen, False).to_wire())
 
 
 def _form(call: Call) -> Hashable:

@@ -74,7 +74,7 @@ class ZeroMQ:
             count += 1
             return_path: list[bytes] = []
             if transport is self:
-                return_path.append(frame.bytes)
+                return_path = [frame.bytes]
                 frame = receive(DONTWAIT, False)
             frames = envelope_bytes = 0
             while frame.more:
@@ -82,7 +82,7 @@ class ZeroMQ:
                 if frames <= _MOST_FRAMES and envelope_bytes <= _MOST_ENVELOPE:
                     return_path.append(frame.bytes)
                 frame = receive(DONTWAIT, False)
-            total += len(frame)
+            total += (size := len(frame))
             sender: Sender
             connection: Connection | None
             if transport is self:
@@ -90,8 +90,8 @@ class ZeroMQ:
             else:
                 sender, connection = self._ingest_sender, self._sockets.connections["ingest"].of(frame)
             if connection:
-                connection.read += envelope_bytes + len(frame) + (frames + 1) * _FRAMING
-            if frames > _MOST_FRAMES or envelope_bytes > _MOST_ENVELOPE:
+                connection.read += size + _FRAMING + (frames and envelope_bytes + frames * _FRAMING)
+            if frames and (frames > _MOST_FRAMES or envelope_bytes > _MOST_ENVELOPE):
                 self._meters.dropped_replies += 1  # There is no way back.
             else:
                 self._read(frame, transport, sender, return_path, arrived)
