@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from somstream.protocol.errors import Error, TooLarge, Unavailable
+from somstream.protocol.errors import Busy, Error, TooLarge, Unavailable
 from somstream.protocol.ops import Op
 
 log = logging.getLogger("somstream")
@@ -21,12 +21,18 @@ def out_of_memory(what: str) -> TooLarge:
     return TooLarge(f"the daemon has too little memory for {what}; nothing was changed or lost")
 
 
+def unread_replies() -> Busy:
+    return Busy("earlier replies have not been read yet; read them, then try again")
+
+
 class Sender:
     """One client. Senders take turns, and each has a share of every budget."""
 
     def __init__(self) -> None:
         self.has_left = False
         """Its transport sets this once no reply can reach it."""
+        self.is_behind = False
+        """Set while it leaves so much unread that no large reply could be sent to it."""
         self.key: str | None = None
 
 
@@ -38,6 +44,9 @@ class Transport(Protocol):
 
     def encode(self, fields: dict[str, Any], /) -> bytes:
         """Called on the thread that has the result, so that a large one does not hold up the main thread."""
+
+    def encode_large(self, fields: dict[str, Any], /) -> bytes:
+        """The same for a reply of megabytes. It should let other threads run."""
 
     def send(self, call: "Call") -> None:
         """Called on the main thread. It must not wait."""
@@ -102,7 +111,7 @@ class Call(Struct, gc=False):
         fields["ok"] = True
         if self.request.id:
             fields["id"] = self.request.id
-        self.reply = self.transport.encode(fields)
+        self.reply = (self.transport.encode_large if self.reserved else self.transport.encode)(fields)
 
     def refuse(self, error: Exception) -> None:
         if isinstance(error, MemoryError):

@@ -45,6 +45,7 @@ class Direct:
     """A transport whose replies are plain dicts. The test's thread is the daemon's main thread."""
 
     one_way, encode = False, staticmethod(dict)
+    encode_large = encode
 
     def __init__(self, folder, model_memory=2**30, limits=None, **settings):
         self.store = GatedStore(folder)

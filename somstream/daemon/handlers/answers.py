@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from somstream.daemon.calls import Call, Place
+from somstream.daemon.calls import Call, Place, unread_replies
 from somstream.daemon.committed import Committed
 from somstream.daemon.handlers.registry import handles
 from somstream.daemon.stacking import is_quick
@@ -99,6 +99,8 @@ def _reserve(values: int, call: Call, committed: Committed, can_split: bool = Tr
         advice = "ask for less at a time" if packed else 'send "packed": true, or ask for less at a time'
         raise TooLarge(f"the reply would have {values} values; {advice}")
     if size > _SMALL_REPLY:
+        if call.sender.is_behind:
+            raise unread_replies()
         # No one could send an ingested request again, and their number at a time is small.
         if not committed.replies.take(call.sender, size, force=call.transport.one_way):
             raise Busy("too many large replies are being made; wait for some, then send this again")

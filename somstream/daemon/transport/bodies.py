@@ -31,6 +31,28 @@ def decode_request(body: Body) -> Any:
     return request
 
 
+class _PackedView(Struct, forbid_unknown_fields=True):
+    dtype: str
+    shape: Any
+    data: memoryview
+
+
+def decode_large_request(body: Body) -> Any:
+    """`decode_request`, with packed arrays left where they lie. A copy would hold up every other thread."""
+    try:
+        fields = msgspec.msgpack.decode(body, type=dict[str, Raw])
+    except _MALFORMED:
+        return decode_request(body)
+    views = {}
+    for name in fields.keys() & {"x", "episodes", "code", "coefficients"}:
+        with suppress(*_MALFORMED):
+            views[name] = msgspec.structs.asdict(msgspec.msgpack.decode(fields[name], type=_PackedView))
+    if not views:
+        return decode_request(body)
+    request = decode_request(msgspec.msgpack.encode(fields | dict.fromkeys(views)))
+    return msgspec.structs.replace(request, **views)
+
+
 def _explained(error: Exception) -> BadRequest:
     if not isinstance(error, msgspec.ValidationError):
         return BadRequest(f"the body is not one valid msgpack map: {error!s:.200}")

@@ -13,6 +13,7 @@ from somstream.daemon.transport.frames import (
     TRACKED_FROM,
     Unsent,
     key_of,
+    large_to_msgpack,
     send_frame,
     to_msgpack,
 )
@@ -27,6 +28,7 @@ class Events:
     """The events socket. It is also the transport of ingested requests, whose replies go there."""
 
     one_way, encode = True, staticmethod(to_msgpack)
+    encode_large = staticmethod(large_to_msgpack)
 
     def __init__(self, sockets: Sockets, services: Services) -> None:
         self._socket, self._keyring, self._meters = sockets.events, sockets.keyring, services.meters

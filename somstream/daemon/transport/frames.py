@@ -1,21 +1,39 @@
 """What the request and events sockets share: sending frames without waiting, within a budget."""
 
+import struct
 from collections.abc import Callable
+from typing import Any
 
+import msgpack
 import msgspec
+import numpy as np
 import zmq
 
 from somstream.daemon.budget import Budget
 from somstream.daemon.calls import Sender
-from somstream.protocol.arrays import plain_scalar
+from somstream.protocol.arrays import is_packed, plain_scalar
 
 # Plain integers and the compiled method: pyzmq's enums and wrapper cost more than a send itself.
 DONTWAIT, MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 send_frame: Callable[..., object] = zmq.backend.Socket.send
 to_msgpack = msgspec.msgpack.Encoder(enc_hook=plain_scalar).encode
 
+_LONG_BINARY = struct.Struct(">BI")
 TRACKED_FROM = 4096
 """Bytes, below which a message is not worth following until it has left."""
+
+
+def large_to_msgpack(fields: dict[str, Any]) -> Any:
+    """`to_msgpack` as a buffer. NumPy does the copying, since it lets other threads run meanwhile."""
+    pieces = [msgpack.Packer().pack_map_header(len(fields))]
+    for name, value in fields.items():
+        if is_packed(value):
+            # With `data` last and empty, the map ends in the two bytes of an empty binary.
+            head = to_msgpack({"dtype": value["dtype"], "shape": value["shape"], "data": b""})[:-2]
+            pieces += to_msgpack(name), head, _LONG_BINARY.pack(0xC6, len(value["data"])), value["data"]
+        else:
+            pieces += to_msgpack(name), to_msgpack(value)
+    return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
 
 
 class Unsent:

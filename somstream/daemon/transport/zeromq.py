@@ -4,12 +4,12 @@ from time import perf_counter
 
 import zmq
 
-from somstream.daemon.calls import Call, Sender, Transport
+from somstream.daemon.calls import Call, Sender, Transport, unread_replies
 from somstream.daemon.dispatcher import LIST_GROWTH, Dispatcher
 from somstream.daemon.services import Services
 from somstream.daemon.stacking import SMALL_REQUEST
 from somstream.daemon.transport.audit import Audit
-from somstream.daemon.transport.bodies import decode_request, outline, require_within
+from somstream.daemon.transport.bodies import decode_large_request, decode_request, outline, require_within
 from somstream.daemon.transport.connections import Connection, cut_stalled
 from somstream.daemon.transport.events import Events
 from somstream.daemon.transport.frames import (
@@ -18,11 +18,12 @@ from somstream.daemon.transport.frames import (
     TRACKED_FROM,
     Unsent,
     key_of,
+    large_to_msgpack,
     send_frame,
     to_msgpack,
 )
 from somstream.daemon.transport.sockets import Socket, Sockets
-from somstream.protocol.errors import Busy, Error, Forbidden
+from somstream.protocol.errors import Error, Forbidden
 from somstream.protocol.ops import OP_OF, Role
 
 _ADMIN = Role.ADMIN  # everyone's role, if there are no keys
@@ -36,6 +37,7 @@ class ZeroMQ:
     """The request socket, and the reading of the ingest socket."""
 
     one_way, encode = False, staticmethod(to_msgpack)
+    encode_large = staticmethod(large_to_msgpack)
 
     def __init__(self, sockets: Sockets, services: Services, dispatcher: Dispatcher) -> None:
         self.events = Events(sockets, services)
@@ -45,6 +47,7 @@ class ZeroMQ:
         self._ingest_sender = Sender()  # They are all held up together, so they count as one.
         self._small = min(SMALL_REQUEST, self._limits.list_bytes, self._limits.message_bytes)
         self._unsent = Unsent(self._limits.queued_bytes)
+        self._behind: set[Sender] = set()
         self._audit = Audit(sockets.connections.values(), self._limits, self._meters)
         if sockets.gate:
             sockets.gate.start(
@@ -110,7 +113,9 @@ class ZeroMQ:
                 if transport is self and size <= self._limits.message_bytes:
                     self._dispatcher.require_room(sender, size)
                 size += LIST_GROWTH * require_within(body, self._limits)
-            request = decode_request(body)
+                request = decode_large_request(body)
+            else:
+                request = decode_request(body)
             if keyring is not None:
                 sender.key = key_of(frame)
             if (role := _ADMIN if keyring is None else keyring.role_of(sender.key)) is None:
@@ -133,7 +138,9 @@ class ZeroMQ:
                 force=not (call.op.read_only and self._unsent.budget.holds(call.sender)),
             )
             if body is None:
-                call.refuse(Busy("earlier replies have not been read yet; read them, then try again"))
+                call.sender.is_behind = True
+                self._behind.add(call.sender)
+                call.refuse(unread_replies())
                 body = call.reply
         router, size = self._sockets.requests, len(call.reply)
         try:
@@ -152,6 +159,9 @@ class ZeroMQ:
         self.events.check()
         self._unsent.update()
         self._audit.check()
+        for client in [client for client in self._behind if not self._unsent.budget.holds(client)]:
+            client.is_behind = False
+            self._behind.remove(client)
         if self._unsent.budget.used > self._unsent.budget.limit // 2:
             holders = [client for client in self._clients if self._unsent.budget.holds(client)]
             cut_stalled(
