@@ -27,7 +27,12 @@ def rows(form="{time},{heat},{flow}", start=0, stop=30):
     )
 
 
+def footer(caption, values):
+    return f"{caption},{values[0]:.2f},{values[1]:.2f}\n"
+
+
 HEADER = "time,heat,flow\n"
+SITES = "site,heat,flow\n" + rows("s{n},{heat},{flow}")
 TOA5 = '"TOA5","yard","CR1000","1","os"\n"TIMESTAMP","RECORD","heat","flow","V"\n"TS","RN","C","l/s","V"\n'
 TOA5_ROW = '"{time}",{n},{heat},{flow},"NAN"'
 INFLUX = "#group,false,false,false,false\n#datatype,string,dateTime,double,long\n#default,_result,,,\n"
@@ -82,6 +87,25 @@ EXPORTS = {
         "site,heat,flow\n" + rows("s{n},{heat},{flow}") + "Total,630,120\nMean,21,4\n",
         32,
     ),
+    "any caption under row numbers": ("n,heat,flow\n" + rows("{n},{heat},{flow}") + "Yhteensä,1,2\n", 32),
+    "any caption under Unix times": (
+        "t,heat,flow\n" + rows("17410680{n:02},{heat},{flow}") + "Peak,25,5\nTypical,21,4\n",
+        32,
+    ),
+    "a sum under any caption": (SITES + footer("Overall", VALUES.sum(0)), 32),
+    "a sum with no caption": ("heat,flow\n" + rows("{heat},{flow}") + footer("", VALUES.sum(0))[1:], 32),
+    "a mean beside a sum": (SITES + footer("All 30", [VALUES[:, 0].mean(), VALUES[:, 1].sum()]), 32),
+    "statistics under any captions": (
+        SITES + footer("Höchstwert", VALUES.max(0)) + footer("Streuung", VALUES.std(0)) + "Typisch,21,4\n",
+        32,
+    ),
+    "a new name in the last row": (SITES.replace("s29", "yard"), None),
+    "a title as wide as the table": ("Pump report,Hall B\nheat,flow\n" + rows("{heat},{flow}"), 1),
+    "such a title, and units": ("Report,March\nheat,flow\ndegC,l/s\n" + rows("{heat},{flow}"), 1),
+    "such a title, in spaces": ("Daily report\nheat flow\n" + rows("{heat} {flow}"), 1),
+    "such a title, with a date": ("Date,March,Yard\nsite,heat,flow\n" + rows("s{n},{heat},{flow}"), 1),
+    "such a title, over an index": ("Plant,Yard,East\n,heat,flow\n" + rows("{n},{heat},{flow}"), 1),
+    "descriptions": ("heat,flow\nAt the inlet,Of the feed\n" + rows("{heat},{flow}"), 2),
     "a label named total": (
         "tag,heat,flow\n" + rows("{tag},{heat},{flow}", stop=29) + rows("total,{heat},{flow}", 29),
         None,
@@ -236,3 +260,11 @@ def test_a_byte_of_another_encoding_spoils_only_its_line(tmp_path, monkeypatch, 
     assert line == header.count("\n") + 26
     assert "--encoding" in fault
     assert sum(len(block.cells) for block in blocks) == 30
+
+
+def test_flags_that_equal_their_least_or_greatest_are_no_totals(tmp_path):
+    names = ["dove", "hen", "duck", "owl", "fox", "dog", "cat", "cow"]
+    lines = [f"{name},{n % 2},{n // 2 % 2},{n // 4}\n" for n, name in enumerate(names)]
+    (tmp_path / "log").write_text("animal,small,hair,hunts\n" + "".join(lines))
+    cells, _, notes = read_all(Input(tmp_path / "log"))
+    assert (len(cells), notes) == (8, [])

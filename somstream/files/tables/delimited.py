@@ -13,6 +13,7 @@ from somstream.files.tables.dialect import Dialect, find_dialect, split_rows
 from somstream.files.tables.margins import Margins
 from somstream.files.tables.shape import SplitLine
 from somstream.files.tables.source import Block, ReadOptions, Source
+from somstream.files.tables.totals import without_totals
 from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
@@ -21,6 +22,8 @@ def read_delimited(head: Lines, text: Iterator[Lines], options: ReadOptions) -> 
     """The table in `text`, which starts with `head`."""
     dialect = find_dialect(head, options)
     blocks = _Parser(dialect, options).blocks(lines.starting_at(dialect.first_line) for lines in text)
+    if dialect.shape.numbers and not dialect.shape.times:
+        blocks = without_totals(blocks, dialect.shape, dialect.notation)
     return Source(blocks=blocks, notation=dialect.notation, named=bool(dialect.header), notes=dialect.notes)
 
 

@@ -11,7 +11,7 @@ from somstream.files.spelling import Notation, is_comment, is_number_like, ungua
 from somstream.files.tables.decimal_marks import find_notation
 from somstream.files.tables.header import find_header, names_in
 from somstream.files.tables.shape import Shape, SplitLine
-from somstream.files.tables.source import ReadOptions, numbered_names, unnamed
+from somstream.files.tables.source import ReadOptions, numbered_names, passed_over, unnamed
 from somstream.files.text import NOT_TEXT, UNDECODED, Lines
 from somstream.protocol.errors import BadRequest
 
@@ -73,7 +73,7 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
     body = [row.cells for row in data if len(row.cells) == shape.width]
     filled = [column for row in [*body, cells] for column, cell in enumerate(row) if cell]
     numbers = [[row[at] for row in body] for at in shape.numbers]
-    notes = passed_over("titles or units", [row for row in rows[:start] if row is not header])
+    notes = passed_over("titles or units", [row.line for row in rows[:start] if row is not header])
     if header is None and options.header is None and _starts_apart(numbers):
         line = data[0].line
         notes.append(f"Line {line} is unlike the rows below it. If it is a title, give --skip {line}.")
@@ -87,13 +87,6 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
         notation=find_notation(numbers, head, sep, options),
         notes=notes,
     )
-
-
-def passed_over(what: str, lines: list[SplitLine]) -> list[str]:
-    """A note that lists these lines, if there are any."""
-    numbers = [str(line.line) for line in lines]
-    shown = ", ".join(numbers) if len(lines) <= 8 else f"{numbers[0]} and {len(lines) - 1} more"
-    return [f"Passed over as {what}: line {shown}."] if lines else []
 
 
 def _separator(lines: list[str]) -> str:

@@ -10,6 +10,13 @@ from somstream.protocol.errors import BadRequest
 _LONG_RUN = 3
 _ANNOTATIONS = ("#group", "#datatype", "#default")  # above the header of annotated CSV
 _TIME_WORD = re.compile(r"time|date|zeit|datum", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|.{0,4}[°%/²³µΩ].{0,5}|[kMGmcdhnu]?([mgslLAVWJNKCFTh]|Pa|Hz|Wh|Ah|VAr?|Nm|m[23]|bar[ag]?|B)"
+    r"|(?i:deg.{0,6}|rpm|pp[mb]|psi[ag]?|[gl]pm|[mk]ph|kn|ft|in|lbs?|min|sec|rad|dba?|lu?x|ph|rh|mmhg|ohms?|utc"
+    r"|pct|percent|celsius|fahrenheit|kelvin|(volt|amp|ampere|watt|second|litre|liter|metre|meter|unit)s?"
+    r"|yr|hr|mn|avg|smp|max|tot|float\d*|int\d*|double|string|bool)"
+)
+"""What the line under a header says of a column: its unit, type or statistic."""
 _REMARKS = re.compile(r"comments?|notes?|remarks?", re.IGNORECASE)
 
 
@@ -67,20 +74,30 @@ def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
         lines = (names_in(row.cells, shape, rows) or [] for row in rows)
         return next((at for at, names in enumerate(lines) if 2 * sum(map(bool, names)) > len(names)), None)
     run = _start_of_long_run(rows, shape)
-    ranks: dict[int, tuple[int, bool, int, int]] = {}
-    paragraph = 0
+    ranks: dict[int, tuple[int, ...]] = {}
+    paragraph = rows_above = 0
     for index, (line, cells) in enumerate(rows[:run]):
         names = names_in(cells, shape, rows[run:]) or []
         is_names = bool(names) and cells[0] not in _ANNOTATIONS and _may_be_names(names, shape)
         is_title = not (_is_sound(cells, shape) or (is_names and "number" not in map(shape.kind_of, names)))
         # A blank line or a title ends a paragraph. A row does not, so words among the first rows are a fault.
         paragraph += line > rows[index - 1].line + 1 or is_title
+        rows_above += _is_sound(cells, shape)
         if is_names and all(cells != rows[other].cells for other in ranks):
-            words = sum(
-                shape.kind_of(name) in ("word", "quantity") and not name.endswith(":") for name in set(names)
+            words = {
+                name for name in names if shape.kind_of(name) in ("word", "quantity") and name[-1] != ":"
+            }
+            is_units = 2 * sum(bool(_UNIT.fullmatch(name)) for name in words) > len(words)
+            ranks[index] = (
+                len(words) + (not names[0]),  # A column of row numbers often has no name.
+                any(_TIME_WORD.search(names[at]) for at in shape.axes),
+                not is_units,
+                paragraph,
+                -rows_above,
+                # Titles lie above the names, and descriptions below them. Both are mostly phrases.
+                2 * sum(" " in name for name in words) <= len(words),
+                -index if is_units else index,
             )
-            # On a tie, names are nearer to the rows than titles are, but have their units right below them.
-            ranks[index] = (words, any(map(_TIME_WORD.search, names)), paragraph, -index)
     return max(ranks, key=ranks.__getitem__, default=None)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from somstream.files.spelling import COMMENT, SUMMARY
-from somstream.files.tables.dialect import Dialect, passed_over, split_rows
+from somstream.files.tables.dialect import Dialect, split_rows
 from somstream.files.tables.shape import SplitLine
+from somstream.files.tables.source import passed_over
 from somstream.files.text import Lines
 
 _MAX_FOOTER_LINES = 1000
@@ -65,7 +66,7 @@ class Margins:
                 aside.update(self._around(lines, index))
             elif not cells[0][:1].isdigit() and self.shape.is_summary(cells):
                 aside.add(index)
-        notes = passed_over("repeated headers or totals", [lines[index] for index in sorted(aside)])
+        notes = passed_over("repeated headers or totals", [lines[index].line for index in sorted(aside)])
         return [line for index, line in enumerate(lines) if index not in aside] if aside else lines, notes
 
     def finish(self) -> tuple[list[str], dict[int, str]]:
@@ -73,9 +74,9 @@ class Margins:
         line, cells = self._held[0] if self._held else (0, [])
         if line == self._last_row.line + 1 and self._has_words_for_numbers(cells):
             return [], {line: "it has words where the rows above have numbers"}
-        undated = [self._held.pop(0)] if self._lacks_time(cells) else []
+        undated = [self._held.pop(0).line] if self._lacks_time(cells) else []
         notes = passed_over("a last row with no time, which may be totals", undated)
-        return notes + passed_over("closing notes or totals", self._held), {}
+        return notes + passed_over("closing notes or totals", [held.line for held in self._held]), {}
 
     def _has_words_for_numbers(self, cells: list[str]) -> bool:
         """Whether a line has a cell for every number, and words in more of them than a caption takes."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from somstream.files.spelling import SUMMARY, Notation, is_comment, is_number_like, is_time
@@ -11,12 +12,17 @@ Kind = Literal["number", "quantity", "time", "word", "missing"]
 
 _READINGS: list[Kind] = ["number", "quantity", "time"]
 _QUANTITY = re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s,;|]{1,8}")  # a number with its unit
-_DIGITS = re.compile(r"\d(?!\d*%)")  # A time that is not understood has these, unlike `Highest` and `25%`.
+_MIN_RISING_ROWS = 5
 
 
 class SplitLine(NamedTuple):
     line: int
     cells: list[str]
+
+
+def is_caption(cell: str) -> bool:
+    """Whether a cell is like `Highest` or `25%`. An id has digits, as has a time that is not understood."""
+    return not re.search(r"\d(?!\d*%)", cell)
 
 
 class Shape:
@@ -40,6 +46,8 @@ class Shape:
                 self.times.append(column)
         self.numbers = [column for column, kind in enumerate(self.kinds) if kind == "number"]
         self.typed = [column for column, kind in enumerate(self.kinds) if kind in _READINGS]
+        self.axes = self.times or ([0] if self.kinds[0] == "number" and _rises(rows) else [])
+        """The columns that tell rows apart: the times, or else a first column that rises."""
 
     def kind_of(self, cell: str) -> Kind:
         if is_number_like(cell):
@@ -71,7 +79,8 @@ class Shape:
         readings = sum(self.kind_of(cells[at]) == self.kinds[at] for at in self.typed if at < len(cells))
         if len(cells) != self.width:
             return readings > 0 and not misfits
-        has_caption = misfits and self.times and not any(_DIGITS.search(cells[at]) for at in self.times)
+        has_caption = self.axes and all(is_caption(cells[at]) for at in self.axes)
+        has_caption = has_caption and (misfits if self.times else 0 in misfits)
         return readings >= len(misfits) and not has_caption
 
     def is_remark(self, cells: list[str]) -> bool:
@@ -84,3 +93,10 @@ class Shape:
         if not SUMMARY.fullmatch(cells[column]):
             return False
         return not self.has_time(cells) if self.times else self.kinds[column] != "word"
+
+
+def _rises(rows: Sequence[list[str]]) -> bool:
+    """Whether the first cells go up, in spite of a restart."""
+    numbers = [number for number in (Notation().read(cells[0]) for cells in rows[:100]) if number is not None]
+    rises = [after > before for before, after in pairwise(numbers) if after != before]
+    return len(rises) >= _MIN_RISING_ROWS and sum(rises) >= 0.9 * len(rises)

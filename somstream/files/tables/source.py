@@ -77,6 +77,12 @@ class Source:
     notes: list[str] = field(default_factory=list)
 
 
+def passed_over(what: str, lines: Sequence[int]) -> list[str]:
+    """A note that lists these lines, if there are any."""
+    shown = ", ".join(map(str, lines)) if len(lines) <= 8 else f"{lines[0]} and {len(lines) - 1} more"
+    return [f"Passed over as {what}: line {shown}."] if lines else []
+
+
 def numbered_names(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
