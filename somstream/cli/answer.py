@@ -16,7 +16,7 @@ from somstream.client import Client
 from somstream.files.compact import Codes, write_compact
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, Table
-from somstream.files.writer import Column, matrix_columns, write_csv
+from somstream.files.writer import Column, distinct, matrix_columns, write_csv
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.results import Classified, Encoded
@@ -108,7 +108,7 @@ def _codes(router: Router, version: str | None) -> Iterator[Codes]:
         extras = ["coefficients"] if target.kind == "assom" else []
         result = target.model.encode(**rows.arguments, version=codebook.version, with_=extras)
         coefficients = np.array(result.coefficients) if extras else None
-        yield Codes(codebook, result.code, dict(_leading_columns(rows)), coefficients)
+        yield Codes(codebook, result.code, dict(distinct(_leading_columns(rows))), coefficients)
 
 
 def _answers(

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 import click
@@ -103,7 +102,7 @@ class _Feed(Router):
         if self._options.get("features"):
             return False
         if self._table.options.model_column:
-            return not any(fnmatchcase(name, self._name.replace("{}", "*")) for name in self._client.models())
+            return not self._existing()
         try:
             return not self._client.model(self._name).describe().options.get("dim")
         except UnknownModel:

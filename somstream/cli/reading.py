@@ -51,7 +51,7 @@ _FLAGS = [
     click.option(
         "--timezone", metavar="ZONE", callback=_zone, help="Of times that name none.  [default: UTC]"
     ),
-    _columns("--counter", "A counter, which is read as its rate."),
+    _columns("--counter", "A counter, which is learned as its rate, rate(COLUMN)."),
     _columns("--tag", "For one reading a row: the column that names the sensor."),
     click.option("--value", metavar="COLUMN", help="With --tag: the column of readings."),
     click.option(

@@ -1,7 +1,8 @@
 """The way from a table's rows to models: one model, or one for each value of a column."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -57,6 +58,8 @@ class Router:
     def batches(self, max_rows: int = MAX_ROWS_AT_ONCE) -> Iterator[dict[Target, FileRows]]:
         """For each run of rows, the samples or episodes that it holds for each model."""
         any_given = False
+        if self._table.options.tag:
+            self._table.options = replace(self._table.options, features_of=self._known_features())
         for batches in self._table.batches(self._add_target, max_rows):
             ready = {}
             for key, all_rows in batches.items():
@@ -76,6 +79,20 @@ class Router:
                 )
             raise BadRequest(f"{self._table.name}: it has no rows after --from-line")
 
+    def _model_for(self, key: ModelKey) -> str:
+        return model_name(self._name, key) if key else self._name
+
+    def _existing(self) -> list[str]:
+        """The models that rows may go to."""
+        return [name for name in self._client.models() if fnmatchcase(name, self._name.replace("{}", "*"))]
+
+    def _known_features(self) -> Callable[[str], Sequence[str]]:
+        """Asked for ahead, since tags are joined in another thread."""
+        known = {
+            name: self._client.model(name).describe().options.get("features") for name in self._existing()
+        }
+        return lambda key: known.get(self._model_for(key)) or ()
+
     def _wanted(self, target: Target, rows: FileRows) -> FileRows:
         """Those of a model's rows that it is to get."""
         return rows
@@ -93,7 +110,7 @@ class Router:
                 raise BadRequest(f"the model learned {key!r} as {own or 'a number'}; leave out --{given}")
 
     def _add_target(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
-        model = self._client.model(self._name if key is None else model_name(self._name, key))
+        model = self._client.model(self._model_for(key))
         if key is not None and model.name != self._name.replace("{}", key):
             tell(f"The model for {key!r} is {model.name}.")
         state = self._describe(model, cells)

@@ -5,7 +5,7 @@ msgspec's JSON encoder as one flat list, which already has the commas and the sh
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from msgspec import Raw, json
@@ -15,6 +15,7 @@ from somstream.protocol.arrays import Array
 
 Column = tuple[str, Array | str]
 """A heading, and a value for each row or one text for all of them."""
+Values = TypeVar("Values")
 
 # Parts this small stay in the cache, and let the thread that reads ahead take turns.
 _PART_CELLS, _MIN_PART_ROWS = 2**14, 256
@@ -32,7 +33,7 @@ def write_csv(stream: BinaryIO, runs: Iterable[Sequence[Column]]) -> None:
         # A row of one empty cell would be a blank line, which readers skip.
         empty = Raw(_QUOTE * 2 if width == 1 else b"")
         if number == 0:
-            stream.write(_as_lines([_text_cell(heading, empty) for heading, _ in columns], width))
+            stream.write(_as_lines([_text_cell(heading, empty) for heading, _ in distinct(columns)], width))
         step = max(_PART_CELLS // width, _MIN_PART_ROWS)
         for start in range(0, count, step):
             rows = min(step, count - start)
@@ -42,6 +43,16 @@ def write_csv(stream: BinaryIO, runs: Iterable[Sequence[Column]]) -> None:
                 cells[place::width] = _cells(part, rows, empty)
             stream.write(_as_lines(cells, width))
         stream.flush()
+
+
+def distinct(columns: Sequence[tuple[str, Values]]) -> list[tuple[str, Values]]:
+    """Copied columns come first, so of two with one heading, the first becomes `input.HEADING`."""
+    named: dict[str, Values] = {}
+    for heading, values in reversed(columns):
+        while heading in named:
+            heading = f"input.{heading}"
+        named[heading] = values
+    return list(reversed(named.items()))
 
 
 def _as_lines(cells: list[Any], width: int) -> memoryview:

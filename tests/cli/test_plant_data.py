@@ -272,3 +272,45 @@ def test_an_lvq_learns_a_recording_as_spectra(run):
         Path(f"{label}.wav").write_bytes(wav_bytes(tone(period, 30_000)))
         assert "windows" in run(f"feed {name} {label}.wav --kind lvq --label-value {label}").stderr
     assert "Accuracy: 100.00%" in run(f"classify {name} high.wav --label-value high").stderr
+
+
+@pytest.mark.parametrize("form", ["wide", "long", "no times", "no header"])
+def test_a_model_remembers_its_counters(feed, run, form):
+    log = make_log().assign(energy=np.random.default_rng(0).integers(500, 600, 300).cumsum())
+    table, flags, column, feature = {
+        "wide": (log, "", "energy", "rate(energy)"),
+        "long": (long_form(log), "--tag tag", "energy", "rate(energy)"),
+        "no times": (log.drop(columns="time"), "", "energy", "rise(energy)"),
+        "no header": (log.to_csv(index=False, header=False), "", "4", "rate(4)"),
+    }[form]
+    model, twin = (feed(table, f"{flags} --counter {column}") for _ in range(2))
+    assert model.describe().options["features"][-1] == feature
+    command = f"encode {model.name} log.csv {flags}"
+    assert run(command).stdout == run(f"{command} --counter {column}").stdout
+    assert version(feed(table, flags, model)) == version(feed(table, f"{flags} --counter {column}", twin))
+    status, message = (0, "cannot remember") if form == "no header" else (1, "count itself")
+    assert message in feed(table, f"{flags} --counter {column}", feed(table, flags), status).said
+
+
+def test_a_rate_keeps_its_unit_and_may_be_given_as_it_is(feed, encode):
+    log = make_log().assign(energy=np.random.default_rng(0).integers(500, 600, 300).cumsum())
+    timed, untimed = feed(log, "--counter energy"), feed(log.drop(columns="time"), "--counter energy")
+    assert "needs times" in feed(log.drop(columns="time"), model=timed, status=1).said
+    assert encode(untimed, log)["code"].equals(encode(untimed, log.drop(columns="time"))["code"])
+    rates = log.assign(energy=log["energy"].diff() / 10).rename(columns={"energy": "rate(energy)"})
+    assert encode(timed, rates)["code"].equals(encode(timed, log)["code"])
+
+
+@pytest.mark.parametrize("name", ["code", "version", "distance", "heat"])
+def test_a_kept_column_gives_way_to_an_answer_of_its_name(feed, run, name):
+    model, log = feed(make_log()), make_log().assign(**{name: 7})
+    codes = run(f"encode {model.name} - --keep {name}", answer=log.to_csv(index=False)).stdout
+    readings = frame_of(run(f"decode {model.name} -", answer=codes))
+    assert list(readings) == ["time", f"input.{name}", "heat", "flow"]
+    assert set(readings[f"input.{name}"]) == {7}
+
+
+def test_a_kept_column_may_be_the_one_that_names_the_model(feed, run):
+    name = feed(make_log().assign(model=["a", "b"] * 150), "--model-column model").name
+    codes = run(f"encode {name} log.csv --model-column model --keep model").stdout
+    assert frame_of(run(f"decode {name} -", answer=codes))["input.model"].tolist() == ["a", "b"] * 150

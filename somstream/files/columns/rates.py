@@ -1,6 +1,7 @@
 """A counter's readings as the rate at which it rises."""
 
 import math
+import re
 
 import numpy as np
 
@@ -8,6 +9,17 @@ from somstream.protocol.arrays import Array, Floats
 
 _MODULI = sorted([2.0**8, 2.0**15, 2.0**16, 2.0**24, 2.0**31, 2.0**32, *(10.0**n for n in range(2, 13))])
 _MAX_SPEEDUP = 3
+
+
+def rate_name(counter: str, timed: bool) -> str:
+    """The feature that a counter becomes. By this name, a model remembers how its column is to be read."""
+    return f"{'rate' if timed else 'rise'}({counter})"
+
+
+def counter_of(feature: str) -> str | None:
+    """The counter that `rate_name` gave this name to, if it did."""
+    match = re.fullmatch(r"(?:rate|rise)\((.+)\)", feature)
+    return match[1] if match else None
 
 
 class Rate:

@@ -90,6 +90,7 @@ class RowReader:
         self._forms = [selection.forms.get(name, self._plain) for name in selection.columns]
         self._classes = Classes(selection.needs.classes)
         self._rates = {selection.columns.index(name): Rate() for name in selection.counters}
+        self._needs_times = any(selection.counters.values())
         self._categories = {
             place for place, name in enumerate(selection.columns) if selection.types.get(name) == "category"
         }
@@ -136,14 +137,14 @@ class RowReader:
         if not (unknown := np.isnan(times)).any():
             return times
         line, row = cells.index[unknown][0], cells[unknown].iloc[0]
-        if self._options.only_new or (self._rates and len(clock.formats) > 1):
+        if self._options.only_new or (self._needs_times and len(clock.formats) > 1):
             faults[line] = time_fault(clock, row, "--only-new" if self._options.only_new else "--counter")
         elif not self._has_told_of_times:
             self._has_told_of_times = True
             self._say(
                 f"Some rows go without their time, first on line {line}: {time_fault(clock, row, None)}."
             )
-        return None if unknown.all() and not self._rates else times
+        return None if unknown.all() and not self._needs_times else times
 
     def _samples(
         self, cells: pd.DataFrame, times: Floats | None, is_all: bool, faults: dict[int, str]
@@ -164,7 +165,8 @@ class RowReader:
             fault = _describe_fault(cells[name].iloc[row], self._forms[place])
             faults[cells.index[row]] = f"column {selection.shown(name)} {fault}"
         for place, rate in self._rates.items():
-            by_column[place] = rate.of(by_column[place], times)
+            is_timed = selection.counters[selection.columns[place]]
+            by_column[place] = rate.of(by_column[place], times if is_timed else None)
         levels = {place: own for place, own in levels.items() if own}
         return Samples(by_column.T.copy(), selection.features, levels=levels or None)
 

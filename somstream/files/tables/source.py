@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from somstream.files.columns.rates import rate_name
 from somstream.files.spelling import Notation, folded
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import listed
@@ -111,7 +112,8 @@ def same_name(names: Sequence[str], wanted: str) -> str | None:
 
 def match_column(names: Sequence[str], given: str) -> str | None:
     """The column that a flag means: by name, or by number from 1, or from the end if negative."""
-    name = same_name(names, given.strip())
+    # With --tag, a counter has become its rate before the other flags name it.
+    name = same_name(names, given.strip()) or same_name(names, rate_name(given.strip(), timed=True))
     if name is None and re.fullmatch(r"-?[1-9]\d{0,8}", given) and abs(number := int(given)) <= len(names):
         return names[number - (number > 0)]
     return name

@@ -13,7 +13,7 @@ import pandas as pd
 
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.joiner import Joined, Joiner
-from somstream.files.columns.rates import Rate
+from somstream.files.columns.rates import Rate, counter_of, rate_name
 from somstream.files.spelling import Notation
 from somstream.files.tables.cells import Cells, NumberForm, as_numbers, as_texts, is_numeric
 from somstream.files.tables.choice import hints
@@ -178,6 +178,9 @@ class TagTable:
         given = self._options.counter
         if self._model or not self._is_file:  # The tag may be another model's, or still to come.
             given = tuple(tag for text in given for tag in text.split(",") if same_name(names, tag))
+        features = self._options.features_of(model)
+        rates = [feature for feature in features if counter_of(feature) and not same_name(names, feature)]
+        given += tuple(tag for tag in map(counter_of, rates) if tag and same_name(names, tag))
         for name in find_columns(names, given, "--counter"):
             rows = (readings["tag"] == (tag := self._tags[model][name])).to_numpy()
             texts = [text for column, text in self._options.missing_in if same_name([name], column)]
@@ -192,5 +195,7 @@ class TagTable:
         times = np.strings.replace(np.datetime_as_string(ticks, timezone="UTC"), ".000000", "").astype(object)
         front = {self._time_column: times} | ({self._model: model} if self._model else {})
         # A tag whose first reading is still to come has a column too, so that a file's are all features.
-        columns = dict(zip_longest(self._tags[model], joined.columns, fillvalue=np.nan))
+        tags = self._tags[model].items()
+        names = [rate_name(name, timed=True) if (model, tag) in self._rates else name for name, tag in tags]
+        columns = dict(zip_longest(names, joined.columns, fillvalue=np.nan))
         return pd.DataFrame(front | columns).infer_objects()

@@ -1,6 +1,6 @@
 """The flags that say what a table's columns are for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from somstream.files.tables.source import ReadOptions, match_column
@@ -14,6 +14,8 @@ class TableOptions(ReadOptions):
     category: tuple[str, ...] = ()
     angle: tuple[str, ...] = ()
     counter: tuple[str, ...] = ()
+    features_of: Callable[[str], Sequence[str]] = lambda _: ()
+    """For `tag`: the model's features for a cell of `model_column`, or for "", which name counters."""
     keep: tuple[str, ...] = ()
     missing_in: tuple[tuple[str, str], ...] = ()
     """A column, and a spelling of missing in it alone."""

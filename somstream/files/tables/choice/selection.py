@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from somstream.files.columns.clock import Clock
+from somstream.files.columns.rates import counter_of, rate_name
 from somstream.files.spelling import read_label
 from somstream.files.tables.cells import NumberForm
 from somstream.files.tables.choice import hints
 from somstream.files.tables.choice.roles import MIN_ROWS_FOR_PATTERN, Role
 from somstream.files.tables.choice.survey import Survey
-from somstream.files.tables.source import same_names, unnamed
+from somstream.files.tables.source import same_name, same_names, unnamed
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.labels import Label
 from somstream.protocol.samples import listed
@@ -60,7 +61,8 @@ class Selection:
     forms: Mapping[str, NumberForm] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     """By column, for those that are not plain numbers."""
-    counters: Sequence[str] = ()
+    counters: Mapping[str, bool] = field(default_factory=dict)
+    """For each, whether its rise is taken in a second, and not in a row."""
     clock: Clock | None = None
     advice: Sequence[str] = ()
     named: bool = True
@@ -102,7 +104,10 @@ def select(survey: Survey, needs: ModelNeeds) -> Selection:
             _refuse_one_reading_a_row(survey)
         columns = chosen or _by_role(survey, needs, words)
         _require_count(columns, roles, needs)
-        features = tuple(columns) if source.named and needs.takes_names else None
+        features = None
+        if needs.takes_names and (source.named or (survey.counters and not needs.features)):
+            features = tuple(_feature_for(survey, name) for name in columns)
+    counters = _counters(survey, columns, features or needs.features)
 
     used = set(columns)
     others = {name: role for name, role in roles.items() if name not in used}
@@ -122,8 +127,8 @@ def select(survey: Survey, needs: ModelNeeds) -> Selection:
             name for name in others if by_default and roles[name] in unsure and name not in survey.kept
         ],
         forms={name: survey.form(name) for name in columns},
-        counters=[name for name in survey.counters if name in used],
-        clock=survey.new_clock() if needs.timed or survey.counters or options.time else None,
+        counters=counters,
+        clock=survey.new_clock() if needs.timed or counters or options.time else None,
         named=source.named,
     )
     selection.types = _types(survey, selection, words if needs.dim is None else [])
@@ -135,6 +140,12 @@ def _by_name(survey: Survey, features: Sequence[str], chosen: list[str]) -> dict
     """The feature that each column holds, in the model's order."""
     names = chosen or list(survey.roles)
     found, skipped = same_names(names, features), same_names(list(survey.set_aside), features)
+    for feature in features:
+        if not found[feature] and (counter := counter_of(feature)):
+            found[feature] = same_name(names, counter)
+            skipped[feature] = same_name(list(survey.set_aside), counter)
+        elif not found[feature] and same_name(names, rate_name(feature, timed=True)) and survey.options.tag:
+            raise _not_a_rate(feature)
     matched = {name: feature for feature, name in found.items() if name}
     absent = [feature for feature, name in found.items() if not (name or skipped[feature])]
     unknown = [name for name in names if name not in matched]
@@ -148,6 +159,34 @@ def _by_name(survey: Survey, features: Sequence[str], chosen: list[str]) -> dict
     if chosen and unknown:
         raise BadRequest(f"the model has no feature {listed(unknown)}; it has {listed(features)}")
     return matched if chosen else matched | {feature: feature for feature in absent}
+
+
+def _feature_for(survey: Survey, name: str) -> str:
+    return rate_name(name, survey.new_clock() is not None) if name in survey.counters else name
+
+
+def _counters(survey: Survey, columns: list[str], features: Sequence[str] | None) -> dict[str, bool]:
+    """The columns to be read as rates. The features' names say which, or the flag if there are none."""
+    if not features:
+        return {name: survey.new_clock() is not None for name in survey.counters if name in columns}
+    counters = {}
+    for name, feature in zip(columns, features, strict=True):
+        if (counter := counter_of(feature)) and not same_name([name], feature):
+            counters[name] = feature == rate_name(counter, timed=True)
+            if counters[name] and survey.new_clock() is None:
+                raise BadRequest(
+                    f"the model's {feature!r} is a rise in a second, and needs times; see --time"
+                )
+        elif name in survey.counters:
+            raise _not_a_rate(feature)
+    return counters
+
+
+def _not_a_rate(feature: str) -> BadRequest:
+    return BadRequest(
+        f"the model's feature {feature!r} is the count itself; leave out --counter, or start a new model, "
+        f"in which it is {rate_name(feature, timed=True)!r}"
+    )
 
 
 def _by_role(survey: Survey, needs: ModelNeeds, words: list[str]) -> list[str]:
@@ -218,6 +257,8 @@ def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[
     cells, options, shown, notation = survey.cells, survey.options, selection.shown, survey.source.notation
     if selection.needs.timed and selection.clock is None and (clocks := survey.having(Role.TIME)):
         yield f"The rows get no time, as no date is found in {listed(clocks)}; see --time and --time-format."
+    if selection.counters and not (selection.features or selection.needs.features):
+        yield "The model's features have no names, so it cannot remember --counter; give it every time."
     if absent := [name for name in selection.columns if name not in cells]:
         yield f"Not in the first lines, and missing wherever absent: {listed(absent)}."
     if selection.needs.features and selection.named and not options.columns:
