@@ -6,25 +6,13 @@ import numpy as np
 
 from somstream.kernels.assom.products import SPAN
 from somstream.kernels.assom.rounded import rounded
-from somstream.kernels.jit import Array, inline, read_only
+from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import aligned, item, load, put, store
+from somstream.kernels.vectors.rows import AnyFloats
 
 _MIN_SQUARED, _MAX_SQUARED = 1e-24, 1e36  # squared lengths between which float32 is precise
 _SURELY_IN_RANGE = 1e18  # a larger magnitude is left for the caller to check
-_NO_SINGLES, _NO_DOUBLES = (read_only(np.empty((0, 0), dtype)) for dtype in (np.float32, np.float64))
-
-
-class AnyFloats(NamedTuple):
-    """Samples of either type, with the other array empty, so that one compiled kernel reads both."""
-
-    singles: Array
-    doubles: Array
-
-
-def any_floats(x: Array) -> AnyFloats:
-    x = read_only(x)
-    return AnyFloats(x, _NO_DOUBLES) if x.dtype == np.float32 else AnyFloats(_NO_SINGLES, x)
 
 
 class Directions(NamedTuple):

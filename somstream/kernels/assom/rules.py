@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.assom.auto import choose_copy, count_win, faded, own_rate, update_dwelling
-from somstream.kernels.assom.directions import AnyFloats, count_nonsilent, read_directions
+from somstream.kernels.assom.directions import count_nonsilent, read_directions
 from somstream.kernels.assom.products import SPAN, add_row, add_rows, dot
 from somstream.kernels.assom.rounded import round_module
 from somstream.kernels.assom.search import Modules, Scratch, find_winner, project, runner_up_error
@@ -21,6 +21,7 @@ from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.neighborhood import Grid, band_of, influence, reach_of, squared_distances_from
 from somstream.kernels.schedule import Schedule, decayed
 from somstream.kernels.vectors.lanes import WIDTH, bits, fma, item, load, lowest_bit, put, store
+from somstream.kernels.vectors.rows import AnyFloats
 
 RULES = ("auto", "sum", "product")
 _AUTO, _SUM, _PRODUCT = range(3)

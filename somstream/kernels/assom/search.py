@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.assom import directions
-from somstream.kernels.assom.directions import AnyFloats, Directions, count_nonsilent
+from somstream.kernels.assom.directions import Directions, count_nonsilent
 from somstream.kernels.assom.products import ROWS, SPAN, add_row, dot, dot_rows
 from somstream.kernels.assom.rounded import ONE, PANEL, new_panels, round_module, square_dots
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import EPSILON, WIDTH, aligned, item, load, put, round_up, store
+from somstream.kernels.vectors.rows import AnyFloats
 
 BLOCK = 4 * ROWS
 """The rows that are scored together."""

@@ -1,10 +1,10 @@
 """The exact nearest unit of a frozen codebook. Start at `nearest`.
 
-Measuring every unit in float64 is slow, so each search first rounds the sample and the units, to whole steps
-or to float32, and compares those. Rounding moves the sample and a unit by known lengths, whose sum is called
-the slack. By the triangle inequality, a rounded distance is within the slack of the true one. So if r is the
-least rounded distance, the true winner is truly within r + slack, and its rounded distance is at most
-r + 2 slack. Only the units within that radius, the candidates, are measured in float64.
+Measuring every unit in float64 is slow, so a search first clamps the sample and the units to a box, rounds
+them, and compares those. Clamping brings no two points farther apart. Rounding moves the sample and a unit
+by known lengths, whose sum is called the slack. So no rough distance exceeds the true one by more than that.
 
-Coarse rounding therefore makes more candidates, but never a wrong answer.
+The unit that is roughly nearest is then measured in float64. Another can beat it only if its rough distance
+is within the slack of that measure, and only such candidates are measured too. Coarse rounding and a small
+box therefore make more candidates, but never a wrong answer.
 """

@@ -6,6 +6,7 @@ side. A comparison gives a mask, which is a vector of booleans. Offsets count el
 contiguous array, whatever its shape. Nothing checks bounds.
 """
 
+import ctypes
 import math
 from functools import partial
 from typing import Any
@@ -32,10 +33,10 @@ _CACHE_LINE = 64  # bytes
 
 def aligned(shape: int | tuple[int, ...], dtype: Any, fill: float = 0) -> Array:
     """A new array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
-    array: Array = raw[start : start + size].view(dtype).reshape(shape)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # quicker than asking NumPy
+    array: Array = np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
     if fill:
         array.fill(fill)
     return array
@@ -144,8 +145,10 @@ def convert(vector: Any, dtype: Any) -> Definition:
 
 @primitive
 def reinterpret(value: Any, dtype: Any) -> Definition:
-    """The same bits of a vector or a scalar, as another type of the same size."""
-    kind = VectorType(dtype.dtype, value.count) if isinstance(value, VectorType) else dtype.dtype
+    """The same bits of a vector or a scalar, as another type. A vector gets as many lanes as they fill."""
+    kind = dtype.dtype
+    if isinstance(value, VectorType):
+        kind = VectorType(kind, value.count * value.dtype.bitwidth // kind.bitwidth)
     return kind, lambda e: e.builder.bitcast(e.values[0], e.result)
 
 

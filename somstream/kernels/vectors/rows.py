@@ -3,14 +3,30 @@
 A frame is a [2, feature] array of a center and a gain, which take a sample to the coordinates of the units.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from somstream.kernels.jit import Array, inline
+from somstream.kernels.jit import Array, inline, read_only
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import Vector, aligned, load, round_up, store
 from somstream.kernels.vectors.tiles import FARTHEST
 
 STRIDE = 8
+_NO_SINGLES, _NO_DOUBLES = (read_only(np.empty((0, 0), dtype)) for dtype in (np.float32, np.float64))
+
+
+class AnyFloats(NamedTuple):
+    """Samples of either type, with the other array empty, so that one compiled kernel reads both."""
+
+    singles: Array
+    doubles: Array
+
+
+def any_floats(x: Array) -> AnyFloats:
+    """From a contiguous float32 or float64 matrix."""
+    x = read_only(x)
+    return AnyFloats(x, _NO_DOUBLES) if x.itemsize == 4 else AnyFloats(_NO_SINGLES, x)
 
 
 def new_row(dim: int) -> Array:
@@ -25,6 +41,14 @@ def stride_of(x: Array, sample: int, at: int) -> Vector:
     if at + STRIDE <= dim:
         return load(x, sample * dim + at, STRIDE)
     return lanes.load_where(x, sample * dim + at, lanes.lane_numbers(STRIDE) < dim - at)
+
+
+@inline
+def any_stride(x: AnyFloats, sample: int, at: int) -> Vector:
+    """`stride_of`, as float64."""
+    if len(x.singles):
+        return lanes.convert(stride_of(x.singles, sample, at), np.float64)
+    return stride_of(x.doubles, sample, at)
 
 
 @inline

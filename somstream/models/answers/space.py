@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from somstream.kernels.search.block import directions as directions
+from somstream.kernels.search.index import index_bytes
 from somstream.kernels.search.nearest import NearestUnit
-from somstream.kernels.vectors.lanes import round_up
-from somstream.kernels.vectors.rows import STRIDE
-from somstream.kernels.vectors.tiles import TILE
 from somstream.models.answers.cores import MIN_WORK_PER_THREAD, in_parts
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -50,9 +49,8 @@ class Space(ABC):
 
 
 def search_bytes(units: int, dim: int) -> int:
-    """What a `NearestUnit` holds: the units in float64, float32, int16 and bytes, and its scratch space."""
-    lanes, padded = round_up(units, TILE), round_up(dim, STRIDE)
-    return 8 * (units + 8) * padded + lanes * (4 * dim + 3 * padded + 32)
+    """What a `NearestUnit` holds, but for the scratch space, which all of one size share."""
+    return index_bytes(units, dim)
 
 
 def search(nearest: NearestUnit, samples: Samples, excluded: Integers | None) -> Matches:
@@ -108,12 +106,6 @@ class EuclideanSpace(PointSpace):
         return search(self._nearest, samples, excluded)
 
 
-def directions(rows: Array) -> Floats:
-    """Rows scaled to length 1 over the features present. A row of zeros stays one."""
-    lengths = np.sqrt(np.nansum(np.square(rows, dtype=np.float64), axis=1, keepdims=True))
-    return np.asarray(rows / np.where(lengths > 0, lengths, 1))
-
-
 class CosineSpace(PointSpace):
     """1 - cos over the features present. A vector of zeros is at distance 1 from all."""
 
@@ -124,23 +116,25 @@ class CosineSpace(PointSpace):
 
     @cached_property
     def _nearest(self) -> NearestUnit:
-        return NearestUnit(self._directions, self.codebook.scale)
+        book = self.codebook
+        return NearestUnit(self._directions, book.scale, book.thresholds, MAX_MAGNITUDE, cosine=True)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
-        require_in_range(samples)
-        x = directions(samples.values)
-        codes, euclidean, _ = search(self._nearest, Samples(x), excluded)
-        # Between vectors of length 1, the squared distance is 2 (1 - cos).
-        distances = np.square(euclidean) / 2
-        missing = np.count_nonzero(np.isnan(x), axis=1)
-        # That fails where a gap or a row of zeros makes a length differ from 1, so measure those directly.
-        others = np.flatnonzero(((missing > 0) | ~x.any(axis=1) | self._has_zero) & (codes >= 0))
+        codes, distances, novelty = search(self._nearest, samples, excluded)
+        if not self._has_zero and codes.min(initial=0) == 0:
+            return codes, distances, novelty
+        # The search needs lengths of 1, which a gap or a vector of zeros spoils, so measure those directly.
+        others = np.flatnonzero((codes < 0) | self._has_zero)
         for part in np.array_split(others, 1 + len(others) * self.codebook.units // 2**20):
-            cosines = self._cosines(x[part])
+            x = directions(samples.values[part])
+            cosines, missing = self._cosines(x), np.count_nonzero(np.isnan(x), axis=1)
             if excluded is not None:
                 cosines[np.arange(len(part)), excluded[part]] = -np.inf
-            codes[part], distances[part] = cosines.argmax(1), np.maximum(1 - cosines.max(1), 0)
-        return codes, distances, self.novelty(distances, missing)
+            has_code = (missing < x.shape[1]) & (cosines.max(1) > -np.inf)
+            codes[part] = np.where(has_code, cosines.argmax(1), -1)
+            distances[part] = np.where(has_code, np.maximum(1 - cosines.max(1), 0), np.nan)
+            novelty[part] = self.novelty(distances[part], missing)
+        return codes, distances, novelty
 
     def explain(self, extra: str, samples: Samples, codes: Integers) -> Floats:
         units = np.where(np.isnan(samples.values), np.nan, self.decode(codes, None))

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from somstream.kernels.assom.directions import any_floats
 from somstream.kernels.assom.products import SPAN
 from somstream.kernels.assom.rounded import PANEL
 from somstream.kernels.assom.search import BLOCK, Modules, Scratch, new_modules, new_scratch, search_subspaces
 from somstream.kernels.jit import read_only, run
 from somstream.kernels.vectors.lanes import WIDTH, round_up
+from somstream.kernels.vectors.rows import any_floats
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.space import Matches, Space
 from somstream.protocol.arrays import Array, Floats, Integers, is_packed

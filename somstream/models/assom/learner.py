@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from somstream.kernels.assom import auto
-from somstream.kernels.assom.directions import any_floats
 from somstream.kernels.assom.rules import RULES, Rule, learn_episodes
 from somstream.kernels.assom.search import new_modules
 from somstream.kernels.jit import run
 from somstream.kernels.vectors.lanes import WIDTH, aligned
+from somstream.kernels.vectors.rows import any_floats
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.metric import parts_of
 from somstream.models.answers.subspace import (

@@ -1,0 +1,84 @@
+"""A block of samples, copied to where every later pass finds them alike: float64, padded to whole strides.
+
+A sample's place in its block is called its row.
+"""
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline, kernel, run
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import WIDTH, item, load, put, round_up, store
+from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats, any_stride
+
+BLOCK = 2 * WIDTH
+"""The most rows."""
+
+
+@inline
+def read_block(x: AnyFloats, start: int, rows: int, largest: float, block: Array) -> bool:
+    """Copy the samples from `start`. Are all their values present, and no larger than `largest`?"""
+    size, unusual = block.shape[1], lanes.splat(0, np.float64, STRIDE)
+    for row in range(rows):
+        at = 0
+        while True:
+            values = any_stride(x, start + row, at)
+            store(block, row * size + at, values)
+            unusual = lanes.where(lanes.absolute(values) <= largest, unusual, 1)
+            at += STRIDE
+            if at == size:
+                break
+    return not lanes.bits(unusual != 0)
+
+
+@inline
+def count_missing(block: Array, row: int, largest: float) -> int:
+    """The NaNs in a row, or -1 if a value is larger than `largest`."""
+    missing = 0
+    for at in range(row * block.shape[1], (row + 1) * block.shape[1], STRIDE):
+        values = load(block, at, STRIDE)
+        if lanes.bits(lanes.absolute(values) > largest):
+            return -1
+        missing += lanes.count_bits(lanes.bits(values != values))
+    return missing
+
+
+@inline
+def to_directions(block: Array, rows: int, gains: Array) -> None:
+    """Scale rows to length 1 over the values present. `gains` gets the factors: infinite for a row of zeros.
+
+    Each pass runs over all the rows, so that the CPU need not wait for one row's square root.
+    """
+    size = block.shape[1]
+    for row in range(rows):
+        sums = lanes.splat(0, np.float64, STRIDE)
+        for at in range(row * size, (row + 1) * size, STRIDE):
+            values = load(block, at, STRIDE)
+            sums = sums + lanes.maximum(values * values, 0)
+        put(gains, row, lanes.total(sums))
+    for row in range(0, rows, STRIDE):
+        store(gains, row, 1 / lanes.square_root(load(gains, row, STRIDE)))
+    for row in range(rows):
+        gain = item(gains, row)
+        for at in range(row * size, (row + 1) * size if gain < np.inf else 0, STRIDE):
+            store(block, at, load(block, at, STRIDE) * gain)
+
+
+@kernel
+def _fill_directions(x: AnyFloats, block: Array, gains: Array, directions: Array) -> None:
+    (count, dim), size = directions.shape, block.shape[1]
+    for start in range(0, count, BLOCK):
+        rows = min(BLOCK, count - start)
+        read_block(x, start, rows, np.inf, block)
+        to_directions(block, rows, gains)
+        for row in range(rows):
+            for feature in range(dim):
+                put(directions, (start + row) * dim + feature, item(block, row * size + feature))
+
+
+def directions(rows: Array) -> Array:
+    """Rows scaled to length 1 over the features present, in float64. A row of zeros stays one."""
+    x = np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else np.float64)
+    block, scaled = np.empty((min(len(x), BLOCK), round_up(x.shape[1], STRIDE))), np.empty(x.shape)
+    if x.size:
+        run(_fill_directions, any_floats(x), block, np.zeros(BLOCK), scaled)
+    return scaled
