@@ -1,7 +1,7 @@
 """Which of the lines above a table's rows names its columns, and where the rows start."""
 
 import re
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from somstream.files.spelling import Notation, is_time_name
 from somstream.files.tables.shape import Shape, SplitLine
@@ -63,9 +63,15 @@ def _is_sound(cells: list[str], shape: Shape) -> bool:
 
 def _start_of_long_run(rows: list[SplitLine], shape: Shape) -> int:
     """Titles may look like rows too, but not several on end, each with every cell of the right kind."""
-    sound = [_is_sound(row.cells, shape) for row in rows]
-    runs = [list(run) for is_sound, run in groupby(range(len(rows)), sound.__getitem__) if is_sound]
-    return max(runs, key=lambda run: min(len(run), _LONG_RUN), default=[len(rows)])[0]
+    starts: dict[int, int] = {}
+    length = 0
+    for index, row in enumerate(rows):
+        length = length + 1 if _is_sound(row.cells, shape) else 0
+        if length:
+            starts.setdefault(length, index + 1 - length)
+        if length == _LONG_RUN:
+            break
+    return starts[max(starts)] if starts else len(rows)
 
 
 def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
