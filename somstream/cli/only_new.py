@@ -1,9 +1,12 @@
 """`feed --only-new`: the rows of a growing log that each model has not learned yet."""
 
+import time
+
 import numpy as np
 
 from somstream.cli.printing import tell
 from somstream.cli.router import Target
+from somstream.files.columns.time_formats import DAY
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.table import Table
 from somstream.protocol.errors import BadRequest
@@ -44,6 +47,12 @@ class OnlyNew:
             raise BadRequest(
                 f"{table.name}, {table.source.unit} {rows.lines[row]}: its time runs backwards, so "
                 "--only-new cannot tell which rows are new; sort the file, or if the clocks went back, give "
-                "--timezone"
+                f"--timezone. If that one time is wrong, give --from-line {rows.lines[row] + 1}"
+            )
+        for row in np.flatnonzero(times > time.time() + DAY)[:1]:
+            raise BadRequest(
+                f"{table.name}, {table.source.unit} {rows.lines[row]}: its time, "
+                f"{np.datetime64(int(times[row]), 's')}, is over a day ahead, so --only-new would learn it "
+                "every time; see --time and --time-format"
             )
         self._latest[target] = times[-1]

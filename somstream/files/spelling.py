@@ -9,24 +9,42 @@ from functools import cached_property
 from somstream.protocol.labels import Label
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "nil", "missing", r"\n")
-USUAL_MISSING = frozenset([*_MISSING_WORDS, "", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"])
+_OF_SPREADSHEETS = ("#div/0!", "#value!", "#num!", "#ref!")
+_OF_HISTORIANS = ("unavailable", "no data", "bad input", "i/o timeout", "comm fail")
+USUAL_MISSING = frozenset(
+    [
+        *_MISSING_WORDS,
+        *_OF_SPREADSHEETS,
+        *_OF_HISTORIANS,
+        "",
+        "?",
+        ".",
+        "-",
+        "--",
+        "\N{EN DASH}",
+        "\N{EM DASH}",
+    ]
+)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 """A number whose one mark may be for decimals or for thousands."""
 COMMENT = re.compile(r"[#%]( |$)|// |```")
 SUMMARY = re.compile(
-    r"(?i:((grand |sub)?totals?|totaal|totale|sum|summe|gesamt|count|(min|max)(imum)?|range|mean|median"
-    r"|average|avg|mittel(wert)?|moyenne|st(andar)?d\.?([ _]?dev(iation)?)?|variance)[.:]?( \([^()\n]*\))?)"
+    r"(?i:((grand |sub)?totals?|totaal|totale|sum|summe|(gesamt|teil)?ergebnis|gesamt|count"
+    r"|(min|max)(imum)?|range|mean|median|average|avg|mittel(wert)?|moyenne"
+    r"|st(andar)?d\.?([ _]?dev(iation)?)?|variance)[.:]?( \([^()\n]*\))?)"
 )
 """The caption of a row of totals or statistics."""
 
+_WORD = re.compile(r"[A-Za-z]{3,}")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0*)?")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?")
 _NUMBER_LIKE = re.compile(
     r"(?!(\d+\.){3}\d+$)"  # An IP address is not a number with thousands points.
-    r"[-+(]?[$€£]?-?(\d{1,3}([.,' ]\d{3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?[%$€£]?[-)]?"
+    r"([-+] ?|\()?[$€£]?-?(\d{1,3}([.,' ]\d{3})+([.,]\d*)?|\d+([.,]\d*)?|[.,]\d+)"
+    r"(e[-+]?\d+)? ?[%$€£]?[-)]?"
     r"|[-+]?inf(inity)?|true|false"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -58,6 +76,11 @@ def is_time(cell: str) -> bool:
 
 def is_time_name(name: str) -> bool:
     return bool(_TIME_NAME.fullmatch(folded(name)))
+
+
+def has_summary(cell: str) -> bool:
+    """Whether one of a cell's words is such as `Total`."""
+    return any(map(SUMMARY.fullmatch, _WORD.findall(cell)))
 
 
 def is_comment(line: str) -> bool:
@@ -109,7 +132,7 @@ class Notation:
     def _pattern(self) -> re.Pattern[str]:
         group, point = re.escape(" '" + (self.thousands or "")), re.escape(self.decimal)
         whole = rf"[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+|[0-9]+"
-        return re.compile(rf"[-+]?((({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)")
+        return re.compile(rf"([-+] ?)?((({whole})({point}[0-9]*)?|{point}[0-9]+)(e[-+]?[0-9]+)?|inf(inity)?)")
 
     def _number(self, cell: str) -> float | None:
         foreign = "," if self.decimal == "." else "."

@@ -314,3 +314,14 @@ def test_a_kept_column_may_be_the_one_that_names_the_model(feed, run):
     name = feed(make_log().assign(model=["a", "b"] * 150), "--model-column model").name
     codes = run(f"encode {name} log.csv --model-column model --keep model").stdout
     assert frame_of(run(f"decode {name} -", answer=codes))["input.model"].tolist() == ["a", "b"] * 150
+
+
+def test_a_reading_of_bad_quality_is_missing(feed):
+    table = long_form(make_log()).assign(Quality="Good")
+    table.loc[10:40, ["value", "Quality"]] = [0, "Bad"]
+    assert feed(table, "--tag tag").codebook().weights[:, 0].min() > 17
+
+
+def test_only_new_refuses_times_that_are_far_ahead(feed):
+    log = make_log().assign(time=3_824_000_000 + np.arange(300))
+    assert "over a day ahead" in feed(log, "--only-new", status=1).said

@@ -42,6 +42,13 @@ def read_times(columns, size=1000, fields=(), **flags):
         "%a, %d %b %Y %H:%M:%S +0000",
         "%a %b %d %H:%M:%S %Y",
         "%H:%M|%Y-%m-%d",
+        "%H:%M:%S %d.%m.%Y",
+        "%y/%m/%d %H:%M",
+        "%d/%m/%y %H:%M",
+        "DT#%Y-%m-%d-%H:%M:%S",
+        "[%Y-%m-%d %H:%M:%S]",
+        "%d.%m.%Y %H:%M Uhr",
+        "%m/%d/%Y %I:%M\N{NARROW NO-BREAK SPACE}%p",
     ],
 )
 def test_times_as_text(form):
@@ -104,7 +111,15 @@ def test_day_and_month_are_never_guessed():
     ("values", "found"),
     [
         ([20, -9999, 22, -9999], {-9999}),
-        ([7, -200, 1200, -200], {-200}),
+        ([7, -200, 1200, 300, -200], {-200}),
+        ([0, -200, 1, -200], {-200}),
+        ([0, -200, 500, -200], set()),
+        ([58, 99, 62, 99], set()),
+        ([0, 99, 0, 99], set()),
+        ([3, 99, 12, 99], {99}),
+        ([0, 9999, 5000, 9999], {9999}),
+        ([-500, -999, 500, -999], {-999}),
+        ([20, 9.9e37, 22, 9.9e37], {9.9e37}),
         ([0, 999, 360, 999], {999}),
         ([-9999] * 4, {-9999}),
         ([20, -9999, -999, 22, -999, -9999], {-999, -9999}),
@@ -155,11 +170,11 @@ def join(readings, size, every=None):
 @pytest.mark.parametrize("size", [1, 7, 10_000])
 def test_a_slow_tag_is_held_until_it_stops(size):
     fast = [(time, 0, time) for time in range(600)]
-    slow = [(time, 1, time) for time in range(0, 181, 60)]
+    slow = [(time, 1, time) for time in range(0, 181, 20)]
     joined = join(sorted(fast + slow), size)
     assert joined[0].tolist() == joined.index.tolist() == list(range(600))
     np.testing.assert_array_equal(
-        joined[1], [min(t // 60 * 60, 180) if t <= 480 else NAN for t in range(600)]
+        joined[1], [min(t // 20 * 20, 180) if t <= 280 else NAN for t in range(600)]
     )
 
 
@@ -174,3 +189,25 @@ def test_a_class_keeps_the_spelling_that_the_model_knows():
     assert list(map(Classes().read, cells)) == ["TRUE", "TRUE", "False", "False", 1, 1, None, None, "1E5"]
     old = Classes(["True", "false", "1.000e+00", "?"])
     assert list(map(old.read, cells[:8])) == [*["True"] * 2, *["false"] * 2, *["1.000e+00"] * 2, None, "?"]
+
+
+def test_a_tag_that_is_logged_on_change_is_held():
+    joined = join(sorted([*((time, 0, time) for time in range(200)), (0, 1, 5), (3, 1, 6)]), 50)
+    assert joined[1].tolist() == [5] * 3 + [6] * 197
+
+
+def test_a_date_and_an_hour_are_one_clock():
+    times = pd.date_range("2025-03-14", periods=60, freq="h")
+    columns = {"date": times.strftime("%Y%m%d").astype(int), "HH": times.hour}
+    assert read_times(columns, fields={"hour": "HH"}).tolist() == seconds(times).tolist()
+
+
+def test_midnight_may_lack_its_time_of_day():
+    texts = TIMES.strftime("%d.%m.%Y %H:%M").str.removesuffix(" 00:00")
+    assert read_times({"t": texts}).tolist() == seconds(TIMES).tolist()
+
+
+def test_one_damaged_cell_does_not_hide_the_clock():
+    texts = TIMES.astype(str).to_numpy(object)
+    texts[50] = "??" + texts[50]
+    assert np.flatnonzero(np.isnan(read_times({"t": texts}))).tolist() == [50]

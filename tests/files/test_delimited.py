@@ -67,6 +67,9 @@ SAME = {
     "empty columns": each_line(PLAIN, lambda _, line: f",{line},,"),
     "rows end in a separator": each_line(PLAIN, lambda number, line: line + "," * bool(number)),
     "totals": PLAIN + "Total,262.5,-82.5,29522\n",
+    "a banner between rows": insert(PLAIN, 6, "*** logger restarted ***"),
+    "dated subtotals": insert(PLAIN, 6, "2024-03-01 Total,105,-12.5,5610"),
+    "a space after the sign": table(number=lambda value: f"{'-' if value < 0 else '+'} {abs(value):g}"),
     "padded names": PLAIN.replace("flow", " flow "),
     "r": R_STYLE,
     "r with an empty column": R_STYLE.replace("\n", ",\n"),
@@ -95,7 +98,7 @@ def test_knows_times_by_their_look(tmp_path, stamp):
 
 REFUSED = {
     "stray word": (PLAIN.replace("21.5", "about 21"), "line 6: column 'Température °C' has 'about 21'"),
-    "stray word first": (PLAIN.replace(",900", ",#DIV/0!"), "line 2: column 'rpm' has '#DIV/0!'"),
+    "stray word first": (PLAIN.replace(",900", ",OVER"), "line 2: column 'rpm' has 'OVER'"),
     "after blank lines": (insert(PLAIN, 2, "", "").replace("21.5", "x"), "line 8: "),
     "after a cell of two lines": (SAME["notes"].replace("21.5", "x"), "line 10: "),
     "infinity": (PLAIN.replace("21.5", "inf"), "line 6: .* largest magnitude"),
@@ -104,7 +107,7 @@ REFUSED = {
     "long row": (PLAIN.replace("-2.5", "-2,5"), "line 4: the table has 4 fields, and this line has 5"),
     "short and long rows": (PLAIN.replace(",-2.5", "").replace("-7.5", "-7,5"), "line 4: "),
     "cut off": (PLAIN + "2024-03-01 11:00:00,20", "line 14: "),
-    "a note between rows": (insert(PLAIN, 6, "pump stopped"), "line 7: the table has 4 fields"),
+    "a word between rows": (insert(PLAIN, 6, "stopped"), "line 7: the table has 4 fields"),
     "words below the first row": ("a,b\n1,5\nno,signal\n3,4\n5,2\n7,1\n", "line 3: "),
     "words in the last row": ("a,b\n1,5\n3,4\n5,2\nno,signal\n", "line 5: it has words where"),
     "a word ends one column": ("level\n1.5\n3\n2\nERR\n", "line 5: it has words where"),
@@ -113,6 +116,7 @@ REFUSED = {
     "binary under a line of text": (b"\x89PNG\r\n\x1a\n\0\0\x81\n1,2\n", ": it is not UTF-8"),
     "names in no encoding": (b"Pump\na\x81,b\n1,2\n", "line 2: .* --encoding"),
     "another header": (PLAIN + PLAIN.replace("flow", "level"), "line 14: "),
+    "a reordered header": (PLAIN + PLAIN.replace("flow,rpm", "rpm,flow"), "line 14: .* the header changes"),
     "points among semicolons": (
         "rpm;head\n1.451;30\n1.453;37\n",
         "line 2: 1.451 .* --decimal . or --thousands",
@@ -160,6 +164,7 @@ def test_names_what_it_cannot_read(tmp_path, variant):
         ("name,x\npump 1,5\npump 2,7\n", {}, ("x",), [[5], [7]]),
         ("'=1+1,'@flow,'b\n1,5,2\n", {}, ("=1+1", "@flow", "'b"), [[1, 5, 2]]),
         ("time,x\n=2+2,1\n10:00,5\n10:01,2\n", {}, ("x",), [[1], [5], [2]]),
+        ("a;b\n1.234,5;#DIV/0!\n2.345,6;1\n", {}, ("a", "b"), [[1234.5, np.nan], [2345.6, 1]]),
         ("3\n1\n4\n", {}, None, [[3], [1], [4]]),
         ("level\n3\n1.5\n", {}, ("level",), [[3], [1.5]]),
         ("0,1,2\n.5,3,8\n", {}, ("0", "1", "2"), [[0.5, 3, 8]]),

@@ -105,6 +105,10 @@ EXPORTS = {
     "such a title, in spaces": ("Daily report\nheat flow\n" + rows("{heat} {flow}"), 1),
     "such a title, with a date": ("Date,March,Yard\nsite,heat,flow\n" + rows("s{n},{heat},{flow}"), 1),
     "such a title, over an index": ("Plant,Yard,East\n,heat,flow\n" + rows("{n},{heat},{flow}"), 1),
+    "a serial number in the first row": (
+        "time,heat,flow,serial\n" + rows("{time},{heat},{flow},0101", stop=1) + rows(start=1),
+        None,
+    ),
     "descriptions": ("heat,flow\nAt the inlet,Of the feed\n" + rows("{heat},{flow}"), 2),
     "a label named total": (
         "tag,heat,flow\n" + rows("{tag},{heat},{flow}", stop=29) + rows("total,{heat},{flow}", 29),

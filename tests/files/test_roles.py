@@ -27,10 +27,15 @@ CLOCKS = {
     "millis": {"millis": 1200 + 504 * ROWS + JUMBLED % 5},
     "elapsed": {"Elapsed (s)": ROWS / 4},
     "elapsed with a restart": {"t (s)": ROWS % 20 / 50},
+    "a date in digits and an hour": {"YYYYMMDD": 20250314 + ROWS // 24, "HH": 1 + ROWS % 24},
+    "a prefix": {"rtc_year": 2025, "rtc_month": 3, "rtc_day": 14, "rtc_hour": TIMES.hour},
+    "milliseconds apart": {"time": TIMES, "ms": ROWS % 5 * 200},
+    "serial dates": {"logged": (45730.25 + (ROWS + NOISE[3]) / 144).round(8)},
     "an axis": {"X": ROWS / 2},
 }
 NOT_SENSORS = {
     "a gap": {"k": 100 + ROWS + (ROWS > 12)},
+    "many gaps": {"k": (1 + (ROWS % 4 == 0)).cumsum()},
     "a restart": {"unit": 1 + ROWS // 15, "cycle": 1 + ROWS % 15},
     "a restart by any name": {"a": 1 + ROWS // 15, "b": 1 + ROWS % 15},
     "an id": {"sensor_id": np.array([1017, 2044, 3090])[ROWS % 3]},
@@ -120,3 +125,30 @@ def test_a_sensor_that_mostly_says_a_word_is_a_sensor(tmp_path):
 @pytest.mark.parametrize("end", [",", ",,"])
 def test_the_last_column_is_the_last_with_cells(tmp_path, end):
     assert read(tmp_path, f"a,b{end}\n1.5,ok{end}\n2.5,worn{end}\n", label="-1").labels == ["ok", "worn"]
+
+
+def test_readings_with_the_names_of_calendar_fields_are_sensors(tmp_path):
+    columns = {"time": TIMES, "hr": JUMBLED % 24, "mm": JUMBLED % 4}
+    assert read(tmp_path, csv(columns)).features == ("hr", "mm")
+
+
+LEVELS = (np.array([60, 4, 150])[ROWS % 3] + NOISE[0]).round(2)
+TAGS = np.array(["a", "b", "c"])[ROWS % 3]
+LONG = {
+    "beside a quality": {"time": TIMES[ROWS // 3], "k": TAGS, "x": LEVELS, "quality": 192},
+    "numbered": {"time": TIMES[ROWS // 3], "k": 1 + ROWS % 3, "x": LEVELS},
+    "polled in turn": {"time": TIMES, "k": TAGS, "x": LEVELS},
+    "with statistics": {"time": TIMES[ROWS // 3], "k": TAGS, "low": LEVELS - 1, "high": LEVELS + 1},
+}
+
+
+@pytest.mark.parametrize("kind", LONG)
+def test_one_reading_a_row_is_told_by_its_behavior(tmp_path, kind):
+    with pytest.raises(BadRequest, match="--tag 'k'"):
+        read(tmp_path, csv(LONG[kind]))
+
+
+def test_machines_with_the_same_times_point_to_model_column(tmp_path):
+    notes = read(tmp_path, csv({"time": TIMES[ROWS // 3], "turbine": TAGS} | READINGS)).notes
+    assert notes[-1].endswith("give --model-column 'turbine'.")
+    assert "labels" not in "".join(notes)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 
 import numpy as np
@@ -16,7 +16,7 @@ UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 _SERIAL = "days"  # as a spreadsheet counts them
 _SERIAL_1970 = 25_569
-_SECONDS_IN = {"day": DAY, "day of year": DAY, "hour": 3600, "minute": 60, "second": 1}
+_SECONDS_IN = {"day": DAY, "day of year": DAY, "hour": 3600, "minute": 60, "second": 1, "millisecond": 1e-3}
 _SAMPLE_ROWS = 200
 _LAST_TIME = 9e9  # in the year 2255, as far as pandas can tell a zone's offset
 
@@ -29,7 +29,7 @@ class Clock:
     formats: list[str] = field(default_factory=list)
     """Those that have fitted so far: several while day and month cannot be told apart."""
     fields: tuple[str, ...] = ()
-    """The calendar field that each column holds, if that is how the time is written."""
+    """The calendar field that each column holds. With `formats`, they follow a first column of dates."""
     zone: str | None = None
     """That of the cells, if they name none themselves and are not in UTC."""
     _latest: float = -math.inf
@@ -40,8 +40,12 @@ class Clock:
         """Unix seconds, with NaN for a row whose time is absent, unreadable or ambiguous."""
         first = cells[self.columns[0]]
         if self.fields:
-            numbers = (_numbers(cells[name].to_numpy()) for name in self.columns)
-            seconds = _from_fields(dict(zip(self.fields, numbers, strict=True)))
+            numbers = (_numbers(cells[name].to_numpy()) for name in self.columns[-len(self.fields) :])
+            fields = dict(zip(self.fields, numbers, strict=True))
+            starts = (
+                self._from_texts(_texts(cells, self.columns[:1])) if self.formats else _month_starts(fields)
+            )
+            seconds = starts + _within_month(fields)
         elif not self.formats:
             seconds = seconds_of(pd.DatetimeIndex(first))
         elif self.formats[0] == _SERIAL:
@@ -103,17 +107,17 @@ def find_clock(
     best, most = None, 0
     for clock in _candidates(sample, fields, form, zone, named):
         # Each format alone, since an ambiguous time is still a time.
-        trials = [Clock(clock.columns, [form]) for form in clock.formats] or [Clock(clock.columns)]
-        trials[0].fields = clock.fields
+        trials = [Clock(clock.columns, [form], clock.fields) for form in clock.formats] or [replace(clock)]
         results = [trial.read(sample) for trial in trials]
         seconds = min(results, key=lambda seconds: np.isnan(seconds).sum())
         known = seconds[~np.isnan(seconds)]
         if 2 * len(known) >= sample[clock.columns[0]].count() and len(set(known)) > most:
             best, most = clock, len(set(known))
     if best and len(best.formats) > 1:
-        trial = Clock(best.columns, best.formats)
+        trial = replace(best)
         trial.read(cells)
-        best.formats = trial.formats
+        # With slashes, the year comes first only where nothing else fits.
+        best.formats = [own for own in trial.formats if not own.startswith("%y/")] or trial.formats
     return best
 
 
@@ -132,10 +136,15 @@ def _candidates(
         if first.dtype.kind == "M" and len(columns) == 1:
             yield Clock(columns, zone=None if first.dt.tz else zone)
             continue
-        example = _texts(filled.iloc[[len(filled) // 2]], columns)[0].strip()
+        # One cell may be damaged, or be a midnight with no time of day.
+        examples = _texts(filled.iloc[[len(filled) * quarter // 4 for quarter in (1, 2, 3)]], columns)
+        example = max(map(str.strip, examples), key=lambda text: (bool(formats_of(text)), len(text)))
         if forms := [form] if form else formats_of(example):
             is_local = forms[0] not in UNITS and not has_zone(example, forms[0])
             yield Clock(columns, forms, zone=zone if is_local else None)
+            hours = {field: fields[field] for field in ("hour", "minute", "second") if field in fields}
+            if "hour" in hours and len(columns) == 1 and forms[0] not in (*UNITS, _SERIAL):
+                yield Clock((*columns, *hours.values()), forms, tuple(hours), zone)
         if not form and len(columns) == 1:
             unit = unix_unit(float(_numbers(np.array([example], object))[0]))
             if unit or named:
@@ -177,13 +186,18 @@ def _numbers(cells: Array) -> Floats:
         return pd.to_numeric(texts, errors="coerce").to_numpy(np.float64, copy=True)
 
 
-def _from_fields(fields: Mapping[str, Floats]) -> Floats:
+def _month_starts(fields: Mapping[str, Floats]) -> Floats:
+    """Those of day 0, or of the year if there is no month."""
     year = fields["year"]
     year = year + np.where(year < 70, 2000, np.where(year < 100, 1900, 0))
     months = (year - 1970) * 12 + (fields["month"] - 1 if "day" in fields and "month" in fields else 0)
     known = np.abs(months) < 1e4
     starts = np.where(known, months, 0).astype(np.int64).astype("datetime64[M]")
-    seconds = np.where(known, starts.astype("datetime64[s]").astype(np.float64), np.nan) - DAY
+    return np.where(known, starts.astype("datetime64[s]").astype(np.float64), np.nan) - DAY
+
+
+def _within_month(fields: Mapping[str, Floats]) -> Floats:
+    seconds = np.zeros_like(next(iter(fields.values())))
     if "hhmm" in fields and "hour" not in fields:
         seconds += fields["hhmm"] // 100 * 3600 + fields["hhmm"] % 100 * 60
     unused = "day of year" if "day" in fields and "month" in fields else "day"

@@ -10,6 +10,8 @@ from somstream.protocol.arrays import Array, Floats, Integers
 _PATIENCE = 5
 """A tag has stopped once it has been silent for this many times its longest recent pause."""
 _RECENT = 16  # pauses
+_MIN_PAUSES = 8
+"""Fewer say too little of a tag that is logged only when it changes."""
 _TICKS = 1e6  # in a second. Whole ticks put a reading in the same sample whatever the rounding.
 
 
@@ -83,6 +85,6 @@ class Joiner:
         slots, values = slots[is_last], values[is_last]
         self._slots[tag], self._values[tag] = slots[-_RECENT - 1 :].copy(), values[-1:].copy()
         longest = sliding_window_view(np.r_[np.zeros(_RECENT), np.diff(slots)], _RECENT).max(1)
-        ends = slots + np.where(longest > 0, _PATIENCE * longest, np.inf)
+        ends = slots + np.where(np.arange(len(slots)) >= _MIN_PAUSES, _PATIENCE * longest, np.inf)
         latest = np.searchsorted(slots, samples, "right") - 1
         return np.where((latest >= 0) & (samples <= ends[latest]), values[latest], np.nan)

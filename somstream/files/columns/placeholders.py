@@ -8,10 +8,32 @@ import numpy as np
 
 from somstream.protocol.arrays import Array
 
-_NINES = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 9999999)
+_NINES = (
+    99,
+    99.9,
+    99.99,
+    999,
+    999.9,
+    999.99,
+    9999,
+    9999.9,
+    9999.99,
+    99999,
+    99999.9,
+    999999,
+    999999.9,
+    9999999,
+    9999999.9,
+)
 _LIMITS_OF_INTEGERS = (-32768, -32767, 32767, 65535, -3276.8, 3276.7, 6553.5, -(2**31), 2**31 - 1, 2**32 - 1)
 _OF_MAKERS = (-127, -200, -999.25, -6999, 6999, -7999, 7999, -8888, -888)
 USUAL = np.array(sorted([*_NINES, *(-value for value in _NINES), *_LIMITS_OF_INTEGERS, *_OF_MAKERS]), float)
+
+
+_HUGE = 1e20
+"""From here on, any number is a usual placeholder, such as 9.9e37 for an overload."""
+_MAX_HUGE = 4  # in one column
+_FEW_LEVELS = 2
 
 
 @cache
@@ -36,6 +58,8 @@ class Placeholders:
         """By column. It has one of `given` only once that has appeared there."""
         self._given, self._watched = given, watched
         self._lone: Counter[tuple[int, float]] = Counter()
+        self._levels: defaultdict[int, set[float]] = defaultdict(set)
+        """Each column's first distinct readings, until there are more than a few."""
         self._ranges: dict[int, tuple[float, float]] = {}
 
     def blank(self, columns: Mapping[int, Array], is_all: bool) -> list[tuple[int, float, bool]]:
@@ -75,16 +99,20 @@ class Placeholders:
 
     def _suspects(self, column: int, values: Array) -> dict[float, int]:
         """The usual placeholders at the ends of a column, with their counts. The rest widens its range."""
-        counts = {}
+        counts: dict[float, int] = {}
         usual = _as_stored(values.dtype.str)
         while len(values):
             low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-            if (end := next((end for end in (low, high) if end in usual), None)) is None:
+            ends = [end for end in (low, high) if end in usual]
+            ends += [end for end in (low, high) if _HUGE <= abs(end) < np.inf and len(counts) < _MAX_HUGE]
+            if not ends:
                 if low <= high:
                     self._widen(column, low, high)
+                    if len(levels := self._levels[column]) <= _FEW_LEVELS:
+                        levels.update(np.unique(values[~np.isnan(values)])[: _FEW_LEVELS + 1].tolist())
                 break
-            rest = values[values != end]
-            counts[usual[end]], values = len(values) - len(rest), rest
+            rest = values[values != ends[0]]
+            counts[usual.get(ends[0], ends[0])], values = len(values) - len(rest), rest
         return counts
 
     def _widen(self, column: int, low: float, high: float) -> None:
@@ -97,5 +125,10 @@ class Placeholders:
             return not 0 < number < 1000 or number in shown or suspect_columns > 2
         low, high = self._ranges[column]
         gap = max(low - number, number - high)
-        needed = (0.5 if number in shown else 1.5) * (high - low)
-        return number < 0 <= low or gap > max(needed, abs(number) / 4)
+        is_likely = number in shown or number <= -888 or number > 1000
+        if not is_likely and 0 < number < 100 and (high >= 50 or low == high):
+            return False  # It may be the top of a percentage.
+        # Beside a few levels, as of a setting, a negative number may be one more.
+        if number < 0 <= low and (is_likely or len(self._levels[column]) > _FEW_LEVELS):
+            return True
+        return gap > max((0.4 if is_likely else 1.5) * (high - low), abs(number) / 4)

@@ -20,11 +20,13 @@ _DATE = re.compile(
 )
 _TIME_OF_DAY = re.compile(
     r"(?P<gap>[-T ,:_]*)\d\d?(?P<mark>[:.-]?)\d\d(?P<seconds>(?P=mark)\d\d(?P<fraction>[.,:]\d+)?)?"
-    rf"(?P<half> ?[AP]M)?(?P<zone>{_ZONE})?",
+    rf"(?P<half>\s?[AP]M)?(?P<zone>{_ZONE})?",
     re.IGNORECASE,
 )
 _DIGITS_ONLY = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ENDS_IN_TIME_OF_DAY = re.compile(r"^[^:]*%[HI]:(?!.*%[^MSfpzZ])")
+_WRAPPED = re.compile(r"(\[|L?DT#|)(.*?)(\]| Uhr|)")
+_TIME_FIRST = re.compile(r"(\d\d?:[\d:]+) (\S+)")
 _CTIME = re.compile(r"[a-z]{3} [a-z]{3} +\d\d? \d\d:\d\d:\d\d \d{4}", re.IGNORECASE)
 
 
@@ -36,6 +38,15 @@ def formats_of(cell: str) -> list[str]:
         return [_DIGITS_ONLY[len(cell)]] if len(cell) in _DIGITS_ONLY and "197" <= cell < "21" else []
     if _CTIME.fullmatch(cell):
         return ["%a %b %d %H:%M:%S %Y"]
+    if (wrapped := _WRAPPED.fullmatch(cell)) and (wrapped[1] or wrapped[3]):
+        before, inner, after = wrapped.groups()
+        return [before + form + after for form in _formats_with_date_first(inner)]
+    if (turned := _TIME_FIRST.fullmatch(cell)) and (start := _time_of_day_format(turned[1])):
+        return [f"{start} {form}" for form in _formats_with_date_first(turned[2])]
+    return _formats_with_date_first(cell)
+
+
+def _formats_with_date_first(cell: str) -> list[str]:
     if not (date := _DATE.match(cell)) or (rest := _time_of_day_format(cell[date.end() :])) is None:
         return []
     weekday = date["weekday"] and ("%a" if len(date["weekday"].strip(", ")) == 3 else "%A") + date["gap"]
@@ -55,7 +66,7 @@ def _date_formats(first: str | None, gap: str, second: str, other_gap: str, thir
     elif gap == ".":  # Nobody who writes dots puts the month first.
         orders = [f"%d %m {year}"]
     else:
-        orders = [f"%d %m {year}", f"%m %d {year}", *["%y %m %d"] * (year == "%y" and gap == "-")]
+        orders = [f"%d %m {year}", f"%m %d {year}", *["%y %m %d"] * (year == "%y" and gap in "-/")]
     return ["{0}{3}{1}{4}{2}".format(*order.split(), gap, other_gap) for order in orders]
 
 
@@ -82,7 +93,13 @@ def parse(texts: Array, forms: list[str]) -> list[Floats]:
     """For each format, Unix seconds, as if in UTC where there is no zone. What does not fit it is NaN."""
     if all(_ENDS_IN_TIME_OF_DAY.search(form) for form in forms):
         with suppress(UnicodeError):
-            return _parse_in_halves(texts, forms)
+            results = _parse_in_halves(texts, forms)
+            for seconds, form in zip(results, forms, strict=True):
+                # A spreadsheet leaves out the time of day at midnight.
+                failed, date = np.isnan(seconds), re.split(r"[ ,]*%[HI]", form)[0]
+                if date and failed.any():
+                    seconds[failed] = _by_pandas(texts[failed], date)
+            return results
     return [_seconds(texts, form) for form in forms]
 
 

@@ -19,16 +19,9 @@ Cells: TypeAlias = "pd.Series[Any]"
 
 SAMPLE_ROWS = 1000
 
-_SWITCHES = {
-    "on": 1.0,
-    "off": 0.0,
-    "yes": 1.0,
-    "no": 0.0,
-    "open": 1.0,
-    "closed": 0.0,
-    "running": 1.0,
-    "stopped": 0.0,
-}
+_ON = ("on", "yes", "open", "opened", "running", "run", "active", "enabled", "ein", "an", "ja")
+_OFF = ("off", "no", "closed", "close", "stopped", "stop", "inactive", "disabled", "aus", "nein")
+_SWITCHES = dict.fromkeys(_ON, 1.0) | dict.fromkeys(_OFF, 0.0)
 _WITH_UNIT = re.compile(
     r"\s*([-+\N{MINUS SIGN}]?\d[\d.,' ]*?)\s*((?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/²³]|(?<=m)[23]){0,9})\s*"
 )

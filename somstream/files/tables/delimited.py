@@ -17,6 +17,8 @@ from somstream.files.tables.totals import without_totals
 from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
+_TIME_BYTES = 40
+
 
 def read_delimited(head: Lines, text: Iterator[Lines], options: ReadOptions) -> Source:
     """The table in `text`, which starts with `head`."""
@@ -73,14 +75,18 @@ class _Parser:
     def _parse_regular(self, lines: Lines) -> pd.DataFrame | None:
         """The cells, if each line is one whole row. pandas itself would pad a short row in silence."""
         data = lines.text.encode()
-        count = count_of("\n", data)
-        if self.dialect.sep == " " or not self._has_all_fields(data, count):
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        if self.dialect.sep == " " or not self._has_all_fields(data, count := len(ends)):
             return None
         try:
-            cells = self._parse(data)
+            cells = self._parse_with_times(data)
         except pd.errors.ParserError:
             return None
-        if len(cells) != count or _has_empty_row(cells) or not self.margins.are_all_rows(lines, data, cells):
+        if (
+            len(cells) != count
+            or _has_empty_row(cells)
+            or not self.margins.are_all_rows(lines, data, ends, cells)
+        ):
             return None
         return cells.set_axis(pd.RangeIndex(lines.first, lines.first + count))
 
@@ -102,17 +108,31 @@ class _Parser:
                 kept[line] = cells[:width] + [""] * (width - len(cells))
         tidy = io.StringIO()
         csv.writer(tidy, delimiter=self.dialect.sep, quoting=csv.QUOTE_ALL).writerows(kept.values())
-        frame = self._parse(tidy.getvalue().encode()) if kept else pd.DataFrame(columns=self.dialect.names)
+        frame = (
+            self._parse(tidy.getvalue().encode(), {}) if kept else pd.DataFrame(columns=self.dialect.names)
+        )
         return Block(frame.set_axis(pd.Index(list(kept), dtype=int)), faults, notes)
 
-    def _parse(self, data: bytes) -> pd.DataFrame:
+    def _parse_with_times(self, data: bytes) -> pd.DataFrame:
+        """pandas looks each text up among those before it, in vain for times. Bytes it only copies."""
+        times = [self.dialect.names[at] for at in self.dialect.shape.times]
+        cells = self._parse(data, dict.fromkeys(times, f"S{_TIME_BYTES}"))
+        for name in times:
+            lengths = np.strings.str_len(column := cells[name].to_numpy())
+            if lengths.min() == 0 or lengths.max() == _TIME_BYTES:  # One is missing, or may have been cut.
+                return self._parse(data, {})
+            texts = np.fromiter(map(bytes.decode, column.tolist()), object, len(column))
+            cells[name] = pd.Series(texts, cells.index, object, copy=False)
+        return cells
+
+    def _parse(self, data: bytes, types: dict[str, str]) -> pd.DataFrame:
         return pd.read_csv(
             io.BytesIO(data),
             sep=self.dialect.sep,
             header=None,
             names=self.dialect.names,
             decimal=self.dialect.notation.decimal,
-            dtype=dict.fromkeys(self.texts, object),
+            dtype=dict.fromkeys(self.texts, "object") | types,
             na_values=self.na_values,
             keep_default_na=False,
             skipinitialspace=True,

@@ -45,8 +45,11 @@ def names_in(header: list[str], shape: Shape, below: list[SplitLine]) -> list[st
         cells[:1] = [first or "#"] if first or len(cells) <= width else []
     while len(cells) > width and not cells[-1]:
         cells.pop()
-    if len(cells) >= width:  # Rows with no remark may end before that column.
-        return cells if all(map(_REMARKS.fullmatch, cells[width:])) else None
+    if len(cells) >= width:  # Rows may end before a column that few of them have, such as remarks.
+        fits = all(map(_REMARKS.fullmatch, cells[width:])) or len(cells) in (
+            len(row.cells) for row in below[:1]
+        )
+        return cells if fits else None
     full = [row.cells for row in below if len(row.cells) == width]
     rest_is_empty = bool(full) and not any(any(row[len(cells) :]) for row in full)
     if len(cells) == width - 1 > 1 and _are_row_names([row[0] for row in full]):
@@ -93,7 +96,8 @@ def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
             words = {
                 name for name in names if shape.kind_of(name) in ("word", "quantity") and name[-1] != ":"
             }
-            is_units = 2 * sum(bool(_UNIT.fullmatch(name)) for name in words) > len(words)
+            units = sum(bool(_UNIT.fullmatch(name)) for name in words)
+            is_units = units > min(len(words) / 2, 1 + len(words) / 5)  # A name such as `rpm` is not enough.
             ranks[index] = (
                 len(words) + (not names[0]),  # A column of row numbers often has no name.
                 any(_TIME_WORD.search(names[at]) for at in shape.axes),

@@ -6,11 +6,13 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from somstream.files.spelling import COMMENT, SUMMARY
+from somstream.files.spelling import COMMENT, SUMMARY, has_summary
+from somstream.files.tables.cells import Cells, as_texts
 from somstream.files.tables.dialect import Dialect, split_rows
 from somstream.files.tables.shape import SplitLine
 from somstream.files.tables.source import passed_over
 from somstream.files.text import Lines
+from somstream.protocol.arrays import Array, Integers
 
 _MAX_FOOTER_LINES = 1000
 
@@ -33,11 +35,14 @@ class Margins:
             rf'\n[{sep}" ]*+(?=[^-\d])({COMMENT.pattern}|{SUMMARY.pattern}(?= *["{sep}]))'
         )
 
-    def are_all_rows(self, lines: Lines, data: bytes, cells: pd.DataFrame) -> bool:
-        """Whether a block needs no sifting, told without a look at each of its rows."""
-        if self._held:
+    def are_all_rows(self, lines: Lines, data: bytes, ends: Integers, cells: pd.DataFrame) -> bool:
+        """Whether a block needs no sifting, told without a look at each row. Lines end at `ends`."""
+        marks = np.frombuffer(data, np.uint8)
+        if self._held or (
+            marks.max() >= ord("A") and any(_has_summary(cells.iloc[:, at]) for at in self.shape.times)
+        ):
             return False
-        if _may_start_with_words(data):
+        if _may_start_with_words(marks, np.append(0, ends[:-1] + 1)):
             text = "\n" + lines.text
             captions = {match[1] for match in self._caption.finditer(text)}
             undated = bool(captions) and cells.iloc[:, self.shape.times].isna().any(axis=None)
@@ -64,9 +69,11 @@ class Margins:
         for index, (_, cells) in enumerate(lines):
             if cells == self._header:
                 aside.update(self._around(lines, index))
-            elif not cells[0][:1].isdigit() and self.shape.is_summary(cells):
+            elif self.shape.is_summary(cells) or self._is_banner(cells):
                 aside.add(index)
-        notes = passed_over("repeated headers or totals", [lines[index].line for index in sorted(aside)])
+        notes = passed_over(
+            "repeated headers, totals or notes", [lines[index].line for index in sorted(aside)]
+        )
         return [line for index, line in enumerate(lines) if index not in aside] if aside else lines, notes
 
     def finish(self) -> tuple[list[str], dict[int, str]]:
@@ -113,14 +120,25 @@ class Margins:
         is_lone_caption = self._captions[cells[0]] == 1 and not self.shape.times
         return self.shape.is_row(cells) and cells != self._header and not is_lone_caption
 
+    def _is_banner(self, cells: list[str]) -> bool:
+        """Whether a short line starts with a phrase in place of a reading, as when a logger starts again."""
+        is_phrase = " " in "".join(cells[:1]) and not cells[0][0].isdigit() and 0 in self.shape.misfits(cells)
+        return is_phrase and len(cells) < self.shape.width
+
     def _is_filler(self, cells: list[str]) -> bool:
         """Blank lines, bare separators and comments. In one column, "" is a missing value."""
         return self.shape.is_remark(cells) if any(cells) else len(cells) * self.shape.width != 1
 
 
-def _may_start_with_words(data: bytes) -> bool:
+def _has_summary(times: Cells) -> bool:
+    """Whether a cell is like `2025-03-14 Total`. Without their digits, few cells differ."""
+    rests = "\n".join([*as_texts(times).tolist(), ""]).encode().translate(None, b"0123456789")
+    first = rests[: rests.index(b"\n") + 1]
+    distinct = {first} if rests == first * len(times) else set(rests.split(b"\n"))
+    return any(has_summary(rest.decode()) for rest in distinct)
+
+
+def _may_start_with_words(marks: Array, starts: Integers) -> bool:
     """False if every line starts like a number, which is far quicker to tell than what it starts with."""
-    marks = np.frombuffer(data, np.uint8)
-    starts = np.append(0, np.flatnonzero(marks[:-1] == ord("\n")) + 1)
     first = marks[starts + (marks[starts] == ord('"'))]
     return bool((((first < ord("0")) | (first > ord("9"))) & (first != ord("-"))).any())

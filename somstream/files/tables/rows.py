@@ -163,6 +163,8 @@ class RowReader:
             row, place = bad
             name = selection.columns[place]
             fault = _describe_fault(cells[name].iloc[row], self._forms[place])
+            if cells.iloc[row].isin(cells.columns).mean() > 0.5:
+                fault = "has the name of a column, so the header changes; split the file here"
             faults[cells.index[row]] = f"column {selection.shown(name)} {fault}"
         for place, rate in self._rates.items():
             is_timed = selection.counters[selection.columns[place]]

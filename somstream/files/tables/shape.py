@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from somstream.files.spelling import SUMMARY, Notation, is_comment, is_number_like, is_time
+from somstream.files.spelling import SUMMARY, Notation, has_summary, is_comment, is_number_like, is_time
 
 Kind = Literal["number", "quantity", "time", "word", "missing"]
 
@@ -89,6 +89,8 @@ class Shape:
 
     def is_summary(self, cells: list[str]) -> bool:
         """Whether a word such as `Total` stands in place of a row's time, or else of its first number."""
+        if any(has_summary(cells[at]) for at in self.times if at < len(cells)):
+            return True
         column = next((column for column, cell in enumerate(cells[: self.width]) if cell), 0)
         if not SUMMARY.fullmatch(cells[column]):
             return False

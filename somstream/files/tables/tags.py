@@ -18,13 +18,14 @@ from somstream.files.spelling import Notation
 from somstream.files.tables.cells import Cells, NumberForm, as_numbers, as_texts, is_numeric
 from somstream.files.tables.choice import hints
 from somstream.files.tables.choice.flags import TableOptions
+from somstream.files.tables.choice.roles import words_of
 from somstream.files.tables.choice.survey import Survey
 from somstream.files.tables.rows import time_fault
 from somstream.files.tables.source import Block, Source, find_column, find_columns, same_name
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest, TooLarge
 
-_NO_READING = ("unavailable", "unknown", "offline", "bad")
+_NO_READING = ("unknown", "offline", "bad")
 _MAX_TAGS = 10_000
 _PART_CELLS = 2**21
 _MAX_LATENESS = 60.0  # seconds
@@ -48,13 +49,18 @@ class TagTable:
         self._tag_columns = find_columns(names, options.tag, "--tag")
         self._model = options.model_column and find_column(names, options.model_column, "--model-column")
         roles = {name: role for name, role in survey.roles.items() if name not in self._tag_columns}
-        value = find_column(names, options.value, "--value") if options.value else hints.value_column(roles)
+        value = (
+            find_column(names, options.value, "--value")
+            if options.value
+            else hints.value_column(first.cells, roles)
+        )
         if value is None:
             raise BadRequest("it is not clear which column has the readings; name it with --value")
         if survey.new_clock() is None:
             raise BadRequest(
                 "--tag joins readings by their time, and it has none; see --time and --time-format"
             )
+        self._quality = [name for name in names if words_of(name).endswith("quality")]
         self._value, self._clock = value, cast(Clock, survey.new_clock())
         self._time_column = " ".join(self._clock.columns)
         self._tags: dict[str, dict[str, int]] = defaultdict(dict)
@@ -80,7 +86,13 @@ class TagTable:
             raise BadRequest(f"{self._source.unit} {line}: {block.faults[line]}")
         if not len(block.cells):
             return block.cells
-        needed = {*self._tag_columns, self._value, *self._clock.columns, *filter(None, [self._model])}
+        needed = {
+            *self._tag_columns,
+            *self._quality,
+            self._value,
+            *self._clock.columns,
+            *filter(None, [self._model]),
+        }
         cells = block.cells.reindex(columns=list(needed))
         times = self._clock.read(cells)
         for row in np.flatnonzero(np.isnan(times))[:1]:
@@ -94,7 +106,11 @@ class TagTable:
         pairs = readings.groupby(["model", "tag"], sort=False).ngroup().to_numpy()
         distinct = readings[["model", "tag"]].drop_duplicates().itertuples(index=False)
         readings["tag"] = np.array([self._place(model, tag) for model, tag in distinct])[pairs]
-        readings["value"] = self._values(cells[self._value])
+        values = cells[self._value]
+        for name in self._quality:  # Historians go on writing a number, such as 0, when they have none.
+            if not is_numeric(cells[name]):
+                values = values.mask(cells[name].astype(str).str.match(r"(?i)\s*bad"))
+        readings["value"] = self._values(values)
         return readings
 
     def _names(self, cells: pd.DataFrame, column: str) -> Array:

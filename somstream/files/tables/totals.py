@@ -45,6 +45,7 @@ class _Statistics:
         decimals = (row != np.round(row * _POWERS) / _POWERS).sum(0)
         slack = 0.501 * 10.0**-decimals + 1e-9 * np.abs(row)
         matches = np.abs([self.sum, mean, self.low, self.high, *deviations] - row) <= slack
+        matches[0] |= np.abs(self.sum - row) < 1e-4 * np.abs(row)  # It may be of numbers with more digits.
         if not matches.any(0)[given].all():
             return False
         is_far_sum = matches[0] & (np.abs(row) > 3 * np.fmax(-self.low, self.high))

@@ -27,7 +27,7 @@ MIN_ROWS_FOR_PATTERN = 10
 """Fewer rows than this can show a pattern by chance."""
 
 _CLOCK_NAME = re.compile(
-    r"(ts?|x value|elapsed( time)?|uptime|millis|micros|ticks?|ms|secs?|(milli)?seconds|minutes|hours)"
+    r"(ts?|x value|elapsed( time)?|uptime|millis|micros|ticks?|ms|secs?|(milli)?seconds|minutes|hours|utc)"
     r"( (s|ms|us|sec|min|h))?"
 )
 _CLOCK_WORDS = re.compile(r"time|stamp|zeit|elapsed|epoch|\b(clock|date|received|created|updated)\b| at$")
@@ -61,7 +61,8 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
     """The role of each column, from a table's first rows."""
     roles = {name: _kind_of(name, cells[name], notation) for name in cells.columns}
     numbers = {name: first_numbers(cells[name], notation) for name in roles if roles[name] is Role.NUMBER}
-    roles |= dict.fromkeys(fields_among(numbers, Role.TIME in roles.values()).values(), Role.TIME)
+    has_date = Role.TIME in roles.values() or any(map(_are_dates, numbers.values()))
+    roles |= dict.fromkeys(fields_among(numbers, has_date).values(), Role.TIME)
     # A name that leaves no doubt goes first. Beside a clock, another column needs more evidence to be one.
     for name in sorted(numbers, key=lambda name: not _is_plainly_time(name)):
         if roles[name] is Role.NUMBER:
@@ -80,11 +81,6 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
     return roles
 
 
-def role_of(name: str, cells: Cells, notation: Notation) -> Role:
-    """The role of a column on its own."""
-    return roles_of(cells.to_frame(name), notation)[name]
-
-
 def _kind_of(name: str, cells: Cells, notation: Notation) -> Role:
     if cells.dtype.kind in "mM":
         return Role.TIME
@@ -92,7 +88,9 @@ def _kind_of(name: str, cells: Cells, notation: Notation) -> Role:
         return Role.NUMBER if cells.notna().any() else Role.EMPTY
     if not (texts := first_texts(cells, notation)):
         return Role.EMPTY
-    times = sum(texts[text] for text in texts if is_time(text) or (not text.isdecimal() and formats_of(text)))
+    times = sum(
+        texts[text] for text in texts if is_time(text) or (not is_number_like(text) and formats_of(text))
+    )
     if 2 * times > texts.total():
         return Role.TIME
     form = NumberForm.of(cells, notation)
@@ -115,7 +113,7 @@ def _role_of_numbers(name: str, values: Array, has_clock: bool) -> Role:
     is_one_way = onward >= 0.9  # in spite of a restart
     is_whole = bool((values == np.round(values)).all())
     middle = float(np.sort(values)[len(values) // 2])
-    is_date = bool(unix_unit(middle) or (is_whole and _are_dates(values)))
+    is_date = bool(unix_unit(middle) or _are_dates(values))
 
     if _is_plainly_time(name) and (is_date or onward >= 0.7 or "date" in words or "stamp" in words):
         return Role.TIME
@@ -125,11 +123,15 @@ def _role_of_numbers(name: str, values: Array, has_clock: bool) -> Role:
     rises = is_one_way and (moves > 0).sum() >= max((moves < 0).sum(), needed)
     if (is_clock_name or _CLOCK_WORDS.search(words)) and (is_date or rises):
         return Role.TIME
-    if is_date and is_one_way and (_is_steady(values) if has_clock else len(moves) or len(values) == 1):
+    # Beside a clock, what looks like a Unix time may be a meter.
+    may_be_meter = has_clock and unix_unit(middle)
+    if is_date and is_one_way and (_is_steady(values) if may_be_meter else len(moves) or len(values) == 1):
         return Role.TIME
     if not is_whole:
-        return Role.NUMBER
-    counts = (np.abs(steps) == 1).sum() >= len(steps) - max(len(steps) // 10, 1)
+        return Role.TIME if not has_clock and _are_serial_dates(values) else Role.NUMBER
+    # Packets that were lost leave many gaps, but a count never stands still.
+    gaps = 0.4 * len(steps) if steps.all() else max(len(steps) // 10, 1)
+    counts = (np.abs(steps) != 1).sum() <= gaps
     if is_one_way and counts and len(values) >= MIN_ROWS_FOR_PATTERN:
         return Role.ROW_NUMBER
     is_counting = is_one_way or (moves == 1).mean() >= 0.75
@@ -153,10 +155,16 @@ def _is_steady(values: Array) -> bool:
     return bool(np.isclose(steps, usual, rtol=1e-3, atol=0).mean() >= 0.9)
 
 
+def _are_serial_dates(values: Array) -> bool:
+    """Whether these are a spreadsheet's days between 2009 and 2036, with more decimals than a meter has."""
+    is_fine = (np.round(values, 4) != values).mean() > 0.5
+    is_rising = len(values) >= MIN_ROWS_FOR_PATTERN and (np.diff(values) > 0).all()
+    return bool(is_fine and is_rising and values[0] > 40_000 and values[-1] < 50_000)
+
+
 def _are_dates(values: Array) -> bool:
     """Whether all are dates in digits alone, such as 202503040600."""
-    forms = formats_of(f"{values[0]:.0f}")
-    if not forms:
+    if not (len(values) and (values == np.round(values)).all() and (forms := formats_of(f"{values[0]:.0f}"))):
         return False
     texts = [f"{value:.0f}" for value in values]
     return bool(pd.to_datetime(texts, format=forms[0], errors="coerce").notna().all())

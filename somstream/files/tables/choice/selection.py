@@ -148,7 +148,7 @@ def _by_name(survey: Survey, features: Sequence[str], chosen: list[str]) -> dict
             raise _not_a_rate(feature)
     matched = {name: feature for feature, name in found.items() if name}
     absent = [feature for feature, name in found.items() if not (name or skipped[feature])]
-    unknown = [name for name in names if name not in matched]
+    unknown = [name for name in chosen or survey.having(Role.NUMBER, Role.TEXT) if name not in matched]
     if not matched or (absent and not (chosen or survey.source.sparse or survey.options.tag)):
         _refuse_one_reading_a_row(survey)
         raise BadRequest(
@@ -215,19 +215,15 @@ def _by_role(survey: Survey, needs: ModelNeeds, words: list[str]) -> list[str]:
 
 def _refuse_one_reading_a_row(survey: Survey) -> None:
     options = survey.options
-    if options.tag or survey.label or not survey.having(Role.TEXT, Role.ID):
+    if options.tag or survey.label or (times := survey.times) is None:
         return
     roles = {name: role for name, role in survey.roles.items() if name not in survey.kept}
-    clock = survey.new_clock()
-    if clock:
-        del clock.formats[1:]  # Either order of day and month shows which times repeat.
-    if tag := hints.tag_column(
-        survey.cells, roles, clock.read(survey.cells) if clock else None, survey.whole
-    ):
-        value = hints.value_column(roles)
+    if tag := hints.tag_column(survey.cells, roles, times, survey.source.notation, survey.whole):
+        del roles[tag]
+        columns = repr(hints.value_column(survey.cells, roles) or "A,B")
         raise BadRequest(
             f"it seems to have one reading a row, of the sensor that {tag!r} names; give --tag {tag!r} to "
-            f"join them into samples, --model-column {tag!r} for a model each, or --columns {value!r}"
+            f"join them into samples, --model-column {tag!r} for a model each, or --columns {columns}"
         )
 
 
@@ -268,19 +264,26 @@ def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[
     plain = [
         name for name in selection.columns if name not in (*selection.types, *selection.counters, *absent)
     ]
-    for name in () if selection.needs.signal else hints.like_counters(cells, plain, notation):
+    counters = [] if selection.needs.signal else list(hints.like_counters(cells, plain, notation))
+    for name in counters:
         yield f"Column {shown(name)} only rises; to use a counter's rate, give --counter {shown(name)}."
     if not by_default:
         return
     roles = {name: role for name, role in survey.roles.items() if name not in (*survey.kept, *survey.types)}
+    machines = [name for name in survey.having(Role.ID) if cells[name].nunique() > 1]
+    if survey.times is not None:
+        machines += hints.series_columns(cells[survey.having(Role.TEXT)], survey.times)
     for name in () if survey.label or options.label_value else hints.like_labels(cells, roles, notation):
+        if name in machines or (name in counters and survey.times is not None):
+            continue
         advice = f"--label {shown(name)}"
         if name in selection.columns:
             advice = f"{advice} or --ignore {shown(name)}, or it is learned as a feature"
+        elif not hints.is_label_name(name):
+            advice = f"{advice}, or to learn it as a feature, --category {shown(name)}"
         yield f"Column {shown(name)} looks like labels; if so, give {advice}."
-    for name in () if options.model_column else survey.having(Role.ID):
-        if cells[name].nunique() > 1:
-            yield f"If column {shown(name)} tells machines apart, give --model-column {shown(name)}."
+    for name in () if options.model_column else machines:
+        yield f"If column {shown(name)} tells machines apart, give --model-column {shown(name)}."
 
 
 def how_to_add(names: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from somstream.files.tables.cells import NumberForm
 from somstream.files.tables.choice.flags import TableOptions
 from somstream.files.tables.choice.roles import Role, fields_among, first_numbers, roles_of
 from somstream.files.tables.source import Source, find_column, find_columns, same_name, unnamed
+from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.samples import listed
 
@@ -73,6 +74,14 @@ class Survey:
         return deepcopy(self._clock)
 
     @cached_property
+    def times(self) -> Floats | None:
+        """Of `cells`. Day and month may be swapped, which still shows the times that repeat."""
+        if (clock := self.new_clock()) is None:
+            return None
+        del clock.formats[1:]
+        return clock.read(self.cells)
+
+    @cached_property
     def _clock(self) -> Clock | None:
         cells, options = self.cells[self._times or self.having(Role.TIME)], self.options
         fields = fields_among(
@@ -80,7 +89,8 @@ class Survey:
                 name: first_numbers(cells[name], self.source.notation)
                 for name in cells.columns
                 if len(cells.columns) > 1
-            }
+            },
+            has_clock=True,
         )
         try:
             clock = find_clock(cells, fields, options.time_format, options.timezone, bool(self._times))
