@@ -23,7 +23,7 @@ from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknow
 from somstream.protocol.labels import Label, as_label, as_labels
 from somstream.protocol.options import ChangeableOptions, plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, R, VersionInfo, join
-from somstream.protocol.samples import Samples, require_numbers, require_suitable
+from somstream.protocol.samples import Samples, is_in_range, require_numbers, require_suitable, within_range
 from somstream.protocol.times import NewRows, TimeMark
 
 if TYPE_CHECKING:
@@ -185,7 +185,12 @@ class ModelMethods:
 
     def _parts(self, batch: Batch) -> Plan[list[Batch]]:
         limits = yield from self._pool.session.limits()
-        return [require_fit(part, limits) for part in split(batch, limits)]
+        parts = [require_fit(part, limits) for part in split(batch, limits)]
+        if len(parts) > 1 and not is_in_range(batch.samples.values):
+            # Now, so that no part is learned, and an error names the row within the whole.
+            described = yield from ask(ops.Describe(self.name))
+            within_range(batch.samples, _placeholders_of(batch.samples, described.options))
+        return parts
 
     def _require_whole(self, batch: Batch) -> Plan[None]:
         """Refuse a batch of which the model would refuse a later part, after it took an earlier one."""
@@ -287,6 +292,15 @@ def _categories_of(samples: Samples, options: dict[str, Any]) -> list[int]:
         if "category" in (types.get(str(column)), column < len(names) and types.get(names[column]))
         or isinstance(next(cell for cell in (*samples.cells(column), "") if cell is not None), str)
     ]
+
+
+def _placeholders_of(samples: Samples, options: dict[str, Any]) -> dict[int, list[float]]:
+    """The model's, by the column of `samples`."""
+    missing, places = options.get("missing") or {}, [str(at) for at in range(samples.values.shape[1])]
+    # Columns go by position unless they have the names that the option knows.
+    by_name = not missing.keys().isdisjoint(samples.features or ())
+    names = (samples.features if by_name else options.get("features")) or places
+    return {column: missing[name] for column, name in enumerate(names) if name in missing}
 
 
 def _with_progress(error: Error, learned: int, total: int) -> Error:

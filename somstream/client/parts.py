@@ -12,7 +12,13 @@ from somstream.protocol.arrays import Array, pack
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import TooLarge
 from somstream.protocol.limits import Limits
-from somstream.protocol.samples import Samples, require_numbers, require_suitable
+from somstream.protocol.samples import (
+    Samples,
+    require_finite,
+    require_in_range,
+    require_numbers,
+    require_suitable,
+)
 
 PART_BYTES = 2**20
 """Small enough for client and daemon to overlap, and large enough to be worth a request."""
@@ -26,9 +32,12 @@ _FLOATS = {float}
 
 
 def read_batch(x: Any, y: Any, episodes: Any, features: Sequence[str] | None, time: Any = None) -> Batch:
-    """`Batch.read`, and what follows from episodes being for an ASSOM alone."""
+    """`Batch.read`, and what no model would take. Episodes are for an ASSOM alone."""
     batch = Batch.read(x, y, episodes, features, time)
-    if episodes is not None:
+    if episodes is None:
+        require_finite(batch.samples)
+    else:
+        require_in_range(batch.samples)
         require_numbers(batch.samples)
         require_suitable(batch.samples, "assom")
     return batch

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from somstream.protocol.arrays import Array
 from somstream.protocol.batch import Batch
 from somstream.protocol.labels import Label
-from somstream.protocol.samples import Samples
+from somstream.protocol.limits import MAX_MAGNITUDE
+from somstream.protocol.samples import Samples, is_in_range
 
 # The top bytes of floats below 2**97, which is just under the largest magnitude that a sample may have.
 _SAFE_TOP_BYTES = {
@@ -30,6 +32,8 @@ class Form(Struct, frozen=True, gc=False):
     episodic: bool
     worded: frozenset[int] = frozenset()
     """The columns with words. If the daemon refuses those, it then refuses no sound row with them."""
+    huge: frozenset[tuple[int, float]] = frozenset()
+    """Likewise the values that are out of range, with their columns. They may be the model's placeholders."""
 
     @staticmethod
     def of(samples: Samples) -> "Form":
@@ -41,7 +45,13 @@ class Form(Struct, frozen=True, gc=False):
             samples.ordered,
             is_episodic,
             frozenset(samples.levels or ()),
+            frozenset() if is_in_range(values) else _huge_values(values),
         )
+
+
+def _huge_values(values: Array) -> frozenset[tuple[int, float]]:
+    rows, columns = np.nonzero(np.abs(values) > MAX_MAGNITUDE)
+    return frozenset(zip(columns.tolist(), values[rows, columns].tolist(), strict=True))
 
 
 Entry = tuple[Form, bytes, Label | None, float | None] | tuple[Form, Batch, None, None]

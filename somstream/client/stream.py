@@ -60,13 +60,14 @@ class _BaseStream:
             return
         batch = read_batch(x, y, episodes, features, time)
         samples = batch.samples = self._checked_words(batch.samples)
-        if samples.single and not samples.levels and not (reader and reader.suits(samples, features)):
+        form = Form.of(samples)
+        if samples.single and not (form.worded or form.huge or (reader and reader.suits(samples, features))):
             self._reader = RowReader(samples, features)
         if batch.labels and batch.labels.count(None) == batch.count:
             batch.labels = None  # as for single rows, so that an LVQ refuses both
         if batch.count:
             size = samples.values.nbytes + 16 * batch.count + _BATCH_BYTES
-            self._sender.put((Form.of(samples), batch.copy(), None, None), size)
+            self._sender.put((form, batch.copy(), None, None), size)
 
     def _checked_words(self, samples: Samples) -> Samples:
         """Refuse a word in a column that has had numbers and no word, without waiting for the daemon."""

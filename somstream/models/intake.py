@@ -12,7 +12,7 @@ from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.labels import Label
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions
-from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable
+from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable, within_range
 
 
 class Intake:
@@ -42,7 +42,8 @@ class Intake:
     def check(self, batch: Batch) -> Batch:
         """A batch from `Batch.read`, with its columns in the model's order. Learning it then cannot fail.
 
-        It keeps the user's features, with words and placeholders as they were given.
+        It keeps the user's features, with words and placeholders as they were given, but for those that are
+        out of range, which become NaN.
         A batch that is refused leaves no trace, and the error names the cause.
         """
         samples, labels = batch.samples, batch.labels
@@ -53,7 +54,7 @@ class Intake:
         else:
             require_size(self._options, samples.values.shape[1], self._limits)
         before = self.layout or Layout.first(self._options, samples.values.shape[1], samples.features)
-        layout = before
+        layout, samples = before, within_range(samples, before.missing)
         if samples.levels or before.blank or before.parts:
             samples, layout = self._with_values(samples, before)
         require_suitable(samples, self._options.kind)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from somstream.protocol.arrays import Floats, Integers
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import Label, as_labels
-from somstream.protocol.samples import Samples, require_in_range
+from somstream.protocol.samples import Samples
 from somstream.protocol.times import NewRows, as_times
 
 DIGEST_BYTES = 4
@@ -38,7 +38,7 @@ class Batch(Struct):
         features: Sequence[str] | None = None,
         time: Any = None,
     ) -> "Batch":
-        """A caller's input, checked as far as that can be done without the model."""
+        """A caller's input. The range of its values is not checked, as a model may have huge placeholders."""
         if time is None and hasattr(x, "iloc") and x.index.dtype.kind == "M":
             time = x.index
         return Batch.of(as_samples(x, features, episodes), y, time)
@@ -46,7 +46,6 @@ class Batch(Struct):
     @staticmethod
     def of(samples: Samples, y: Any, time: Any) -> "Batch":
         """`read`, for samples that have been read."""
-        require_in_range(samples)
         labels = None if y is None else as_labels(y, samples.count)
         return Batch(samples, labels, None if time is None else as_times(time, samples.count))
 

@@ -1,6 +1,7 @@
 """The options of each kind of model, their defaults, and the checks between them."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypedDict, TypeVar
 
@@ -22,7 +23,8 @@ Width = Annotated[float, Meta(ge=0, le=1e6)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
 HalfLife = Annotated[float, Meta(ge=1, le=1e15)]
 FeatureType = Literal["angle", "radians", "category"]
-Placeholders = Annotated[tuple[Reading, ...], Meta(max_length=16)]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Placeholders = Annotated[tuple[Finite, ...], Meta(max_length=16)]
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """Samples as one matrix, and how its columns are matched to a model's features."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,20 +93,56 @@ class Samples(Struct):
         return f"episodes[{episode}], row {row - self.offsets[episode]}, {feature},"
 
 
-def require_in_range(samples: Samples) -> None:
-    """Refuse infinities and magnitudes that no sensor gives."""
-    values = samples.values
+def is_in_range(values: Array) -> bool:
+    """Whether there is no infinity, and no magnitude that no sensor gives."""
     if values.size <= _FEW:
         if math.hypot(*values.ravel().tolist()) <= MAX_MAGNITUDE:
-            return
+            return True
     elif values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
-        return
-    if (np.abs(values) > MAX_MAGNITUDE).any():  # The quick tests also fail on a missing value.
-        row, column = np.argwhere(np.abs(values) > MAX_MAGNITUDE)[0]
-        raise BadRequest(
-            f"{samples.where(row, column)} is {values[row, column]:g}; the largest magnitude is "
-            f"{MAX_MAGNITUDE:g} (send nil or NaN for a missing value)"
-        )
+        return True
+    return not (np.abs(values) > MAX_MAGNITUDE).any()  # The quick tests also fail on a missing value.
+
+
+def require_in_range(samples: Samples) -> None:
+    if not is_in_range(samples.values):
+        _refuse_first(samples, np.abs(samples.values) > MAX_MAGNITUDE)
+
+
+def require_finite(samples: Samples) -> None:
+    """Refuse what no model takes. Any finite number may be a placeholder."""
+    if (is_infinite := np.isinf(samples.values)).any():
+        _refuse_first(samples, is_infinite)
+
+
+def _refuse_first(samples: Samples, is_wrong: Array) -> None:
+    row, column = np.argwhere(is_wrong)[0]
+    value = float(samples.values[row, column])
+    advice = "" if math.isinf(value) else ", or list this one in option missing"
+    raise BadRequest(
+        f"{samples.where(row, column)} is {value}; the largest magnitude is "
+        f"{MAX_MAGNITUDE:g} (send nil or NaN for a missing value{advice})"
+    )
+
+
+def with_float32(placeholders: Sequence[float]) -> list[float]:
+    """The numbers, and each as float32 rounds it, if that can hold it."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(placeholders, np.float32)
+    return [*placeholders, *rounded[np.isfinite(rounded)].tolist()]
+
+
+def within_range(samples: Samples, missing: Mapping[int, Sequence[float]]) -> Samples:
+    """With NaN for those of each column's placeholders that are out of range. Any other such is refused."""
+    if is_in_range(samples.values):
+        return samples
+    values = samples.values.copy()
+    for column, own in missing.items():
+        if column < values.shape[1]:
+            huge = [number for number in with_float32(own) if abs(number) > MAX_MAGNITUDE]
+            values[np.isin(values[:, column].astype(np.float64), huge), column] = np.nan
+    samples = replace(samples, values=values)
+    require_in_range(samples)
+    return samples
 
 
 def require_numbers(samples: Samples, categories: Container[int] = ()) -> Samples:
@@ -122,7 +158,9 @@ def require_numbers(samples: Samples, categories: Container[int] = ()) -> Sample
         values[:, column] = np.array(cells, np.float64)
     levels = {column: own for column, own in (samples.levels or {}).items() if column in categories}
     numbers = replace(samples, values=values, levels=levels or None)
-    require_in_range(numbers)
+    # The other columns may still have their placeholders.
+    if (is_huge := (np.abs(values) > MAX_MAGNITUDE) & np.isin(range(values.shape[1]), worded)).any():
+        _refuse_first(numbers, is_huge)
     return numbers
 
 

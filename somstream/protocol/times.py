@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from somstream.protocol.arrays import Array, Floats, Integers, is_packed, unpack
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.samples import Samples
 
 MAX_MARKED_ROWS = 2**16
@@ -137,6 +138,7 @@ def _digests(samples: Samples, rows: Integers, names: tuple[str, ...] | None) ->
     """
     samples = samples.take(rows)
     values = samples.values.astype(np.float64)
+    values[np.abs(values) > MAX_MAGNITUDE] = np.nan  # Placeholders, which a model notes as missing.
     for column, levels in (samples.levels or {}).items():
         hashes = np.array([*map(_number_for, levels), math.nan])
         values[:, column] = hashes[np.nan_to_num(values[:, column], nan=-1).astype(np.int64)]

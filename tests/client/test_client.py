@@ -296,3 +296,18 @@ def test_keys_admit_a_client_and_a_refused_one_is_told_why(start_daemon, client,
     assert "server.key is its key" in refusal(endpoint, others / "edge")
     (others / "edge/server.key").write_bytes((ours / "server.key").read_bytes())
     assert "not on the allow-list" in refusal(endpoint, others / "edge")
+
+
+@pytest.mark.parametrize("features", [None, ["a", "b"]])
+def test_huge_placeholders_in_a_batch_of_many_parts(client, name, features):
+    x = np.random.default_rng(0).normal(size=(20_000, 2))
+    x[::7, 1] = x[-1, 1] = -3.4028235e38
+    model = client.create(name, "som", shape=4, features=features, missing={"b" if features else 1: x[0, 1]})
+    wrong = x.copy()
+    wrong[19_000, 0] = x[0, 1]
+    with pytest.raises(somstream.BadRequest, match=r"row 19000.*option missing"):
+        model.learn(wrong)
+    assert model.describe().seen == 0
+    given = {"x": x[:, ::-1], "features": ["b", "a"]} if features else {"x": x}
+    skipped = [model.learn(**given, time=np.arange(20_000), only_new=True).skipped for _ in range(2)]
+    assert skipped == [0, 20_000]

@@ -63,7 +63,7 @@ def test_each_form_keeps_its_names_and_precision(ledger, scripted):
 def test_a_bad_sample_is_refused_at_once_and_alone(ledger, scripted, form):
     with scripted().stream() as out:
         out.send(form([1, 2]))
-        for bad in ([1, np.inf], [-1.1e30, 2], [np.nan, 1e31]):
+        for bad in ([1, np.inf], [-np.inf, 2], [np.nan, np.inf]):
             with pytest.raises(somstream.BadRequest, match="magnitude"):
                 out.send(form(bad))
         with pytest.raises(somstream.BadRequest, match="not a number"):
@@ -72,6 +72,17 @@ def test_a_bad_sample_is_refused_at_once_and_alone(ledger, scripted, form):
             out.send(form([1, 2]), True)
         out.send(form([9e29, np.nan]))
     np.testing.assert_allclose(ledger.rows, [[1, 2], [9e29, np.nan]], 1e-6)
+
+
+@pytest.mark.parametrize("form", [list, np.float64, np.float32])
+def test_a_huge_value_is_a_placeholder_or_is_refused_alone(client, name, form):
+    model = client.create(name, "som", shape=4, missing={0: 9.96921e36})
+    out = model.stream(delay=3600)
+    with pytest.raises(somstream.BadRequest, match="2 of the stream's") as raised, out:
+        for row in ([9.96921e36, 2], [1, 2], [1e31, 2], [3, 4], [1, 9.96921e36], [9.96921e36, 5]):
+            out.send(form(row))
+    assert "magnitude" in raised.value.message
+    assert model.describe().seen == 4
 
 
 def test_a_refused_batch_is_handed_back_and_the_rest_are_learned(peer, ledger, scripted):

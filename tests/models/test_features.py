@@ -322,3 +322,28 @@ def test_a_spoiled_layout_is_damaged(spoil):
     spoil(state["layout"])
     with pytest.raises(Damaged):
         restore_model(seal(state, STATE_FORMAT), model.history.shelf)
+
+
+@pytest.mark.parametrize("kind", ["som", "lvq"])
+@pytest.mark.parametrize(
+    ("huge", "dtype"), [(3.4028235e38, "f4"), (9.96921e36, "f4"), (-9.9e37, "f8"), (1.797e308, "f8")]
+)
+def test_a_placeholder_may_be_of_any_size(kind, huge, dtype):
+    x, y = plant(400)
+    gaps = x.heat == -9999
+    with_huge, with_nan = (x.assign(heat=x.heat.mask(gaps, gap).astype(dtype)) for gap in (huge, np.nan))
+    models = [create_model(kind, {"missing": {"heat": huge, "valve": -1}}) for _ in range(2)]
+    for model, rows in zip(models, (with_huge, with_nan), strict=True):
+        model.learn(rows, y, encode=True)
+    assert models[0].publish() == models[1].publish()
+    model = from_bytes(models[0].to_bytes())
+    assert model.codebook().missing["heat"] == (huge,)
+    for row in ({"heat": huge / 2}, {"wind": huge}):
+        with pytest.raises(BadRequest, match="largest magnitude"):
+            model.learn(row, 0)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_placeholder_is_finite(value):
+    with pytest.raises(BadRequest, match="missing"):
+        SOM(missing={0: value})

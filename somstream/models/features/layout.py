@@ -14,7 +14,7 @@ from somstream.models.state import State, require
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook, Part, first_parts, parts_fit
 from somstream.protocol.options import FeatureType, Options, by_index
-from somstream.protocol.samples import Samples
+from somstream.protocol.samples import Samples, with_float32
 
 FULL_TURN = {"angle": 360.0, "radians": 2 * math.pi}
 
@@ -146,7 +146,7 @@ class Layout:
         return np.array([own[0] for own in self.columns.values()])
 
     @cached_property
-    def _number_columns(self) -> Integers:
+    def number_columns(self) -> Integers:
         return np.flatnonzero(~np.isin(self.owners, list(self.types)))
 
     @cached_property
@@ -154,7 +154,8 @@ class Layout:
         """[place, feature]: each as it was given and as float32 rounds it, filled up with NaN."""
         table = np.full((2 * max(map(len, self.missing.values())), self.count), np.nan)
         for feature, own in self.missing.items():
-            table[: 2 * len(own), feature] = [*own, *np.array(own, np.float32)]
+            numbers = with_float32(own)
+            table[: len(numbers), feature] = numbers
         return table
 
     def without_placeholders(self, samples: Samples) -> Samples:
@@ -185,7 +186,7 @@ class Layout:
         values, worded = samples.values, samples.levels or {}
         if self.parts is None and not worded and values.shape[1] == self.count:
             return samples
-        rows, numbers = np.zeros((len(values), self.width)), self._number_columns
+        rows, numbers = np.zeros((len(values), self.width)), self.number_columns
         rows[:, numbers] = values[:, self.owners[numbers]]
         for feature in worded.keys() - self.words.keys():
             rows[:, self.columns.get(feature, [])] = np.nan
@@ -206,7 +207,7 @@ class Layout:
         """Rows or units in the user's features. A category is the word whose column is largest."""
         if self.parts is None:
             return Samples(rows)
-        values, numbers = np.full((len(rows), self.count), np.nan), self._number_columns
+        values, numbers = np.full((len(rows), self.count), np.nan), self.number_columns
         values[:, self.owners[numbers]] = rows[:, numbers]
         for feature, (cosine, sine) in self.angles.items():
             turn = FULL_TURN[self.types[feature]]
