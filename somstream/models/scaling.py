@@ -19,6 +19,8 @@ _TAIL = 0.1  # the share of the values at each end that is left out of a feature
 _FENCE = 20.0  # core widths beyond the core, past which a value is taken for a glitch
 _TRIM = 0.005  # share of each tail that is winsorized
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
+_MAX_SHARE_WITHIN = 0.5  # of a number's variance, above which it does not follow a category
+_MIN_ROWS_WITHIN = 30  # beyond one for each word, to tell that
 _MIN_SCALE = 1e-60
 _MAX_OFFSET = 8  # radii by which the center may move before the origin follows it
 UNSCALED = 1e30
@@ -33,11 +35,14 @@ class Spread(NamedTuple):
     """Zero for a constant feature."""
     low: Floats
     high: Floats
+    rows: Floats
+    """Those that they were measured on."""
 
 
 def robust_spread(rows: Floats) -> Spread:
     """The median and the winsorized deviation of each column, leaving out glitches in up to a tenth of it."""
-    ordered = np.array(some_of(rows, _MAX_ROWS).T, order="C")
+    measured = some_of(rows, _MAX_ROWS)
+    ordered = np.array(measured.T, order="C")
     ordered.sort()
     features = np.arange(len(ordered))
 
@@ -67,7 +72,7 @@ def robust_spread(rows: Floats) -> Spread:
     deviation = np.where(present, np.sqrt(np.maximum(variance, 0)), np.nan)
     for feature in np.flatnonzero(low == high):
         deviation[feature] = _rare_deviation(rows[:, feature] - center[feature])
-    return Spread(center, deviation, low, high)
+    return Spread(center, deviation, low, high, measured)
 
 
 def _rare_deviation(offsets: Floats) -> float:
@@ -88,6 +93,48 @@ def _word_scale(options: PointOptions, layout: Layout) -> float:
     return float(max((layout.count - categories) / categories, 2) ** -0.5)
 
 
+def _stretch(spread: Spread, layout: Layout, most: float) -> Floats:
+    """[column]: by how much a number is stretched because it follows a category.
+
+    A sensor that is 20 when idle and 80 when running is no farther off under the wrong word than a noisy one
+    is by chance. So it is scaled nearer to its spread under one word. A map keeps words apart anyway, so
+    that takes no units from other features. Together, the numbers that follow a category are stretched to a
+    spread of about `most`, and no further.
+    """
+    stretch = np.ones(layout.width)
+    numbers = layout.number_columns[spread.deviation[layout.number_columns] > _MIN_SCALE]
+    values = spread.rows[:, numbers].clip(spread.low[numbers], spread.high[numbers]) - spread.center[numbers]
+    for words in layout.words.values():
+        if len(words) > 1:
+            unexplained = _share_within(spread.rows[:, list(words.values())] == 1, values)
+            if explained := (1 - unexplained).sum():
+                own = np.maximum(unexplained, explained / most**2) ** -0.5
+                stretch[numbers] = np.maximum(stretch[numbers], own)
+    return stretch
+
+
+def _share_within(members: Array, values: Floats) -> Floats:
+    """Each column's variance within groups, as a share of the most that counts as following them, up to 1.
+
+    `members` is [row, group]. A row may be in none, and a value may be missing.
+    """
+    groups, rows = np.nonzero(members.T)
+    if not len(rows):
+        return np.ones(values.shape[1])
+    present, starts = ~np.isnan(values[rows]), np.flatnonzero(np.diff(groups, prepend=-1))
+    values = np.where(present, values[rows], 0)
+    # Not as matrix products, whose rounding depends on the number of threads.
+    counts, sums = np.add.reduceat(present, starts, dtype=np.int64), np.add.reduceat(values, starts)
+    count, squares = counts.sum(0), np.einsum("nd,nd->d", values, values)
+    freedom = count - np.count_nonzero(counts, axis=0)
+    within = (squares - (sums**2 / np.maximum(counts, 1)).sum(0)) / np.maximum(freedom, 1)
+    total = (squares - sums.sum(0) ** 2 / np.maximum(count, 1)) / np.maximum(count - 1, 1)
+    is_told = (freedom >= _MIN_ROWS_WITHIN) & (total > 0)
+    shares = np.divide(within, total, out=np.ones_like(total), where=is_told).clip(0, 1)
+    # It reaches 1 with no step, which would make the scale flicker.
+    return np.asarray(np.minimum(shares / _MAX_SHARE_WITHIN, 1))
+
+
 class Frame:
     """The coordinates in which units are kept: (x - origin) * zoom / scale, which float32 holds well.
 
@@ -103,6 +150,7 @@ class Frame:
             self.scale = np.array(options.scale)[layout.owners]
             for feature, columns in layout.angles.items():
                 self.scale[columns] *= 2 * np.pi / FULL_TURN[layout.types[feature]]
+        self._stretches = self._automatic and options.kind == "som"  # An LVQ learns what matters.
         self.origin = np.zeros(dim)
         self.zoom = 1.0
         self.radius = 0.0
@@ -145,6 +193,8 @@ class Frame:
         for columns in layout.angles.values():
             scale[columns] = np.hypot(*scale[columns])
         scale[words] = np.where(np.isnan(scale[words]), np.nan, self._word_scale)
+        if self._stretches and layout.words:
+            scale /= _stretch(spread, layout, 1 / self._word_scale)
         return scale
 
     def widened(self, state: State, widening: Widening) -> State:

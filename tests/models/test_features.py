@@ -7,7 +7,7 @@ import pytest
 from somstream import LVQ, SOM, Encoder
 from somstream.formats.numbers import STATE_FORMAT
 from somstream.formats.sealed import seal, unseal
-from somstream.models import create_model, from_bytes, restore_model
+from somstream.models import create_model, from_bytes, restore_model, scaling
 from somstream.models.features.growth import MAX_CATEGORIES
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged, TooLarge
@@ -100,6 +100,37 @@ def test_a_wrong_word_is_novel_also_among_many_noisy_sensors(noisy):
     assert np.mean(som.encode(x[5000:]).novelty > 1) < 0.03
     wrong = x[5000:].assign(mode=np.array(["run", "idle"])[running[5000:]])
     assert np.mean(som.encode(wrong).novelty > 1) > 0.9
+
+
+@pytest.mark.parametrize(("noisy", "words"), [(10, 2), (10, 3), (30, 2)])
+def test_one_sensor_is_enough_to_tell_a_wrong_word_and_costs_the_others_nothing(noisy, words, monkeypatch):
+    rng = np.random.default_rng(0)
+    modes, spelled = rng.integers(words, size=6000), np.array(["idle", "run", "purge"])
+    x = pd.DataFrame(rng.normal(size=(6000, noisy))).add_prefix("s")
+    x["heat"], x["mode"] = rng.normal(20 + 60 * modes, 2), spelled[modes]
+    x.loc[:4999:50, "heat"], x.loc[1:4999:50, "mode"] = np.nan, None
+
+    def measured():
+        som = SOM()
+        som.learn(x[:5000])
+        som.publish()
+        right = som.encode(x[5000:], with_=["residual"])
+        wrong = som.encode(x[5000:].assign(mode=spelled[(modes[5000:] + 1) % words]))
+        return np.mean(right.novelty > 1), np.mean(wrong.novelty > 1), right.residual[:, :noisy].std()
+
+    false_alarms, found, error = measured()
+    assert false_alarms < 0.03
+    assert found > 0.9
+    monkeypatch.setattr(scaling, "_stretch", lambda *_: 1)
+    assert error < 1.02 * measured()[2]
+
+
+def test_a_number_that_follows_no_word_keeps_its_scale():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(0, 5, (3000, 9))).add_prefix("s")
+    som = SOM(shape=4)
+    som.learn(x.assign(batch=rng.integers(200, size=3000).astype(str).astype(object) + "a"))
+    assert som.codebook(som.publish()).scale[:9] == pytest.approx(5, rel=0.1)
 
 
 @pytest.mark.parametrize("shares", [[0.998, 0.002], [1 / 60] * 60])
