@@ -20,6 +20,8 @@ _CURVE_BUDGET = 2**25  # multiply-adds: under a learned metric, a row with gaps 
 _MIN_THRESHOLD = 1e-9
 # With categories or angles, a map may fit all but exactly. What is this near, in scaled units, is not novel.
 _MIN_TYPED_THRESHOLD = 0.05
+# Bearings are mostly logged in whole degrees, so the next one is not novel, unless the angle hardly varies.
+_ANGLE_STEP, _MAX_ANGLE_THRESHOLD = np.radians(2), 0.25
 
 
 def novelty_thresholds(
@@ -55,6 +57,8 @@ def novelty_thresholds(
         level = max(level, as_if_complete(*kept.distances(kept.distance_count * 3 // 4)))
     if layout.types:
         level = max(level, _MIN_TYPED_THRESHOLD)
+    if steps := [_ANGLE_STEP / book.scale[cosine] for cosine, _ in layout.angles.values()]:
+        level = max(level, min(*steps, _MAX_ANGLE_THRESHOLD))
     return np.asarray((level or _MIN_THRESHOLD) * curve)
 
 

@@ -76,6 +76,17 @@ def test_an_angle_wraps_around(others, kind, unit):
     assert np.linalg.norm((book.weights / book.scale).std(0)[:2]) == pytest.approx(1, abs=0.2)
 
 
+def test_the_next_whole_degree_is_not_novel_unless_the_angle_hardly_varies():
+    rng = np.random.default_rng(0)
+    vane, phase = SOM(types={0: "angle"}), SOM(types={0: "angle"})
+    vane.learn(rng.integers(330, 360, (1000, 1)))
+    phase.learn(rng.uniform(358.5, 359, (1000, 1)))
+    for som in (vane, phase):
+        som.publish()
+    assert (vane.encode([[0.2], [329], [4], [90]]).novelty > 1).tolist() == [False, False, True, True]
+    assert (phase.encode([[358.7], [0.2]]).novelty > 1).tolist() == [False, True]
+
+
 @pytest.mark.parametrize("kind", ["som", "lvq"])
 def test_an_unseen_word_is_novel(kind):
     rows = [[80, "run", 345, "open"], [80, "run", 345, "ajar"], [80, "sleep", 345, None]]
