@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from somstream.protocol.arrays import Floats, Integers
-from somstream.protocol.inputs import as_samples
+from somstream.protocol.inputs import as_samples, is_time_index
 from somstream.protocol.labels import Label, as_labels
 from somstream.protocol.samples import Samples
 from somstream.protocol.times import NewRows, as_times
@@ -39,7 +39,7 @@ class Batch(Struct):
         time: Any = None,
     ) -> "Batch":
         """A caller's input. The range of its values is not checked, as a model may have huge placeholders."""
-        if time is None and hasattr(x, "iloc") and x.index.dtype.kind == "M":
+        if time is None and hasattr(x, "iloc") and is_time_index(x.index):
             time = x.index
         return Batch.of(as_samples(x, features, episodes), y, time)
 

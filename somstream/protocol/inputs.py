@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import date
 from itertools import chain
 from numbers import Number, Real
 from typing import Any
@@ -173,7 +174,10 @@ def _fault_in(
             if not (_is_numeric(type(value)) or isinstance(value, str)):
                 shown = repr(value) if isinstance(value, bytes) else f"a {type(value).__name__}"
                 feature = repr(names[column]) if names else column
-                return BadRequest(f"{field}, row {row}, feature {feature}, is {shown:.40}, not a number")
+                hint = "; give times as time, or as a DataFrame's index" if isinstance(value, date) else ""
+                return BadRequest(
+                    f"{field}, row {row}, feature {feature}, is {shown:.40}, not a number{hint}"
+                )
     return otherwise or BadRequest(f"{field} has a number that is out of range")
 
 
@@ -197,9 +201,14 @@ def _read_maps(maps: Sequence[Any], field: str) -> Samples:
     return samples
 
 
+def is_time_index(index: Any) -> bool:
+    """Whether a pandas index has times or periods."""
+    return bool(index.dtype.kind == "M" or hasattr(index.dtype, "freq"))
+
+
 def _read_frame(frame: Any, field: str) -> Samples:
     """A pandas DataFrame, one of its rows, or a column that is indexed by time."""
-    if frame.ndim == 1 and frame.index.dtype.kind == "M":
+    if frame.ndim == 1 and is_time_index(frame.index):
         frame = frame.to_frame()
     columns = list(frame.columns if frame.ndim == 2 else frame.index)
     names = None

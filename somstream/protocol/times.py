@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from numbers import Real
 from typing import Annotated, Any
 
@@ -26,12 +26,15 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 def as_times(time: Any, count: int) -> Floats:
     """Unix seconds for each of `count` samples or episodes, from one time for each or one for all.
 
-    A time is a number, a `datetime`, a `datetime64` or ISO 8601 text. With no zone it is UTC. None is NaN.
+    A time is a number, a `date` or `datetime`, a `datetime64` or ISO 8601 text. With no zone it is UTC.
+    None is NaN.
     """
     if is_packed(time):
         time = unpack(time, "time")
     elif hasattr(time, "to_numpy") and hasattr(time, "dtype"):  # a pandas column or index
-        time = time.to_numpy("datetime64[us]" if time.dtype.kind == "M" else None)
+        time = _from_pandas(time)
+    if np.ma.isMaskedArray(time):
+        time = time.tolist()  # with None for what is masked
     if isinstance(time, np.ndarray | np.datetime64) and time.dtype.kind in "Miuf":
         is_date = time.dtype.kind == "M"
         seconds = np.array(
@@ -50,10 +53,17 @@ def as_times(time: Any, count: int) -> Floats:
     return seconds if seconds.ndim else np.full(count, seconds)
 
 
+def _from_pandas(column: Any) -> Any:
+    if hasattr(column.dtype, "freq"):  # Periods count from their start.
+        column = column.array.to_timestamp()
+    return column.to_numpy("datetime64[us]" if column.dtype.kind == "M" else None)
+
+
 def seconds_of(time: Any, where: str = "time") -> float:
     """One time, in Unix seconds."""
     if type(time) is not float:
-        if time is None or time != time:  # NaT differs from itself.
+        # pandas' NA cannot be compared, and NaT differs from itself.
+        if time is None or type(time).__name__ == "NAType" or time != time:
             return math.nan
         if isinstance(time, np.datetime64):
             return float(as_times(time, 1)[0])
@@ -65,10 +75,14 @@ def seconds_of(time: Any, where: str = "time") -> float:
             ) from None
         if isinstance(time, datetime):
             return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        if not isinstance(time, Real) or isinstance(time, bool):
+        if isinstance(time, date):
+            return datetime(time.year, time.month, time.day, tzinfo=UTC).timestamp()
+        if not isinstance(time, Real) or isinstance(time, bool | np.timedelta64):
             raise BadRequest(f"{where} is {time!r:.40}; a time is Unix seconds, a datetime or ISO 8601 text")
     if time < _EARLIEST or time > _LATEST:
-        raise BadRequest(f"{where} is {time}, which is not a date in Unix seconds; is it in milliseconds?")
+        raise BadRequest(
+            f"{where} is {time!s:.40}, which is not a date in Unix seconds; is it in milliseconds?"
+        )
     return float(time)
 
 

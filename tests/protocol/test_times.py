@@ -115,3 +115,24 @@ def test_no_time_and_a_time_far_ahead_do_not_move_the_mark():
     assert (som.mark().time, som.learn([6], time=NOON + 1, only_new=True).seen) == (NOON, 6)
     with pytest.raises(somstream.BadRequest, match="row 1 has none"):
         som.learn([[1], [2]], time=[NOON + 2, None], only_new=True)
+
+
+def test_dates_and_periods_count_from_their_start():
+    days = pd.period_range("1970-01-02", periods=2)
+    for given in (days, pd.Series(days), days.to_timestamp().date):
+        assert times.as_times(given, 2).tolist() == [86_400, 172_800]
+    assert Batch.read(pd.Series([1.0, 2.0], days)).times.tolist() == [86_400, 172_800]
+
+
+@pytest.mark.parametrize(
+    "given", [pd.Series(["1970-01-01T00:01", None], dtype="string"), np.ma.masked_equal([60, 99], 99)]
+)
+def test_what_pandas_or_a_mask_leaves_out_is_no_time(given):
+    np.testing.assert_array_equal(times.as_times(given, 2), [60, np.nan])
+
+
+def test_durations_and_times_among_the_features_are_refused_with_the_cause():
+    with pytest.raises(somstream.BadRequest, match="a time is Unix seconds"):
+        times.as_times(pd.to_timedelta([1, 2], "s"), 2)
+    with pytest.raises(somstream.BadRequest, match=r"feature 'at'.*give times as time"):
+        Batch.read(pd.DataFrame({"at": pd.date_range("2025", periods=2), "heat": [1, 2]}))
