@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from somstream import Codebook
+
 
 def blobs(count, classes=3, dim=4, gap=4.0, seed=0):
     """Unit Gaussians. The centers do not depend on the seed."""
@@ -10,6 +12,23 @@ def blobs(count, classes=3, dim=4, gap=4.0, seed=0):
     rng = np.random.default_rng(seed)
     y = rng.integers(classes, size=count)
     return centers[y] * gap / apart[apart > 0].min() + rng.normal(size=(count, dim)), y
+
+
+def random_codebook(units, dim, rank, offset=0.0, size=1.0, **fields):
+    rng = np.random.default_rng(units)
+    return Codebook(
+        kind="lvq",
+        seen=1,
+        scale=rng.uniform(0.5, 2, dim),
+        weights=offset + size * rng.normal(size=(units, dim)),
+        projection=rank and rng.normal(size=(rank, dim)),
+        hits=np.ones(units, np.int64),
+        classes=(0, 1, 2),
+        labels=np.arange(units) % 3,
+        credit=rng.uniform(0, 6, units),
+        power=4.2,
+        **fields,
+    )
 
 
 def with_gaps(x, share, seed=0):

@@ -1,27 +1,9 @@
 import numpy as np
 import pytest
 
-from somstream import LVQ, BadRequest, Codebook, Encoder
+from somstream import LVQ, BadRequest, Encoder
 from tests.models import lvq_twins as twins
-from tests.models.lvq_twins import blobs, with_gaps
-
-
-def random_codebook(units, dim, rank, offset=0.0, size=1.0, **fields):
-    rng = np.random.default_rng(units)
-    return Codebook(
-        kind="lvq",
-        seen=1,
-        scale=rng.uniform(0.5, 2, dim),
-        weights=offset + size * rng.normal(size=(units, dim)),
-        projection=rank and rng.normal(size=(rank, dim)),
-        hits=np.ones(units, np.int64),
-        classes=(0, 1, 2),
-        labels=np.arange(units) % 3,
-        credit=rng.uniform(0, 6, units),
-        power=4.2,
-        **fields,
-    )
-
+from tests.models.lvq_twins import blobs, random_codebook, with_gaps
 
 SHAPES = [(3, 2, 2), (64, 16, 16), (65, 17, 17), (200, 90, 64), (40, 9, 70)]
 PLACES = [(0, 1), (1e9, 1), (0, 1e-25), (0, 1e25)]

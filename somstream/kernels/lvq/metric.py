@@ -56,6 +56,8 @@ class Query(NamedTuple):
     """Of a prototype or an offset. `row` holds it before it is projected."""
     gathered: Array
     """[feature, TILE]: some features of a tile of prototypes."""
+    weights: Array
+    """Of one register of prototypes in the vote."""
     votes: Array
 
 
@@ -87,7 +89,8 @@ def new_query(prototypes: Prototypes, dim: int, classes: int) -> Query:
         row=floats[size : 2 * size],
         other_image=floats[2 * size : 3 * size],
         gathered=np.empty(len(prototypes.matrix) * TILE, np.float32),
-        votes=np.zeros(classes),
+        weights=aligned(lanes.WIDTH, np.float32),
+        votes=np.zeros(classes, np.float32),
     )
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.metric import Prototypes, Query, count_missing, lanes_in_use, measure, set_sample
-from somstream.kernels.vectors.lanes import bits, item, load, lowest_bit, put
-from somstream.kernels.vectors.tiles import TILE
+from somstream.kernels.lvq.metric import Prototypes, Query, count_missing, measure, set_sample
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import WIDTH, Vector, bits, item, load, lowest_bit, put, store
 
 NEAREST_DECIDES = 0
 """In place of a power: each class has the vote of its nearest prototype alone, whatever its credit."""
@@ -22,46 +22,72 @@ def vote_range(power: int) -> float:
 
 
 @inline
+def vote_limit(nearest: Vector, reach: float) -> Vector:
+    """The squared distance up to which prototypes vote, given `vote_range`."""
+    return (nearest + _TINY) * reach
+
+
+@inline
+def closeness(squared: Vector, nearest: Vector, limit: Vector, power: int) -> Vector:
+    """(nearest / squared) ** power, or 0 beyond the limit."""
+    # Zeroed first, since powers of a far prototype's ratio would be subnormal, which is slow.
+    ratio = lanes.where(squared <= limit, (nearest + _TINY) / (squared + _TINY), 0)
+    result, left = ratio, (power or _NEAREST_POWER) - 1
+    while left:
+        if left & 1:
+            result = result * ratio
+        ratio, left = ratio * ratio, left >> 1
+    return result
+
+
+@inline
+def with_vote(before: Vector, weight: Vector, credit: float, power: int) -> Vector:
+    """A class's votes once a prototype of this `closeness` is counted."""
+    if power == NEAREST_DECIDES:
+        return lanes.maximum(before, weight)
+    return before + weight * max(credit, np.float32(_MIN_CREDIT))
+
+
+@inline
 def vote(
     prototypes: Prototypes, query: Query, size: int, classes: int, nearest: float, power: int, reach: float
 ) -> tuple[int, float]:
     """Put each class's votes for the sample just measured in the query. Return the winner and its share."""
-    votes = query.votes
+    votes, least = query.votes, lanes.splat(nearest, np.float32, WIDTH)
     for label in range(classes):
         put(votes, label, 0)
-    winner, most, all_votes = 0, 0.0, 0.0
-    for first in range(0, lanes_in_use(size), TILE):
-        mask = bits(load(query.squared, first, TILE) <= (nearest + _TINY) * reach)
+    winner, most, limit = 0, np.float32(0), vote_limit(least, reach)
+    for first in range(0, size, WIDTH):
+        squared = load(query.squared, first, WIDTH)
+        mask = bits(squared <= limit)
+        if mask:
+            store(query.weights, 0, closeness(squared, least, limit, power))
         while mask:
-            unit, mask = first + lowest_bit(mask), mask & (mask - 1)
-            if unit >= size:
+            lane, mask = lowest_bit(mask), mask & (mask - 1)
+            if first + lane >= size:
                 break
-            label = item(prototypes.labels, unit)
-            ratio = (nearest + _TINY) / (item(query.squared, unit) + _TINY)
-            weight, before = ratio, item(votes, label)
-            for _ in range(1, power or _NEAREST_POWER):
-                weight *= ratio
-            if power == NEAREST_DECIDES:
-                after = max(before, weight)
-            else:
-                after = before + weight * max(item(prototypes.credit, unit), _MIN_CREDIT)
-            put(votes, label, after)
-            all_votes += after - before
-            if after > most:
-                winner, most = label, after
-    return winner, most / all_votes
+            label, credit = item(prototypes.labels, first + lane), item(prototypes.credit, first + lane)
+            store(votes, label, with_vote(load(votes, label, 1), load(query.weights, lane, 1), credit, power))
+            if item(votes, label) > most:
+                winner, most = label, item(votes, label)
+    all_votes = np.float32(0)
+    for label in range(classes):
+        all_votes += item(votes, label)
+    return winner, most / all_votes  # type: ignore[return-value]
 
 
 @inline
-def _confidence(calibration: Array, share: float) -> float:
+def confidence_at(calibration: Array, shares: Vector) -> Vector:
     """Interpolated between the calibration's points, if there are any."""
-    above = 0
-    while above < len(calibration) and calibration[above, 0] < share:
-        above += 1
-    if above == 0 or above == len(calibration):
-        return calibration[max(above - 1, 0), 1] if len(calibration) else share
-    low, high = calibration[above - 1], calibration[above]
-    return low[1] + (high[1] - low[1]) * (share - low[0]) / (high[0] - low[0])  # type: ignore[no-any-return]
+    exact = chances = lanes.convert(shares, np.float64)
+    for point in range(len(calibration)):
+        share, chance, slope = item(calibration, 2 * point), item(calibration, 2 * point + 1), 0.0
+        if point + 1 < len(calibration):
+            slope = (item(calibration, 2 * point + 3) - chance) / (item(calibration, 2 * point + 2) - share)
+        chances = lanes.where(exact > share, (exact - share) * slope + chance, chances)
+        if not point:
+            chances = lanes.where(exact > share, chances, chance)
+    return chances
 
 
 @kernel
@@ -84,7 +110,8 @@ def classify_rows(
             continue
         nearest = measure(prototypes, query, size)
         winners[sample], share = vote(prototypes, query, size, classes, nearest, power, reach)
-        confidence[sample], least_share = _confidence(calibration, share), min(least_share, share)
+        store(confidence, sample, confidence_at(calibration, lanes.splat(share, np.float32, 1)))
+        least_share = min(least_share, share)
         for label in range(classes if len(votes) else 0):
             put(votes, sample * classes + label, item(query.votes, label))
     return least_share

@@ -2,13 +2,17 @@
 
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from somstream.kernels.jit import bound
+from somstream.kernels.jit import bound, read_only
+from somstream.kernels.lvq import blocks
 from somstream.kernels.lvq.metric import new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
+from somstream.kernels.vectors.lanes import round_up
+from somstream.kernels.vectors.tiles import TILE
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.metric import as_float64, parts_of, prototypes_bytes, prototypes_of
 from somstream.models.answers.space import Space, directions
@@ -16,11 +20,16 @@ from somstream.models.answers.votes import Predictions
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.samples import Samples, require_in_range
 
 _MIN_TRUST = 1e-3  # scores are never flattened fully, which would lose their order
+_BLOCKS_FROM = 256  # samples, from which blocks repay their setting up
 _NO_ROWS = np.empty((0, 2))
 _CLEAR_SHARE = 0.51  # of the vote, which float32's rounding cannot have given to the wrong class
+
+_Answers = tuple[Integers, Floats, Floats]
+"""Each sample's class and confidence, and its votes if they are wanted."""
 
 
 def classes_of(codebook: Codebook) -> Array:
@@ -44,23 +53,26 @@ class PrototypeClassifier:
             self._prototypes.credit[: book.units] = np.minimum(book.credit, 1e30)
         self._power = NEAREST_DECIDES if book.power is None else max(int(book.power + 0.5), 1)
         self._calibration = _NO_ROWS if book.calibration is None else np.array(book.calibration, order="C")
+        self._classes = len(book.classes)
         self._cost = self._prototypes.tiles.size + self._prototypes.matrix.size
         self._threads = threading.local()
 
     @staticmethod
     def full_bytes(units: int, dim: int, rank: int | None, is_cosine: bool) -> int:
-        return prototypes_bytes(units, dim, rank) + 8 * units * dim * is_cosine
+        voters = round_up(units, TILE) * (6 * (rank or dim) + 22)
+        return prototypes_bytes(units, dim, rank) + voters + 8 * units * dim * is_cosine
 
     def classify(self, samples: Samples, with_scores: bool) -> Predictions:
-        require_in_range(samples)
         book, x = self._space.codebook, samples.values
-        winners, confidence = np.empty(len(x), np.int64), np.empty(len(x))
-        votes = np.full((len(x), len(book.classes)), np.nan) if with_scores else _NO_ROWS
-        if len(x) == 1:
-            least_share = self._vote(x, winners, confidence, votes)
+        winners, confidence, votes = answers = self._new_answers(len(x), with_scores)
+        if len(x) < _BLOCKS_FROM or self._prototypes.cosine:
+            require_in_range(samples)
+        if self._prototypes.cosine:
+            x = directions(x)
+        if len(x) < _BLOCKS_FROM:
+            least_share = self._vote_by_row(x, answers)
         else:
-            vote_on = partial(self._vote_on, (x, winners, confidence, votes))
-            least_share = min(in_parts(vote_on, len(x), self._cost))
+            least_share = min(in_parts(partial(self._vote_by_block, samples, x, answers), len(x), self._cost))
         # The label must be that of the exact nearest prototype. Preparing the exact search is slow, so the
         # live model, which soon changes, does it only when the vote was close.
         if self._power == NEAREST_DECIDES and (book.version or least_share < _CLEAR_SHARE):
@@ -68,17 +80,37 @@ class PrototypeClassifier:
             winners = np.where(codes < 0, -1, self._prototypes.labels[codes]).astype(np.int64)
         return Predictions(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
 
-    def _vote_on(self, arrays: tuple[Array, ...], start: int, stop: int) -> float:
-        parts = parts_of(stop - start, self._space.codebook.dim)
-        return min((self._vote(*(array[start:stop][part] for array in arrays)) for part in parts), default=1)
+    def _new_answers(self, count: int, with_scores: bool) -> _Answers:
+        votes = np.full((count, self._classes), np.nan) if with_scores else _NO_ROWS
+        return np.empty(count, np.int64), np.empty(count), votes
 
-    def _vote(self, x: Array, *answers: Array) -> float:
+    def _vote_by_block(self, samples: Samples, x: Array, answers: _Answers, start: int, stop: int) -> float:
+        """Fill in the answers for some rows, and return the least share that a winner had."""
+        own, left = [array[start:stop] for array in answers], np.empty(stop - start, np.int64)
+        fixed = self._voters, blocks.new_block(self._voters), self._power, self._calibration, MAX_MAGNITUDE
+        given: tuple[Any, ...] = (*fixed, read_only(x[start:stop]), *own, left)
+        count, least_share = bound(blocks.classify_blocks, x.dtype, *given)(*given)
+        for part in parts_of(count, x.shape[1]):
+            rows = left[:count][part] + start
+            if (np.abs(values := x[rows]) > MAX_MAGNITUDE).any():
+                require_in_range(samples)  # which names the value
+            found = self._new_answers(len(rows), len(answers[2]) > 0)
+            least_share = min(least_share, self._vote_by_row(values, found))
+            for array, some in zip(answers, found, strict=True):
+                array[rows[: len(some)]] = some
+        return float(least_share)
+
+    @cached_property
+    def _voters(self) -> blocks.Voters:
+        return blocks.to_voters(self._prototypes, self._space.codebook.units, self._classes)
+
+    def _vote_by_row(self, x: Array, answers: _Answers) -> float:
         vote: Callable[..., float] = self._threads.__dict__.get("vote") or self._prepare(x, *answers)
-        return vote(directions(x) if self._prototypes.cosine else x.astype(np.float64, copy=False), *answers)
+        return vote(x.astype(np.float64, copy=False), *answers)
 
     def _prepare(self, x: Array, *answers: Array) -> Callable[..., float]:
         """The kernel, with this thread's scratch space."""
-        query = new_query(self._prototypes, x.shape[1], len(self._space.codebook.classes))
+        query = new_query(self._prototypes, x.shape[1], self._classes)
         fixed = self._prototypes, query, self._power, self._calibration
         compiled = bound(classify_rows, None, *fixed, as_float64(x), *answers)
         vote = self._threads.vote = partial(compiled, *fixed)

@@ -1,0 +1,238 @@
+"""The vote on a batch, with one sample in each lane.
+
+Every sum is taken in the order that `classify_rows` takes it, so the two give the same bits. Here a
+prototype is read once for a whole register of samples, and few branches depend on a sample.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline, kernel
+from somstream.kernels.lvq import shortlist
+from somstream.kernels.lvq.metric import CLAMP, Prototypes
+from somstream.kernels.lvq.shortlist import SPAN
+from somstream.kernels.lvq.vote import closeness, confidence_at, vote_limit, vote_range, with_vote
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, fma, item, load, put, round_up, store
+from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
+
+_STAGED = STRIDE * WIDTH
+_TOGETHER = 8  # prototypes that are measured at a time, so that no sum has to wait for the one before it
+_REST = 31  # registers of samples that go without a shortlist, after one that was too long to repay its cost
+
+Four = tuple[Vector, Vector, Vector, Vector]
+
+
+class Voters(NamedTuple):
+    """The prototypes by class, and within a class in their own order."""
+
+    images: Array
+    """[voter, axis], with an axis of zeros if that makes their number even."""
+    ends: Array
+    """[class]: the voter after its last."""
+    credit: Array
+    everyone: Array
+    """0, 1, 2..., and then the last voter again, up to a whole number of _TOGETHER."""
+    rounded: shortlist.Rounded
+    frame: Array
+    matrix: Array
+
+
+class Block(NamedTuple):
+    """Scratch space for SPAN samples."""
+
+    staged: Array
+    """[sample, STRIDE]: a stride of their features, on its way into `features`."""
+    features: Array
+    """[feature, sample], in the frame."""
+    images: Array
+    """[axis, sample], under the metric. With no projection, it is `features`."""
+    listed: Array
+    """The voters that are measured for one register of the samples."""
+    squared: Array
+    """[entry of that list, lane]: the squared distances, and then the `closeness`."""
+    nearest: Array
+    """The register's least squared distances, repeated to fill SPAN."""
+    votes: Array
+    """[class, lane]"""
+    rough: shortlist.Scratch
+
+
+def to_voters(prototypes: Prototypes, size: int, classes: int) -> Voters:
+    labels, rank = prototypes.labels[:size], prototypes.tiles.shape[1]
+    order, ends = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=classes).cumsum()
+    images = aligned((size, round_up(rank, 2)), np.float32)
+    images[:, :rank] = prototypes.tiles.transpose(0, 2, 1).reshape(-1, rank).take(order, axis=0)
+    everyone = np.minimum(np.arange(size + _TOGETHER), size - 1)
+    own = prototypes.credit[order], everyone, shortlist.to_rounded(images)
+    return Voters(images, ends, *own, prototypes.frame, prototypes.matrix)
+
+
+def new_block(voters: Voters) -> Block:
+    features = aligned((voters.frame.shape[1], SPAN), np.float32)
+    axes = round_up(voters.images.shape[1], 4)
+    return Block(
+        staged=aligned((SPAN + 1, STRIDE), np.float32),
+        features=features,
+        images=aligned((axes, SPAN), np.float32) if len(voters.matrix) else features,
+        listed=np.empty_like(voters.everyone),
+        squared=aligned((len(voters.everyone), WIDTH), np.float32),
+        nearest=aligned(SPAN, np.float32),
+        votes=aligned((len(voters.ends), WIDTH), np.float32),
+        rough=shortlist.new_scratch(voters.rounded),
+    )
+
+
+@inline
+def _take_samples(frame: Array, block: Block, x: Array, start: int, largest: float) -> int:
+    """Fill in `features`, with the last row repeated. Return a bit for each with a gap or a huge value."""
+    unusual = 0
+    for at in range(0, x.shape[1], STRIDE):
+        for lane in range(SPAN):
+            values = lanes.convert(stride_of(x, min(start + lane, len(x) - 1), at), np.float64)
+            if lanes.bits(lanes.absolute(values) <= largest) != 2**STRIDE - 1:
+                unusual |= 1 << lane
+            store(block.staged, lane * STRIDE, in_frame(frame, values, at))
+        for first in range(0, SPAN, WIDTH):
+            for feature in range(STRIDE):
+                column = lanes.every(load(block.staged, first * STRIDE + feature, _STAGED), STRIDE, 0)
+                column = lanes.where(column == column, lanes.clamp(column, CLAMP), 0)
+                store(block.features, (at + feature) * SPAN + first, column)
+    return unusual
+
+
+@inline
+def _store_four(array: Array, row: int, four: Four) -> None:
+    width = array.shape[1]
+    store(array, row * width, four[0])
+    store(array, (row + 1) * width, four[1])
+    store(array, (row + 2) * width, four[2])
+    store(array, (row + 3) * width, four[3])
+
+
+@inline
+def _project(matrix: Array, block: Block) -> None:
+    dim, columns = matrix.shape
+    for axis in range(0, len(block.images) if dim else 0, 4):
+        a = b = c = d = lanes.splat(0, np.float32, SPAN)
+        for feature in range(dim):
+            values, at = load(block.features, feature * SPAN, SPAN), feature * columns + axis
+            a, b = fma(values, item(matrix, at), a), fma(values, item(matrix, at + 1), b)
+            c, d = fma(values, item(matrix, at + 2), c), fma(values, item(matrix, at + 3), d)
+        _store_four(block.images, axis, (a, b, c, d))
+
+
+@inline
+def _add_squares(sums: Four, values: Vector, images: Array, listed: Array, entry: int, axis: int) -> Four:
+    """One axis's part of the squared distances from four of the listed voters."""
+    rank = images.shape[1]
+    a = values - item(images, item(listed, entry) * rank + axis)
+    b = values - item(images, item(listed, entry + 1) * rank + axis)
+    c = values - item(images, item(listed, entry + 2) * rank + axis)
+    d = values - item(images, item(listed, entry + 3) * rank + axis)
+    return fma(a, a, sums[0]), fma(b, b, sums[1]), fma(c, c, sums[2]), fma(d, d, sums[3])
+
+
+@inline
+def _least(four: Four) -> Vector:
+    return lanes.minimum(lanes.minimum(four[0], four[1]), lanes.minimum(four[2], four[3]))
+
+
+@inline
+def _measure(images: Array, block: Block, first: int, listed: Array, count: int) -> None:
+    """Fill in `squared` and `nearest`, for the register of samples from `first`."""
+    nearest, zero = lanes.splat(np.inf, np.float32, WIDTH), lanes.splat(0, np.float32, WIDTH)
+    for entry in range(0, count, _TOGETHER):
+        low = high = zero, zero, zero, zero
+        for pair in range(0, images.shape[1], 2):
+            for second in range(2):
+                values = load(block.images, (pair + second) * SPAN + first, WIDTH)
+                low = _add_squares(low, values, images, listed, entry, pair + second)
+                high = _add_squares(high, values, images, listed, entry + 4, pair + second)
+        _store_four(block.squared, entry, low)
+        _store_four(block.squared, entry + 4, high)
+        nearest = lanes.minimum(lanes.minimum(_least(low), _least(high)), nearest)
+    for at in range(0, SPAN, WIDTH):
+        store(block.nearest, at, nearest)
+
+
+@inline
+def _vote(voters: Voters, block: Block, listed: Array, count: int, power: int, reach: float) -> None:
+    """Fill in `votes`."""
+    nearest = load(block.nearest, 0, SPAN)
+    limit = vote_limit(nearest, reach)
+    for at in range(0, count * WIDTH, SPAN):
+        store(block.squared, at, closeness(load(block.squared, at, SPAN), nearest, limit, power))
+    entry = 0
+    for label in range(len(block.votes)):
+        votes = lanes.splat(0, np.float32, WIDTH)
+        while entry < count and item(listed, entry) < item(voters.ends, label):
+            credit = item(voters.credit, item(listed, entry))
+            votes = with_vote(votes, load(block.squared, entry * WIDTH, WIDTH), credit, power)
+            entry += 1
+        store(block.votes, label * WIDTH, votes)
+
+
+@inline
+def _count(votes: Array) -> tuple[Vector, Vector, int]:
+    """The winners, their shares, and a bit for each sample whose vote was a tie."""
+    most = second = all_votes = lanes.splat(0, np.float32, WIDTH)
+    winners = lanes.splat(0, np.int32, WIDTH)
+    for label in range(len(votes)):
+        own = load(votes, label * WIDTH, WIDTH)
+        winners = lanes.where(own > most, label, winners)
+        second = lanes.maximum(lanes.minimum(own, most), second)
+        most, all_votes = lanes.maximum(own, most), all_votes + own
+    return lanes.convert(winners, np.int64), most / all_votes, lanes.bits(second == most)
+
+
+@kernel
+def classify_blocks(
+    voters: Voters,
+    block: Block,
+    power: int,
+    calibration: Array,
+    largest: float,
+    x: Array,
+    winners: Array,
+    confidence: Array,
+    votes: Array,
+    left: Array,
+) -> tuple[int, float]:
+    """As `classify_rows`, but list in `left` the rows that it must answer instead, and also return how many.
+
+    They have a gap, a magnitude over `largest` or a tied vote, or they are the last and fill no register.
+    """
+    size, classes, reach = len(voters.images), len(block.votes), vote_range(power)
+    least_shares, whole, left_count, resting = lanes.splat(1, np.float32, WIDTH), len(x) & -WIDTH, 0, 0
+    for start in range(0, whole, SPAN):
+        unusual = _take_samples(voters.frame, block, x, start, largest)
+        _project(voters.matrix, block)
+        for first in range(0, min(SPAN, whole - start), WIDTH):
+            listed, count, sample = block.listed, 0, start + first
+            if resting:
+                resting -= 1
+            else:
+                count = shortlist.list_voters(voters.rounded, block.rough, block.images, first, reach, listed)
+                resting = _REST if 2 * count > size else 0
+            if count:
+                store(listed, count, lanes.splat(item(listed, 0), np.int64, _TOGETHER))
+            else:
+                listed, count = voters.everyone, size
+            _measure(voters.images, block, first, listed, count)
+            _vote(voters, block, listed, count, power, reach)
+            found, shares, tied = _count(block.votes)
+            store(winners, sample, found)
+            store(confidence, sample, confidence_at(calibration, shares))
+            least_shares = lanes.minimum(shares, least_shares)
+            for lane in range(WIDTH if len(votes) else 0):
+                for label in range(classes):
+                    put(votes, (sample + lane) * classes + label, item(block.votes, label * WIDTH + lane))
+            mask = tied | (unusual >> first) & (2**WIDTH - 1)
+            while mask:
+                put(left, left_count, sample + lanes.lowest_bit(mask))
+                left_count, mask = left_count + 1, mask & (mask - 1)
+    for sample in range(whole, len(x)):
+        put(left, left_count + sample - whole, sample)
+    return left_count + len(x) - whole, lanes.least(least_shares)
