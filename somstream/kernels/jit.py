@@ -10,11 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import caching
+from numba.core import caching, codegen, compiler
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -30,9 +31,9 @@ _bound: dict[object, Callable[..., Any]] = {}
 @cache
 def _source_hash() -> str:
     """Of the compiler and every file here. Numba would miss a change to what a kernel's own file imports."""
-    compiler = f"{sys.implementation.cache_tag} {numba.__version__}".encode()
+    tools = f"{sys.implementation.cache_tag} {numba.__version__}".encode()
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("[!.]*.py"))]
-    return hashlib.sha256(b"\0".join([compiler, *sources])).hexdigest()[:16]
+    return hashlib.sha256(b"\0".join([tools, *sources])).hexdigest()[:16]
 
 
 @cache
@@ -133,6 +134,35 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, compiled)
 
 
+class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """The code of a part of a kernel, which is only ever copied into kernels.
+
+    Numba would also optimize each part with all that it calls, and make machine code that never runs.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        """Once it is final, Numba would write a pointer into its machine code."""
+        return SimpleNamespace(set_env=lambda *_: None) if self._finalized else self._codegen
+
+
+class _PartCompiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 def awaits_caching(function: Callable[..., Any]) -> bool:
     """Whether a kernel has a cache with nothing in it yet."""
     cache = cast(Any, function)._cache
@@ -151,7 +181,8 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a part of a kernel, which only kernels can call."""
-    return cast(Function, numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)(function))
+    options = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options, pipeline_class=_PartCompiler)(function))
 
 
 def read_only(array: Array) -> Array:
