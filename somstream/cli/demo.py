@@ -171,7 +171,7 @@ def _report(title: str, text: str) -> None:
 def _temporary_daemon() -> Iterator[dict[str, str]]:
     """A child process on free loopback ports. Gives its addresses by use: requests, events and http."""
     with tempfile.TemporaryDirectory(prefix="somstream-demo-") as state:
-        command = [sys.executable, "-m", "somstream", *_SERVE, "--state", state]
+        command = [sys.executable, "-m", "somstream", *_SERVE, "--state", state, "--compile-first", "som"]
         daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         try:
             log = daemon.stderr or ()
@@ -192,6 +192,6 @@ def _read_until_ready(log: Iterable[str]) -> dict[str, str]:
         elif line.rstrip().endswith("ready"):
             return addresses
         elif "compiling" in line.lower() and not said_compiling:
-            tell("The first start is compiling the kernels for this CPU, which can take a minute...")
+            tell("The first start is compiling the kernels for this CPU, which takes some seconds...")
             said_compiling = True
     raise Unavailable(f"the demo's daemon did not start: {line.strip()}")

@@ -53,6 +53,12 @@ def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple
 )
 @_flag("limit", "Set one of the limits.", metavar="NAME=NUMBER", multiple=True, callback=_read_limits)
 @_flag("replay-seconds", "The most learning that a restart repeats.  [default: 2.5]", type=float)
+@_flag(
+    "compile-first",
+    "Be ready once this kind's kernels are compiled. Another kind's first model then waits for its own.",
+    type=click.Choice(["som", "lvq", "assom"]),
+    multiple=True,
+)
 @_flag("log-format", "[default: plain]", type=click.Choice(["plain", "json"]))
 @_flag("config", "A TOML file of settings and models. Flags win over it.", metavar="FILE", type=_PATH)
 @_flag("check", "Check the settings and the keys, and exit.", is_flag=True)

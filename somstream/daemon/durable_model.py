@@ -17,7 +17,7 @@ from somstream.daemon.producers import Producers
 from somstream.daemon.services import Services
 from somstream.formats.log import LogRecord, snapshot_from_bytes, snapshot_to_bytes
 from somstream.formats.model_file import SavedModel
-from somstream.models import Model, create_model, from_bytes, restore_model
+from somstream.models import Model, create_model, from_bytes, restore_model, warm_up
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import Busy, Conflict, Damaged, Error, UnknownModel
 from somstream.protocol.ops import Control
@@ -151,10 +151,17 @@ class DurableModel:
     def _begin(self, make: Callable[[], Model]) -> None:
         self.services.models.claim(self.name, 1)
         try:
-            self._model, self.needs_snapshot = make(), True
+            self._take_up(make())
+            self.needs_snapshot = True
         except Error:
             self.clear()
             raise
+
+    def _take_up(self, model: Model) -> Model:
+        """Its kernels are compiled first, on this thread, so that the main thread never waits for one."""
+        warm_up(model.kind)
+        self._model = model
+        return model
 
     def _reserve(self, size: int) -> None:
         """Set aside what the model will take when it is full, so that it is never refused later."""
@@ -309,7 +316,7 @@ class DurableModel:
         what = f"the snapshot of model {self.name}"
         head, state = snapshot_from_bytes(stored.snapshot, what)
         self._versions = _StoredVersions(self.services.store, self.name, stored.versions)
-        model = self._model = restore_model(state, self._versions, self.services.limits, what, self._reserve)
+        model = self._take_up(restore_model(state, self._versions, self.services.limits, what, self._reserve))
         self.producers.restore(head.producers)
         started = time.thread_time()
         self._replay(stored.records)

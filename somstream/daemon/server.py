@@ -107,7 +107,7 @@ class Server:
 
     def _start(self, started: Future[None]) -> None:
         try:
-            warm_up()
+            warm_up(*self._config.compile_first)
             self._services.model_memory.limit = room_for_models(self._config.limits)
             self._compiled, began = True, time.monotonic()
             self._fleet.recover()

@@ -50,6 +50,10 @@ def _cache_folder(root: Path) -> Path:
     return folder
 
 
+def _own_folder() -> Path:
+    return _cache_folder(Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("somstream")))
+
+
 def _make_folder(path: Path) -> None:
     """A private folder that can be used, whatever was there."""
     if path.is_file():
@@ -76,8 +80,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
             _make_folder(folder)
 
     def get_cache_path(self) -> str:
-        root = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("somstream"))
-        return str(_cache_folder(root) / self._module)
+        return str(_own_folder() / self._module)
 
     def get_source_stamp(self) -> str:
         return _source_hash()
@@ -163,13 +166,15 @@ class _PartCompiler(compiler.Compiler):  # type: ignore[misc]
         return super().compile_extra(function)
 
 
-def awaits_caching(function: Callable[..., Any]) -> bool:
-    """Whether a kernel has a cache with nothing in it yet."""
-    cache = cast(Any, function)._cache
+def awaits_caching(group: str) -> bool:
+    """Whether the cache can be written, and no process has yet noted that a group of kernels is in it."""
+    folder = _own_folder()
+    return os.access(folder, os.W_OK | os.X_OK) and not (folder / f"{group}.cached").exists()
+
+
+def note_cached(group: str) -> None:
     with suppress(OSError):
-        cache._impl.locator.ensure_cache_path()
-        return os.access(cache.cache_path, os.W_OK) and not any(Path(cache.cache_path).iterdir())
-    return False
+        (_own_folder() / f"{group}.cached").touch()
 
 
 def kernel(function: Function) -> Function:

@@ -1,21 +1,15 @@
-"""Making and loading models of any kind, and compiling the kernels of them all."""
+"""Making and loading models of any kind."""
 
 import os
-import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from somstream.formats.model_file import ParsedModel, SavedModel
 from somstream.formats.numbers import STATE_FORMAT
 from somstream.formats.sealed import unseal
-from somstream.kernels.jit import awaits_caching
-from somstream.kernels.lvq.auto import learn_auto
-from somstream.machine import usable_cores
 from somstream.models.assom.model import ASSOM
 from somstream.models.footprint import Reserve
 from somstream.models.history import Shelf
@@ -27,13 +21,6 @@ from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import parse_options
 
 _CLASSES: dict[str, type[Model]] = {model.kind: model for model in (SOM, LVQ, ASSOM)}
-_WARM_UP_MODELS: dict[str, list[dict[str, Any]]] = {
-    "som": [{"shape": 4, "dim": 2}, {"shape": 4, "dim": 20, "rule": "kohonen"}],
-    "lvq": [{"units": 4, "dim": 65}, {"units": 4, "dim": 2, "rule": "lvq1"}],
-    "assom": [{"shape": 4, "dim": 4}],
-}
-"""The options of small models that, between them, use every kernel."""
-_WARM_UP_ROWS = 256  # enough for the search that only batches use
 
 
 def create_model(
@@ -93,28 +80,3 @@ def from_bytes(
 def load(path: str | os.PathLike[str]) -> Model:
     """The model that `save` or `export` wrote."""
     return from_bytes(Path(path).read_bytes(), what=str(path))
-
-
-def warm_up() -> None:
-    """Compile every kernel, or load it from the cache, so that no later call has to wait."""
-    if usable_cores() > 1 and awaits_caching(learn_auto):
-        # Numba compiles on one thread, so a second process fills half of the cache meanwhile.
-        program = f"from {__name__} import _use_kernels; _use_kernels('assom'); _use_kernels('lvq')"
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen([sys.executable, "-P", "-c", program], stdin=quiet, stdout=quiet, stderr=quiet):
-            _use_kernels("som")
-    for kind in _WARM_UP_MODELS:
-        _use_kernels(kind)
-
-
-def _use_kernels(kind: str) -> None:
-    for options in _WARM_UP_MODELS[kind]:
-        model, dim = create_model(kind, options), options["dim"]
-        x = np.random.default_rng(0).normal(size=(_WARM_UP_ROWS, dim))
-        model.learn(x[:3], [0, 1, 0])
-        model.publish()
-        if kind != "assom":
-            model.encode(np.where(np.eye(3, dim), np.nan, x[:3]))
-        for dtype in (np.float64, np.float32):
-            model.encode(x.astype(dtype), with_=["second"])
-            model.classify(x.astype(dtype))

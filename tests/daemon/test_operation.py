@@ -112,3 +112,20 @@ def test_create_takes_the_options_that_it_leaves_out_from_a_pattern(start_daemon
     options = daemon.ask("describe", "pump-1")["options"]
     assert (options["shape"], options["seed"]) == ([3, 3], 2)
     daemon.ask("create", "pump-2", kind="lvq")
+
+
+@pytest.mark.slow
+def test_other_models_are_served_while_a_new_kinds_kernels_compile(start_daemon, tmp_path):
+    daemon = start_daemon("--compile-first", "som", env={"NUMBA_CACHE_DIR": str(tmp_path)})
+    daemon.ask("create", "map", kind="som", options={"shape": 2})
+    assert not list(tmp_path.glob("kernels/*/lvq*"))
+    with daemon.connected() as other:
+        other.send(msgpack.packb({"op": "create", "model": "grader", "kind": "lvq"}))
+        while not list(tmp_path.glob("kernels/*/lvq.*/")):
+            assert not other.poll(10)
+        daemon.ask("learn", "map", x=[[0.0], [1.0]])
+        daemon.ask("encode", "map", x=[0.5])
+        assert daemon.ask("ping")["state"] == "ready"
+        assert not other.poll(0)
+        other.recv()
+    assert list(tmp_path.glob("kernels/*/lvq.cached"))

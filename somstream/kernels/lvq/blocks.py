@@ -15,7 +15,7 @@ from somstream.kernels.lvq.shortlist import SPAN
 from somstream.kernels.lvq.vote import closeness, confidence_at, vote_limit, vote_range, with_vote
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, fma, item, load, put, round_up, store
-from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
+from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride, in_frame
 
 _STAGED = STRIDE * WIDTH
 _TOGETHER = 8  # prototypes that are measured at a time, so that no sum has to wait for the one before it
@@ -85,12 +85,12 @@ def new_block(voters: Voters) -> Block:
 
 
 @inline
-def _take_samples(frame: Array, block: Block, x: Array, start: int, largest: float) -> int:
+def _take_samples(frame: Array, block: Block, x: AnyFloats, start: int, count: int, largest: float) -> int:
     """Fill in `features`, with the last row repeated. Return a bit for each with a gap or a huge value."""
     unusual = 0
-    for at in range(0, x.shape[1], STRIDE):
+    for at in range(0, frame.shape[1], STRIDE):
         for lane in range(SPAN):
-            values = lanes.convert(stride_of(x, min(start + lane, len(x) - 1), at), np.float64)
+            values = any_stride(x, min(start + lane, count - 1), at)
             if lanes.bits(lanes.absolute(values) <= largest) != 2**STRIDE - 1:
                 unusual |= 1 << lane
             store(block.staged, lane * STRIDE, in_frame(frame, values, at))
@@ -194,7 +194,7 @@ def classify_blocks(
     power: int,
     calibration: Array,
     largest: float,
-    x: Array,
+    x: AnyFloats,
     winners: Array,
     confidence: Array,
     votes: Array,
@@ -205,9 +205,9 @@ def classify_blocks(
     They have a gap, a magnitude over `largest` or a tied vote, or they are the last and fill no register.
     """
     size, classes, reach = len(voters.images), len(block.votes), vote_range(power)
-    least_shares, whole, left_count, resting = lanes.splat(1, np.float32, WIDTH), len(x) & -WIDTH, 0, 0
+    least_shares, whole, left_count, resting = lanes.splat(1, np.float32, WIDTH), len(left) & -WIDTH, 0, 0
     for start in range(0, whole, SPAN):
-        unusual = _take_samples(voters.frame, block, x, start, largest)
+        unusual = _take_samples(voters.frame, block, x, start, whole, largest)
         _project(voters.matrix, block)
         for first in range(0, min(SPAN, whole - start), WIDTH):
             listed, count, sample = block.listed, 0, start + first
@@ -233,6 +233,6 @@ def classify_blocks(
             while mask:
                 put(left, left_count, sample + lanes.lowest_bit(mask))
                 left_count, mask = left_count + 1, mask & (mask - 1)
-    for sample in range(whole, len(x)):
+    for sample in range(whole, len(left)):
         put(left, left_count + sample - whole, sample)
-    return left_count + len(x) - whole, lanes.least(least_shares)
+    return left_count + len(left) - whole, lanes.least(least_shares)

@@ -3,15 +3,15 @@
 import threading
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from somstream.kernels.jit import bound, read_only
+from somstream.kernels.jit import bound, run
 from somstream.kernels.lvq import blocks
 from somstream.kernels.lvq.metric import new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.vectors.lanes import round_up
+from somstream.kernels.vectors.rows import any_floats
 from somstream.kernels.vectors.tiles import TILE
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.metric import as_float64, parts_of, prototypes_bytes, prototypes_of
@@ -88,8 +88,7 @@ class PrototypeClassifier:
         """Fill in the answers for some rows, and return the least share that a winner had."""
         own, left = [array[start:stop] for array in answers], np.empty(stop - start, np.int64)
         fixed = self._voters, blocks.new_block(self._voters), self._power, self._calibration, MAX_MAGNITUDE
-        given: tuple[Any, ...] = (*fixed, read_only(x[start:stop]), *own, left)
-        count, least_share = bound(blocks.classify_blocks, x.dtype, *given)(*given)
+        count, least_share = run(blocks.classify_blocks, *fixed, any_floats(x[start:stop]), *own, left)
         for part in parts_of(count, x.shape[1]):
             rows = left[:count][part] + start
             if (np.abs(values := x[rows]) > MAX_MAGNITUDE).any():

@@ -1,0 +1,76 @@
+"""Compiling kernels ahead of their first use, by using them on small models."""
+
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from somstream.kernels.jit import awaits_caching, note_cached
+from somstream.machine import usable_cores
+from somstream.models.answers.encoder import Encoder
+from somstream.models.kinds import create_model
+from somstream.protocol.codebook import Codebook
+from somstream.protocol.options import parse_options
+
+_MODELS: dict[str, list[dict[str, Any]]] = {
+    "som": [{"shape": 4, "dim": 2}, {"shape": 4, "dim": 20, "rule": "kohonen", "distance": "cosine"}],
+    "lvq": [{"units": 4, "dim": 65}, {"units": 4, "dim": 2, "rule": "lvq1", "distance": "cosine"}],
+    "assom": [{"shape": 4, "dim": 4}],
+}
+"""The options of small models that, between them, use every kernel."""
+_ROWS = 256  # enough for the kernels that only batches use
+
+_ready: set[str] = set()
+_lock = threading.Lock()
+
+
+def warm_up(*kinds: str) -> None:
+    """Compile the kernels that models of some kinds use, or by default all, or load them from the cache.
+
+    No later call to such a model has to wait for the compiler. Calling this again costs nothing.
+    """
+    for kind in kinds:
+        parse_options(kind, {})  # which refuses an unknown kind
+    if not (wanted := [kind for kind in _MODELS if kind in (kinds or _MODELS) and kind not in _ready]):
+        return
+    with _lock:
+        if usable_cores() > 1 and (cold := [kind for kind in wanted if awaits_caching(kind)]):
+            with _other_process(cold[:0:-1]):
+                _use_kernels(cold[0])
+        for kind in wanted:
+            _use_kernels(kind)
+
+
+@contextmanager
+def _other_process(kinds: list[str]) -> Iterator[None]:
+    """Numba compiles on one thread, so this caches `kinds` meanwhile, or with none the search."""
+    calls = [f"_use_kernels({kind!r})" for kind in kinds] or ["_use_search()"]
+    program = "; ".join([f"from {__name__} import _use_kernels, _use_search", *calls])
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen([sys.executable, "-P", "-c", program], stdin=quiet, stdout=quiet, stderr=quiet):
+        yield
+
+
+def _use_kernels(kind: str) -> None:
+    for options in [] if kind in _ready else _MODELS[kind]:
+        model, dim = create_model(kind, options), options["dim"]
+        x = np.random.default_rng(0).normal(size=(_ROWS, dim))
+        model.learn(x[:3], [0, 1, 0])
+        model.publish()
+        if kind != "assom":
+            model.encode(np.where(np.eye(3, dim), np.nan, x[:3]))
+        for dtype in (np.float64, np.float32):
+            model.encode(x.astype(dtype), with_=["second"])
+            model.classify(x.astype(dtype))
+        model.classify(x[0])
+    note_cached(kind)
+    _ready.add(kind)
+
+
+def _use_search() -> None:
+    book = Codebook(kind="som", seen=1, scale=np.ones(2), weights=np.eye(2), hits=np.ones(2, np.int64))
+    Encoder(book).encode(np.zeros((_ROWS, 2)))
