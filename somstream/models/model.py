@@ -98,7 +98,7 @@ class Model(ABC):
 
         With `encode`, also return what `encode` would have just before; for the first batch, just after.
         """
-        batch = Batch.read(x, y, episodes, features, time)
+        batch = Batch.read(x, y, episodes, features, time, self.options.features)
         with self._lock:
             batch = self.intake().check(batch)
             new = batch.newer_than(NewRows(self.mark())) if only_new else batch

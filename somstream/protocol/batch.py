@@ -37,11 +37,12 @@ class Batch(Struct):
         episodes: Any = None,
         features: Sequence[str] | None = None,
         time: Any = None,
+        expected: tuple[str, ...] | None = None,
     ) -> "Batch":
         """A caller's input. The range of its values is not checked, as a model may have huge placeholders."""
         if time is None and hasattr(x, "iloc") and is_time_index(x.index):
             time = x.index
-        return Batch.of(as_samples(x, features, episodes), y, time)
+        return Batch.of(as_samples(x, features, episodes, None, expected), y, time)
 
     @staticmethod
     def of(samples: Samples, y: Any, time: Any) -> "Batch":

@@ -1,10 +1,13 @@
 """Users' samples, in any of the forms that they come in, read as `Samples`."""
 
+import struct
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
+from functools import lru_cache
 from itertools import chain
 from numbers import Number, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,8 @@ from somstream.protocol.labels import as_name
 from somstream.protocol.samples import Level, Samples, all_missing
 
 _NATIVE = (np.dtype(np.float32), np.dtype(np.float64))
-_FLOAT = {float}
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64}
+_MAX_KEPT_NAMES = 1024
 _PLAIN = {float, int, bool, type(None)}
 
 
@@ -25,10 +29,12 @@ def as_samples(
     features: Sequence[str] | None = None,
     episodes: Any = None,
     levels: Mapping[str, Sequence[Level]] | None = None,
+    expected: tuple[str, ...] | None = None,
 ) -> Samples:
     """Read arrays, packed arrays, lists, maps or DataFrames. `require_in_range` checks the values.
 
     `levels` is how the wire sends words beside a packed array: by the number of their column.
+    `expected` are the features of the model that it is for. A map of just those is read in their order.
     """
     if episodes is not None:
         if x is not None:
@@ -37,7 +43,8 @@ def as_samples(
     elif x is None:
         raise BadRequest("x is required")
     else:
-        samples = _read(x, "x")
+        # With `features`, the order in which a map is read has to be the same for every model.
+        samples = _read(x, "x", expected if features is None else None)
     if features is not None and len(samples.values):
         names = as_features(features)
         if samples.features is not None and samples.features != names:
@@ -77,13 +84,15 @@ def as_features(names: Any) -> tuple[str, ...]:
     return features
 
 
-def _read(x: Any, field: str) -> Samples:
+def _read(x: Any, field: str, expected: tuple[str, ...] | None = None) -> Samples:
+    if type(x) is dict and not is_packed(x):
+        return _read_dict(x, field, expected)
     if isinstance(x, np.ndarray):
         return _read_array(x, field)
     if isinstance(x, Samples):
         return replace(x)
-    if type(x) is list and x and _FLOAT.issuperset(map(type, x)):
-        return Samples(np.array(x, ndmin=2), single=True)
+    if type(x) is list and x and (row := _row_of_numbers(x)) is not None:
+        return Samples(row, single=True)
     if isinstance(x, list | tuple):
         if x and isinstance(x[0], Mapping):
             return _read_maps(x, field)
@@ -91,14 +100,55 @@ def _read(x: Any, field: str) -> Samples:
     if is_packed(x):
         return _read_array(unpack(x, field), field)
     if isinstance(x, Mapping):
-        samples = _read_maps([x], field)
-        samples.single = True
-        return samples
+        return replace(_read_maps([x], field), single=True)
     if hasattr(x, "to_numpy"):
         return _read_frame(x, field)
     if hasattr(x, "__array__"):
         return _read_array(np.asarray(x), field)
     raise BadRequest(f"{field} must be a sample (a list or a map of numbers) or a batch of them")
+
+
+def _row_of_numbers(values: Sequence[Any]) -> Array | None:
+    """A matrix of one row, if all are of the usual types. NumPy would take twice as long to make it."""
+    try:
+        # Only Python's own numbers add up to a float, and adding is the quickest way to look at them all.
+        if (type(values[0]) is float and type(sum(values)) is float) or _NUMBERS.issuperset(
+            map(type, values)
+        ):
+            return np.ndarray((1, len(values)), _NATIVE[1], _packer(len(values))(*values))
+    except (TypeError, ValueError, OverflowError, struct.error):
+        pass
+    return None
+
+
+@lru_cache(maxsize=256)
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}d").pack
+
+
+def _read_dict(x: dict[Any, Any], field: str, expected: tuple[str, ...] | None) -> Samples:
+    """One sample. What is not a number for each of several features is left to `_read_maps`."""
+    if len(x) > 1:
+        try:
+            names = expected if expected and len(expected) == len(x) else _sorted_names(tuple(x))
+            values = itemgetter(*names)(x)
+        except KeyError:
+            pass
+        else:
+            if (row := _row_of_numbers(values)) is not None:
+                return Samples(row, names, True, False)
+    return replace(_read_maps([x], field), single=True)
+
+
+def _sorted_names(names: tuple[Any, ...]) -> tuple[str, ...]:
+    """Sorted, so that a model does not depend on the order in which a map happens to list its names."""
+    # A stream's maps have the same names again and again. Only short lists are kept, to bound the memory.
+    return (_sort_names if len(names) <= _MAX_KEPT_NAMES else _sort_names.__wrapped__)(names)
+
+
+@lru_cache(maxsize=32)
+def _sort_names(names: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(sorted(as_features(names)))
 
 
 def _read_array(array: Array, field: str) -> Samples:
@@ -192,8 +242,7 @@ def _read_maps(maps: Sequence[Any], field: str) -> Samples:
     for row, sample in enumerate(maps):
         if not isinstance(sample, Mapping):
             raise BadRequest(f"{field}, row {row}, is not a map like the first")
-    # Sorted, so that a model does not depend on the order in which a map happens to list its names.
-    names = tuple(sorted(as_features(dict.fromkeys(chain.from_iterable(maps)))))
+    names = _sorted_names(tuple(dict.fromkeys(chain.from_iterable(maps))))
     samples = Samples(all_missing(len(maps), len(names), np.float64))  # which refuses too many
     if names:
         samples = _read_named([list(map(sample.get, names)) for sample in maps], names, field)

@@ -58,7 +58,7 @@ class Encoder:
         return Encoder, (self.codebook, self._live)
 
     def read(self, x: Any = None, episodes: Any = None, features: Sequence[str] | None = None) -> Samples:
-        return self.arranged(as_samples(x, features, episodes))
+        return self.arranged(as_samples(x, features, episodes, None, self.layout.names))
 
     def arranged(self, samples: Samples) -> Samples:
         """Samples in the user's features, in the model's order. Their range is checked when they are used.
