@@ -311,3 +311,18 @@ def test_huge_placeholders_in_a_batch_of_many_parts(client, name, features):
     given = {"x": x[:, ::-1], "features": ["b", "a"]} if features else {"x": x}
     skipped = [model.learn(**given, time=np.arange(20_000), only_new=True).skipped for _ in range(2)]
     assert skipped == [0, 20_000]
+
+
+def test_any_version_takes_a_huge_placeholder_for_missing(client, name):
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    model = client.create(name, "som", shape=4)
+    model.learn(x, x[:, 0].round().astype(int))
+    older = model.publish()
+    model.configure(missing={0: 1.797e308})
+    huge, absent = ([[gap, 1.0], [0.5, 1.0]] for gap in (1.797e308, np.nan))
+    for version in (older, model.publish()):
+        found, expected = (model.encode(rows, version=version) for rows in (huge, absent))
+        assert found.distance.tolist() == expected.distance.tolist()
+    assert model.classify(huge).label.tolist() == model.classify(absent).label.tolist()
+    with pytest.raises(somstream.BadRequest, match="largest magnitude"):
+        model.encode([1.0, 1.797e308])

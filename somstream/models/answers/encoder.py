@@ -18,7 +18,14 @@ from somstream.protocol.errors import BadRequest, NotReady
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import Samples, arrange, require_in_range, require_numbers, require_suitable
+from somstream.protocol.samples import (
+    Samples,
+    arrange,
+    require_in_range,
+    require_numbers,
+    require_suitable,
+    within_range,
+)
 
 
 def _space_of(codebook: Codebook) -> Space:
@@ -69,6 +76,9 @@ class Encoder:
         if live.count > layout.count and (samples.features or samples.values.shape[1] != layout.count):
             layout = live
         samples = arrange(samples, layout.count, layout.names, self.codebook.ordered)
+        if self.layout.has_huge_placeholders or live.has_huge_placeholders:
+            # Such a number can be no reading, so an older version goes by the model's placeholders too.
+            samples = within_range(samples, {**self.layout.missing, **live.missing})
         if samples.levels:
             samples = require_numbers(samples, {*self.layout.words, *live.words, *live.blank})
         if samples.offsets is not None or self.codebook.bases is not None:

@@ -13,6 +13,7 @@ from somstream.models.features.words import is_number, levels_of, word_for
 from somstream.models.state import State, require
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook, Part, first_parts, parts_fit
+from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import FeatureType, Options, by_index
 from somstream.protocol.samples import Samples, with_float32
 
@@ -101,6 +102,10 @@ class Layout:
     def is_plain(self) -> bool:
         """Whether samples are learned just as they come."""
         return self.parts is None and not self.missing
+
+    @cached_property
+    def has_huge_placeholders(self) -> bool:
+        return any(abs(number) > MAX_MAGNITUDE for own in self.missing.values() for number in own)
 
     @property
     def width(self) -> int:
