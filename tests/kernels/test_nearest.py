@@ -3,13 +3,15 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from somstream.kernels.search.block import directions
 from somstream.kernels.search.nearest import NearestUnit
 from tests import naive
 
 
-def search(weights, scale, x, excluded=None, thresholds=None):
+def search(weights, scale, x, excluded=None, thresholds=None, cosine=False):
     answers = np.empty(len(x), np.int64), np.empty(len(x)), np.empty(len(x))
-    assert NearestUnit(weights, scale, thresholds).search(np.ascontiguousarray(x), *answers, excluded)
+    nearest = NearestUnit(weights, scale, thresholds, cosine=cosine)
+    assert nearest.search(np.ascontiguousarray(x), *answers, excluded)
     return answers
 
 
@@ -30,7 +32,7 @@ def assert_exact(weights, scale, x):
 @settings(derandomize=True, max_examples=150, deadline=None, database=None, phases=[Phase.generate])
 @given(
     units=st.integers(1, 300) | st.just(1024),
-    dim=st.sampled_from([1, 2, 3, 5, 8, 9, 12, 16, 17, 33, 100]),
+    dim=st.sampled_from([1, 2, 3, 5, 8, 9, 12, 16, 17, 33, 100, 150]),
     count=st.sampled_from([1, 2, 3, 31, 70, 300, 521]),
     offset=st.sampled_from([0, 101325, -1e9]),
     size=st.sampled_from([1e-12, 1, 1e12]),
@@ -56,7 +58,64 @@ def test_tight_clusters_far_apart_are_told_apart(dim):
     assert_exact(weights, np.ones(dim), weights + rng.normal(size=weights.shape))
 
 
-@pytest.mark.parametrize("dim", [8, 16, 64])
+@pytest.mark.parametrize("dim", [1, 5, 38, 200])
+@pytest.mark.parametrize("gaps", [0, 0.2])
+@pytest.mark.parametrize("far", [30, 1e4, 1e25])
+def test_units_that_are_clamped_still_win_their_samples(dim, gaps, far):
+    rng = np.random.default_rng(dim)
+    weights = rng.normal(size=(250, dim))
+    weights[rng.integers(250, size=12), rng.integers(dim, size=12)] *= far
+    x = np.tile(weights, (3, 1)) + 0.2 * rng.standard_cauchy((750, dim))
+    x[rng.random(x.shape) < gaps] = np.nan
+    assert_exact(weights, np.ones(dim), x)
+
+
+@pytest.mark.parametrize("dim", [2, 20, 200])
+def test_samples_almost_halfway_between_two_units_go_to_the_nearer(dim):
+    rng = np.random.default_rng(dim)
+    weights = rng.normal(size=(300, dim))
+    neighbors = search(weights, np.ones(dim), weights, np.arange(300))[0]
+    shares = 0.5 + rng.normal(size=(300, 1)) * 10.0 ** rng.integers(-9, -2, (300, 1))
+    assert_exact(weights, np.ones(dim), weights + shares * (weights[neighbors] - weights))
+
+
+@pytest.mark.parametrize("dim", [3, 40, 200])
+@pytest.mark.parametrize("cosine", [False, True])
+def test_a_sample_gets_the_same_bits_alone_and_in_a_batch(dim, cosine):
+    rng = np.random.default_rng(dim)
+    weights, x = directions(rng.normal(size=(200, dim))), rng.normal(size=(150, dim)).astype(np.float32)
+    alone = [search(weights, np.ones(dim), row[None], cosine=cosine) for row in x]
+    np.testing.assert_array_equal(np.hstack(alone), search(weights, np.ones(dim), x, cosine=cosine))
+
+
+@pytest.mark.parametrize("dim", [2, 9, 64, 200])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cosine_agrees_with_brute_force(dim, dtype):
+    rng = np.random.default_rng(dim)
+    weights = directions(rng.normal(size=(140, dim)) + 2)
+    x = ((rng.normal(size=(200, dim)) + 2) * 10.0 ** rng.integers(-25, 25, (200, 1))).astype(dtype)
+    table = 1 - x / np.linalg.norm(x.astype(float), axis=1, keepdims=True) @ weights.T
+    x[70], x[150, 1], table[[70, 150]] = 0, np.nan, np.nan
+    codes, distances, novelty = search(weights, np.ones(dim), x, thresholds=np.full(dim, 0.25), cosine=True)
+    np.testing.assert_array_equal(codes, np.where(np.isnan(table[:, 0]), -1, table.argmin(1)))
+    np.testing.assert_allclose(distances, table.min(1), atol=1e-14)
+    np.testing.assert_array_equal(novelty, distances * 4)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (70, 5), (131, 8), (3, 19)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_directions_have_length_one_over_the_values_present(shape, dtype):
+    rng = np.random.default_rng(0)
+    x = np.asfortranarray(rng.choice([0, 0, np.nan, -3, 1e20], shape), dtype)
+    lengths = np.sqrt(np.nansum(x.astype(float) ** 2, axis=1, keepdims=True))
+    np.testing.assert_allclose(directions(x), x / np.where(lengths > 0, lengths, 1), rtol=1e-14)
+
+
+def test_the_only_unit_cannot_win_when_it_is_excluded():
+    assert (search(np.ones((1, 2)), np.ones(2), np.ones((100, 2)), np.zeros(100, int))[0] == -1).all()
+
+
+@pytest.mark.parametrize("dim", [8, 16, 64, 200])
 def test_corners_do_not_overflow_the_scores(dim):
     rng = np.random.default_rng(0)
     weights = rng.choice([-1.0, 1.0], (130, dim))

@@ -117,17 +117,6 @@ def read_directions(x: AnyFloats, first: int, count: int, dim: int, center: bool
 
 
 @inline
-def fetch_ahead(x: AnyFloats, start: int, stop: int) -> None:
-    """Start fetching the values from offset `start` to `stop`, which may lie past the end."""
-    if len(x.singles):
-        for at in range(start, stop, 16):
-            lanes.prefetch(x.singles, at)
-    else:
-        for at in range(start, stop, 8):
-            lanes.prefetch(x.doubles, at)
-
-
-@inline
 def count_nonsilent(directions: Directions, first: int, count: int) -> int:
     nonsilent = 0
     for row in range(first, first + count):

@@ -18,7 +18,7 @@ from somstream.kernels.assom.rounded import ONE, PANEL, new_panels, round_module
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import EPSILON, WIDTH, aligned, item, load, put, round_up, store
-from somstream.kernels.vectors.rows import AnyFloats
+from somstream.kernels.vectors.rows import AnyFloats, fetch_ahead
 
 BLOCK = 4 * ROWS
 """The rows that are scored together."""
@@ -199,7 +199,7 @@ def search_subspaces(
         for episode in range(start, stop):
             first, count = item(offsets, episode) - base, item(offsets, episode + 1) - item(offsets, episode)
             ahead = base + filled + first
-            directions.fetch_ahead(x, ahead * dim, (ahead + min(count, BLOCK)) * dim)
+            fetch_ahead(x, ahead * dim, (ahead + min(count, BLOCK)) * dim)
             left_out = item(excluded, episode) if len(excluded) else -1
             code, distance = find_winner(modules, scratch, first, count, filled, left_out)
             put(codes, episode, code)

@@ -8,10 +8,10 @@ import numpy as np
 from somstream.kernels.jit import Array, inline, kernel, run
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, item, load, put, round_up, store
-from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats, any_stride
+from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats, any_stride, store_some
 
-BLOCK = 2 * WIDTH
-"""The most rows."""
+BLOCK = WIDTH * (4 if WIDTH == 16 else 2)
+"""The most rows: as many as the registers can score at once, of which AVX-512 has twice as many."""
 
 
 @inline
@@ -21,6 +21,7 @@ def read_block(x: AnyFloats, start: int, rows: int, largest: float, block: Array
     for row in range(rows):
         at = 0
         while True:
+            lanes.as_written()
             values = any_stride(x, start + row, at)
             store(block, row * size + at, values)
             unusual = lanes.where(lanes.absolute(values) <= largest, unusual, 1)
@@ -35,6 +36,7 @@ def count_missing(block: Array, row: int, largest: float) -> int:
     """The NaNs in a row, or -1 if a value is larger than `largest`."""
     missing = 0
     for at in range(row * block.shape[1], (row + 1) * block.shape[1], STRIDE):
+        lanes.as_written()
         values = load(block, at, STRIDE)
         if lanes.bits(lanes.absolute(values) > largest):
             return -1
@@ -52,14 +54,17 @@ def to_directions(block: Array, rows: int, gains: Array) -> None:
     for row in range(rows):
         sums = lanes.splat(0, np.float64, STRIDE)
         for at in range(row * size, (row + 1) * size, STRIDE):
+            lanes.as_written()
             values = load(block, at, STRIDE)
             sums = sums + lanes.maximum(values * values, 0)
         put(gains, row, lanes.total(sums))
     for row in range(0, rows, STRIDE):
+        lanes.as_written()
         store(gains, row, 1 / lanes.square_root(load(gains, row, STRIDE)))
     for row in range(rows):
         gain = item(gains, row)
         for at in range(row * size, (row + 1) * size if gain < np.inf else 0, STRIDE):
+            lanes.as_written()
             store(block, at, load(block, at, STRIDE) * gain)
 
 
@@ -71,8 +76,10 @@ def _fill_directions(x: AnyFloats, block: Array, gains: Array, directions: Array
         read_block(x, start, rows, np.inf, block)
         to_directions(block, rows, gains)
         for row in range(rows):
-            for feature in range(dim):
-                put(directions, (start + row) * dim + feature, item(block, row * size + feature))
+            for at in range(0, size, STRIDE):
+                lanes.as_written()
+                first = (start + row) * dim + at  # What spills past a row is written over by the next.
+                store_some(directions, first, load(block, row * size + at, STRIDE), directions.size - first)
 
 
 def directions(rows: Array) -> Array:

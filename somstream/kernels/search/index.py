@@ -82,6 +82,7 @@ def _measure_lengths(weights: Array, frame: Array, box: float, squares: Array) -
     for unit in range(len(weights)):
         sums = lanes.splat(0, np.float64, STRIDE)
         for at in range(0, size, STRIDE):
+            lanes.as_written()
             offsets = load(weights, unit * size + at, STRIDE) - load(frame, CENTER * size + at, STRIDE)
             offsets = lanes.minimum(lanes.absolute(offsets * load(frame, GAIN * size + at, STRIDE)), box)
             sums = lanes.fma(offsets, offsets, sums)
@@ -108,6 +109,7 @@ def _lay_out(
     step = max(longest / LONGEST_UNIT, min(longest + spread, _MAX_SPREAD * longest) / LONGEST_SAMPLE) + _TINY
     box = min(box / step, _MAX_STEPS)
     for feature in range(dim):
+        lanes.as_written()
         put(frame, STEP_GAIN * size + feature, min(item(frame, GAIN * size + feature) / step, 1e300))
 
     moved = 0.0
@@ -115,12 +117,14 @@ def _lay_out(
         place, first = place_of(tiles, unit), (unit & -GROUP) * entries + (unit & (GROUP - 1))
         if unit >= units:
             for feature in range(dim):
+                lanes.as_written()
                 put(tiles, place + feature * TILE, PADDING)
             if first < pairs.size:
                 put(pairs, first, CEILING)
             continue
         norm = errors = 0.0
         for feature in range(dim):
+            lanes.as_written()
             offset = item(weights, unit * size + feature) - item(frame, CENTER * size + feature)
             steps = offset * item(frame, STEP_GAIN * size + feature)
             put(tiles, place + feature * TILE, min(max(steps, -FARTHEST), FARTHEST))

@@ -1,7 +1,7 @@
 """The exact nearest unit of a frozen codebook.
 
-Samples go through in blocks. `quick` settles the rows that have a single candidate, which on real data is
-all but a few in a hundred. `careful` takes the others, and the rows of a block that is nearly empty.
+Samples go through in blocks. `quick` settles the rows that have few candidates, which on real data is
+nearly all. `careful` takes the others, and the rows of a block that is nearly empty.
 """
 
 import math
@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.jit import Array, kernel, run
+from somstream.kernels.jit import Array, inline, kernel, run
 from somstream.kernels.search import quick
 from somstream.kernels.search.block import BLOCK, count_missing, read_block, to_directions
 from somstream.kernels.search.careful import search_row
 from somstream.kernels.search.exact import squared_distance
-from somstream.kernels.search.index import Index, new_index
+from somstream.kernels.search.index import LINE, Index, new_index
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import aligned, item, load, put, round_up, store
-from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats
+from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats, fetch_ahead, store_some
 from somstream.kernels.vectors.tiles import TILE
 
 _NO_UNITS = np.empty(0, np.int64)
@@ -27,16 +27,18 @@ _MAX_SHARED_SIZES = 8
 _shared = threading.local()
 
 # `_Scratch.per_row` has a run of BLOCK values for each of these.
-_SQUARED, _THRESHOLD, _DISTANCE, _NOVELTY = range(0, 4 * BLOCK, BLOCK)
+_SQUARED, _LIMIT, _THRESHOLD = range(0, 3 * BLOCK, BLOCK)
 
 
 class _Scratch(NamedTuple):
     block: Array
     per_row: Array
-    units: Array
-    """[row]: the unit that may not win, and then the winner."""
-    for_quick: Array
-    for_careful: Array
+    winners: Array
+    excluded: Array
+    """[row]: the unit that may not win, or -1."""
+    rounded: Array
+    lowest: Array
+    rough: Array
 
 
 class NearestUnit:
@@ -89,11 +91,45 @@ def _new_scratch(units: int, dim: int) -> _Scratch:
     size = round_up(dim, STRIDE)
     return _Scratch(
         aligned((BLOCK, size), np.float64),
-        aligned(_NOVELTY + BLOCK, np.float64),
+        aligned(_THRESHOLD + BLOCK, np.float64),
+        aligned(BLOCK, np.int64),
         aligned(BLOCK, np.int32),
-        quick.new_scratch(dim),
+        quick.new_rounded(dim),
+        quick.new_lowest(units),
         aligned(round_up(units, TILE) + size, np.float32),
     )
+
+
+@inline
+def _search_quickly(
+    index: Index, scratch: _Scratch, x: AnyFloats, start: int, rows: int, has_gaps: bool, excludes: bool
+) -> int:
+    """Measure each row's likeliest unit, and note the limit: the highest score of a unit that could beat it.
+
+    Return a bit for each row in which no other unit is within the limit.
+    """
+    weights, frame, _, tiles, pairs, step, box, slack = index
+    block, per_row, winners, excluded, rounded, lowest, _ = scratch
+    dim, entries, lines = tiles.shape[1], pairs.shape[1] >> 1, len(lowest) - LINE
+    quick.round_block(frame, box, block, rows, rounded)
+    if has_gaps:
+        quick.split_gaps(rounded, entries)
+    quick.clear_columns(lowest)
+    ahead, share = (start + BLOCK) * dim, BLOCK * dim // lines + 1
+    for line in range(lines):
+        fetch_ahead(x, ahead + line * share, ahead + (line + 1) * share)  # the next block, a little at a time
+        quick.score_line(pairs, line, entries << has_gaps, rounded, excluded, excludes, lowest)
+    likeliest, others = quick.likeliest_units(lowest)
+    likeliest = lanes.minimum(likeliest, len(weights) - 1)
+    store(winners, 0, lanes.convert(likeliest, np.int64))
+    for row in range(rows):
+        put(per_row, _SQUARED + row, squared_distance(weights, frame, block, row, item(winners, row)))
+    reach = lanes.square_root(load(per_row, _SQUARED, BLOCK)) * (1 / step) + slack
+    limits = (reach * reach - quick.squared_lengths(rounded, entries)) * 0.5
+    store(per_row, _LIMIT, limits)
+    # After a tie, the lowest line and column may cross at any unit, even one that may not win.
+    is_allowed = lanes.bits(likeliest != load(excluded, 0, BLOCK))
+    return lanes.bits(lanes.convert(others, np.float64) > limits) & is_allowed  # type: ignore[no-any-return]
 
 
 @kernel
@@ -108,51 +144,52 @@ def _search(
     distances: Array,
     novelty: Array,
 ) -> bool:
-    weights, frame, thresholds, tiles, pairs, step, box, slack = index
-    block, per_row, units, for_quick, for_careful = scratch
-    dim, excludes = tiles.shape[1], len(excluded) > 0
+    """Sets of rows are kept as integers, with a bit for each."""
+    weights, frame, thresholds, tiles = index[:4]
+    block, per_row, winners = scratch[:3]
+    store(scratch.excluded, 0, lanes.splat(-1, np.int32, BLOCK))
     for start in range(0, len(codes), BLOCK):
-        rows = min(BLOCK, len(codes) - start)
+        rows, blank = min(BLOCK, len(codes) - start), 0
         has_gaps = not read_block(x, start, rows, largest, block)
-        blank = 0  # a bit for each row that has no values
         store(per_row, _THRESHOLD, lanes.splat(item(thresholds, 0), np.float64, BLOCK))
         for row in range(rows if has_gaps else 0):
             missing = count_missing(block, row, largest)
             if missing < 0:
                 return False
             put(per_row, _THRESHOLD + row, item(thresholds, missing))
-            blank |= (missing >= (1 if cosine else dim)) << row
+            blank |= (missing >= (1 if cosine else tiles.shape[1])) << row
         if cosine:
             to_directions(block, rows, per_row)
             blank |= lanes.bits(load(per_row, 0, BLOCK) == np.inf)
+        for row in range(rows if len(excluded) else 0):
+            lanes.as_written()
+            put(scratch.excluded, row, item(excluded, start + row))
 
-        unsettled = (1 << rows) - 1
-        if rows >= _MIN_QUICK_ROWS:
-            for row in range(rows if excludes else 0):
-                put(units, row, item(excluded, start + row))
-            others = quick.score_block(frame, pairs, box, block, rows, has_gaps, excludes, units, for_quick)
-            for row in range(rows):
-                unit = min(item(units, row), len(weights) - 1)
-                put(codes, start + row, unit)
-                put(per_row, _SQUARED + row, squared_distance(weights, frame, block, row, unit))
-            reach = lanes.square_root(load(per_row, _SQUARED, BLOCK)) * (1 / step) + slack
-            unsettled &= blank | ~lanes.bits(others > reach * reach)
+        unsettled, is_scored = (2 << rows - 1) - 1, rows >= _MIN_QUICK_ROWS
+        if is_scored:
+            unsettled &= blank | ~_search_quickly(index, scratch, x, start, rows, has_gaps, len(excluded) > 0)
         while unsettled:
             row, unsettled = lanes.lowest_bit(unsettled), unsettled & (unsettled - 1)
-            unit, squared = -1, np.nan
+            match, left_out = (-1, np.nan), item(scratch.excluded, row)
             if not blank >> row & 1:
-                left_out = item(excluded, start + row) if excludes else -1
-                unit, squared = search_row(weights, frame, tiles, step, block, row, left_out, for_careful)
-            put(codes, start + row, unit)
-            put(per_row, _SQUARED + row, squared)
+                if is_scored and item(winners, row) != left_out:
+                    match = item(winners, row), item(per_row, _SQUARED + row)
+                    limit = item(per_row, _LIMIT + row)
+                    match = quick.search_crossings(
+                        weights, frame, block, row, scratch.lowest, limit, left_out, match
+                    )
+                if match[0] < 0:
+                    match = search_row(weights, frame, tiles, index.step, block, row, left_out, scratch.rough)
+            put(winners, row, match[0])
+            put(per_row, _SQUARED + row, match[1])
 
         for row in range(0, rows, STRIDE):
+            lanes.as_written()
             squares = load(per_row, _SQUARED + row, STRIDE)
             # Between vectors of length 1, the squared distance is 2 (1 - cos).
             lengths = squares * 0.5 if cosine else lanes.square_root(squares)
-            store(per_row, _DISTANCE + row, lengths)
-            store(per_row, _NOVELTY + row, lengths / load(per_row, _THRESHOLD + row, STRIDE))
-        for row in range(rows):
-            put(distances, start + row, item(per_row, _DISTANCE + row))
-            put(novelty, start + row, item(per_row, _NOVELTY + row))
+            count = len(codes) - start - row
+            store_some(codes, start + row, load(winners, row, STRIDE), count)
+            store_some(distances, start + row, lengths, count)
+            store_some(novelty, start + row, lengths / load(per_row, _THRESHOLD + row, STRIDE), count)
     return True

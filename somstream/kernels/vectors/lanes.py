@@ -101,10 +101,30 @@ def store(array: Any, at: Any, vector: Any) -> Definition:
 
 
 @primitive
+def store_where(array: Any, at: Any, vector: Any, mask: Any) -> Definition:
+    """Like `store`, but the memory of lanes outside `mask` is not touched. On AVX2 it is slow."""
+
+    def emit(e: Emitter) -> None:
+        arguments = e.values[2], e.address(e.values[2].type), INT32(1), e.values[3]
+        e.call(f"llvm.masked.store.{vector.suffix}.p0", ir.VoidType(), *arguments)
+
+    return types.none, emit
+
+
+@primitive
 def prefetch(array: Any, at: Any) -> Definition:
     """Start fetching the cache line at offset `at`, which may lie outside the array."""
     hints = INT32(0), INT32(2), INT32(1)  # for reading, into the second-level cache, as data
     return types.none, lambda e: e.call("llvm.prefetch.p0", ir.VoidType(), e.address(ir.IntType(8)), *hints)
+
+
+@primitive
+def as_written() -> Definition:
+    """Does nothing, but keeps LLVM from unrolling the loop, or flattening the branch, in which it stands.
+
+    An unrolled loop takes longer to compile, and longer to run if it has only a few turns.
+    """
+    return types.none, lambda e: e.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], True)
 
 
 @primitive

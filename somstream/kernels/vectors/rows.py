@@ -52,6 +52,15 @@ def any_stride(x: AnyFloats, sample: int, at: int) -> Vector:
 
 
 @inline
+def store_some(array: Array, at: int, values: Vector, room: int) -> None:
+    """Write a stride of values at offset `at`, but no more than there is `room` for."""
+    if room >= STRIDE:
+        store(array, at, values)
+    else:
+        lanes.store_where(array, at, values, lanes.lane_numbers(STRIDE) < room)
+
+
+@inline
 def in_frame(frame: Array, values: Vector, at: int) -> Vector:
     """(values - center) * gain, from feature `at`. Converting last keeps the digits under a large offset."""
     offsets = values - load(frame, at, STRIDE)
@@ -63,3 +72,16 @@ def into_frame(frame: Array, x: Array, sample: int, row: Array) -> None:
     """Put a whole sample into `row`, in the frame's coordinates."""
     for at in range(0, x.shape[1], STRIDE):
         store(row, at, lanes.clamp(in_frame(frame, stride_of(x, sample, at), at), FARTHEST))
+
+
+@inline
+def fetch_ahead(x: AnyFloats, start: int, stop: int) -> None:
+    """Start fetching the values from offset `start` to `stop`, which may lie past the end."""
+    if len(x.singles):
+        for at in range(start, stop, 16):
+            lanes.as_written()
+            lanes.prefetch(x.singles, at)
+    else:
+        for at in range(start, stop, 8):
+            lanes.as_written()
+            lanes.prefetch(x.doubles, at)
