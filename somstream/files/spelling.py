@@ -6,6 +6,9 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from somstream.protocol.arrays import Array
 from somstream.protocol.labels import Label
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "nil", "missing", r"\n")
@@ -63,6 +66,15 @@ _TIME_NAME = re.compile(
 def folded(text: str) -> str:
     """`text` without the differences of case, width and spacing that people overlook."""
     return " ".join(unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").casefold().split())
+
+
+def decoded(cells: Array) -> Array:
+    """An array of UTF-8 bytes as strings. Any other stays as it is."""
+    return (
+        np.fromiter(map(bytes.decode, cells.tolist()), object, len(cells))
+        if cells.dtype.kind == "S"
+        else cells
+    )
 
 
 def is_number_like(cell: str) -> bool:

@@ -325,3 +325,33 @@ def test_a_reading_of_bad_quality_is_missing(feed):
 def test_only_new_refuses_times_that_are_far_ahead(feed):
     log = make_log().assign(time=3_824_000_000 + np.arange(300))
     assert "over a day ahead" in feed(log, "--only-new", status=1).said
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.5-05:00", "%d.%m.%Y,%H:%M:%S", "%d.%m.%Y %H:%M:%S Uhr", "%c"],
+)
+def test_later_blocks_have_their_times_as_the_first_does(feed, run, monkeypatch, form):
+    log = make_log().assign(day="2025-03-04")
+    log["time"] = pd.to_datetime(log["time"]).dt.strftime(form)
+    log.loc[200, "time"] = "2025-03-04 06:99:00 or so, as the clock had been set by hand"
+    log.loc[250, "time"] = "später"
+    if "," in form:
+        log = log.drop([200, 250])
+    content = log.to_csv(index=False).replace('"', "" if "," in form else '"')
+    content = content.replace("time", "date,time", "," in form)
+
+    def results():
+        model = feed(content, "--category day")
+        return model.mark().time, run(f"encode {model.name} log.csv").stdout, "b'" in model.said
+
+    whole = results()
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    assert results() == whole
+    assert whole[0] is not None
+
+
+def test_a_placeholder_of_any_size_is_remembered(feed, encode):
+    log = make_log()
+    log.loc[[5, 9], "heat"] = 9.9e37
+    assert encode(feed(log), log, "--with missing")["missing"].sum() == 2

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
 from somstream.files.columns.time_formats import DAY, formats_of, has_zone, parse, seconds_of
+from somstream.files.spelling import decoded
 from somstream.protocol.arrays import Array, Floats
 
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -164,11 +166,15 @@ def _jumps_a_month(seconds: Floats, rivals: Sequence[Floats]) -> bool:
 
 
 def _texts(cells: pd.DataFrame, columns: Sequence[str]) -> Array:
-    """The cells of these columns, with a space between them."""
+    """The cells of these columns, with a space between them. They stay bytes if all are."""
+    if all(cells[name].dtype.kind == "S" for name in columns):
+        arrays = (cells[name].to_numpy() for name in columns)
+        trimmed = (array.astype(f"S{np.strings.str_len(array).max()}") for array in arrays)
+        return reduce(lambda start, more: start + b" " + more, trimmed)
     parts = []
     for name in columns:
         column = cells[name]
-        texts = column.to_numpy(object)
+        texts = decoded(column.to_numpy()) if column.dtype.kind == "S" else column.to_numpy(object)
         if pd.api.types.infer_dtype(texts, skipna=False) != "string":
             texts = column.astype(str).fillna("").str.removesuffix(".0").to_numpy(object)
         parts.append(texts)

@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from somstream.files.spelling import decoded
 from somstream.protocol.arrays import Array, Floats
 
 ISO = "ISO8601"
@@ -98,9 +99,15 @@ def parse(texts: Array, forms: list[str]) -> list[Floats]:
                 # A spreadsheet leaves out the time of day at midnight.
                 failed, date = np.isnan(seconds), re.split(r"[ ,]*%[HI]", form)[0]
                 if date and failed.any():
-                    seconds[failed] = _by_pandas(texts[failed], date)
+                    seconds[failed] = _by_pandas(decoded(texts[failed]), date)
             return results
-    return [_seconds(texts, form) for form in forms]
+    if forms == [ISO] and texts.dtype.kind == "S":
+        # NumPy reads bytes several times as fast as pandas reads strings, but knows no offsets.
+        marks = (plain := np.strings.rstrip(texts, b"Z")).view(np.uint8)
+        if np.count_nonzero((marks == ord("-")) | (marks == ord("+")) | (marks > ord("T"))) == 2 * len(texts):
+            with suppress(ValueError):
+                return [seconds_of(pd.DatetimeIndex(plain.astype("datetime64[us]")))]
+    return [_seconds(decoded(texts), form) for form in forms]
 
 
 def _parse_in_halves(texts: Array, forms: list[str]) -> list[Floats]:

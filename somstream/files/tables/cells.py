@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from somstream.files.columns.classes import Classes
-from somstream.files.spelling import Notation, folded
+from somstream.files.spelling import Notation, decoded, folded
 from somstream.protocol.arrays import Array
 from somstream.protocol.samples import Level
 
@@ -114,6 +114,8 @@ def as_label_cells(cells: Cells, classes: Classes) -> Array:
 
 def as_texts(cells: Cells) -> Array:
     """Each cell as a string, which is empty for a missing one."""
+    if cells.dtype.kind == "S":
+        return decoded(cells.to_numpy())
     texts = cells.to_numpy(object)
     if pd.api.types.infer_dtype(texts, skipna=False) == "string":
         return texts
@@ -121,6 +123,6 @@ def as_texts(cells: Cells) -> Array:
 
 
 def _each(cells: Cells, convert: Callable[[object], Any], missing: Any, dtype: type) -> Array:
-    codes, distinct = cells.factorize()
+    codes, distinct = pd.factorize(as_texts(cells) if cells.dtype.kind == "S" else cells)
     converted: Array = np.array([*map(convert, distinct.tolist()), missing], dtype)
     return converted.take(codes)

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 import pandas as pd
 
-from somstream.files.spelling import USUAL_MISSING, is_number_like, is_time_name
+from somstream.files.spelling import is_number_like, is_time_name
 from somstream.files.tables.dialect import Dialect, find_dialect, split_rows
 from somstream.files.tables.margins import Margins
 from somstream.files.tables.shape import SplitLine
@@ -18,6 +18,8 @@ from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
 
 _TIME_BYTES = 40
+_MISSING = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "?", "-")
+"""Only a short cut: spellings that pandas is not told of are still understood, more slowly."""
 
 
 def read_delimited(head: Lines, text: Iterator[Lines], options: ReadOptions) -> Source:
@@ -48,10 +50,10 @@ class _Parser:
             for name, kind in zip_longest(names, dialect.shape.kinds)
             if kind in ("quantity", "time", "word") or name in verbatim or is_time_name(name)
         }
-        # Only a short cut: spellings that pandas is not told of are still understood, more slowly.
-        absent = {case(word) for word in USUAL_MISSING for case in (str.lower, str.upper, str.title)}
-        numeric = [*absent, "NaN", *(word for word in missing if not is_number_like(word))]
+        numeric = [*_MISSING, *(word for word in missing if not is_number_like(word))]
         self.na_values = {name: [""] if name in self.texts else numeric for name in names}
+        self._times = [names[at] for at in dialect.shape.times if names[at] not in verbatim]
+        self._as_bytes: list[str] = []
         # With all but its separators and line end deleted, every whole row is the same bytes.
         self.row_marks = (dialect.sep * (dialect.shape.width - 1) + "\n").encode()
         self.other_bytes = bytes(set(range(256)) - set(f'{dialect.sep}"\n'.encode()))
@@ -61,7 +63,8 @@ class _Parser:
         for part in filter(lambda lines: lines.text, text):
             lines = Lines.join([*unfinished, part])
             if (cells := self._parse_regular(lines)) is not None:
-                unfinished = []
+                # The first block, by which columns are judged, has strings.
+                unfinished, self._as_bytes = [], self._times
                 yield Block(cells, lines.faults())
                 continue
             # The added line comes back as a row of its own, unless an open quote swallows it.
@@ -114,15 +117,12 @@ class _Parser:
         return Block(frame.set_axis(pd.Index(list(kept), dtype=int)), faults, notes)
 
     def _parse_with_times(self, data: bytes) -> pd.DataFrame:
-        """pandas looks each text up among those before it, in vain for times. Bytes it only copies."""
-        times = [self.dialect.names[at] for at in self.dialect.shape.times]
-        cells = self._parse(data, dict.fromkeys(times, f"S{_TIME_BYTES}"))
-        for name in times:
-            lengths = np.strings.str_len(column := cells[name].to_numpy())
+        """Times stay bytes, as a string for each takes a third of the time that the parsing does."""
+        cells = self._parse(data, dict.fromkeys(self._as_bytes, f"S{_TIME_BYTES}"))
+        for name in self._as_bytes:
+            lengths = np.strings.str_len(cells[name].to_numpy())
             if lengths.min() == 0 or lengths.max() == _TIME_BYTES:  # One is missing, or may have been cut.
                 return self._parse(data, {})
-            texts = np.fromiter(map(bytes.decode, column.tolist()), object, len(column))
-            cells[name] = pd.Series(texts, cells.index, object, copy=False)
         return cells
 
     def _parse(self, data: bytes, types: dict[str, str]) -> pd.DataFrame:

@@ -132,7 +132,9 @@ class Margins:
 
 def _has_summary(times: Cells) -> bool:
     """Whether a cell is like `2025-03-14 Total`. Without their digits, few cells differ."""
-    rests = "\n".join([*as_texts(times).tolist(), ""]).encode().translate(None, b"0123456789")
+    is_bytes = times.dtype.kind == "S"
+    cells = times.to_numpy().tolist() if is_bytes else list(map(str.encode, as_texts(times).tolist()))
+    rests = b"\n".join([*cells, b""]).translate(None, b"0123456789")
     first = rests[: rests.index(b"\n") + 1]
     distinct = {first} if rests == first * len(times) else set(rests.split(b"\n"))
     return any(has_summary(rest.decode()) for rest in distinct)

@@ -1,5 +1,6 @@
 """The selected columns of some rows of a file, as a batch for a model."""
 
+import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,6 @@ from somstream.files.columns.placeholders import Placeholders
 from somstream.files.columns.rates import Rate
 from somstream.files.spelling import Notation, is_number_like
 from somstream.files.tables.cells import (
-    Cells,
     NumberForm,
     as_label_cells,
     as_levels,
@@ -106,8 +106,7 @@ class RowReader:
     def _missing(self) -> dict[str, list[float]]:
         missing = {key: list(numbers) for key, numbers in self.selection.needs.missing.items()}
         for place, key in enumerate(self.selection.keys):
-            found = self._placeholders.found.get(place, ())
-            if numbers := sorted(number for number in found if abs(number) <= MAX_MAGNITUDE):
+            if numbers := sorted(filter(math.isfinite, self._placeholders.found.get(place, ()))):
                 missing[key] = numbers
         return missing
 
@@ -136,7 +135,7 @@ class RowReader:
         times = clock.read(cells)
         if not (unknown := np.isnan(times)).any():
             return times
-        line, row = cells.index[unknown][0], cells[unknown].iloc[0]
+        line, row = cells.index[unknown][0], cells.iloc[unknown.argmax() :]
         if self._options.only_new or (self._needs_times and len(clock.formats) > 1):
             faults[line] = time_fault(clock, row, "--only-new" if self._options.only_new else "--counter")
         elif not self._has_told_of_times:
@@ -198,9 +197,9 @@ class RowReader:
         return list(labels.tolist())
 
 
-def time_fault(clock: Clock, row: Cells, flag: str | None) -> str:
-    """Why a row has no time, which `flag` needs."""
-    text = " ".join(str(row[name]) for name in clock.columns if pd.notna(row[name]))
+def time_fault(clock: Clock, rows: pd.DataFrame, flag: str | None) -> str:
+    """Why the first of these rows has no time, which `flag` needs."""
+    text = " ".join(as_texts(rows[name].iloc[:1])[0] for name in clock.columns).strip()
     needed = f", which {flag} needs" if flag else ""
     if not text:
         return f"it has no time{needed}"

@@ -51,7 +51,10 @@ class Block(NamedTuple):
     """Some rows of a table."""
 
     cells: pd.DataFrame
-    """Indexed by line number, or by row number from 1 where the format has no lines."""
+    """Indexed by line number, or by row number from 1 where the format has no lines.
+
+    After the first block, a column of times may be an array of UTF-8 bytes.
+    """
     faults: Mapping[int, str] = {}
     """What is wrong with each line that could not be made into a row."""
     notes: Sequence[str] = ()

@@ -96,7 +96,7 @@ class TagTable:
         cells = block.cells.reindex(columns=list(needed))
         times = self._clock.read(cells)
         for row in np.flatnonzero(np.isnan(times))[:1]:
-            fault = time_fault(self._clock, cells.iloc[row], "--tag")
+            fault = time_fault(self._clock, cells.iloc[row:], "--tag")
             raise BadRequest(f"{self._source.unit} {cells.index[row]}: {fault}")
         models = self._names(cells, self._model) if self._model else ""
         tags = self._names(cells, self._tag_columns[0])

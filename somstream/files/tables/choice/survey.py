@@ -75,8 +75,11 @@ class Survey:
 
     @cached_property
     def times(self) -> Floats | None:
-        """Of `cells`. Day and month may be swapped, which still shows the times that repeat."""
-        if (clock := self.new_clock()) is None:
+        """Of `cells`, if a column might tell series apart. Day and month may be swapped, as that still shows
+        the times that repeat.
+        """
+        others = self.having(Role.TEXT, Role.ID, Role.NUMBER)
+        if all(self.cells[name].dtype.kind == "f" for name in others) or (clock := self.new_clock()) is None:
             return None
         del clock.formats[1:]
         return clock.read(self.cells)
