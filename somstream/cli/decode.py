@@ -181,7 +181,7 @@ def _copied(names: Sequence[str]) -> list[str]:
 def _read_table(file: Input, find: _Find, version: str | None) -> Iterator[_Rows]:
     """The CSV of `encode`. The rows above a bad line are given before it is refused."""
     find, is_empty = lru_cache(_CACHED_VERSIONS)(find), True
-    try:
+    with file.named_in_errors():
         source = open_source(file, _CodesOptions())
         for block in source.blocks:
             for note in block.notes:
@@ -196,11 +196,6 @@ def _read_table(file: Input, find: _Find, version: str | None) -> Iterator[_Rows
                 raise BadRequest(f"{source.unit} {min(faults)}: {faults[min(faults)]}")
         if is_empty:
             raise BadRequest("it has no rows of data")
-    except BadRequest as error:
-        if error.message.startswith(file.name):
-            raise
-        joint = ", " if error.message.startswith(("line ", "row ")) else ": "
-        raise BadRequest(f"{file.name}{joint}{error.message}") from None
 
 
 def _read_rows(cells: pd.DataFrame, find: _Find, version: str | None, faults: dict[int, str]) -> _Rows | None:

@@ -10,14 +10,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, cast
 
 import charset_normalizer
 import numpy as np
 
-from somstream.protocol.errors import BadRequest, TooLarge
+from somstream.protocol.errors import BadRequest, Error, TooLarge
 
 BLOCK_BYTES = 4 * 2**20
 MAX_LINE_LENGTH = 16 * 2**20
@@ -60,6 +60,16 @@ class Input:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            if error.message.startswith(self.name):
+                raise
+            joint = ", " if error.message.startswith(("line ", "row ")) else ": "
+            raise type(error)(f"{self.name}{joint}{error.message}") from None
 
     def seekable_path(self) -> Path:
         """The file's path, or that of a temporary copy of a pipe."""
@@ -182,4 +192,6 @@ def _encoding_of(sample: bytes) -> str:
     match = charset_normalizer.from_bytes(
         sample, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    return match.encoding if match else "utf_8"  # The line that fits none is then named as a fault.
+    if match is None:
+        raise BadRequest(NOT_TEXT)
+    return match.encoding

@@ -114,7 +114,7 @@ REFUSED = {
     "words for the last time too": (PLAIN + "ERR,ERR,ERR,ERR\n\nThe end\n", "line 14: it has words where"),
     "words and no time": (PLAIN + ",ERR,1,2\n", "line 14: it has words where"),
     "binary under a line of text": (b"\x89PNG\r\n\x1a\n\0\0\x81\n1,2\n", ": it is not UTF-8"),
-    "names in no encoding": (b"Pump\na\x81,b\n1,2\n", "line 2: .* --encoding"),
+    "names in no encoding": ("Pümp\n".encode() + b"a\x81,b\n1,2\n", "line 2: .* --encoding"),
     "another header": (PLAIN + PLAIN.replace("flow", "level"), "line 14: "),
     "a reordered header": (PLAIN + PLAIN.replace("flow,rpm", "rpm,flow"), "line 14: .* the header changes"),
     "points among semicolons": (

@@ -110,6 +110,14 @@ EXPORTS = {
         None,
     ),
     "descriptions": ("heat,flow\nAt the inlet,Of the feed\n" + rows("{heat},{flow}"), 2),
+    "a subtotal with its date": (
+        "date,"
+        + HEADER
+        + rows("4.3.25,06:{n:02},{heat},{flow}", stop=25)
+        + "4.3.25 Total,,525,100\n"
+        + rows("4.3.25,06:{n:02},{heat},{flow}", 25),
+        27,
+    ),
     "a label named total": (
         "tag,heat,flow\n" + rows("{tag},{heat},{flow}", stop=29) + rows("total,{heat},{flow}", 29),
         None,
@@ -272,3 +280,9 @@ def test_flags_that_equal_their_least_or_greatest_are_no_totals(tmp_path):
     (tmp_path / "log").write_text("animal,small,hair,hunts\n" + "".join(lines))
     cells, _, notes = read_all(Input(tmp_path / "log"))
     assert (len(cells), notes) == (8, [])
+
+
+def test_a_last_row_of_zeros_like_many_above_is_no_minimum(tmp_path):
+    content = "site,heat,flow\n" + rows("s{n},{heat},{flow}\nt{n},0,0") + "yard,0,0\n"
+    (tmp_path / "log").write_text(content)
+    assert len(read_all(Input(tmp_path / "log"))[0]) == 61

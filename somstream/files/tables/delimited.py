@@ -108,7 +108,7 @@ class _Parser:
             if len(cells) < required_fields or any(cells[width:]):
                 faults.setdefault(line, f"the table has {width} fields, and this line has {len(cells)}")
             else:
-                kept[line] = cells[:width] + [""] * (width - len(cells))
+                kept[line] = cells if len(cells) == width else cells[:width] + [""] * (width - len(cells))
         tidy = io.StringIO()
         csv.writer(tidy, delimiter=self.dialect.sep, quoting=csv.QUOTE_ALL).writerows(kept.values())
         frame = (

@@ -47,7 +47,7 @@ def split_rows(lines: Lines, sep: str) -> Iterator[SplitLine]:
     line = lines.first
     try:
         for cells in reader:
-            yield SplitLine(line, [cell.strip() for cell in cells])
+            yield SplitLine(line, list(map(str.strip, cells)))
             line = lines.first + reader.line_num
     except csv.Error as error:
         raise BadRequest(f"line {line}: a quote is never closed, or a cell is too long ({error})") from None

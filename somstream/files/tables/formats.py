@@ -61,8 +61,7 @@ def _open_text(file: Input, options: ReadOptions) -> Source:
     if not head.text or head.text.isspace():
         raise BadRequest("it is empty")
     first = next((line for _, line in _start_of(head).numbered() if not is_comment(line)), "").strip()
-    is_binary = {NULL, UNDECODED} <= set(head.text[:_BINARY_CHARACTERS])
-    if is_binary or NULL in first or UNDECODED in first:
+    if NULL in first or {NULL, UNDECODED} <= set(head.text[:_BINARY_CHARACTERS]):
         raise BadRequest(NOT_TEXT)
     if options.sep is None and options.header is None:
         for start, advice in _REFUSED_TEXT.items():

@@ -8,7 +8,6 @@ from somstream.files.tables.shape import Shape, SplitLine
 from somstream.protocol.errors import BadRequest
 
 _LONG_RUN = 3
-_ANNOTATIONS = ("#group", "#datatype", "#default")  # above the header of annotated CSV
 _TIME_WORD = re.compile(r"time|date|zeit|datum", re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.{0,4}[°%/²³µΩ].{0,5}|[kMGmcdhnu]?([mgslLAVWJNKCFTh]|Pa|Hz|Wh|Ah|VAr?|Nm|m[23]|bar[ag]?|B)"
@@ -86,16 +85,11 @@ def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
     ranks: dict[int, tuple[int, ...]] = {}
     paragraph = rows_above = 0
     for index, (line, cells) in enumerate(rows[:run]):
-        names = names_in(cells, shape, rows[run:]) or []
-        is_names = bool(names) and cells[0] not in _ANNOTATIONS and _may_be_names(names, shape)
-        is_title = not (_is_sound(cells, shape) or (is_names and "number" not in map(shape.kind_of, names)))
-        # A blank line or a title ends a paragraph. A row does not, so words among the first rows are a fault.
-        paragraph += line > rows[index - 1].line + 1 or is_title
+        names = names_in(cells, shape, rows[run:])
+        paragraph += line > rows[index - 1].line + 1
         rows_above += _is_sound(cells, shape)
-        if is_names and all(cells != rows[other].cells for other in ranks):
-            words = {
-                name for name in names if shape.kind_of(name) in ("word", "quantity") and name[-1] != ":"
-            }
+        if names and _may_be_names(names, shape) and all(cells != rows[other].cells for other in ranks):
+            words = {name for name in names if shape.kind_of(name) in ("word", "quantity")}
             units = sum(bool(_UNIT.fullmatch(name)) for name in words)
             is_units = units > min(len(words) / 2, 1 + len(words) / 5)  # A name such as `rpm` is not enough.
             ranks[index] = (
@@ -103,7 +97,7 @@ def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
                 any(_TIME_WORD.search(names[at]) for at in shape.axes),
                 not is_units,
                 paragraph,
-                -rows_above,
+                -rows_above,  # Words among the first rows are a fault.
                 # Titles lie above the names, and descriptions below them. Both are mostly phrases.
                 2 * sum(" " in name for name in words) <= len(words),
                 -index if is_units else index,

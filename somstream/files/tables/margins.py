@@ -15,6 +15,7 @@ from somstream.files.text import Lines
 from somstream.protocol.arrays import Array, Integers
 
 _MAX_FOOTER_LINES = 1000
+_LETTERS = re.compile("[A-Za-z]{3}")
 
 
 class Margins:
@@ -30,6 +31,7 @@ class Margins:
         # In a column of words, one that comes again is a channel or a label, even if it is `total`.
         self._captions: Counter[str] = Counter()
         self._starts_with_words = self.shape.kinds[0] == "word"
+        self._end_of_times = max(self.shape.times, default=-1) + 1
         sep = re.escape(dialect.sep)
         self._caption = re.compile(
             rf'\n[{sep}" ]*+(?=[^-\d])({COMMENT.pattern}|{SUMMARY.pattern}(?= *["{sep}]))'
@@ -58,7 +60,11 @@ class Margins:
 
     def sift(self, lines: list[SplitLine]) -> tuple[list[SplitLine], list[str]]:
         """The lines that are now known to be rows or faults, and a note of those that are neither."""
-        lines = [line for line in lines if not self._is_filler(line.cells)]
+        lines = [
+            line
+            for line in lines
+            if (line.cells and line.cells[0][:1].isdigit()) or not self._is_filler(line.cells)
+        ]
         if self._starts_with_words:
             self._captions.update(line.cells[0] for line in lines if SUMMARY.fullmatch(line.cells[0]))
         lines = self._held + lines
@@ -69,7 +75,7 @@ class Margins:
         for index, (_, cells) in enumerate(lines):
             if cells == self._header:
                 aside.update(self._around(lines, index))
-            elif self.shape.is_summary(cells) or self._is_banner(cells):
+            elif self._may_have_caption(cells) and (self.shape.is_summary(cells) or self._is_banner(cells)):
                 aside.add(index)
         notes = passed_over(
             "repeated headers, totals or notes", [lines[index].line for index in sorted(aside)]
@@ -119,6 +125,10 @@ class Margins:
         """The shape's answer, but for what only the lines above can tell."""
         is_lone_caption = self._captions[cells[0]] == 1 and not self.shape.times
         return self.shape.is_row(cells) and cells != self._header and not is_lone_caption
+
+    def _may_have_caption(self, cells: list[str]) -> bool:
+        """False for most rows, and quick to tell."""
+        return not cells[0][:1].isdigit() or bool(_LETTERS.search("".join(cells[: self._end_of_times])))
 
     def _is_banner(self, cells: list[str]) -> bool:
         """Whether a short line starts with a phrase in place of a reading, as when a logger starts again."""

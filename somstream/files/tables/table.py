@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
@@ -24,7 +23,7 @@ from somstream.files.tables.rows import FileRows, RowReader
 from somstream.files.tables.source import Block, ReadOptions, Source, find_column
 from somstream.files.tables.tags import TagTable
 from somstream.files.text import BLOCK_BYTES, Input
-from somstream.protocol.errors import BadRequest, Error
+from somstream.protocol.errors import BadRequest
 
 ModelKey = str | None
 """A cell of the column that names the model, or None if there is no such column."""
@@ -71,7 +70,7 @@ class Table:
 
     @cached_property
     def _start(self) -> _Start:
-        with self._naming_the_file():
+        with self._file.named_in_errors():
             source = open_source(self._file, self.options)
             for note in source.notes:
                 self._say(note)
@@ -231,7 +230,7 @@ class Table:
 
         def read() -> None:
             try:
-                with self._naming_the_file():
+                with self._file.named_in_errors():
                     for item in items:
                         ready.put(item)
                 ready.put(None)
@@ -250,16 +249,6 @@ class Table:
             if isinstance(item, Exception):
                 raise item
             yield item
-
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except Error as error:
-            if error.message.startswith(self.name):
-                raise
-            joint = ", " if error.message.startswith(("line ", "row ")) else ": "
-            raise type(error)(f"{self.name}{joint}{error.message}") from None
 
 
 def read_table(

@@ -15,6 +15,7 @@ from somstream.protocol.arrays import Array
 _MAX_FOOTER_ROWS = 10
 _MIN_ROWS_ABOVE = 4
 _MAX_CHANCE = 1e-3
+_NEAR_ROWS = 1000
 _POWERS = 10.0 ** np.arange(6)[:, None]
 
 
@@ -35,8 +36,8 @@ class _Statistics:
         self.sum += values.sum(1)
         self.squares += np.einsum("ij,ij->i", values, values)
 
-    def are_in(self, row: Array, has_caption: bool) -> bool:
-        """Whether each number of a row is a statistic of its column, and not by chance."""
+    def are_in(self, row: Array, has_caption: bool, near: Array) -> bool:
+        """Whether each number of a row is a statistic of its column, and not by chance. `near` are the rows around."""
         given = np.isfinite(row) & (self.count >= _MIN_ROWS_ABOVE)
         mean = self.sum / self.count
         scatter = self.squares - self.sum * mean
@@ -49,7 +50,9 @@ class _Statistics:
         if not matches.any(0)[given].all():
             return False
         is_far_sum = matches[0] & (np.abs(row) > 3 * np.fmax(-self.low, self.high))
-        chances = np.minimum(2 * slack / (self.high - self.low), 1)
+        # Many readings may be at a column's least or greatest. A statistic has only itself and its source.
+        repeats = ((near == row[:, None]).sum(1) - 2) / near.shape[1]
+        chances = np.clip(2 * slack / (self.high - self.low), repeats, 1)
         return bool(is_far_sum[given].any() or (has_caption and math.prod(chances[given]) < _MAX_CHANCE))
 
 
@@ -75,7 +78,7 @@ def _end_of_rows(cells: pd.DataFrame, shape: Shape, notation: Notation, above: _
     for row in range(start, len(cells)):
         # A word that comes again is a label.
         has_caption = is_caption(str(firsts[row])) and (firsts == firsts[row]).sum() == 1
-        if above.are_in(values[:, row], has_caption):
+        if above.are_in(values[:, row], has_caption, values[:, -_NEAR_ROWS:]):
             return row
         above.add(values[:, row : row + 1])
     return len(cells)

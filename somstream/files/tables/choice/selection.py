@@ -252,7 +252,10 @@ def _types(survey: Survey, selection: Selection, words: list[str]) -> dict[str, 
 def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[str]:
     cells, options, shown, notation = survey.cells, survey.options, selection.shown, survey.source.notation
     if selection.needs.timed and selection.clock is None and (clocks := survey.having(Role.TIME)):
-        yield f"The rows get no time, as no date is found in {listed(clocks)}; see --time and --time-format."
+        yield (
+            f"The rows get no time, as no date is found in {listed(clocks)}; see --time and --time-format, "
+            "which is `days` for a spreadsheet's serial dates."
+        )
     if selection.counters and not (selection.features or selection.needs.features):
         yield "The model's features have no names, so it cannot remember --counter; give it every time."
     if absent := [name for name in selection.columns if name not in cells]:
