@@ -59,7 +59,7 @@ class Router:
         """For each run of rows, the samples or episodes that it holds for each model."""
         any_given = False
         if self._table.options.tag:
-            self._table.options = replace(self._table.options, features_of=self._known_features())
+            self._table.options = replace(self._table.options, model_options=self._known_options())
         for batches in self._table.batches(self._add_target, max_rows):
             ready = {}
             for key, all_rows in batches.items():
@@ -86,12 +86,10 @@ class Router:
         """The models that rows may go to."""
         return [name for name in self._client.models() if fnmatchcase(name, self._name.replace("{}", "*"))]
 
-    def _known_features(self) -> Callable[[str], Sequence[str]]:
+    def _known_options(self) -> Callable[[str], dict[str, Any]]:
         """Asked for ahead, since tags are joined in another thread."""
-        known = {
-            name: self._client.model(name).describe().options.get("features") for name in self._existing()
-        }
-        return lambda key: known.get(self._model_for(key)) or ()
+        known = {name: self._client.model(name).describe().options for name in self._existing()}
+        return lambda key: known.get(self._model_for(key), {})
 
     def _wanted(self, target: Target, rows: FileRows) -> FileRows:
         """Those of a model's rows that it is to get."""

@@ -355,3 +355,11 @@ def test_a_placeholder_of_any_size_is_remembered(feed, encode):
     log = make_log()
     log.loc[[5, 9], "heat"] = 9.9e37
     assert encode(feed(log), log, "--with missing")["missing"].sum() == 2
+
+
+def test_a_counter_among_tags_remembers_what_is_missing(feed, run):
+    log = make_log().assign(energy=np.random.default_rng(0).integers(500, 600, 300).cumsum())
+    log.loc[100, "energy"] = 0
+    model = feed(long_form(log), "--tag tag --counter energy --missing energy=0")
+    command = f"encode {model.name} log.csv --tag tag"
+    assert run(command).stdout == run(f"{command} --missing energy=0").stdout

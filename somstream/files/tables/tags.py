@@ -194,7 +194,8 @@ class TagTable:
         given = self._options.counter
         if self._model or not self._is_file:  # The tag may be another model's, or still to come.
             given = tuple(tag for text in given for tag in text.split(",") if same_name(names, tag))
-        features = self._options.features_of(model)
+        own = self._options.model_options(model)
+        features, remembered = own.get("features") or (), own.get("missing") or {}
         rates = [feature for feature in features if counter_of(feature) and not same_name(names, feature)]
         given += tuple(tag for tag in map(counter_of, rates) if tag and same_name(names, tag))
         for name in find_columns(names, given, "--counter"):
@@ -202,7 +203,7 @@ class TagTable:
             texts = [text for column, text in self._options.missing_in if same_name([name], column)]
             missing = Notation(missing=(*self._options.missing, *texts)).missing_numbers
             counts = pd.to_numeric(values[rows], errors="coerce").astype(np.float64)
-            counts[np.isin(counts, missing)] = np.nan
+            counts[np.isin(counts, [*missing, *remembered.get(rate_name(name, timed=True), ())])] = np.nan
             values[rows] = self._rates[model, tag].of(counts, readings["time"].to_numpy()[rows])
         return values
 

@@ -1,7 +1,8 @@
 """The flags that say what a table's columns are for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from somstream.files.tables.source import ReadOptions, match_column
 
@@ -14,8 +15,8 @@ class TableOptions(ReadOptions):
     category: tuple[str, ...] = ()
     angle: tuple[str, ...] = ()
     counter: tuple[str, ...] = ()
-    features_of: Callable[[str], Sequence[str]] = lambda _: ()
-    """For `tag`: the model's features for a cell of `model_column`, or for "", which name counters."""
+    model_options: Callable[[str], Mapping[str, Any]] = lambda _: {}
+    """For `tag`: those of the model for a cell of `model_column`, or for "", which tell of its counters."""
     keep: tuple[str, ...] = ()
     missing_in: tuple[tuple[str, str], ...] = ()
     """A column, and a spelling of missing in it alone."""
