@@ -23,6 +23,8 @@ class Grid(NamedTuple):
     units: int
     units_per_step: float
     """How far the units' numbers advance, at most, over one step of distance."""
+    layer: int
+    """How many units have each first coordinate."""
     wraps: bool
     bubble: bool
 
@@ -34,7 +36,8 @@ def new_grid(positions: Array, periods: Array, wraps: bool, bubble: bool) -> Gri
     table = aligned((len(axes), round_up(units, TILE)), np.float32, _FAR_AWAY)
     table[:, :units] = positions.T[axes]
     lengths = np.where(wraps, periods[axes], 4 * _FAR_AWAY).astype(np.float32)
-    return Grid(table, lengths, units, units / float(periods[axes[0]]), wraps, bubble)
+    layer = int(np.count_nonzero(table[0] == table[0, 0]))
+    return Grid(table, lengths, units, units / float(periods[axes[0]]), layer, wraps, bubble)
 
 
 @inline
@@ -47,8 +50,10 @@ def reach_of(grid: Grid, sigma: float, cutoff: float) -> float:
 @inline
 def band_of(grid: Grid, winner: int, reach: float) -> tuple[int, int]:
     """A range of units, starting on a whole register, that holds all within `reach` of the winner."""
-    around = int((np.sqrt(reach) + 1) * grid.units_per_step)
-    first, stop = winner - around, winner + around + 1
+    # Units with the same first coordinate are consecutive. The band is a whole number of such layers.
+    around = int(np.sqrt(reach) * grid.units_per_step / grid.layer) * grid.layer
+    own = int(item(grid.positions, winner) * np.float64(grid.units_per_step / grid.layer) + 0.5) * grid.layer
+    first, stop = own - around, own + around + grid.layer
     if grid.wraps and (first < 0 or stop > grid.units):
         return 0, grid.units
     return max(first, 0) & -WIDTH, min(stop, grid.units)
@@ -60,6 +65,7 @@ def squared_distances_from(grid: Grid, winner: int, first: int) -> Vector:
     axes, padded = grid.positions.shape
     squared = lanes.splat(0, np.float32, WIDTH)
     for axis in range(axes):
+        lanes.as_written()
         center = item(grid.positions, axis * padded + winner)
         apart = lanes.absolute(load(grid.positions, axis * padded + first, WIDTH) - center)
         apart = lanes.minimum(item(grid.periods, axis) - apart, apart)

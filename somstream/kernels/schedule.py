@@ -1,5 +1,6 @@
 """How the textbook rules lower their rate and width over a run."""
 
+import math
 from typing import NamedTuple
 
 from somstream.kernels.jit import inline
@@ -20,4 +21,4 @@ def decayed(start: float, end: float, step: int, steps: int) -> float:
     """The value at `step`. No exponential reaches zero, so the way to it aims at a thousandth instead."""
     if step >= steps:
         return end
-    return start * ((end or start / 1000) / start) ** (step / steps) if start else 0.0
+    return start * math.exp(math.log((end or start / 1000) / start) / steps * step) if start else 0.0

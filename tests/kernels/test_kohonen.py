@@ -39,6 +39,17 @@ def test_agrees_with_the_textbook(shape, lattice, wrap, neighborhood):
     np.testing.assert_allclose(weights - 1e6, expected - 1e6, atol=1e-4)
 
 
+@pytest.mark.parametrize("dim", [32, 45, 200])
+def test_leaving_far_tiles_early_changes_no_winner(dim):
+    rng = np.random.default_rng(dim)
+    mixing = rng.normal(size=(3, dim))
+    start, x = (rng.normal(size=(count, 3)) @ mixing + rng.normal(size=(count, dim)) for count in (270, 200))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    options = {**SCHEDULE, "neighborhood": "gaussian"}
+    expected = naive.kohonen(start, x, naive.lattice_gaps((18, 15), "rect", False), **options)
+    np.testing.assert_allclose(learned(x, shape=(18, 15), weights=start, **options), expected, atol=1e-4)
+
+
 def test_agrees_with_minisom():
     rng = np.random.default_rng(2)
     x = rng.normal(size=(300, 4))

@@ -9,7 +9,7 @@ from somstream.kernels.search.exact import Match, nearer, squared_distance
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import EPSILON, load, put, store
 from somstream.kernels.vectors.rows import STRIDE, in_frame
-from somstream.kernels.vectors.tiles import FARTHEST, TILE, index_of, least_of, measure_tiles
+from somstream.kernels.vectors.tiles import FARTHEST, TILE, index_of, least_of, measure_nearest
 
 
 @inline
@@ -33,7 +33,7 @@ def search_row(
         steps = lanes.clamp(in_frame(frame, load(block, row * size + at, STRIDE), at), FARTHEST)
         store(rough, padded + at, steps)
         norm = norm + lanes.maximum(steps * steps, 0)
-    lowest = measure_tiles(tiles, rough, padded, rough)
+    lowest = measure_nearest(tiles, rough, padded, rough, excluded < 0)
     if excluded >= 0:
         put(rough, excluded, np.inf)
         lowest = least_of(rough, padded)

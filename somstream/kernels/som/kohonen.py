@@ -10,7 +10,7 @@ from somstream.kernels.schedule import Schedule, decayed
 from somstream.kernels.som.step import Workspace
 from somstream.kernels.vectors.lanes import WIDTH, bits, put
 from somstream.kernels.vectors.rows import into_frame
-from somstream.kernels.vectors.tiles import index_of, measure_tiles, pull_units
+from somstream.kernels.vectors.tiles import index_of, measure_nearest, pull_units
 
 _CUTOFF = 13.8  # a neighbor that would move under a millionth as far as the winner stays
 
@@ -33,7 +33,7 @@ def learn_kohonen(
         sigma = decayed(schedule.sigma_start, schedule.sigma, step + sample, schedule.steps)
         offer(reservoir, x, sample, -1, uniform(seed, step + sample, FOR_MEMORY))
         into_frame(frame, x, sample, row)
-        nearest = measure_tiles(tiles, row, 0, squared)
+        nearest = measure_nearest(tiles, row, 0, squared, True)
         winner = index_of(squared, 0, len(squared), nearest)
         put(distances, sample, np.sqrt(nearest))
         if nearest > limit * limit:

@@ -14,6 +14,8 @@ FARTHEST = 1e17
 """Samples and units are clamped to this, so that no difference overflows."""
 PADDING = 3e18
 """The weight that fills up the last tile: farther from any sample than any unit can be."""
+_MIN_RUN = 8  # features between two looks at whether a tile can be left
+_MIN_SKIPPING = 32  # features; with fewer, the mispredicted branches cost more than they save
 
 
 def to_tiles(rows: Array) -> Array:
@@ -38,20 +40,55 @@ def place_of(tiles: Array, unit: int) -> int:
 
 
 @inline
-def measure_tiles(tiles: Array, rows: Array, at: int, squared: Array) -> float:
-    """Fill in each unit's squared distance from the row at `at`, but for its NaNs. Return the least."""
-    count, dim, _ = tiles.shape
+def _add_squares(
+    sums: Vector, tiles: Array, tile: int, rows: Array, at: int, start: int, stop: int
+) -> Vector:
+    """Add a tile's squared differences from the row at `at`, from feature `start`, but for its NaNs."""
+    for feature in range(start, stop):
+        value = item(rows, at + feature)
+        if value == value:
+            difference = value - load(tiles, (tile * tiles.shape[1] + feature) * TILE, TILE)
+            sums = lanes.fma(difference, difference, sums)
+    return sums
+
+
+@inline
+def _measure_features(tiles: Array, rows: Array, at: int, features: int, squared: Array) -> float:
     lowest = lanes.splat(np.inf, np.float32, WIDTH)
-    for tile in range(count):
-        sums = lanes.splat(0, np.float32, TILE)
-        for feature in range(dim):
-            value = item(rows, at + feature)
-            if value == value:
-                difference = value - load(tiles, (tile * dim + feature) * TILE, TILE)
-                sums = lanes.fma(difference, difference, sums)
+    for tile in range(len(tiles)):
+        sums = _add_squares(lanes.splat(0, np.float32, TILE), tiles, tile, rows, at, 0, features)
         store(squared, tile * TILE, sums)
         lowest = lanes.minimum(lanes.fold_minimum(sums, WIDTH), lowest)
     return lanes.least(lowest)  # type: ignore[no-any-return]
+
+
+@inline
+def measure_tiles(tiles: Array, rows: Array, at: int, squared: Array) -> float:
+    """Fill in each unit's squared distance from the row at `at`, but for its NaNs. Return the least."""
+    return _measure_features(tiles, rows, at, tiles.shape[1], squared)
+
+
+@inline
+def measure_nearest(tiles: Array, rows: Array, at: int, squared: Array, may_skip: bool) -> float:
+    """Like `measure_tiles`, but with `may_skip` a unit that is not nearest may get too low a value.
+
+    Sums of squares only grow, so a tile is left once all its sums have passed a distance that is complete.
+    The first few features tell which tile is likely to have the least, and that one is completed first.
+    """
+    count, dim, _ = tiles.shape
+    run = max(dim >> 4, _MIN_RUN) if may_skip and dim >= _MIN_SKIPPING and count > 1 else dim
+    lowest = _measure_features(tiles, rows, at, run, squared)
+    if run == dim:
+        return lowest
+    tile, lowest = index_of(squared, 0, count * TILE, lowest) // TILE, np.float32(np.inf)
+    for _ in range(count):
+        sums, done = load(squared, tile * TILE, TILE), run
+        while done < dim and lanes.bits(lanes.fold_minimum(sums, WIDTH) <= lowest):
+            sums, done = _add_squares(sums, tiles, tile, rows, at, done, min(done + run, dim)), done + run
+        store(squared, tile * TILE, sums)
+        lowest = min(lowest, lanes.least(sums))
+        tile = tile + 1 if tile + 1 < count else 0
+    return lowest
 
 
 @inline
@@ -66,11 +103,12 @@ def least_of(values: Array, count: int) -> float:
 @inline
 def index_of(values: Array, at: int, count: int, value: float) -> int:
     """The first place of `value` among the `count` values from `at`, a whole number of tiles; or else 0."""
-    for first in range(0, count, TILE):
+    place = 0
+    for first in range(count - TILE, -1, -TILE):  # To stop at the place would be a mispredicted branch.
+        lanes.as_written()
         found = lanes.bits(load(values, at + first, TILE) == value)
-        if found:
-            return first + lanes.lowest_bit(found)  # type: ignore[no-any-return]
-    return 0
+        place = lanes.choose(found != 0, first + lanes.lowest_bit(found | 1 << 63), place)
+    return place
 
 
 @inline
