@@ -37,7 +37,7 @@ class _Statistics:
         self.squares += np.einsum("ij,ij->i", values, values)
 
     def are_in(self, row: Array, has_caption: bool, near: Array) -> bool:
-        """Whether each number of a row is a statistic of its column, by no chance among the rows `near` it."""
+        """Whether each number of a row is a statistic of its column, beyond chance, given the `near` rows."""
         given = np.isfinite(row) & (self.count >= _MIN_ROWS_ABOVE)
         mean = self.sum / self.count
         scatter = self.squares - self.sum * mean
