@@ -3,6 +3,8 @@
 A tile is TILE consecutive units. A search then needs no sum across lanes, and is the same on every CPU.
 """
 
+from typing import Any
+
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
@@ -14,6 +16,7 @@ FARTHEST = 1e17
 """Samples and units are clamped to this, so that no difference overflows."""
 PADDING = 3e18
 """The weight that fills up the last tile: farther from any sample than any unit can be."""
+_INFINITY: Any = np.float32(np.inf)
 _MIN_RUN = 8  # features between two looks at whether a tile can be left
 _MIN_SKIPPING = 32  # features; with fewer, the mispredicted branches cost more than they save
 
@@ -80,7 +83,7 @@ def measure_nearest(tiles: Array, rows: Array, at: int, squared: Array, may_skip
     lowest = _measure_features(tiles, rows, at, run, squared)
     if run == dim:
         return lowest
-    tile, lowest = index_of(squared, 0, count * TILE, lowest) // TILE, np.float32(np.inf)
+    tile, lowest = index_of(squared, 0, count * TILE, lowest) // TILE, _INFINITY
     for _ in range(count):
         sums, done = load(squared, tile * TILE, TILE), run
         while done < dim and lanes.bits(lanes.fold_minimum(sums, WIDTH) <= lowest):
