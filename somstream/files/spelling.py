@@ -69,12 +69,14 @@ def folded(text: str) -> str:
 
 
 def decoded(cells: Array) -> Array:
-    """An array of UTF-8 bytes as strings. Any other stays as it is."""
-    return (
-        np.fromiter(map(bytes.decode, cells.tolist()), object, len(cells))
-        if cells.dtype.kind == "S"
-        else cells
-    )
+    """An array of lines in UTF-8 as strings. Any other stays as it is."""
+    if cells.dtype.kind != "S":
+        return cells
+    # One split is quicker than decoding each.
+    width = int(np.strings.str_len(cells).max(initial=0)) + 1
+    lines = cells.astype(f"S{width}").view(np.uint8)
+    lines[width - 1 :: width] = ord("\n")
+    return np.fromiter(lines.tobytes().replace(b"\0", b"").decode().split("\n"), object, len(cells))
 
 
 def is_number_like(cell: str) -> bool:

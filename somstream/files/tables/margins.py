@@ -141,13 +141,13 @@ class Margins:
 
 
 def _has_summary(times: Cells) -> bool:
-    """Whether a cell is like `2025-03-14 Total`. Without their digits, few cells differ."""
-    is_bytes = times.dtype.kind == "S"
-    cells = times.to_numpy().tolist() if is_bytes else list(map(str.encode, as_texts(times).tolist()))
-    rests = b"\n".join([*cells, b""]).translate(None, b"0123456789")
-    first = rests[: rests.index(b"\n") + 1]
-    distinct = {first} if rests == first * len(times) else set(rests.split(b"\n"))
-    return any(has_summary(rest.decode()) for rest in distinct)
+    """Whether a cell is like `2025-03-14 Total`. Most times have too few letters to need a closer look."""
+    if times.dtype.kind == "S":
+        letters = np.ascontiguousarray(times.to_numpy()).view(np.uint8) >= ord("A")
+        if not (letters[:-2] & letters[1:-1] & letters[2:]).any():
+            return False
+    rests = "\n".join(as_texts(times).tolist()).encode().translate(None, b"0123456789")
+    return any(has_summary(rest.decode()) for rest in set(rests.split(b"\n")))
 
 
 def _may_start_with_words(marks: Array, starts: Integers) -> bool:
