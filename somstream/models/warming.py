@@ -67,10 +67,14 @@ def _use_kernels(kind: str) -> None:
             model.encode(x.astype(dtype), with_=["second"])
             model.classify(x.astype(dtype))
         model.classify(x[0])
+    if kind != "assom":
+        _use_search()
     note_cached(kind)
     _ready.add(kind)
 
 
 def _use_search() -> None:
-    book = Codebook(kind="som", seen=1, scale=np.ones(2), weights=np.eye(2), hits=np.ones(2, np.int64))
-    Encoder(book).encode(np.zeros((_ROWS, 2)))
+    for size in (2, 256):  # A large codebook has a search of its own.
+        hits = np.ones(size, np.int64)
+        book = Codebook(kind="som", seen=1, scale=np.ones(size), weights=np.eye(size), hits=hits)
+        Encoder(book).encode(np.zeros(size))

@@ -32,7 +32,7 @@ def assert_exact(weights, scale, x):
 @settings(derandomize=True, max_examples=150, deadline=None, database=None, phases=[Phase.generate])
 @given(
     units=st.integers(1, 300) | st.just(1024),
-    dim=st.sampled_from([1, 2, 3, 5, 8, 9, 12, 16, 17, 33, 100, 150]),
+    dim=st.sampled_from([1, 2, 3, 5, 8, 9, 12, 16, 17, 33, 100, 250]),
     count=st.sampled_from([1, 2, 3, 31, 70, 300, 521]),
     offset=st.sampled_from([0, 101325, -1e9]),
     size=st.sampled_from([1e-12, 1, 1e12]),
@@ -51,14 +51,25 @@ def test_agrees_with_brute_force(units, dim, count, offset, size, noise, gaps, d
     assert_exact(weights, scale, x.astype(dtype))
 
 
-@pytest.mark.parametrize("dim", [2, 8, 16, 40])
+@pytest.mark.parametrize(("units", "dim"), [(1030, 64), (250, 301), (9, 8192)])
+@pytest.mark.parametrize("cluster", [1, 1e-3], ids=["apart", "tight"])
+def test_a_large_codebook_agrees_whether_or_not_bytes_tell_its_units_apart(units, dim, cluster):
+    rng = np.random.default_rng(dim)
+    mixing = rng.normal(size=(4, dim))
+    weights = rng.normal(size=(units, 4)) @ mixing * cluster + rng.integers(2, size=(units, 1))
+    x = weights[rng.integers(units, size=200)] + rng.normal(size=(200, 4)) @ mixing * cluster / 3
+    x[[7, 150], 3], x[20] = np.nan, 1e6
+    assert_exact(weights, np.ones(dim), x)
+
+
+@pytest.mark.parametrize("dim", [2, 8, 16, 40, 400])
 def test_tight_clusters_far_apart_are_told_apart(dim):
     rng = np.random.default_rng(dim)
     weights = rng.normal(size=(200, dim)) + 1e9 * rng.integers(-1, 2, (200, 1))
     assert_exact(weights, np.ones(dim), weights + rng.normal(size=weights.shape))
 
 
-@pytest.mark.parametrize("dim", [1, 5, 38, 200])
+@pytest.mark.parametrize("dim", [1, 5, 38, 500])
 @pytest.mark.parametrize("gaps", [0, 0.2])
 @pytest.mark.parametrize("far", [30, 1e4, 1e25])
 def test_units_that_are_clamped_still_win_their_samples(dim, gaps, far):
@@ -70,7 +81,7 @@ def test_units_that_are_clamped_still_win_their_samples(dim, gaps, far):
     assert_exact(weights, np.ones(dim), x)
 
 
-@pytest.mark.parametrize("dim", [2, 20, 200])
+@pytest.mark.parametrize("dim", [2, 20, 500])
 def test_samples_almost_halfway_between_two_units_go_to_the_nearer(dim):
     rng = np.random.default_rng(dim)
     weights = rng.normal(size=(300, dim))
@@ -79,7 +90,7 @@ def test_samples_almost_halfway_between_two_units_go_to_the_nearer(dim):
     assert_exact(weights, np.ones(dim), weights + shares * (weights[neighbors] - weights))
 
 
-@pytest.mark.parametrize("dim", [3, 40, 200])
+@pytest.mark.parametrize("dim", [3, 40, 500])
 @pytest.mark.parametrize("cosine", [False, True])
 def test_a_sample_gets_the_same_bits_alone_and_in_a_batch(dim, cosine):
     rng = np.random.default_rng(dim)
@@ -88,7 +99,7 @@ def test_a_sample_gets_the_same_bits_alone_and_in_a_batch(dim, cosine):
     np.testing.assert_array_equal(np.hstack(alone), search(weights, np.ones(dim), x, cosine=cosine))
 
 
-@pytest.mark.parametrize("dim", [2, 9, 64, 200])
+@pytest.mark.parametrize("dim", [2, 9, 64, 500])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_cosine_agrees_with_brute_force(dim, dtype):
     rng = np.random.default_rng(dim)
@@ -115,7 +126,7 @@ def test_the_only_unit_cannot_win_when_it_is_excluded():
     assert (search(np.ones((1, 2)), np.ones(2), np.ones((100, 2)), np.zeros(100, int))[0] == -1).all()
 
 
-@pytest.mark.parametrize("dim", [8, 16, 64, 200])
+@pytest.mark.parametrize("dim", [8, 16, 64, 600])
 def test_corners_do_not_overflow_the_scores(dim):
     rng = np.random.default_rng(0)
     weights = rng.choice([-1.0, 1.0], (130, dim))
@@ -123,7 +134,7 @@ def test_corners_do_not_overflow_the_scores(dim):
     assert_exact(weights, np.ones(dim), x)
 
 
-@pytest.mark.parametrize("dim", [1, 8, 40])
+@pytest.mark.parametrize("dim", [1, 8, 40, 300])
 def test_the_lowest_of_tied_units_wins(dim):
     weights = np.tile(np.random.default_rng(0).normal(size=(70, dim)), (4, 1))
     assert search(weights, np.ones(dim), weights)[0].tolist() == list(range(70)) * 4
@@ -135,7 +146,7 @@ def test_novelty_uses_the_threshold_for_the_number_missing():
     np.testing.assert_equal(novelty, [0.5, 2.0, np.nan])
 
 
-@pytest.mark.parametrize("dim", [2, 8, 40])
+@pytest.mark.parametrize("dim", [2, 8, 40, 1024])
 @pytest.mark.parametrize("value", [np.inf, -1e31])
 def test_a_value_out_of_range_is_reported(dim, value):
     x = np.zeros((500, dim))

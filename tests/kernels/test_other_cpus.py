@@ -36,8 +36,13 @@ def test_kernels_agree_with_their_twins_on_avx2():
 
 
 @needs_avx2
-def test_kernels_agree_with_their_twins_at_16_lanes(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "instructions"),
+    [([], "pmaddubs pmaddw"), (["--vnni"], "pmaddubs pmaddw vpdpbusd")],
+    ids=["plain", "vnni"],
+)
+def test_kernels_agree_with_their_twins_at_16_lanes(options, instructions, tmp_path):
     variables = HASWELL | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    summary = run_kernel_tests(["tests.kernels.wide_lanes"], variables)
-    assert summary == "16 lanes, with pmaddw"
+    summary = run_kernel_tests(["tests.kernels.wide_lanes", *options], variables)
+    assert summary == f"16 lanes, with {instructions}"
     assert not any(tmp_path.iterdir())

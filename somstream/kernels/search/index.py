@@ -33,6 +33,7 @@ _CENTER_UNITS = 9  # whose median is the center
 _OUTLYING_SHARE, _OUTLYING_FACTOR = 0.1, 6.0  # the box is halved while few units lie beyond a sixth of it
 _MAX_HALVINGS = 64
 _MAX_SPREAD = 8.0  # times the longest unit
+_USUAL_WEIGHTS = 3.2  # times their root mean square
 _TINY, _HUGE = 1e-150, 1e150  # keep the step usable when units are all the same, or absurdly far apart
 
 
@@ -53,6 +54,8 @@ class Index(NamedTuple):
     """The most steps that a 16-bit value has."""
     slack: float
     """The farthest that rounding to whole steps can move a sample, plus the farthest that it moved a unit."""
+    extent: float
+    """The steps within which nearly all weights lie."""
 
 
 def new_index(weights: Array, scale: Array, thresholds: Array | None, spread: float) -> Index:
@@ -69,10 +72,6 @@ def new_index(weights: Array, scale: Array, thresholds: Array | None, spread: fl
     pairs = np.zeros((round_up(units, LINE) // GROUP, 1 + round_up(dim, 2), GROUP), np.int32)
     sizes = run(_lay_out, padded, frame, spread, np.empty(units), tiles, pairs)
     return Index(padded, frame, limits, tiles, pairs, *sizes)
-
-
-def index_bytes(units: int, dim: int) -> int:
-    return 8 * (units + 4) * round_up(dim, STRIDE) + 4 * round_up(units, TILE) * (2 * dim + 2)
 
 
 @inline
@@ -94,8 +93,8 @@ def _measure_lengths(weights: Array, frame: Array, box: float, squares: Array) -
 @kernel
 def _lay_out(
     weights: Array, frame: Array, spread: float, squares: Array, tiles: Array, pairs: Array
-) -> tuple[float, float, float]:
-    """Fill in STEP_GAIN, the tiles and the pairs. Return the step, the box and the slack."""
+) -> tuple[float, float, float, float]:
+    """Fill in STEP_GAIN, the tiles and the pairs. Return the step, the box, the slack and the extent."""
     (units, size), dim, entries = weights.shape, tiles.shape[1], pairs.shape[1]
     box = 2 * _measure_lengths(weights, frame, _HUGE, squares)
     for _ in range(_MAX_HALVINGS):
@@ -112,7 +111,7 @@ def _lay_out(
         lanes.as_written()
         put(frame, STEP_GAIN * size + feature, min(item(frame, GAIN * size + feature) / step, 1e300))
 
-    moved = 0.0
+    moved = peak = norms = 0.0
     for unit in range(len(tiles) * TILE):
         place, first = place_of(tiles, unit), (unit & -GROUP) * entries + (unit & (GROUP - 1))
         if unit >= units:
@@ -129,12 +128,13 @@ def _lay_out(
             steps = offset * item(frame, STEP_GAIN * size + feature)
             put(tiles, place + feature * TILE, min(max(steps, -FARTHEST), FARTHEST))
             steps = min(max(steps, -box), box)
-            whole = np.rint(steps)
+            whole, peak = np.rint(steps), max(peak, abs(steps))
             norm, errors = norm + whole * whole, errors + (steps - whole) ** 2
             at, shift = first + GROUP * (1 + (feature >> 1)), 16 * (feature & 1)
             put(pairs, at, item(pairs, at) | (-int(whole) & 0xFFFF) << shift)
             at += GROUP * (entries >> 1)
             put(pairs, at, item(pairs, at) | int(whole * whole * (0.5 / GAP_FACTOR) + 1) << shift)
         put(pairs, first, norm / 2)
-        moved = max(moved, errors)
-    return step, box, math.sqrt(moved) + 0.51 * math.sqrt(dim)
+        moved, norms = max(moved, errors), norms + norm
+    extent = min(peak, _USUAL_WEIGHTS * math.sqrt(norms / (units * dim)))
+    return step, box, math.sqrt(moved) + 0.51 * math.sqrt(dim), extent

@@ -58,9 +58,11 @@ class Emitter:
         """An argument as a vector, repeating it if it is a scalar."""
         if isinstance(self.types[index], VectorType):
             return self.values[index]
-        empty = ir.Constant(self.context.get_value_type(kind), None)
-        first = self.builder.insert_element(empty, self.scalar(index, kind.dtype), INT32(0))
-        return self.pick(first, [0] * kind.count)
+        return self.splat(self.scalar(index, kind.dtype), kind.count)
+
+    def splat(self, scalar: Any, count: int) -> Any:
+        empty = ir.Constant(ir.VectorType(scalar.type, count), None)
+        return self.pick(self.builder.insert_element(empty, scalar, INT32(0)), [0] * count)
 
     def vectors(self, kind: VectorType) -> list[Any]:
         return [self.vector(index, kind) for index in range(len(self.values))]

@@ -91,15 +91,15 @@ def measure_nearest(tiles: Array, rows: Array, at: int, squared: Array, may_skip
         store(squared, tile * TILE, sums)
         lowest = min(lowest, lanes.least(sums))
         tile = tile + 1 if tile + 1 < count else 0
-    return lowest
+    return lowest  # type: ignore[no-any-return]
 
 
 @inline
-def least_of(values: Array, count: int) -> float:
-    """The least of the first `count` values, a whole number of tiles."""
+def least_of(values: Array, count: int, at: int = 0) -> float:
+    """The least of the `count` values from `at`, a whole number of tiles."""
     lowest = lanes.splat(np.inf, np.float32, WIDTH)
     for first in range(0, count, TILE):
-        lowest = lanes.minimum(lanes.fold_minimum(load(values, first, TILE), WIDTH), lowest)
+        lowest = lanes.minimum(lanes.fold_minimum(load(values, at + first, TILE), WIDTH), lowest)
     return lanes.least(lowest)  # type: ignore[no-any-return]
 
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from somstream.kernels.search.block import directions as directions
-from somstream.kernels.search.index import index_bytes
 from somstream.kernels.search.nearest import NearestUnit
+from somstream.kernels.search.nearest import search_bytes as search_bytes
 from somstream.models.answers.cores import MIN_WORK_PER_THREAD, in_parts
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
@@ -46,11 +46,6 @@ class Space(ABC):
         if thresholds is None:
             return np.full_like(distances, np.nan)
         return np.asarray(distances / thresholds.take(missing, mode="clip"))
-
-
-def search_bytes(units: int, dim: int) -> int:
-    """What a `NearestUnit` holds, but for the scratch space, which all of one size share."""
-    return index_bytes(units, dim)
 
 
 def search(nearest: NearestUnit, samples: Samples, excluded: Integers | None) -> Matches:
