@@ -140,7 +140,8 @@ def _two_lowest(lowest: Array, first: int, count: int) -> tuple[Vector, Vector]:
 @inline
 def likeliest_units(lowest: Array) -> tuple[Vector, Vector]:
     """Where each row's lowest line and column cross, and the lowest score of a unit anywhere else."""
-    column, other_columns = _two_lowest(lowest, 0, LINE)
+    # LLVM would unroll a count that it knows, and run out of registers.
+    column, other_columns = _two_lowest(lowest, 0, min(LINE, len(lowest)))
     line, other_lines = _two_lowest(lowest, LINE, len(lowest) - LINE)
     return line * LINE + column, lanes.minimum(other_columns, other_lines)
 
