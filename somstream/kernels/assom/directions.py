@@ -8,7 +8,7 @@ from somstream.kernels.assom.products import SPAN
 from somstream.kernels.assom.rounded import rounded
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors import lanes
-from somstream.kernels.vectors.lanes import aligned, item, load, put, store
+from somstream.kernels.vectors.lanes import as_written, aligned, item, load, put, store
 from somstream.kernels.vectors.rows import AnyFloats
 
 _MIN_SQUARED, _MAX_SQUARED = 1e-24, 1e36  # squared lengths between which float32 is precise
@@ -47,6 +47,7 @@ def _shift(x: Array, first: int, count: int, center: bool, out: Directions) -> b
         sums = lanes.convert(lanes.where(inside, shifted, 0), np.float32)
         store(out.rows, row * size + last, sums)
         for at in range(0, last, SPAN):
+            as_written()
             values = lanes.convert(load(x, start + at, SPAN) - origin, np.float32)
             store(out.rows, row * size + at, values)
             sums = sums + values
@@ -64,6 +65,7 @@ def _center(out: Directions, row: int, dim: int) -> float:
     store(out.rows, row * size + last, values)
     sums = values * values
     for at in range(row * size, row * size + last, SPAN):
+        as_written()
         values = load(out.rows, at, SPAN) - mean
         store(out.rows, at, values)
         sums = lanes.fma(values, values, sums)
@@ -110,6 +112,7 @@ def read_directions(x: AnyFloats, first: int, count: int, dim: int, center: bool
     for row in range(count):
         gain = item(out.gains, row)
         for at in range(row * size, (row + 1) * size, SPAN):
+            as_written()
             values = load(out.rows, at, SPAN) * gain
             store(out.rows, at, values)
             store(out.pairs, at >> 1, rounded(values))

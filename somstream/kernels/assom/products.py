@@ -6,7 +6,7 @@ Here a vector is given as an array and an offset. ROWS rows at a time share each
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
-from somstream.kernels.vectors.lanes import fma, item, load, put, splat, store, total
+from somstream.kernels.vectors.lanes import as_written, fma, item, load, put, splat, store, total
 
 SPAN = 16
 """Features that are read at once. It is the same on every CPU, and so is the order of every sum."""
@@ -17,6 +17,7 @@ ROWS = 5
 def dot(a: Array, a_at: int, b: Array, b_at: int, size: int) -> float:
     sums = splat(0, np.float32, SPAN)
     for at in range(0, size, SPAN):
+        as_written()
         sums = fma(load(a, a_at + at, SPAN), load(b, b_at + at, SPAN), sums)
     return total(sums)  # type: ignore[no-any-return]
 
@@ -28,6 +29,7 @@ def dot_rows(vector: Array, start: int, rows: Array, first: int, count: int, dot
     while done + ROWS <= count:
         a = b = c = d = e = splat(0, np.float32, SPAN)
         for at in range(0, size, SPAN):
+            as_written()
             values, place = load(vector, start + at, SPAN), (first + done) * size + at
             a = fma(values, load(rows, place, SPAN), a)
             b = fma(values, load(rows, place + size, SPAN), b)
@@ -49,6 +51,7 @@ def add_row(vector: Array, start: int, rows: Array, row: int, factor: float) -> 
     """vector += factor * rows[row]"""
     size = rows.shape[-1]
     for at in range(0, size, SPAN):
+        as_written()
         values = load(rows, row * size + at, SPAN)
         store(vector, start + at, fma(values, factor, load(vector, start + at, SPAN)))
 
@@ -62,6 +65,7 @@ def add_rows(vector: Array, start: int, rows: Array, count: int, dots: Array, to
         c, d = gain * item(dots, to + done + 2), gain * item(dots, to + done + 3)
         e = gain * item(dots, to + done + 4)
         for at in range(0, size, SPAN):
+            as_written()
             place = done * size + at
             sums = fma(load(rows, place, SPAN), a, load(vector, start + at, SPAN))
             sums = fma(load(rows, place + size, SPAN), b, sums)

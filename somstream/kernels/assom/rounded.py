@@ -13,7 +13,7 @@ from somstream.kernels.assom.products import ROWS, SPAN
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import add_pair_dots
-from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, Vector, aligned, item, load, put, round_up, store
+from somstream.kernels.vectors.lanes import as_written, ROUNDER, WIDTH, Vector, aligned, item, load, put, round_up, store
 
 ONE = 32_000.0
 """What 1 is rounded to. No dot product of two vectors of this length overflows 32 bits."""
@@ -37,6 +37,7 @@ def round_module(bases: Array, unit: int, panels: Array, spare: Array) -> None:
         column = (unit & -WIDTH) * rank + (unit & (WIDTH - 1)) + vector * WIDTH
         start = (column & -PANEL) * (size >> 1) + (column & (PANEL - 1))
         for at in range(0, size, SPAN):
+            as_written()
             store(spare, 0, rounded(load(bases, (unit * rank + vector) * size + at, SPAN)))
             for pair in range(SPAN // 2):
                 put(panels, start + at * WIDTH + pair * PANEL, item(spare, pair))

@@ -17,11 +17,13 @@ from somstream.kernels.assom.products import ROWS, SPAN, add_row, dot, dot_rows
 from somstream.kernels.assom.rounded import ONE, PANEL, new_panels, round_module, square_dots
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors import lanes
-from somstream.kernels.vectors.lanes import EPSILON, WIDTH, aligned, item, load, put, round_up, store
+from somstream.kernels.vectors.lanes import as_written, EPSILON, WIDTH, aligned, item, load, put, round_up, store
 from somstream.kernels.vectors.rows import AnyFloats, fetch_ahead
 
 BLOCK = 4 * ROWS
 """The rows that are scored together."""
+TOGETHER = 8
+"""The most modules that learning turns together."""
 _SMALL_ERROR = 0.02  # below this share of the energy, a subtraction loses digits, so residuals are measured
 
 
@@ -41,7 +43,7 @@ class Scratch(NamedTuple):
     scores: Array
     """[unit]: minus its energy, from the rounded vectors."""
     dots: Array
-    """[rank, row]: an episode's coordinates in the module that was projected on last."""
+    """[TOGETHER, rank, row]: an episode's coordinates in the modules that were projected on last."""
     residual: Array
     spare: Array
 
@@ -64,7 +66,7 @@ def new_scratch(modules: Modules, longest: int) -> Scratch:
         directions.new_directions(rows, size),
         aligned((BLOCK, len(modules.panels) * PANEL), np.float32),
         aligned(round_up(units, WIDTH), np.float32),
-        aligned(rank * rows, np.float32),
+        aligned(TOGETHER * rank * rows, np.float32),
         aligned(size, np.float32),
         aligned(SPAN, np.int32),
     )
@@ -77,14 +79,15 @@ def _round_all(bases: Array, panels: Array, spare: Array) -> None:
 
 
 @inline
-def project(bases: Array, unit: int, scratch: Scratch, first: int, count: int) -> float:
-    """Put the coordinates of `count` rows in a module into `scratch.dots`, and return their energy."""
+def project(bases: Array, unit: int, scratch: Scratch, first: int, count: int, to: int) -> float:
+    """Put the coordinates of `count` rows in a module into `scratch.dots` from `to`. Return their energy."""
     _, rank, size = bases.shape
     for vector in range(rank):
         start = (unit * rank + vector) * size
-        dot_rows(bases, start, scratch.directions.rows, first, count, scratch.dots, vector * count)
+        dot_rows(bases, start, scratch.directions.rows, first, count, scratch.dots, to + vector * count)
     energy = 0.0
-    for at in range(rank * count):
+    for at in range(to, to + rank * count):
+        lanes.as_written()
         energy += np.float64(item(scratch.dots, at)) ** 2
     return energy
 
@@ -96,6 +99,7 @@ def _residual_energy(bases: Array, unit: int, scratch: Scratch, first: int, coun
     residual, energy = scratch.residual, 0.0
     for row in range(count):
         for at in range(0, size, SPAN):
+            as_written()
             store(residual, at, load(scratch.directions.rows, (first + row) * size + at, SPAN))
         for vector in range(rank):
             add_row(residual, 0, bases, unit * rank + vector, -item(scratch.dots, vector * count + row))
@@ -122,6 +126,7 @@ def _score(modules: Modules, scratch: Scratch, first: int, count: int, filled: i
             for vector in range(rank):
                 at = first * squares.shape[1] + unit * rank + vector * WIDTH
                 while at < stop:
+                    as_written()
                     sums = sums - load(squares, at, WIDTH)
                     at += squares.shape[1]
             store(scores, unit, sums)
@@ -166,7 +171,7 @@ def find_winner(
             unit, candidates = group + lanes.lowest_bit(candidates), candidates & (candidates - 1)
             if not nonsilent:
                 return unit, 1.0
-            error = nonsilent - project(modules.bases, unit, scratch, first, count)
+            error = nonsilent - project(modules.bases, unit, scratch, first, count, 0)
             if error < _SMALL_ERROR * nonsilent:
                 error = _residual_energy(modules.bases, unit, scratch, first, count)
             if error < smallest:
@@ -205,7 +210,7 @@ def search_subspaces(
             put(codes, episode, code)
             put(distances, episode, distance)
             for unit in range(energies.shape[1]):
-                energy = project(modules.bases, unit, scratch, first, count)
+                energy = project(modules.bases, unit, scratch, first, count, 0)
                 share = energy / max(count_nonsilent(scratch.directions, first, count), 1)
                 put(energies, episode * energies.shape[1] + unit, min(share, 1.0))
         start = stop

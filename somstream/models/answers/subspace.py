@@ -41,9 +41,10 @@ class ThreadScratch(threading.local):
         self._modules, self._usual = modules, new_scratch(modules, _USUAL_LENGTH)
 
     def scratch_for(self, offsets: Integers) -> Scratch:
-        if offsets[-1] - offsets[0] <= _USUAL_LENGTH or (longest := np.diff(offsets).max()) <= _USUAL_LENGTH:
+        if offsets[-1] - offsets[0] <= _USUAL_LENGTH:
             return self._usual
-        return new_scratch(self._modules, int(longest))
+        longest = int((offsets[1:] - offsets[:-1]).max())
+        return self._usual if longest <= _USUAL_LENGTH else new_scratch(self._modules, longest)
 
 
 def modules_bytes(units: int, rank: int, dim: int) -> int:
@@ -54,7 +55,7 @@ def modules_bytes(units: int, rank: int, dim: int) -> int:
 
 def offsets_of(samples: Samples) -> Integers:
     """Where each episode starts, in the one form for which the kernels are compiled."""
-    return read_only(np.require(samples.row_offsets(), np.int64, ["C", "A"]))
+    return read_only(np.array(samples.row_offsets(), np.int64))
 
 
 class SubspaceSpace(Space):

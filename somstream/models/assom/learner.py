@@ -7,7 +7,7 @@ import numpy as np
 
 from somstream.kernels.assom import auto
 from somstream.kernels.assom.rules import RULES, Rule, learn_episodes
-from somstream.kernels.assom.search import new_modules
+from somstream.kernels.assom.search import TOGETHER, new_modules
 from somstream.kernels.jit import run
 from somstream.kernels.vectors.lanes import WIDTH, aligned
 from somstream.kernels.vectors.rows import any_floats
@@ -62,8 +62,9 @@ class AssomLearner(Learner):
         dither = aligned(self._modules.bases.shape[1:], np.float32)
         dither[:, : self._dim] = _DITHER * rng.standard_normal((options.rank, self._dim))
         tallies, weights = np.zeros((auto.TALLIES, options.unit_count + 1)), aligned(WIDTH, np.float32)
+        room = np.zeros(TOGETHER, np.int64), np.zeros(TOGETHER)
         kind, schedule = RULES.index(options.rule), schedule_of(options)
-        self._rule = Rule(kind, schedule, tallies, np.zeros(2), dither, weights)
+        self._rule = Rule(kind, schedule, tallies, np.zeros(2), dither, weights, *room)
         self.set_memory(options.memory)
 
     @staticmethod
@@ -123,7 +124,7 @@ class AssomLearner(Learner):
 
     def as_rows(self, samples: Samples) -> Floats:
         offsets = samples.row_offsets()
-        lengths = np.diff(offsets)[:, None]
+        lengths = (offsets[1:] - offsets[:-1])[:, None]
         if (lengths == self.kept).all():
             return samples.values.reshape(-1, self.width)
         places = np.arange(self.kept) * np.maximum(lengths, self.kept) // self.kept
