@@ -8,7 +8,7 @@ from somstream.kernels.assom.products import SPAN
 from somstream.kernels.assom.rounded import rounded
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors import lanes
-from somstream.kernels.vectors.lanes import as_written, aligned, item, load, put, store
+from somstream.kernels.vectors.lanes import aligned, as_written, item, load, put, store
 from somstream.kernels.vectors.rows import AnyFloats
 
 _MIN_SQUARED, _MAX_SQUARED = 1e-24, 1e36  # squared lengths between which float32 is precise

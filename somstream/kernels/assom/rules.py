@@ -20,7 +20,7 @@ from somstream.kernels.assom.search import TOGETHER, Modules, Scratch, find_winn
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.neighborhood import Grid, band_of, influence, reach_of, squared_distances_from
 from somstream.kernels.schedule import Schedule, decayed
-from somstream.kernels.vectors.lanes import as_written, WIDTH, bits, fma, item, load, lowest_bit, put, store
+from somstream.kernels.vectors.lanes import WIDTH, as_written, bits, fma, item, load, lowest_bit, put, store
 from somstream.kernels.vectors.rows import AnyFloats
 
 RULES = ("auto", "sum", "product")
@@ -99,7 +99,7 @@ def _plan_turn(
     rate: float,
     error: float,
 ) -> bool:
-    """Note in a slot how a module turns. Does it? Its weight fades if its squared distance is over `error`."""
+    """Note a module's turn in a slot, if any. Its weight fades if its squared distance is over `error`."""
     rank, gain = modules.bases.shape[1], weight * rate
     if rule.kind != _PRODUCT:
         nonsilent = count_nonsilent(scratch.directions, 0, count)

@@ -17,7 +17,17 @@ from somstream.kernels.assom.products import ROWS, SPAN, add_row, dot, dot_rows
 from somstream.kernels.assom.rounded import ONE, PANEL, new_panels, round_module, square_dots
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors import lanes
-from somstream.kernels.vectors.lanes import as_written, EPSILON, WIDTH, aligned, item, load, put, round_up, store
+from somstream.kernels.vectors.lanes import (
+    EPSILON,
+    WIDTH,
+    aligned,
+    as_written,
+    item,
+    load,
+    put,
+    round_up,
+    store,
+)
 from somstream.kernels.vectors.rows import AnyFloats, fetch_ahead
 
 BLOCK = 4 * ROWS

@@ -148,6 +148,27 @@ def every(vector: Any, stride: Any, first: Any) -> Definition:
 
 
 @primitive
+def cycled(vector: Any, count: Any) -> Definition:
+    """The vector over and over, in `count` lanes."""
+    order = [lane % vector.count for lane in range(count.literal_value)]
+    return VectorType(vector.dtype, len(order)), lambda e: e.pick(e.values[0], order)
+
+
+@primitive
+def add_runs(vector: Any, length: Any) -> Definition:
+    """The sum of each run of `length` lanes of integers. `length` is a power of 2."""
+    kind = VectorType(vector.dtype, vector.count // length.literal_value)
+
+    def emit(e: Emitter) -> Any:
+        sums = e.values[0]
+        while (count := sums.type.count) > kind.count:
+            sums = e.builder.add(e.pick(sums, range(0, count, 2)), e.pick(sums, range(1, count, 2)))
+        return sums
+
+    return kind, emit
+
+
+@primitive
 def convert(vector: Any, dtype: Any) -> Definition:
     """The same values in another signed type, such as an array's `dtype`. Floats are truncated."""
     kind = VectorType(dtype.dtype, vector.count)

@@ -128,7 +128,7 @@ class AssomLearner(Learner):
         if (lengths == self.kept).all():
             return samples.values.reshape(-1, self.width)
         places = np.arange(self.kept) * np.maximum(lengths, self.kept) // self.kept
-        rows = samples.values.take(offsets[:-1, None] + places, axis=0, mode="clip")
+        rows: Floats = samples.values.take(offsets[:-1, None] + places, axis=0, mode="clip")
         rows[places >= lengths] = np.nan
         return rows.reshape(-1, self.width)
 
