@@ -98,10 +98,11 @@ def _lay_out(
     (units, size), dim, entries = weights.shape, tiles.shape[1], pairs.shape[1]
     box = 2 * _measure_lengths(weights, frame, _HUGE, squares)
     for _ in range(_MAX_HALVINGS):
-        outlying = 0
+        outlying = apart = 0
         for unit in range(units):
             outlying += item(squares, unit) > (box / _OUTLYING_FACTOR) ** 2
-        if outlying > _OUTLYING_SHARE * units or not box:
+            apart += item(squares, unit) > 0  # Those at the very center gain nothing from a smaller box.
+        if outlying >= _OUTLYING_SHARE * apart:
             break
         box /= 2
     longest = _measure_lengths(weights, frame, box, squares)
