@@ -1,48 +1,23 @@
-"""The exact nearest unit of a frozen codebook.
-
-Samples go through in blocks. `quick` settles the rows that have few candidates, which on real data is nearly
-all. `careful` takes the others, and the rows of a block that is nearly empty. A large codebook tries `coarse`
-in place of `quick`, for as long as that leaves few candidates.
-"""
+"""The exact nearest unit of a frozen codebook."""
 
 import math
 import threading
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from somstream.kernels.jit import Array, bound, inline, kernel
-from somstream.kernels.search import careful, coarse, quick
-from somstream.kernels.search.block import BLOCK, count_missing, read_block, to_directions
-from somstream.kernels.search.exact import squared_distance
-from somstream.kernels.search.index import CEILING, LINE, Index, new_index
-from somstream.kernels.vectors import lanes
-from somstream.kernels.vectors.lanes import aligned, item, load, put, round_up, store
-from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats, fetch_ahead, store_some
+from somstream.kernels.jit import Array, bound
+from somstream.kernels.search import coarse
+from somstream.kernels.search.index import new_index
+from somstream.kernels.search.passes import Scratch, new_scratch, search_all
+from somstream.kernels.vectors.lanes import round_up
+from somstream.kernels.vectors.rows import STRIDE, any_floats, by_type
 from somstream.kernels.vectors.tiles import TILE
 
 _NO_UNITS = np.empty(0, np.int64)
-_MIN_QUICK_ROWS = BLOCK // 4  # `quick` takes as long for one row as for a whole block
-# By the number of units: the most candidates that a row of `coarse` may have before `careful` is quicker, and
-# the mean number above which `quick` would have been quicker.
-_UNITS_FOR_MOST, _UNITS_FOR_USUAL = 8, 32
 _MAX_SHARED_SIZES = 8
 _shared = threading.local()
-
-# `_Scratch.per_row` has a run of BLOCK values for each of these.
-_SQUARED, _LIMIT, _THRESHOLD = range(0, 3 * BLOCK, BLOCK)
-
-
-class _Scratch(NamedTuple):
-    block: Array
-    per_row: Array
-    winners: Array
-    excluded: Array
-    """[row]: the unit that may not win, or -1."""
-    rounded: Array
-    lowest: Array
-    rough: Array
-    """Squared distances, from `coarse` or `careful`."""
 
 
 class NearestUnit:
@@ -68,9 +43,9 @@ class NearestUnit:
         spread = 0.0 if thresholds is None else float(thresholds[0])
         spread = math.sqrt(2 * spread) if cosine else spread
         index = new_index(weights, scale, thresholds, spread)
-        self._has_bytes = coarse.suits(units, dim)
-        in_bytes = coarse.new_byte_index(index, spread) if self._has_bytes else None
+        in_bytes = coarse.new_byte_index(index, spread) if coarse.suits(units, dim) else None
         self._fixed = index, in_bytes, float(largest), cosine
+        self._search: Callable[..., bool] | None = None
 
     def search(
         self, x: Array, codes: Array, distances: Array, novelty: Array, excluded: Array | None = None
@@ -82,15 +57,17 @@ class NearestUnit:
         """
         scratch = _shared.__dict__.get(self._size) or self._share_scratch()
         others = _NO_UNITS if excluded is None else excluded
-        arguments = *self._fixed, scratch, any_floats(x), others, codes, distances, novelty
-        return bound(_search, self._has_bytes, *arguments)(*arguments)
+        if self._search is None:
+            arguments = *self._fixed, scratch, any_floats(x), others, codes, distances, novelty
+            self._search = partial(bound(search_all, type(self._fixed[1]), *arguments), *self._fixed)
+        return self._search(scratch, by_type(x), others, codes, distances, novelty)
 
-    def _share_scratch(self) -> _Scratch:
+    def _share_scratch(self) -> Scratch:
         """A thread's codebooks of one size share it, which saves memory with thousands of models."""
         shared = _shared.__dict__
         if len(shared) >= _MAX_SHARED_SIZES:
             shared.clear()
-        scratch = shared[self._size] = _new_scratch(*self._shape)
+        scratch = shared[self._size] = new_scratch(*self._shape)
         return scratch
 
 
@@ -98,153 +75,3 @@ def search_bytes(units: int, dim: int) -> int:
     """What a `NearestUnit` holds, but for the scratch space, which all of one size share."""
     size = round_up(dim, STRIDE)
     return 8 * (units + 4) * size + round_up(units, TILE) * (8 * dim + 12 + size * coarse.suits(units, dim))
-
-
-def _new_scratch(units: int, dim: int) -> _Scratch:
-    size = round_up(dim, STRIDE)
-    return _Scratch(
-        aligned((BLOCK, size), np.float64),
-        aligned(_THRESHOLD + BLOCK, np.float64),
-        aligned(BLOCK, np.int64),
-        aligned(BLOCK, np.int32),
-        quick.new_rounded(dim),
-        quick.new_lowest(units),
-        aligned(round_up(units, TILE) * (coarse.ROWS if coarse.suits(units, dim) else 1) + size, np.float32),
-    )
-
-
-@inline
-def _search_quickly(
-    index: Index, scratch: _Scratch, x: AnyFloats, start: int, rows: int, has_gaps: bool, excludes: bool
-) -> int:
-    """Measure each row's likeliest unit, and note the limit: the highest score of a unit that could beat it.
-
-    Return a bit for each row in which no other unit is within the limit.
-    """
-    weights, frame, _, tiles, pairs, step, box, slack = index[:8]
-    block, per_row, winners, excluded, rounded, lowest, _ = scratch
-    dim, entries, lines = tiles.shape[1], pairs.shape[1] >> 1, len(lowest) - LINE
-    quick.round_block(frame, box, block, rows, rounded)
-    if has_gaps:
-        quick.split_gaps(rounded, entries)
-    quick.clear_columns(lowest)
-    ahead, share = (start + BLOCK) * dim, BLOCK * dim // lines + 1
-    for line in range(lines):
-        fetch_ahead(x, ahead + line * share, ahead + (line + 1) * share)  # the next block, a little at a time
-        quick.score_line(pairs, line, entries << has_gaps, rounded, excluded, excludes, lowest)
-    likeliest, others = quick.likeliest_units(lowest)
-    likeliest = lanes.minimum(likeliest, len(weights) - 1)
-    store(winners, 0, lanes.convert(likeliest, np.int64))
-    for row in range(rows):
-        put(per_row, _SQUARED + row, squared_distance(weights, frame, block, row, item(winners, row)))
-    reach = lanes.square_root(load(per_row, _SQUARED, BLOCK)) * (1 / step) + slack
-    limits = (reach * reach - quick.squared_lengths(rounded, entries)) * 0.5
-    store(per_row, _LIMIT, limits)
-    # After a tie, the lowest line and column may cross at any unit, even one that may not win.
-    is_allowed = lanes.bits(likeliest != load(excluded, 0, BLOCK))
-    return lanes.bits(lanes.convert(others, np.float64) > limits) & is_allowed  # type: ignore[no-any-return]
-
-
-@inline
-def _search_coarsely(
-    index: Index, in_bytes: coarse.ByteIndex, scratch: _Scratch, x: AnyFloats, start: int, rows: int
-) -> tuple[int, int]:
-    """Settle rows that have no gaps. Return those that are settled, and the candidates of all."""
-    weights, frame, _, tiles = index[:4]
-    block, per_row, winners, _, rounded, norms, rough = scratch
-    strips, dim, most = in_bytes.strips, tiles.shape[1], len(weights) // _UNITS_FOR_MOST
-    for row in range(rows):
-        norm, moved = coarse.round_row(frame, in_bytes.level, block, row, rounded)
-        put(norms, row, norm)
-        put(per_row, _LIMIT + row, (moved + in_bytes.slack) * 1.001 + 0.01)
-    ahead, share = (start + coarse.ROWS) * dim, coarse.ROWS * dim // len(strips) + 1
-    for strip in range(len(strips)):
-        fetch_ahead(x, ahead + strip * share, ahead + (strip + 1) * share)
-        coarse.score_strip(strips, strip, rounded, norms, rough)
-    settled, candidates, step = 0, 0, index.step * in_bytes.level
-    for row in range(rows):
-        at, slack = row * len(tiles) * TILE, item(per_row, _LIMIT + row)
-        match, count = careful.measure_candidates(
-            weights, frame, block, row, rough, at, step, slack, -1, most
-        )
-        put(winners, row, match[0])
-        put(per_row, _SQUARED + row, match[1])
-        settled, candidates = settled | (count <= most) << row, candidates + count
-    return settled, candidates
-
-
-@kernel
-def _search(
-    index: Index,
-    in_bytes: coarse.ByteIndex | None,
-    largest: float,
-    cosine: bool,
-    scratch: _Scratch,
-    x: AnyFloats,
-    excluded: Array,
-    codes: Array,
-    distances: Array,
-    novelty: Array,
-) -> bool:
-    """Sets of rows are kept as integers, with a bit for each."""
-    weights, frame, thresholds, tiles = index[:4]
-    block, per_row, winners = scratch[:3]
-    store(scratch.excluded, 0, lanes.splat(-1, np.int32, BLOCK))
-    start = excess = 0  # of candidates, over the usual
-    has_gaps = False
-    while start < len(codes):
-        is_coarse = in_bytes is not None and not (has_gaps or len(excluded)) and excess < len(weights)
-        rows, blank = min(coarse.ROWS if is_coarse else BLOCK, len(codes) - start), 0
-        has_gaps = not read_block(x, start, rows, largest, block)
-        if is_coarse and has_gaps:
-            continue
-        store(per_row, _THRESHOLD, lanes.splat(item(thresholds, 0), np.float64, BLOCK))
-        for row in range(rows if has_gaps else 0):
-            missing = count_missing(block, row, largest)
-            if missing < 0:
-                return False
-            put(per_row, _THRESHOLD + row, item(thresholds, missing))
-            blank |= (missing >= (1 if cosine else tiles.shape[1])) << row
-        if cosine:
-            to_directions(block, rows, per_row)
-            blank |= lanes.bits(load(per_row, 0, BLOCK) == np.inf)
-        for row in range(rows if len(excluded) else 0):
-            lanes.as_written()
-            put(scratch.excluded, row, item(excluded, start + row))
-
-        unsettled, is_scored = (2 << rows - 1) - 1, rows >= _MIN_QUICK_ROWS and not is_coarse
-        if in_bytes is not None and is_coarse:  # Numba does not compile this branch for None.
-            settled, candidates = _search_coarsely(index, in_bytes, scratch, x, start, rows)
-            unsettled &= blank | ~settled
-            excess = max(excess + candidates - rows * (1 + len(weights) // _UNITS_FOR_USUAL), 0)
-        elif is_scored:
-            unsettled &= blank | ~_search_quickly(index, scratch, x, start, rows, has_gaps, len(excluded) > 0)
-        while unsettled:
-            row, unsettled = lanes.lowest_bit(unsettled), unsettled & (unsettled - 1)
-            match, left_out = (-1, np.nan), item(scratch.excluded, row)
-            if not blank >> row & 1:
-                if is_scored and item(winners, row) != left_out:
-                    match = item(winners, row), item(per_row, _SQUARED + row)
-                    limit = item(per_row, _LIMIT + row)
-                    match = quick.search_crossings(
-                        weights, frame, block, row, scratch.lowest, limit, left_out, match
-                    )
-                if match[0] < 0:
-                    slack = careful.score_row(frame, tiles, block, row, left_out, scratch.rough)
-                    match, _ = careful.measure_candidates(
-                        weights, frame, block, row, scratch.rough, 0, index.step, slack, left_out, CEILING
-                    )
-            put(winners, row, match[0])
-            put(per_row, _SQUARED + row, match[1])
-
-        for row in range(0, rows, STRIDE):
-            lanes.as_written()
-            squares = load(per_row, _SQUARED + row, STRIDE)
-            # Between vectors of length 1, the squared distance is 2 (1 - cos).
-            lengths = squares * 0.5 if cosine else lanes.square_root(squares)
-            count = len(codes) - start - row  # What spills past this block is written over by the next.
-            store_some(codes, start + row, load(winners, row, STRIDE), count)
-            store_some(distances, start + row, lengths, count)
-            store_some(novelty, start + row, lengths / load(per_row, _THRESHOLD + row, STRIDE), count)
-        start += rows
-    return True

@@ -25,8 +25,12 @@ class AnyFloats(NamedTuple):
 
 def any_floats(x: Array) -> AnyFloats:
     """From a contiguous float32 or float64 matrix."""
-    x = read_only(x)
-    return AnyFloats(x, _NO_DOUBLES) if x.itemsize == 4 else AnyFloats(_NO_SINGLES, x)
+    return AnyFloats(*by_type(read_only(x)))
+
+
+def by_type(x: Array) -> tuple[Array, Array]:
+    """A quicker `any_floats`, for a kernel that has been `bound` already."""
+    return (x, _NO_DOUBLES) if x.itemsize == 4 else (_NO_SINGLES, x)
 
 
 def new_row(dim: int) -> Array:
