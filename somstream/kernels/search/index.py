@@ -16,9 +16,9 @@ from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import FARTHEST, PADDING, TILE, place_of
 
 GROUP = 4
-"""Units whose 16-bit values lie together, since they are scored at once."""
+"""Units whose 16-bit values lie together, since they are scored at once: two each, of two lines."""
 LINE = 16
-"""The 16-bit units are padded to a multiple of this."""
+"""Consecutive units that `quick` takes as one line. There is an even number of lines."""
 CEILING = 2**31 - 1
 """A score above any real one."""
 LONGEST_UNIT, LONGEST_SAMPLE = 24_000.0, 75_000.0
@@ -69,7 +69,7 @@ def new_index(weights: Array, scale: Array, thresholds: Array | None, spread: fl
     limits = np.empty(dim + 1)
     limits[:dim], limits[dim] = np.nan if thresholds is None else thresholds, np.nan
     tiles = aligned((round_up(units, TILE) // TILE, dim, TILE), np.float32)
-    pairs = np.zeros((round_up(units, LINE) // GROUP, 1 + round_up(dim, 2), GROUP), np.int32)
+    pairs = np.zeros((round_up(units, 2 * LINE) // GROUP, 1 + round_up(dim, 2), GROUP), np.int32)
     sizes = run(_lay_out, padded, frame, spread, np.empty(units), tiles, pairs)
     return Index(padded, frame, limits, tiles, pairs, *sizes)
 
@@ -114,7 +114,9 @@ def _lay_out(
 
     moved = peak = norms = 0.0
     for unit in range(len(tiles) * TILE):
-        place, first = place_of(tiles, unit), (unit & -GROUP) * entries + (unit & (GROUP - 1))
+        line, column = divmod(unit, LINE)
+        first = ((line & -2) * LINE + (column & -2) * 2) * entries + (line & 1) * 2 + (column & 1)
+        place = place_of(tiles, unit)
         if unit >= units:
             for feature in range(dim):
                 lanes.as_written()

@@ -78,9 +78,9 @@ def _search_quickly(
     if has_gaps:
         quick.split_gaps(rounded, entries)
     quick.clear_columns(lowest)
-    for line in range(lines):
-        _fetch_part(x, (start + BLOCK) * dim, BLOCK * dim, line, lines)
-        quick.score_line(pairs, line, entries << has_gaps, rounded, excluded, excludes, lowest)
+    for line in range(0, lines, 2):
+        _fetch_part(x, (start + BLOCK) * dim, BLOCK * dim, line // 2, lines // 2)
+        quick.score_two_lines(pairs, line, entries << has_gaps, rounded, excluded, excludes, lowest)
     likeliest, others = quick.likeliest_units(lowest)
     likeliest = lanes.minimum(likeliest, len(weights) - 1)
     store(winners, 0, lanes.convert(likeliest, np.int64))

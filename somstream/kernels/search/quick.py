@@ -35,7 +35,7 @@ def new_rounded(dim: int) -> Array:
 
 def new_lowest(units: int) -> Array:
     """Room for each row's lowest scores: those of the columns, and then those of the lines."""
-    return aligned((LINE + round_up(units, LINE) // LINE, BLOCK), np.int32)
+    return aligned((LINE + round_up(units, 2 * LINE) // LINE, BLOCK), np.int32)
 
 
 @inline
@@ -89,14 +89,13 @@ def clear_columns(lowest: Array) -> None:
 
 
 @inline
-def score_line(
+def score_two_lines(
     pairs: Array, line: int, entries: int, rounded: Array, excluded: Array, excludes: bool, lowest: Array
 ) -> None:
     """Bring `lowest` up to date from the first `entries` of `rounded`. Each row may have a unit left out."""
-    in_line = ceiling = lanes.splat(CEILING, np.int32, BLOCK)
-    for column in range(0, LINE, GROUP):
-        unit = line * LINE + column
-        at, place = unit * pairs.shape[1], 0
+    upper = lower = ceiling = lanes.splat(CEILING, np.int32, BLOCK)
+    for column in range(0, LINE, 2):
+        at, place = (line * LINE + 2 * column) * pairs.shape[1], 0
         a, b = _entry(pairs, at), _entry(pairs, at + 1)
         c, d = _entry(pairs, at + 2), _entry(pairs, at + 3)
         while True:
@@ -110,15 +109,16 @@ def score_line(
                 break
         if excludes:
             lanes.as_written()
-            others = load(excluded, 0, BLOCK) - unit
+            others = load(excluded, 0, BLOCK) - (line * LINE + column)
             a, b = lanes.where(others == 0, ceiling, a), lanes.where(others == 1, ceiling, b)
-            c, d = lanes.where(others == 2, ceiling, c), lanes.where(others == 3, ceiling, d)
+            c, d = lanes.where(others == LINE, ceiling, c), lanes.where(others == LINE + 1, ceiling, d)
         place = column * BLOCK
-        for scores in (a, b, c, d):
+        for scores in (lanes.minimum(a, c), lanes.minimum(b, d)):
             store(lowest, place, lanes.minimum(load(lowest, place, BLOCK), scores))
             place += BLOCK
-        in_line = lanes.minimum(lanes.minimum(lanes.minimum(a, b), lanes.minimum(c, d)), in_line)
-    store(lowest, (LINE + line) * BLOCK, in_line)
+        upper, lower = lanes.minimum(lanes.minimum(a, b), upper), lanes.minimum(lanes.minimum(c, d), lower)
+    store(lowest, (LINE + line) * BLOCK, upper)
+    store(lowest, (LINE + line + 1) * BLOCK, lower)
 
 
 @inline
