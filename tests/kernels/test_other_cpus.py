@@ -38,7 +38,7 @@ def test_kernels_agree_with_their_twins_on_avx2():
 @needs_avx2
 @pytest.mark.parametrize(
     ("options", "instructions"),
-    [([], "pmaddubs pmaddw"), (["--vnni"], "pmaddubs pmaddw vpdpbusd")],
+    [([], "pmaddubs pmaddw"), (["--vnni"], "pmaddw vpdpbusd")],
     ids=["plain", "vnni"],
 )
 def test_kernels_agree_with_their_twins_at_16_lanes(options, instructions, tmp_path):
