@@ -53,14 +53,14 @@ def test_senders_to_the_ingest_socket_are_held_up_and_lose_nothing(start_daemon,
     daemon = start_daemon(*SMALL_LIMITS, *ingest)
     taught(daemon, "m", [8, 8], 256)
     message, before, peak = zmq.Frame(body("learn", "m", x=rows(3000, 256))), resident(daemon), 0
-    for _ in range(10):  # Each sends all that it has, and goes.
+    for _ in range(25):  # Each sends all that it has, and goes.
         with daemon.connected(zmq.PUSH, daemon.ingest, linger=120_000) as push:
             for _ in range(8):
                 push.send(message)
-    while daemon.ask("describe", "m")["seen"] < 300 + 80 * 3000:
+    while daemon.ask("describe", "m")["seen"] < 300 + 200 * 3000:
         peak = max(peak, resident(daemon))
         assert "cut the connection" not in daemon.log
-    assert peak - before < 150 * MIB  # of the 234 MiB that were sent
+    assert peak - before < 220 * MIB  # of the 586 MiB that were sent
 
 
 @on_linux

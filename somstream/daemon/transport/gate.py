@@ -13,6 +13,7 @@ from contextlib import suppress
 
 _CHUNK = 2**18  # bytes
 _LOOK_AGAIN = 0.005  # seconds
+_MOST_UNREAD = 2**23  # bytes
 
 
 class Gate:
@@ -23,6 +24,8 @@ class Gate:
         host, _, port = place.rpartition(":")
         self._inner = (socket.AF_UNIX, place) if scheme == "ipc" else (socket.AF_INET, (host, int(port)))
         self.thread: threading.Thread | None = None
+        self.unread = 0
+        """Bytes passed on since the daemon last found the socket empty. The queue does not show them yet."""
 
     def start(self, is_open: Callable[[], bool]) -> None:
         self._is_open, self._waiting = is_open, asyncio.Lock()
@@ -58,6 +61,7 @@ class Gate:
             while data := await loop.sock_recv(source, _CHUNK):
                 if gated:
                     await self._wait_for_room()
+                    self.unread += len(data)
                 await loop.sock_sendall(target, data)
                 await asyncio.sleep(0)  # Senders take turns.
         with suppress(OSError):
@@ -65,5 +69,5 @@ class Gate:
 
     async def _wait_for_room(self) -> None:
         async with self._waiting:  # One looks for all, and they go on in the order in which they came.
-            while not self._is_open():
+            while self.unread > _MOST_UNREAD or not self._is_open():
                 await asyncio.sleep(_LOOK_AGAIN)

@@ -73,6 +73,8 @@ class ZeroMQ:
             try:
                 frame = receive(DONTWAIT, False)
             except zmq.Again:
+                if transport is not self and self._sockets.gate:
+                    self._sockets.gate.unread = 0
                 break
             count += 1
             return_path: list[bytes] = []
