@@ -45,6 +45,12 @@ def seal(document: Any, number: int) -> bytes:
     return file.getvalue()
 
 
+def seal_small(document: Any, number: int) -> bytes:
+    """The same bytes as `seal`, in one go."""
+    payload = msgpack.packb(document, default=_pack_numpy)
+    return header([payload], number) + bytes(payload)
+
+
 def write_sealed(document: Any, number: int, file: IO[bytes]) -> None:
     """Write what `seal` returns, piece by piece."""
     packer = msgpack.Packer(default=_pack_numpy)

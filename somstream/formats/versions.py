@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 
 from somstream.formats.numbers import VERSION_FORMAT
-from somstream.formats.sealed import header, payload_of, seal, unseal
+from somstream.formats.sealed import header, payload_of, seal, seal_small, unseal
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged
 
 _FIELDS = [field for field in msgspec.structs.fields(Codebook) if field.name != "version"]
+_FEW_WEIGHTS = 2**15
 _NAMING_SALT = 1  # Never change it: users keep versions' names beside their codes.
 
 
@@ -24,7 +25,8 @@ def version_to_bytes(codebook: Codebook) -> bytes:
     }
     if codebook.labels is not None:
         fields["labels"] = codebook.labels.tolist()
-    return seal(fields, VERSION_FORMAT if codebook.types or codebook.missing or codebook.parts else 1)
+    write = seal_small if codebook.weight_count <= _FEW_WEIGHTS else seal
+    return write(fields, VERSION_FORMAT if codebook.types or codebook.missing or codebook.parts else 1)
 
 
 def version_from_bytes(data: bytes, what: str = "the codebook") -> Codebook:

@@ -6,12 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from itertools import takewhile
 from weakref import WeakValueDictionary
 
+from msgspec.structs import replace
+
 from somstream.formats.versions import version_from_bytes, version_name, version_to_bytes
 from somstream.models.answers.encoder import Encoder
 from somstream.models.features.layout import LiveLayout
 from somstream.models.state import State, real, require, whole
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import Damaged, NotReady, UnknownVersion
+from somstream.protocol.labels import label_array
 from somstream.protocol.results import VersionInfo
 
 Shelf = MutableMapping[str, bytes]
@@ -72,6 +75,9 @@ class History:
             self.adopt([VersionInfo(version, codebook.seen, time.time())])
         if self.latest not in (version, self.pinned):  # So that a model that only learns keeps one open.
             self._open.pop(self.latest or "", None)
+        if version not in self._open:  # It is about to be used, and reading it back would take longer.
+            labels = None if codebook.labels is None else label_array(codebook.labels.tolist())
+            self._open[version] = Encoder(replace(codebook, version=version, labels=labels), self.live)
         self.latest = version
         return self.infos[version]
 

@@ -97,7 +97,7 @@ class AnsweredSamples:
     def _kept(self) -> list[_Stamped]:
         parts = [(np.full(episodes.count, seen), episodes) for seen, episodes in self._episodes]
         if self._written:
-            order = latest_in_ring(self._written, self._size, RECENT_ROWS)
+            order = latest_in_ring(self._written, self._size, RECENT_ROWS) % self._size
             parts.append((self._stamps[order], as_samples(self._rows[order])))
         return parts
 
