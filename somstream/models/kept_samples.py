@@ -50,13 +50,14 @@ class KeptSamples:
 
     def recent(self, most: int = RECENT_ROWS) -> tuple[Floats, Array]:
         """The latest rows and their classes, oldest first."""
-        order = latest_in_ring(int(self._rings.counts[RECENT]), len(self._rings.recent), most)
-        return self._rings.recent[order], self._rings.recent_labels[order]
+        recent, labels, _, counts = self._rings
+        order = latest_in_ring(counts.item(RECENT), len(recent), most)
+        return recent.take(order, axis=0, mode="wrap"), labels.take(order, mode="wrap")
 
-    def distances(self, most: int = _DISTANCES) -> tuple[Floats, Integers]:
-        """The latest samples' distances from before they were learned, and how many features each lacked."""
-        distances, missing = self._rings.measured[latest_in_ring(self.distance_count, _DISTANCES, most)].T
-        return distances, missing.astype(np.int64)
+    def distances(self, most: int = _DISTANCES) -> Floats:
+        """[sample, 2]: the latest ones' distances from before they were learned, and the features lacked."""
+        order = latest_in_ring(self.distance_count, _DISTANCES, most)
+        return self._rings.measured.take(order, axis=0, mode="wrap")
 
     def make_room_for_labelled(self) -> None:
         """Put off until a label comes, since most maps never get one."""
@@ -70,7 +71,7 @@ class KeptSamples:
 
     def recount_missing(self, counts: Integers) -> None:
         """Say how many features the samples measured last lacked. `add` counts columns."""
-        order = latest_in_ring(self.distance_count, _DISTANCES, len(counts))
+        order = latest_in_ring(self.distance_count, _DISTANCES, len(counts)) % _DISTANCES
         self._rings.measured[order, 1] = counts[len(counts) - len(order) :]
 
     def take_over(self, old: "KeptSamples", widening: Widening, classes: int) -> None:
@@ -137,5 +138,9 @@ def _recent_and_held_rows(width: int) -> tuple[int, int]:
 
 
 def latest_in_ring(count: int, size: int, most: int) -> Integers:
-    """Where the latest `most` entries lie, oldest first, in a ring of `size` that has been given `count`."""
-    return np.arange(count - min(count, size, most), count) % size
+    """Where the latest `most` entries lie, oldest first, in a ring of `size` that has been given `count`.
+
+    The places run on past its end, rather than start again.
+    """
+    taken = min(count, size, most)
+    return np.arange(first := (count - taken) % size, first + taken)

@@ -29,6 +29,8 @@ class Learner(ABC):
 
     holds_out: ClassVar[bool] = False
     """Whether the samples for which `is_held` is true are hardly learned, and so can serve as test data."""
+    can_improve: ClassVar[bool] = False
+    """Whether it has `describe_improved`."""
     labels_by_vote: ClassVar[bool] = True
     """Whether units get their labels from the samples that they win, rather than from the rule."""
 
@@ -47,6 +49,10 @@ class Learner(ABC):
     @abstractmethod
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
         """The fields of a `Codebook` that come from the rule, as copies. None if it cannot answer yet."""
+
+    def describe_improved(self) -> dict[str, Any] | None:
+        """`describe` with more work put in, if the rule has a use for that. It changes nothing."""
+        return None
 
     @abstractmethod
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:

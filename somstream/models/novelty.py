@@ -8,6 +8,7 @@ from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
 from somstream.models.reservoir import some_of
 from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.codebook import Codebook
 from somstream.protocol.samples import Samples
 
 MIN_DISTANCES = 200
@@ -15,8 +16,9 @@ MIN_DISTANCES = 200
 _QUANTILE = 0.99
 _GLITCH_FACTOR = 50.0  # a distance over this many times the 90th percentile is left out
 _ENOUGH_HELD_ROWS = 1000  # to set the thresholds by themselves
-_MIN_CURVE_ROWS, _MAX_CURVE_ROWS, _CURVE_KNOTS = 32, 512, 8
+_MIN_CURVE_ROWS, _MAX_CURVE_ROWS, _CURVE_KNOTS = 32, 512, 6
 _CURVE_BUDGET = 2**25  # multiply-adds: under a learned metric, a row with gaps costs units x rank x gaps
+_YOUNG, _CURVE_SPAN = 1024, 8192  # samples. One measurement of the curve serves until the next of these.
 _MIN_THRESHOLD = 1e-9
 # With categories or angles, a map may fit all but exactly. What is this near, in scaled units, is not novel.
 _MIN_TYPED_THRESHOLD = 0.05
@@ -25,36 +27,48 @@ _ANGLE_STEP, _MAX_ANGLE_THRESHOLD = np.radians(2), 0.25
 
 
 def novelty_thresholds(
-    space: Space, learner: Learner, kept: KeptSamples, layout: Layout, has_new_feature: bool
+    space: Space,
+    learner: Learner,
+    kept: KeptSamples,
+    layout: Layout,
+    has_new_feature: bool,
+    earlier: Codebook | None = None,
 ) -> Floats | None:
     """The 99th percentile of the distances of samples not yet learned, by the number of features missing.
 
-    With `has_new_feature`, most held rows lack a feature that samples now have.
+    With `has_new_feature`, most held rows lack a feature that samples now have. How thresholds shrink with
+    missing features is costly to measure and slow to change, so it is taken from an `earlier` version, if
+    that is of about the same age.
     """
     book, held = space.codebook, kept.held.values
     if max(kept.distance_count, len(held)) < MIN_DISTANCES:
         return None
-    curve = np.ones(book.dim)
-    if book.bases is None:  # Subspaces take no missing values.
+    if book.bases is not None:  # Subspaces take no missing values.
+        curve = np.ones(book.dim)
+    elif earlier and earlier.thresholds is not None and not has_new_feature and _are_alike(earlier, book):
+        curve = earlier.thresholds / earlier.thresholds[0]
+    else:
         most = _MAX_CURVE_ROWS
         if book.projection is not None:
             most = min(max(_CURVE_BUDGET // (book.units * book.projection.size), _MIN_CURVE_ROWS), most)
         rows = held if len(held) >= MIN_DISTANCES and not has_new_feature else kept.recent()[0]
-        curve = _shrinkage(space, layout, some_of(rows, most))
-        curve = np.pad(curve, (0, book.dim - len(curve)), "edge")
+        curve = _shrinkage(space, layout, some_of(rows, most)).take(np.arange(book.dim), mode="clip")
 
     def as_if_complete(distances: Floats, missing: Array) -> float:
-        return _high_quantile(distances / curve.take(missing, mode="clip"))
+        if missing.any():
+            counts = missing.sum(1) if missing.ndim == 2 else missing.astype(np.int64)
+            distances = distances / curve.take(counts, mode="clip")
+        return _high_quantile(np.sort(distances))
 
     level = 0.0
     for rows in (held, kept.recent()[0]) if has_new_feature else (held,):
         if len(rows):
             distances = space.match(learner.as_samples(rows))[1]
-            level = max(level, as_if_complete(distances, layout.absent(rows).sum(1)))
+            level = max(level, as_if_complete(distances, layout.absent(rows)))
     # Distances measured on arrival are second best: they are from an older model, and too small if the
     # stream moves slowly. The oldest quarter is left out, since the model was poorest then.
     if not learner.holds_out or len(held) < max(min(_ENOUGH_HELD_ROWS, kept.held.slots), MIN_DISTANCES):
-        level = max(level, as_if_complete(*kept.distances(kept.distance_count * 3 // 4)))
+        level = max(level, as_if_complete(*kept.distances(kept.distance_count * 3 // 4).T))
     if layout.types:
         level = max(level, _MIN_TYPED_THRESHOLD)
     if steps := [_ANGLE_STEP / book.scale[cosine] for cosine, _ in layout.angles.values()]:
@@ -62,13 +76,21 @@ def novelty_thresholds(
     return np.asarray((level or _MIN_THRESHOLD) * curve)
 
 
-def _high_quantile(distances: Floats) -> float:
-    ordered = np.sort(distances[distances >= 0])
-    if not len(ordered):
+def _are_alike(a: Codebook, b: Codebook) -> bool:
+    """Whether they have the same columns, and ages in one span."""
+    spans = [(book.seen < _YOUNG, book.seen // _CURVE_SPAN, book.dim, book.parts) for book in (a, b)]
+    return spans[0] == spans[1]
+
+
+def _high_quantile(ordered: Floats) -> float:
+    """Of sorted distances, in which NaNs lie last."""
+    if not (count := int(ordered.searchsorted(np.inf, "right"))):
         return 0.0
-    if usual := ordered[len(ordered) * 9 // 10]:
-        ordered = ordered[ordered <= _GLITCH_FACTOR * usual]
-    return float(np.interp(_QUANTILE * (len(ordered) + 1) - 1, np.arange(len(ordered)), ordered))
+    if usual := ordered.item(count * 9 // 10):
+        count = int(ordered.searchsorted(_GLITCH_FACTOR * usual, "right"))
+    below, share = divmod(min(_QUANTILE * (count + 1), count) - 1, 1)
+    low, high = ordered.item(int(below)), ordered.item(min(int(below) + 1, count - 1))
+    return float(low + share * (high - low))
 
 
 def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
@@ -87,16 +109,19 @@ def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
     if layout.parts is not None:  # A feature's columns go missing together.
         place = {feature: at for at, feature in enumerate(layout.columns)}
         draws = draws[:, [place[feature] for feature, _ in layout.parts]]
+    counts = sorted({round((knot / (_CURVE_KNOTS - 1)) ** 1.5 * (dim - 1)) for knot in range(_CURVE_KNOTS)})
     knots, sizes = [], []
-    for count in np.unique(np.rint(np.linspace(0, 1, _CURVE_KNOTS) ** 1.5 * (dim - 1)).astype(int)):
+    for count in counts:
         usable = missing <= count
         if np.count_nonzero(usable) >= len(rows) / 4:
-            hidden = np.where(draws < ordered[:, count, None], np.nan, rows)[usable]
-            distances = np.sort(space.match(Samples(hidden))[1])
+            hidden = rows.copy()
+            np.putmask(hidden, draws < ordered[:, count, None], np.nan)
+            distances = np.sort(space.match(Samples(hidden))[1][usable])
             # The mean of the top thirtieth, without outliers, is steadier than a quantile of so few rows.
-            largest = distances[distances <= _high_quantile(distances) * 1.5][-(len(distances) // 30 + 1) :]
+            largest = distances[: distances.searchsorted(_high_quantile(distances) * 1.5, "right")]
+            largest = largest[-(len(distances) // 30 + 1) :]
             knots.append(count)
-            sizes.append(largest.mean() / if_alike[count] if len(largest) else 0.0)
+            sizes.append(largest.sum() / len(largest) / if_alike[count] if len(largest) else 0.0)
     if not knots or min(sizes) <= 0:
         return np.asarray(if_alike)
     return np.asarray(if_alike * np.exp(np.interp(np.arange(dim), knots, np.log(np.divide(sizes, sizes[0])))))

@@ -3,6 +3,7 @@
 Both are decided in checks, at sample counts that do not depend on batches or on the clock.
 """
 
+import math
 from collections.abc import Callable
 from typing import Annotated
 
@@ -52,7 +53,7 @@ class Publisher(Struct, forbid_unknown_fields=True):
         earned = max(seen - self.last_check, 0) / (_SAMPLES_PER_UNIT_TO_EARN_A_VERSION * units)
         self.allowance, self.last_check = min(_FULL_ALLOWANCE, self.allowance + earned), seen
         is_steady = self.comparison_interval >= _STEADY_INTERVAL and not self.drifting
-        regular = seen + min(_CHECK_INTERVAL * (2 if is_steady else 1), max(seen // 2, 64))
+        regular = seen + min(_CHECK_INTERVAL * (2 if is_steady else 1), max(seen, 64))
         first_thresholds = seen + MIN_DISTANCES - kept.distance_count
         self.next_check = min(at for at in (regular, self.next_scheduled, first_thresholds) if at > seen)
 
@@ -70,7 +71,7 @@ class Publisher(Struct, forbid_unknown_fields=True):
         _, distances, novelty = latest.match_columns(learner.in_columns_of(latest, learner.as_samples(rows)))
         novel = np.count_nonzero(novelty > 1) / len(rows)
         # The stream can also move to where the version is merely coarse, which only the live model shows.
-        if distances.sum() > (1 + 2 * _GAIN_FROM_HAVING_LEARNED) * kept.distances(len(rows))[0].sum():
+        if distances.sum() > (1 + 2 * _GAIN_FROM_HAVING_LEARNED) * kept.distances(len(rows))[:, 0].sum():
             self.next_comparison = min(self.next_comparison, self.last_comparison + 2 * _CHECK_INTERVAL)
         was_drifting = self.drifting
         limit = _DRIFT_ENDS if was_drifting else _DRIFT_BEGINS
@@ -99,7 +100,7 @@ class Publisher(Struct, forbid_unknown_fields=True):
             due = due or latest is None or kept.distance_count >= MIN_DISTANCES
         elif not due and (self.drifting or seen >= self.next_comparison):
             needed = _MIN_GAIN * (_FULL_ALLOWANCE / self.allowance) ** 2
-            due = (live := draft()) is not None and _gain(latest, live, learner, kept) > needed
+            due = (live := draft()) is not None and _gains(latest, live, learner, kept, needed)
             self._plan_next_comparison(seen, due)
         if not due or draft() is None:
             return False
@@ -123,19 +124,29 @@ class Publisher(Struct, forbid_unknown_fields=True):
         self.next_comparison = seen + min(max(interval, min(seen // 3, _STEADY_INTERVAL)), seen // 2)
 
 
-def _gain(latest: Encoder, live: Encoder, learner: Learner, kept: KeptSamples) -> float:
-    """By what share the live model beats the latest version, on recent or on held-out samples."""
+def _gains(latest: Encoder, live: Encoder, learner: Learner, kept: KeptSamples, needed: float) -> bool:
+    """Whether the live model beats the latest version by this share, on recent or on held-out samples."""
+    recent_gain = _gain_on(*kept.recent(), latest, live, learner) - _GAIN_FROM_HAVING_LEARNED
+    return recent_gain > needed or held_out_gain(latest, live, learner, kept) > needed
 
-    def gain_on(rows: Floats, classes: Array) -> float:
-        """The mean fall in loss, less its standard error, over the live model's mean loss."""
-        samples = learner.as_samples(rows)
-        old, new = learner.loss(latest, samples, classes), learner.loss(live, samples, classes)
-        known = ~np.isnan(old + new)
-        if np.count_nonzero(known) < _MIN_COMPARISON_ROWS:
-            return 0.0
-        falls = (old - new)[known]
-        return float((falls.mean() - falls.std() / np.sqrt(len(falls))) / (new[known].mean() + 1e-100))
 
-    gain = gain_on(*kept.recent()) - _GAIN_FROM_HAVING_LEARNED
-    chosen = spread_over(len(kept.held.values), _COMPARISON_ROWS)
-    return max(gain, gain_on(kept.held.values[chosen], kept.held.labels[chosen])) if len(chosen) else gain
+def held_out_gain(old: Encoder, new: Encoder, learner: Learner, kept: KeptSamples) -> float:
+    """By what share `new` is better on samples that neither has learned."""
+    chosen = spread_over(len(rows := kept.held.values), _COMPARISON_ROWS)
+    return _gain_on(rows.take(chosen, axis=0), kept.held.labels.take(chosen), old, new, learner)
+
+
+def _gain_on(rows: Floats, classes: Array, old: Encoder, new: Encoder, learner: Learner) -> float:
+    """The mean fall in loss, less its standard error, over the mean loss of `new`."""
+    if len(rows) < _MIN_COMPARISON_ROWS:
+        return 0.0
+    samples = learner.as_samples(rows)
+    losses = learner.loss(new, samples, classes)
+    falls = learner.loss(old, samples, classes) - losses
+    if math.isnan(fall := falls.sum()):
+        losses, falls = losses[known := falls == falls], falls[known]
+        fall = falls.sum()
+    if len(falls) < _MIN_COMPARISON_ROWS:
+        return 0.0
+    error = math.sqrt(max(np.square(falls).sum() - fall * fall / len(falls), 0))
+    return float((fall - error) / (losses.sum() + 1e-100))

@@ -1,6 +1,7 @@
 """The reservoirs in which a model remembers samples."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -44,6 +45,15 @@ class Reservoir:
     @property
     def slots(self) -> int:
         return int(self.rows.tally[SLOTS])
+
+    @property
+    def offered(self) -> int:
+        return int(self.rows.tally[OFFERED])
+
+    @property
+    def horizon(self) -> int:
+        """A row's mean life, in offers."""
+        return int(self.rows.tally[HORIZON])
 
     def age(self, offers_ago: int = 0) -> int:
         """How many offers the reservoir stands for, or stood for earlier."""
@@ -152,11 +162,15 @@ def spread_over(count: int, most: int) -> Integers:
     """Up to `most` of `count` indices, in order, one from each equal part, and at no regular spacing."""
     if count <= most:
         return np.arange(count)
-    edges = np.arange(most + 1) * count // most
-    jitter = np.arange(most) * (math.sqrt(5) - 1) / 2 % 1
-    return np.asarray(edges[:-1] + (jitter * np.diff(edges)).astype(np.int64))
+    edges = np.arange(0, (most + 1) * count, count) // most
+    return np.asarray(edges[:-1] + (_jitter(most) * (edges[1:] - edges[:-1])).astype(np.int64))
+
+
+@lru_cache(8)
+def _jitter(count: int) -> Floats:
+    return np.asarray(np.arange(count) * (math.sqrt(5) - 1) / 2 % 1)
 
 
 def some_of(rows: Floats, most: int) -> Floats:
     """Up to `most` rows, from all over."""
-    return rows if len(rows) <= most else rows[spread_over(len(rows), most)]
+    return rows if len(rows) <= most else rows.take(spread_over(len(rows), most), axis=0)

@@ -1,12 +1,15 @@
 """Each feature's center and scale, and the float32 frame in which a model learns."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from somstream.kernels.jit import run
+from somstream.kernels.spread import measure_spread
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
-from somstream.kernels.vectors.tiles import FARTHEST
+from somstream.kernels.vectors.tiles import FARTHEST, clamped
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import FULL_TURN, Layout
 from somstream.models.reservoir import some_of
@@ -15,12 +18,11 @@ from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.options import PointOptions
 
 _MAX_ROWS = 2048
-_TAIL = 0.1  # the share of the values at each end that is left out of a feature's core
-_FENCE = 20.0  # core widths beyond the core, past which a value is taken for a glitch
-_TRIM = 0.005  # share of each tail that is winsorized
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
 _MAX_SHARE_WITHIN = 0.5  # of a number's variance, above which it does not follow a category
 _MIN_ROWS_WITHIN = 30  # beyond one for each word, to tell that
+GLITCH_RADII = 4.0
+"""Times the data's radius: beyond it, a sample may be a glitch."""
 _MIN_SCALE = 1e-60
 _MAX_OFFSET = 8  # radii by which the center may move before the origin follows it
 UNSCALED = 1e30
@@ -42,35 +44,11 @@ class Spread(NamedTuple):
 def robust_spread(rows: Floats) -> Spread:
     """The median and the winsorized deviation of each column, leaving out glitches in up to a tenth of it."""
     measured = some_of(rows, _MAX_ROWS)
-    ordered = np.array(measured.T, order="C")
+    ordered = np.array(measured.T, np.float64, order="C")
     ordered.sort()
-    features = np.arange(len(ordered))
-
-    def inner(first: Array, stop: Array, share: float) -> tuple[Floats, Floats]:
-        """The least and greatest of ordered[first:stop], without a share of it at each end."""
-        count = stop - first
-        cut = np.where(count > 3, 1 + (share * count).astype(int), 0)
-        return ordered[features, first + cut], ordered[features, stop - 1 - cut]
-
-    present = np.count_nonzero(ordered == ordered, axis=1)
-    center = ordered[features, present // 2]
-    low, high = inner(np.zeros_like(present), present, _TAIL)
-    width = high - low
-    # If a feature mostly has one value, as rainfall does, its core may be so narrow that the ordinary other
-    # values would pass for glitches. It is widened to their median.
-    is_tied = 2 * np.count_nonzero(ordered == center[:, None], axis=1) > present
-    for feature in np.flatnonzero(is_tied & (width > 0)):
-        steps = np.abs(ordered[feature] - center[feature])
-        width[feature] = max(width[feature], np.median(steps[steps > 0]))
-    fence = np.where(width > 0, _FENCE * width, np.inf)
-    below, inside = ordered < (low - fence)[:, None], ordered <= (high + fence)[:, None]
-    first, stop = np.count_nonzero(below, axis=1), np.count_nonzero(inside, axis=1)
-    low, high = inner(first, stop, _TRIM)
-    offsets = np.where(inside & ~below, np.clip(ordered, low[:, None], high[:, None]) - center[:, None], 0)
-    count = np.maximum(stop - first, 1)
-    variance = np.einsum("fn,fn->f", offsets, offsets) / count - (offsets.sum(1) / count) ** 2
-    deviation = np.where(present, np.sqrt(np.maximum(variance, 0)), np.nan)
-    for feature in np.flatnonzero(low == high):
+    center, deviation, low, high = results = np.empty((4, len(ordered)))
+    run(measure_spread, ordered, results)
+    for feature in (low == high).nonzero()[0]:
         deviation[feature] = _rare_deviation(rows[:, feature] - center[feature])
     return Spread(center, deviation, low, high, measured)
 
@@ -161,7 +139,7 @@ class Frame:
         self._tabulate()
 
     def to_frame(self, values: Floats) -> Floats:
-        return np.asarray((values - self.origin) * (self.zoom / self.scale)).clip(-FARTHEST, FARTHEST)
+        return clamped((values - self.origin) * (self.zoom / self.scale), FARTHEST)
 
     def from_frame(self, framed: Floats) -> Floats:
         return np.asarray(framed * (self.scale / self.zoom) + self.origin)
@@ -169,22 +147,20 @@ class Frame:
     def refit(self, spread: Spread, scale: Floats | None = None) -> tuple[Floats, Floats]:
         """Follow the data, or a given scale. Return a and b, so that a * old + b is a unit's new place."""
         old_origin, old_gain, was_active = self.origin, self.zoom / self.scale, self._active > 0
-        known, varies = ~np.isnan(spread.center), spread.deviation > _MIN_SCALE
-        wanted = self._scale_for(spread)
-        self._active |= wanted > _MIN_SCALE if self._automatic else known
+        known, wanted = spread.center == spread.center, self._scale_for(spread)
+        has_scale = wanted > _MIN_SCALE
+        self._active |= has_scale if self._automatic else known
         if self._automatic:
-            self.scale = np.where(wanted > _MIN_SCALE, wanted, self.scale) if scale is None else scale.copy()
-        self.radius = float(np.linalg.norm(np.where(varies, spread.deviation / self.scale, 0)))
+            self.scale = np.where(has_scale, wanted, self.scale) if scale is None else scale.copy()
+        self.radius = math.hypot(*(spread.deviation / self.scale)[spread.deviation > _MIN_SCALE].tolist())
         if self.radius and not 2.0**-20 < self.radius * self.zoom < 2.0**20:
-            self.zoom = 2.0 ** -round(np.log2(self.radius))
+            self.zoom = 2.0 ** -round(math.log2(self.radius))
         # The origin moves only when it must, since each move rounds the units.
-        is_far = np.abs(spread.center - old_origin) / self.scale > _MAX_OFFSET * self.radius
-        moves = known & (~was_active | (is_far & (self.radius > 0)))
-        self.origin = np.where(moves, spread.center, old_origin)
+        is_far = np.abs(spread.center - old_origin) > (_MAX_OFFSET * self.radius or math.inf) * self.scale
+        self.origin = np.where(known & (is_far | ~was_active), spread.center, old_origin)
         self._tabulate()
-        gain = self.zoom / self.scale
-        shift = (old_origin - self.origin) * gain
-        return np.where(was_active, gain / old_gain, 0), np.where(was_active, shift, 0)
+        gain = self.zoom / self.scale * was_active
+        return gain / old_gain, (old_origin - self.origin) * gain
 
     def _scale_for(self, spread: Spread) -> Floats:
         if not (layout := self._layout).types:
@@ -221,4 +197,7 @@ class Frame:
         self._tabulate()
 
     def _tabulate(self) -> None:
-        self.table[:, : len(self.scale)] = self.origin, np.where(self._active, self.zoom / self.scale, np.nan)
+        self.glitch_limit = GLITCH_RADII * self.radius * self.zoom or FARTHEST
+        """The distance in the frame beyond which a sample may be a glitch."""
+        self.table[0, : len(self.scale)] = self.origin
+        self.table[1, : len(self.scale)] = np.where(self._active, self.zoom / self.scale, np.nan)

@@ -17,7 +17,7 @@ from somstream.models.history import History
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
 from somstream.models.novelty import novelty_thresholds
-from somstream.models.publisher import Publisher
+from somstream.models.publisher import Publisher, held_out_gain
 from somstream.models.reservoir import some_of
 from somstream.models.rounds import RoundLearner
 from somstream.models.scaling import UNSCALED
@@ -31,7 +31,8 @@ from somstream.protocol.options import AssomOptions, Options, PointOptions, SomO
 from somstream.protocol.samples import Samples, require_numbers
 
 _VALUES_AT_A_TIME = 2**17  # converted and learned together, so that they stay in the CPU's cache
-_HIT_ROWS_PER_UNIT, _MIN_HIT_ROWS = 12, 4096  # on which a version's hits are counted
+_HIT_ROWS_PER_UNIT, _MIN_HIT_ROWS = 12, 2048  # on which a version's hits are counted
+_MOST_LOST_TO_IMPROVING = 0.15  # share of the error
 _DISTANCES_TO_RECALIBRATE = 1024  # measured after a restart, before its codebook's thresholds give way
 
 
@@ -196,7 +197,7 @@ class Trainer:
         if self.options.publish == "auto" and publisher.approves(
             seen, latest, self.draft, learner, kept, latest is not None and self._has_outgrown(latest, layout)
         ):
-            events.append(self.publish())
+            events.append(self._publish_draft(latest.codebook if latest else None))
         publisher.plan_next_check(seen, self.options.unit_count, kept)
         return events
 
@@ -211,16 +212,30 @@ class Trainer:
     def draft(self) -> Encoder | None:
         """The live units alone, which is enough to measure distances. None if there are none yet."""
         if self._draft is None and self.learner and (fields := self.learner.describe(list(self.classes))):
-            units = len(fields["bases" if "bases" in fields else "weights"])
-            fields.setdefault("hits", np.zeros(units, np.int64))
-            fields |= {"kind": self.options.kind, "seen": self.seen, "classes": tuple(self.classes)}
-            if isinstance(options := self.options, SomOptions | AssomOptions):
-                fields |= {"shape": options.shape, "lattice": options.lattice, "wrap": options.wrap}
-            fields["signal"] = self.options.signal
-            assert self.layout is not None
-            fields |= self.layout.codebook_fields()
-            self._draft = Encoder(Codebook(ordered=self.ordered, **fields), self.history.live)
+            if self.learner.can_improve and (book := self._version_of_now()):
+                fields |= {"weights": book.weights, "scale": book.scale}
+            self._draft = self._encoder_with(fields)
         return self._draft
+
+    def _version_of_now(self) -> Codebook | None:
+        """The latest version, if nothing was learned since. Its units may be better than the live ones."""
+        history, layout = self.history, self.layout
+        if not (layout and history.latest and history.infos[history.latest].seen == self.seen):
+            return None
+        latest = history.latest_if_sound()
+        return latest.codebook if latest and latest.layout.all_parts == layout.all_parts else None
+
+    def _encoder_with(self, fields: dict[str, Any]) -> Encoder:
+        """From those fields of a codebook that come from the rule."""
+        units = len(fields["bases" if "bases" in fields else "weights"])
+        fields.setdefault("hits", np.zeros(units, np.int64))
+        fields |= {"kind": self.options.kind, "seen": self.seen, "classes": tuple(self.classes)}
+        if isinstance(options := self.options, SomOptions | AssomOptions):
+            fields |= {"shape": options.shape, "lattice": options.lattice, "wrap": options.wrap}
+        fields["signal"] = self.options.signal
+        assert self.layout is not None
+        fields |= self.layout.codebook_fields()
+        return Encoder(Codebook(ordered=self.ordered, **fields), self.history.live)
 
     def labelled(self) -> Encoder:
         """The draft, with each unit labelled by the kept samples that it wins: enough to classify."""
@@ -237,27 +252,40 @@ class Trainer:
         return self.classifier
 
     def complete(self) -> Encoder:
-        """The live model as it would be published: with labels, hits and novelty thresholds."""
+        """The draft with labels, hits and novelty thresholds."""
         if self._complete is None:
-            draft = self.labelled()
-            assert self.learner is not None
-            # A copy, since other threads may be classifying with the draft. Its search is used again.
-            book = msgspec.structs.replace(draft.codebook, thresholds=self._inherited_thresholds)
-            if (rows := self.learner.remembered()) is None:
-                rows = np.concatenate([self.kept.held.values, self.kept.recent()[0]])
-            if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
-                codes = self._winners(draft, rows)
-                book.hits = np.bincount(codes[codes >= 0], minlength=book.units)
-            if book.thresholds is None or self.kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
-                book.thresholds = novelty_thresholds(
-                    draft.space, self.learner, self.kept, draft.layout, bool(self._new_features)
-                )
-            self._complete = Encoder(book, self.history.live)
+            self._complete = Encoder(self._complete_codebook(), self.history.live)
         return self._complete
 
+    def _complete_codebook(self, earlier: Codebook | None = None) -> Codebook:
+        draft, learner, kept = self.labelled(), self.learner, self.kept
+        assert learner is not None
+        # A copy, since other threads may be classifying with the draft. Its search is used again.
+        book = msgspec.structs.replace(draft.codebook, thresholds=self._inherited_thresholds)
+        if (rows := learner.remembered()) is None:
+            rows = np.concatenate([kept.held.values, kept.recent()[0]])
+        if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
+            book.hits = np.bincount(self._winners(draft, rows) + 1, minlength=book.units + 1)[1:]
+        if book.thresholds is None or kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
+            is_wider = bool(self._new_features)
+            book.thresholds = novelty_thresholds(draft.space, learner, kept, draft.layout, is_wider, earlier)
+        return book
+
     def publish(self) -> Event:
-        codebook = self.complete().codebook
-        self._discard_frozen()  # They are several times its size, and a model may now lie idle for long.
+        """On request, which is worth more work than the model's own versions get."""
+        if self.learner and (fields := self.learner.describe_improved()) and (live := self.draft()):
+            improved = self._encoder_with(fields)
+            # The live model has seen more samples than are remembered, which tells if few of them vary.
+            if held_out_gain(improved, live, self.learner, self.kept) < _MOST_LOST_TO_IMPROVING:
+                self._discard_frozen()
+                self._draft = improved
+        return self._publish_draft()
+
+    def _publish_draft(self, earlier: Codebook | None = None) -> Event:
+        try:
+            codebook = self._complete_codebook(earlier)
+        finally:
+            self._discard_frozen()  # They are several times its size, and a model may now lie idle for long.
         return Event("version", self.history.add(codebook).to_wire())
 
     def recent(self) -> Samples | None:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import permutations, product
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,11 +66,12 @@ class Lattice:
         return np.unique(pairs[one_step], axis=0)
 
     @cached_property
-    def symmetries(self) -> list[Integers]:
-        """The flips and turns that keep all distances, each as an order of the units."""
-        grid = np.arange(self.units).reshape(self.shape)
-        if self.hex:
-            return [grid.ravel(), (grid[::-1] if self.shape[0] % 2 else grid[::-1, ::-1]).ravel()]
-        turned = [grid.transpose(axes) for axes in permutations(range(grid.ndim))]
-        flips = list(product((slice(None), slice(None, None, -1)), repeat=grid.ndim))
-        return [turn[flip].ravel() for turn in turned if turn.shape == self.shape for flip in flips]
+    def neighbors(self) -> NDArray[np.int32]:
+        """[unit, neighbor]: those that touch it, filled up with the number of units."""
+        steps = np.array([step for step in product((-1, 0, 1), repeat=len(self.shape)) if any(step)])
+        ends, own = self.indices[:, None] + steps, np.arange(self.units)[:, None]
+        others = np.ravel_multi_index(tuple(np.moveaxis(ends, 2, 0)), self.shape, "wrap")
+        others = np.sort(np.where(self.adjacent(own, others) & (others != own), others, self.units))
+        others[:, 1:][others[:, 1:] == others[:, :-1]] = self.units  # On a short ring, both ways may meet.
+        others.sort()
+        return others[:, : max((others < self.units).sum(1).max(), 1)].astype(np.int32, order="C")

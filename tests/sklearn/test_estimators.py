@@ -77,7 +77,7 @@ def test_partial_fit_is_the_models_own_learning():
     for start in range(0, len(X), 50):
         estimator = pickle.loads(pickle.dumps(estimator.partial_fit(X[start : start + 50])))
     model.learn(X)
-    np.testing.assert_array_equal(estimator.cluster_centers_, model.codebook(model.publish()).weights)
+    np.testing.assert_array_equal(estimator.cluster_centers_, model.live_encoder().codebook.weights)
 
 
 def test_a_class_may_first_appear_in_a_later_batch():

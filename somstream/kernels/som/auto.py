@@ -1,4 +1,4 @@
-"""The SOM's `auto` rule within a round: the live map follows the samples while a second map is annealed."""
+"""The SOM's `auto` rule: filling a batch, from the stream or from remembered rows, and learning from it."""
 
 from typing import NamedTuple
 
@@ -6,91 +6,133 @@ import numpy as np
 
 from somstream.kernels.draws import FOR_MEMORY, is_held, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.reservoir import SIZE, Rows, entry_chance, offer
-from somstream.kernels.som.step import HELD_OUT, Map, Workspace, pull, step
-from somstream.kernels.vectors.lanes import item, prefetch, put
+from somstream.kernels.neighborhood import Grid
+from somstream.kernels.reservoir import Rows, offer
+from somstream.kernels.som.cells import (
+    ERROR,
+    FAR_ROWS,
+    JUMPS,
+    POOLED,
+    ROWS,
+    STANDING,
+    USUAL,
+    UTILITY,
+    Map,
+    Nearest,
+    add_to,
+    add_to_cell,
+    clear,
+    move_units,
+    two_nearest,
+)
+from somstream.kernels.som.jumps import jump, set_aside
+from somstream.kernels.som.order import Places, count_pair, improve_order, take_places
+from somstream.kernels.vectors.lanes import WIDTH, item, load, prefetch, put, store
 from somstream.kernels.vectors.rows import into_frame
-from somstream.kernels.vectors.tiles import TILE, measure_tiles, place_of
+from somstream.kernels.vectors.tiles import TILE, place_of
 
-_LIVE_RATE = 0.02  # times the sample's chance of entering the reservoir
-_NARROWING = 0.85  # the share of an annealing over which the width falls; after it, the width is final
-_MIN_SIGMA = 0.3  # the width falls exponentially, so it aims at this if the final one is narrower
-_ANCHORED = 0.75  # the share of an annealing in which the map is anchored to the live one
-_ANCHOR_SPACING = 4  # steps; twice as many if the stream is changing, when one round holds all the steps
-_BURST = 16  # samples between the annealed map's turns, so that each map stays in the cache for a while
-_GOLDEN = 0x61C88647  # 2^32 over the golden ratio squared
+MOST_SAMPLES = 512
+"""In a batch from the stream."""
 
 
-class Round(NamedTuple):
-    """Steps `first` to `stop` of an annealing of `steps` are spread evenly over `length` samples."""
+class Step(NamedTuple):
+    """How a batch is learned."""
 
-    length: int
-    first: int
-    stop: int
-    steps: int
-    sigma_start: float
     sigma: float
+    fading: float
+    overshoot: float
+    """These three are as in `move_units`."""
+    margin: float
+    """As in `jump`."""
+    least_gain: float
+    """As in `improve_order`. Infinite for no change of places."""
+    kept: float
+    """The share of each unit's standing and utility that is left afterwards."""
+
+
+class Scratch(NamedTuple):
+    row: Array
+    pulls: Array
+    costs: Array
+    places: Places
 
 
 @inline
-def _evenly(turn: int, count: int) -> int:
-    """One of `count` places. Any run of turns covers them evenly, in no regular order."""
-    return (turn * _GOLDEN & 0xFFFFFFFF) * count >> 32
-
-
-@inline
-def _anchor(annealed: Map, live: Map, work: Workspace, unit: int, rate: float, sigma: float) -> None:
-    """Pull a unit and its neighbors towards the live map's unit there, so that the picture does not turn."""
-    for feature in range(live.tiles.shape[1]):
-        put(work.row, feature, item(live.tiles, place_of(live.tiles, unit) + feature * TILE))
-    distance = np.sqrt(measure_tiles(annealed.tiles, work.row, 0, work.squared))
-    pull(annealed, work, unit, distance, rate, rate, sigma)
-
-
-@inline
-def _anneal(
-    annealed: Map, live: Map, work: Workspace, reservoir: Rows, plan: Round, turns: range, offset: int
-) -> None:
-    """Take some steps on remembered rows, at the rate (share of the annealing that is left) ** 1.5."""
-    narrowing = (max(plan.sigma, _MIN_SIGMA) / plan.sigma_start) ** (1 / (_NARROWING * plan.steps))
-    sigma = plan.sigma_start * narrowing ** np.float64(turns.start)
-    spacing = 2 * _ANCHOR_SPACING if plan.stop - plan.first == plan.steps else _ANCHOR_SPACING
-    rows, size = reservoir.values, reservoir.tally[SIZE]
-    for turn in turns:
-        slot, left = _evenly(offset + turn, size), 1 - turn / plan.steps
-        prefetch(rows, _evenly(offset + turn + 1, size) * rows.shape[1])
-        into_frame(work.frame, rows, slot, work.row)
-        rate = left * np.sqrt(left)
-        step(annealed, work, slot, rate, sigma if left > 1 - _NARROWING else plan.sigma)
-        if turn % spacing == 0 and left > 1 - _ANCHORED:
-            _anchor(annealed, live, work, _evenly(offset + turn // spacing, work.grid.units), rate, sigma)
-        sigma *= narrowing
+def _take(som: Map, row: Array, nearest: Nearest, limit: float, spacing: float) -> None:
+    """Add a row to the batch. With an infinite `spacing`, nothing is counted for jumps or for the order."""
+    som.totals[ROWS] += 1
+    som.totals[FAR_ROWS] += nearest.squared > limit * limit
+    som.totals[ERROR] += min(nearest.squared, limit * limit)
+    if spacing < np.inf:
+        saved = min(np.sqrt(nearest.second_squared), limit) - min(np.sqrt(nearest.squared), limit)
+        add_to(som.cells, UTILITY, nearest.winner, saved)
+        if set_aside(som, row, nearest, limit, spacing):
+            return  # It goes to a cell after the jumps, or it would drag its winner away.
+        count_pair(som, nearest.winner, nearest.second)
+    add_to_cell(som, row, nearest, limit)
 
 
 @kernel
-def learn_auto(
-    live: Map,
-    annealed: Map,
-    work: Workspace,
+def take_samples(
+    som: Map,
+    frame: Array,
+    row: Array,
     reservoir: Rows,
-    plan: Round,
-    elapsed: int,
+    limit: float,
     seed: int,
+    spacing: float,
     seen: int,
     x: Array,
     distances: Array,
-) -> None:
-    """Learn the rows of x, `elapsed` samples into the round. Note each one's distance in the frame."""
-    pace = (plan.stop - plan.first) / plan.length
+) -> tuple[int, bool]:
+    """Add rows of x to the batch and the reservoir, and note each one's distance in the frame.
+
+    It stops when the batch or its pool is full. Return how many rows it took, and whether it stopped.
+    """
     for sample in range(len(x)):
-        count = seen + sample
-        identity, rate = HELD_OUT if is_held(seed, count) else count, _LIVE_RATE * entry_chance(reservoir)
-        into_frame(work.frame, x, sample, work.row)
-        put(distances, sample, step(live, work, identity, rate, plan.sigma))
-        if identity != HELD_OUT:
-            offer(reservoir, x, sample, -1, uniform(seed, count, FOR_MEMORY))
-        elapsed += 1
-        if (elapsed % _BURST == 0 or elapsed == plan.length) and reservoir.tally[SIZE]:
-            last_burst = (elapsed - 1) & -_BURST
-            turns = range(plan.first + int(last_burst * pace), plan.first + int(elapsed * pace))
-            _anneal(annealed, live, work, reservoir, plan, turns, seed + count - elapsed)
+        into_frame(frame, x, sample, row)
+        nearest = two_nearest(som.tiles, row)
+        put(distances, sample, np.sqrt(nearest.squared))
+        if not is_held(seed, seen + sample):
+            _take(som, row, nearest, limit, spacing)
+            offer(reservoir, x, sample, -1, uniform(seed, seen + sample, FOR_MEMORY))
+            if som.totals[POOLED] >= som.pooled.shape[1] or som.totals[ROWS] >= MOST_SAMPLES:
+                return sample + 1, True
+    return len(x), False
+
+
+@kernel
+def take_remembered(
+    som: Map, frame: Array, row: Array, rows: Array, slots: tuple[int, int, int], limit: float, spacing: float
+) -> None:
+    """Add rows to the batch. `slots` has the first, the step from one to the next, and how many."""
+    slot, step, count = slots
+    for _ in range(count):
+        into_frame(frame, rows, slot, row)
+        slot += step - len(rows) * (slot + step >= len(rows))
+        prefetch(rows, slot * rows.shape[1])
+        _take(som, row, two_nearest(som.tiles, row), limit, spacing)
+
+
+@kernel
+def learn_batch(som: Map, grid: Grid, scratch: Scratch, limit: float, step: Step) -> None:
+    """Let units jump, change places and move. The next batch is then empty."""
+    totals, row, places = som.totals, scratch.row, scratch.places
+    jumps = jump(som, places, grid, scratch.costs, limit, step.margin)
+    if step.least_gain < np.inf:
+        improve_order(som, places, step.least_gain)
+    if jumps or step.least_gain < np.inf:
+        take_places(som, places)
+    for slot in range(int(totals[POOLED])):
+        for feature in range(som.pool.shape[1]):
+            put(row, feature, item(som.pool, place_of(som.pool, slot) + feature * TILE))
+        nearest = two_nearest(som.tiles, row)
+        count_pair(som, nearest.winner, nearest.second)
+        add_to_cell(som, row, nearest, limit)
+    move_units(som, grid, step.sigma, step.fading, step.overshoot, row, scratch.pulls)
+    for at in range(STANDING * som.cells.shape[1], (UTILITY + 1) * som.cells.shape[1], WIDTH):
+        store(som.cells, at, load(som.cells, at, WIDTH) * step.kept)
+    clear(som.pooled, 0, som.pooled.size)
+    totals[JUMPS] += jumps
+    totals[USUAL] = totals[ERROR] / max(totals[ROWS], 1)
+    totals[ROWS] = totals[FAR_ROWS] = totals[ERROR] = totals[POOLED] = 0

@@ -1,18 +1,31 @@
 """Kohonen's rule: w += rate * h(unit, winner) * (x - w), one sample after another."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from somstream.kernels.draws import FOR_MEMORY, uniform
 from somstream.kernels.jit import Array, kernel
-from somstream.kernels.neighborhood import band_of, influence, reach_of, squared_distances_from
+from somstream.kernels.neighborhood import Grid, band_of, influence, reach_of, squared_distances_from
 from somstream.kernels.reservoir import Rows, offer
 from somstream.kernels.schedule import Schedule, decayed
-from somstream.kernels.som.step import Workspace
 from somstream.kernels.vectors.lanes import WIDTH, bits, put
 from somstream.kernels.vectors.rows import into_frame
 from somstream.kernels.vectors.tiles import index_of, measure_nearest, pull_units
 
 _CUTOFF = 13.8  # a neighbor that would move under a millionth as far as the winner stays
+
+
+class Workspace(NamedTuple):
+    """What a step needs besides the units."""
+
+    grid: Grid
+    frame: Array
+    row: Array
+    """The current sample, in the frame."""
+    squared: Array
+    """[unit]: its squared distances."""
+    glitch_limit: float
 
 
 @kernel

@@ -1,149 +1,188 @@
 """The SOM's `auto` rule, which needs no run length and suits streams in time order.
 
-A reservoir remembers the stream. Again and again, a second map is annealed on the reservoir, from a wide
-neighborhood and a high rate down to none, and then replaces the live map. Meanwhile the live map takes one
-small step on every sample, and its idle units jump to wherever they are needed.
+The live map learns the stream in small batches, in which idle units jump to where they are needed. That keeps
+up with the present, but wears down the map's order and its fit to the past. So a reservoir remembers the
+stream, and at the start of a round a copy of the map is fitted to that, and then replaces it.
 """
+
+import math
+from typing import Any
 
 import numpy as np
 
 from somstream.kernels.jit import read_only, run
-from somstream.kernels.som.auto import Round, learn_auto
-from somstream.kernels.som.step import ERROR, JUMPS, STEPS, WEIGHT, Map
-from somstream.kernels.vectors.lanes import aligned
-from somstream.kernels.vectors.tiles import PADDING, TILE, from_tiles, to_tiles
+from somstream.kernels.som.auto import MOST_SAMPLES, Step, take_samples
+from somstream.kernels.vectors.lanes import round_up
+from somstream.kernels.vectors.tiles import TILE, from_tiles
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
-from somstream.models.scaling import Spread
+from somstream.models.learner import Sizes
+from somstream.models.scaling import Frame, Spread, robust_spread
+from somstream.models.som import annealing
+from somstream.models.som.annealing import Annealing, Plan
+from somstream.models.som.batch_map import NO_POOL, BatchMap
 from somstream.models.som.learner import SomLearner
-from somstream.models.state import State, fill, require, whole
+from somstream.models.state import State, real, whole
 from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import SomOptions
 
-_STEPS_PER_UNIT = 160  # in one annealing
-_MAX_STEPS_PER_SAMPLE = 64
-_SIGMA_START = 0.22  # of the longest side
-_STEADY_ROUNDS = 5  # over which an annealing is spread while the stream is steady
-_STEADY_JUMPS = 1 / 64  # for each unit: the most jumps in a round of a steady stream
-_STEADY_SHIFT = 0.05  # of the data's radius: the most by which a steady stream's center moves
-_MIN_SAMPLES_TO_BE_STEADY = 4096
-_LIVE_ERROR_LIMIT, _ANNEALED_ERROR_LIMIT = 3.1, 4.0
-_MEAN_ERROR_KEPT = 1 / 64  # the weight that the old live map's mean error keeps, as a guess at the new one's
+_LIVE_MEMORY = 1.2  # times the reservoir's rows: the samples over which the live map's past fades
+_SPACING = 0.75 * MOST_SAMPLES / TILE  # usual squared distances for each row that is set aside
+_LIVE_FADING, _MARGIN = 0.8, 1.5  # as in `Step`
+_WORN = 1 / 16  # jumps for each unit, after which the map needs ordering
+_MIN_AGE = 256  # samples, before which the live map is not annealed
+_GROWTH, _RENEWAL = 0.9, 0.08  # New samples between orderings: times the age, or this share of the horizon.
+_TURN = 16  # samples between two parts of an annealing
+_SEARCHES_PER_TURN, _WORK_PER_TURN = 1024, 2**27  # A part is the larger of these. Work is in multiply-adds.
+_MOST_WORK_ON_REQUEST = 2**36  # a few seconds
+_NEW_SHARE = 0.02  # of their age, that units which were given must learn before a request anneals them
 
 
 class AutoSomLearner(SomLearner):
-    holds_out = True
+    holds_out = can_improve = True
     rows_per_unit = 24
 
     def __init__(self, options: SomOptions, layout: Layout) -> None:
         super().__init__(options, layout)
-        self._live = self._new_map(self.tiles, _LIVE_ERROR_LIMIT)
-        self._annealed = self._new_map(to_tiles(np.zeros((self.units, self.width))), _ANNEALED_ERROR_LIMIT)
-        self.all_tiles.append(self._annealed.tiles)
-        self._max_steps = _STEPS_PER_UNIT * max(self.units, 16)
-        self._first, self._stop, self._steps = 0, 1, 1  # as in `Round`
-        self._was_steady = False  # holds only from the end of one round to the start of the next
-        sigma, side = float(options.sigma or 0), max(options.shape)
-        self._sigmas = max(_SIGMA_START * side * (2 if self.grid.bubble else 1), sigma, 0.5), sigma
+        self._sigma = float(options.sigma or 0)
+        self._live = BatchMap(self.tiles, self.lattice, self.grid, TILE)
+        self._annealing: Annealing | None = None
+        self._given_at = self._ordered_at = 0
+        """How many rows the reservoir had been offered when units were given, and when last ordered."""
+        self._usual: float | None = 0.0
+        """The mean squared distance of remembered rows. None until given units have been measured."""
+
+    @classmethod
+    def sizes(cls, options: SomOptions, dim: int) -> Sizes:
+        sizes, units = super().sizes(options, dim), options.unit_count
+        maps = BatchMap.full_bytes(units, dim, TILE) + BatchMap.full_bytes(units, dim, round_up(units, TILE))
+        return sizes._replace(rule=sizes.rule + maps)
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
-        plan = Round(self.length, self._first, self._stop, self._steps, *self._sigmas)
-        work = self.workspace(self.glitch_limit * self.frame.zoom)
-        parts = self._live, self._annealed, work, self.reservoir.rows, plan
-        run(learn_auto, *parts, self.length - self.left, self.options.seed, seen, read_only(x), distances)
+        live, frame, x, start = self._live, self.frame, read_only(x), 0
+        if self._usual is None:
+            live.stand_for(self.reservoir.values, frame)
+            self._usual = live.usual
+        fixed = live.arrays, frame.table, live.row, self.reservoir.rows, frame.glitch_limit, self.options.seed
+        while start < len(x):
+            stop = min(start + self._anneal(self._annealing, start), len(x)) if self._annealing else len(x)
+            spacing = _SPACING * min(self._usual, live.usual or math.inf) + 1 / NO_POOL
+            part = seen + start, x[start:stop], distances[start:stop]
+            taken, is_full = run(take_samples, *fixed, spacing, *part)
+            start += taken
+            if is_full:
+                live.learn_batch(frame, self._live_step())
+
+    def _live_step(self, least_gain: float = math.inf) -> Step:
+        slots, age = self.reservoir.slots, self.reservoir.age()
+        kept = max(1 - self._live.batch_rows / min(age, _LIVE_MEMORY * slots), 0.0) if age >= slots else 1.0
+        return Step(self._sigma, _LIVE_FADING, 1.0, _MARGIN, least_gain, kept)
+
+    def _anneal(self, under_way: Annealing, start: int) -> int:
+        """Do any part that is due before this sample of the call. Return the samples until the next."""
+        if not (into_turn := (self.length - self.left + start) % _TURN):
+            within_round = under_way.searches // max(self.length // _TURN, 1) + 1
+            searches = max(_SEARCHES_PER_TURN, _WORK_PER_TURN // self.tiles.size, within_round)
+            if under_way.advance(searches, self.reservoir.values, self.frame):
+                self._live.replace_with(under_way.map)
+                self._usual, self._annealing = under_way.map.usual, None
+        return _TURN - into_turn if self._annealing else self.left
+
+    def end_round(self) -> None:
+        self._annealing = None
+        if self._live.batch_rows:
+            self._live.learn_batch(self.frame, self._live_step())
+
+    def fit_scale(self) -> None:
+        self.end_round()
+        super().fit_scale()
 
     def begin_round(self, spread: Spread) -> None:
         super().begin_round(spread)
-        rounds, self._was_steady = _STEADY_ROUNDS if self._was_steady else 1, False
-        most = _MAX_STEPS_PER_SAMPLE * self.length
-        if self._stop == self._steps:
-            self._stop, self._steps = 0, min(self._max_steps, most * rounds)
-            # A unit that has jumped onto a glitch would feel no pull from so far, so all are brought within
-            # the data's range. A rare state outside it gets its unit back by another jump.
-            low, high = self.frame.to_frame(np.array([spread.low, spread.high]))
-            weights = from_tiles(self._annealed.tiles, self.units)
-            self._annealed.tiles[:] = to_tiles(np.fmin(np.fmax(weights, low), high))
-        share = -(-self._steps // rounds)
-        self._first, self._stop = self._stop, min(self._stop + min(share, most), self._steps)
-        for som in (self._live, self._annealed):
-            som.totals[JUMPS] = 0
-            som.outlier_weights[:] = 0  # their places are in the old frame
-
-    def end_round(self) -> None:
-        """If the annealing is over, its map goes live, flipped or turned to lie as the live map did."""
-        live, annealed, limit = self._live, self._annealed, self.glitch_limit * self.frame.zoom
-        weights = from_tiles(annealed.tiles, self.units)
-        old, new = np.clip(from_tiles(live.tiles, self.units), -limit, limit), np.clip(weights, -limit, limit)
-        self._was_steady = self._is_steady(old, new)
-        if self._stop < self._steps:
+        reservoir, frame, self._annealing = self.reservoir, self.frame, None
+        if self._usual is None or not frame.radius or reservoir.age() < min(_MIN_AGE, reservoir.slots):
             return
-        order = max(self.lattice.symmetries, key=lambda order: float(np.einsum("ud,ud->", new[order], old)))
-        live.tiles[:] = annealed.tiles[:] = to_tiles(weights[order])
-        for sums in (annealed.error, annealed.utility):
-            sums[: self.units] = sums[order]
-        # Errors start again, so that units jump to where samples come now. Utilities are taken over, so that
-        # the units which serve the remembered past are not the ones to jump.
-        live.utility[:] = annealed.utility * (live.totals[WEIGHT] / annealed.totals[WEIGHT])
-        live.error[:] = live.min_rate[:] = annealed.min_rate[:] = 0
-        live.totals[[ERROR, STEPS]] *= _MEAN_ERROR_KEPT
+        new, weights = reservoir.offered - self._ordered_at, from_tiles(self.tiles, self.units)
+        if self._needs_order() and new >= min(_GROWTH * self._ordered_at, _RENEWAL * reservoir.horizon):
+            self._annealing = self._new_annealing(annealing.QUICK_ORDER, _in_range(weights, frame, spread))
+            self._ordered_at, self._live.jumps = reservoir.offered, 0
+        elif reservoir.size == reservoir.slots:
+            self._annealing = self._new_annealing(annealing.QUICK_FIT, weights)
+        if not self._is_worn():
+            self._live.jumps /= 2  # or the few of a steady stream would add up
 
-    def _is_steady(self, live: Floats, annealed: Floats) -> bool:
-        """Whether few units have jumped, and the latest samples lie about where the reservoir's do."""
-        is_young = self.reservoir.age() <= _MIN_SAMPLES_TO_BE_STEADY
-        if is_young or self._live.totals[JUMPS] > _STEADY_JUMPS * self.units:
-            return False
-        present, past = (
-            np.einsum("u,ud->d", som.error / (som.error.sum() or 1), weights)
-            for som, weights in ((self._live, live), (self._annealed, annealed))
-        )
-        allowed = _STEADY_SHIFT + 3 / np.sqrt(min(self.length, self.reservoir.size))  # 3 standard errors
-        return bool(np.linalg.norm(present - past) <= allowed * self.frame.radius * self.frame.zoom)
+    def _is_worn(self) -> bool:
+        return self._live.jumps > _WORN * self.units
+
+    def _needs_order(self) -> bool:
+        """A map that does not is only fitted, so that its picture stays as it is."""
+        return self._is_worn() or 2 * self._ordered_at < self.reservoir.slots
+
+    def _new_annealing(self, plan: Plan, weights: Floats, rows: int = 0) -> Annealing:
+        rows, usual = rows or self.reservoir.size, self._usual or 0
+        return Annealing(weights, self.lattice, self.grid, self._sigma, plan, rows, usual)
+
+    def _present_tiles(self) -> Array:
+        """The live units, with the samples that wait in the batch."""
+        if not self._live.batch_rows:
+            return self.tiles
+        return self._live.tiles_after(self.frame, self._live_step(0.0 if self._is_worn() else math.inf))
+
+    def describe(self, classes: list[Any]) -> dict[str, Any]:
+        return self.fields_of(self._present_tiles(), self.frame)
+
+    def describe_improved(self) -> dict[str, Any] | None:
+        """A copy of the live map, thoroughly annealed in a frame that is up to date."""
+        reservoir = self.reservoir
+        if reservoir.size < 2 or reservoir.offered <= (1 + _NEW_SHARE) * self._given_at:
+            return None
+        frame, spread = Frame(self.options, self.layout), robust_spread(reservoir.values)
+        frame.restore(self.frame.state())
+        factor, shift = frame.refit(spread)
+        weights = from_tiles(self._present_tiles(), self.units) * factor + shift
+        if self._needs_order() or (self._annealing and self._annealing.plan.narrowing):
+            work = self._new_annealing(annealing.THOROUGH_ORDER, _in_range(weights, frame, spread))
+        else:
+            work = self._new_annealing(annealing.THOROUGH_FIT, weights)
+        if not frame.radius or work.searches * self.tiles.size > _MOST_WORK_ON_REQUEST:
+            return None
+        work.advance(work.searches, reservoir.values, frame)
+        return self.fields_of(work.map.arrays.tiles, frame)
+
+    def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
+        self._usual = None
+        super().start_from(codebook, remembered)
+        self._given_at = self._ordered_at = self.reservoir.offered
 
     def state(self) -> State:
-        maps = [self._saved_arrays(som) for som in (self._live, self._annealed)]
-        return {**super().state(), "maps": maps, "annealing": [self._first, self._stop, self._steps]}
+        maps = {"live": self._live.state(), "annealing": self._annealing and self._annealing.state()}
+        counts = {"given_at": self._given_at, "ordered_at": self._ordered_at}
+        return super().state() | maps | counts | {"usual": self._usual}
 
     def widened(self, state: State, widening: Widening) -> State:
-        maps = [som | {"strays": widening.padded(som["strays"], 0, axis=1)} for som in state["maps"]]
-        return super().widened(state, widening) | {"maps": maps}
+        live = BatchMap.widened(state["live"], widening)
+        return super().widened(state, widening) | {"live": live, "annealing": None}
 
     def restore(self, state: State, classes: int) -> None:
         super().restore(state, classes)
-        first, stop, steps = state["annealing"]
-        self._steps = whole(steps, "the annealing's steps", 1, self._max_steps)
-        self._stop = whole(stop, "the round's last step", 0, self._steps)
-        self._first = whole(first, "the round's first step", 0, self._stop)
-        for som, saved in zip((self._live, self._annealed), state["maps"], strict=True):
-            for name, array in self._saved_arrays(som).items():
-                fill(array, saved[name], f"a map's {name}", -(PADDING**2), PADDING**2)
-            require(som.totals[WEIGHT] >= 1, "a map's rate")
-            require(0 <= som.min_rate.min() <= som.min_rate.max() <= 1, "a map's rate")
+        reservoir = self.reservoir
+        if "live" not in state:  # Format 1 had another rule. Its units and its reservoir carry over.
+            self._ordered_at, self._usual = reservoir.offered, None if reservoir.size else 0.0
+            return
+        self._given_at = whole(state["given_at"], "the age of the given units")
+        self._ordered_at = whole(state["ordered_at"], "the age of the order")
+        is_unmeasured = state["usual"] is None and reservoir.size
+        self._usual = None if is_unmeasured else real(state["usual"], "the usual distance")
+        self._live.restore(state["live"])
+        if (saved := state["annealing"]) is not None:
+            plan = annealing.QUICK_ORDER if saved["orders"] else annealing.QUICK_FIT
+            rows = whole(saved["rows"], "the annealing's rows", 1, reservoir.size)
+            self._annealing = self._new_annealing(plan, from_tiles(self.tiles, self.units), rows)
+            self._annealing.restore(saved)
 
-    def _saved_arrays(self, som: Map) -> dict[str, Array]:
-        """By their keys in a stored state."""
-        return {
-            "error": som.error,
-            "use": som.utility[: self.units],
-            "heat": som.min_rate,
-            "strays": som.outliers,
-            "stray_ids": som.outlier_ids,
-            "stray_weights": som.outlier_weights,
-            "totals": som.totals,
-        }
 
-    def _new_map(self, tiles: Array, error_limit: float) -> Map:
-        utility = aligned(len(tiles) * TILE, np.float32, np.inf)  # no lane past the last unit ever jumps
-        utility[: self.units] = 0
-        totals = np.zeros(6)
-        totals[WEIGHT] = 1
-        return Map(
-            tiles=tiles,
-            error=np.zeros(self.units, np.float32),
-            utility=utility,
-            min_rate=np.zeros(self.units, np.float32),
-            outliers=to_tiles(np.zeros((TILE, self.width))),
-            outlier_ids=np.full(TILE, -1),
-            outlier_weights=np.zeros(TILE),
-            totals=totals,
-            error_limit=min(error_limit, (self.units + 1) / 2),
-        )
+def _in_range(weights: Floats, frame: Frame, spread: Spread) -> Floats:
+    """A unit on a glitch would feel no pull from so far. A rare state gets its unit back by a jump."""
+    low, high = frame.to_frame(np.array([spread.low, spread.high]))
+    return np.asarray(np.fmin(np.fmax(weights, low), high))

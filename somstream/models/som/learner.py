@@ -4,10 +4,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from somstream.kernels.som.step import Workspace
-from somstream.kernels.vectors.lanes import aligned, round_up
-from somstream.kernels.vectors.rows import new_row
-from somstream.kernels.vectors.tiles import FARTHEST, PADDING, TILE, from_tiles, to_tiles
+from somstream.kernels.vectors.lanes import round_up
+from somstream.kernels.vectors.tiles import PADDING, TILE, clamped, from_tiles, to_tiles
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import PointSpace, directions
 from somstream.models.features.growth import Widening
@@ -16,7 +14,7 @@ from somstream.models.learner import Sizes
 from somstream.models.map_rules import lattice_of
 from somstream.models.reservoir import Reservoir, rows_within
 from somstream.models.rounds import RoundLearner
-from somstream.models.scaling import Frame, Spread, robust_spread
+from somstream.models.scaling import GLITCH_RADII, Frame, Spread, robust_spread
 from somstream.models.state import State, fill, whole
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.codebook import Codebook
@@ -24,9 +22,10 @@ from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import SomOptions
 from somstream.protocol.samples import Samples
 
-_RESERVOIR_BYTES, _MIN_ROWS = 2**28, 2048
-_TURNOVER = 0.1  # the share of the reservoir that is renewed in one round
-_GLITCH_RADII = 4.0  # times the data's radius: beyond it, a sample may be a glitch
+_RESERVOIR_BYTES, _MIN_ROWS, _MIN_VALUES = 2**28, 2048, 2**14
+_DEFAULT_UNITS = 256
+_YOUNG = 256  # samples, up to which each round doubles the age
+_TURNOVER = 0.05  # the greatest share of the reservoir that is renewed in one round
 _STAND_INS_PER_UNIT = 8  # of a codebook that has seen no data
 
 
@@ -43,16 +42,13 @@ class SomLearner(RoundLearner):
         self.frame, self.is_cosine = Frame(options, layout), options.distance == "cosine"
         self.reservoir = Reservoir(self._capacity(self.units, self.width), self.width, options.memory)
         self.tiles = to_tiles(np.zeros((self.units, self.width)))
-        self.all_tiles = [self.tiles]
-        """The units of each map that the rule has."""
-        self._row, self._squared = new_row(self.width), aligned(len(self.tiles) * TILE, np.float32)
         self.left = self.length = 1
         self._given: Floats | None = None  # the weights that it started from
 
     @classmethod
     def sizes(cls, options: SomOptions, dim: int) -> Sizes:
         units = options.unit_count
-        maps = 2 * 4 * (round_up(units, TILE) + TILE) * (dim + 4)  # at most two, each with a tile of outliers
+        maps = 4 * round_up(units, TILE) * (dim + 1)
         given, lattice, frame = 8 * units * dim, 8 * units * 16, 48 * dim
         rule = Reservoir.full_bytes(cls._capacity(units, dim), dim) + maps + given + lattice + frame
         # Twice, since a map classifies with a copy of the units that have votes.
@@ -60,15 +56,9 @@ class SomLearner(RoundLearner):
 
     @classmethod
     def _capacity(cls, units: int, dim: int) -> int:
-        return rows_within(max(cls.rows_per_unit * units, _MIN_ROWS), dim, _RESERVOIR_BYTES, 4 * units)
-
-    @property
-    def glitch_limit(self) -> float:
-        """The scaled distance beyond which a sample may be a glitch."""
-        return _GLITCH_RADII * self.frame.radius or FARTHEST / self.frame.zoom
-
-    def workspace(self, glitch_limit: float) -> Workspace:
-        return Workspace(self.grid, self.frame.table, self._row, self._squared, float(glitch_limit))
+        # Rows of few features are cheap, and a stream that mostly rests needs many.
+        fewest = min(max(_MIN_VALUES // dim, _MIN_ROWS), cls.rows_per_unit * _DEFAULT_UNITS)
+        return rows_within(max(cls.rows_per_unit * units, fewest), dim, _RESERVOIR_BYTES, 4 * units)
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
         is_blank = not self.reservoir.size
@@ -92,17 +82,23 @@ class SomLearner(RoundLearner):
         self.left = self.length = self.round_length()
 
     def round_length(self) -> int:
-        return max(1, int(_TURNOVER * self.reservoir.age()))
+        """A share of the age, which is larger while the samples are too few to repay the work between."""
+        age, reservoir = self.reservoir.age(), self.reservoir
+        growth = 1.0 if age < _YOUNG else 0.5 if age < reservoir.slots else 0.25
+        return max(1, int(min(growth * age, _TURNOVER * reservoir.horizon)))
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
-        framed = from_tiles(self.tiles, self.units)
-        weights = np.clip(self.frame.from_frame(framed), -MAX_MAGNITUDE, MAX_MAGNITUDE)
+        return self.fields_of(self.tiles, self.frame)
+
+    def fields_of(self, tiles: Array, frame: Frame) -> dict[str, Any]:
+        framed = from_tiles(tiles, self.units)
+        weights = clamped(frame.from_frame(framed), MAX_MAGNITUDE)
         if self._given is not None:
             # What has not moved is reported as it was given, not as float32 rounded it.
-            unmoved = framed == self.frame.to_frame(self._as_learned(self._given)).astype(np.float32)
+            unmoved = framed == frame.to_frame(self._as_learned(self._given)).astype(np.float32)
             unmoved &= unmoved.all(1, keepdims=True) | (not self.is_cosine)
             weights = np.where(unmoved, self._given, weights)
-        return {"distance": self.options.distance, "scale": self.frame.scale.copy(), "weights": weights}
+        return {"distance": self.options.distance, "scale": frame.scale.copy(), "weights": weights}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         self._given = np.clip(codebook.weights, -MAX_MAGNITUDE, MAX_MAGNITUDE)
@@ -115,8 +111,7 @@ class SomLearner(RoundLearner):
         span = np.ptp(self._given, axis=0)
         spread = spread._replace(deviation=np.where(spread.deviation > 0, spread.deviation, span))
         self.frame.refit(spread, codebook.scale if codebook.seen else None)
-        for tiles in self.all_tiles:
-            tiles[:] = to_tiles(self.frame.to_frame(self._as_learned(self._given)))
+        self.tiles[:] = to_tiles(self.frame.to_frame(self._as_learned(self._given)))
         self.begin_round(spread)
 
     def loss(self, encoder: Encoder, samples: Samples, classes: Array) -> Floats:
@@ -124,11 +119,17 @@ class SomLearner(RoundLearner):
         codes, distances, _ = encoder.space.match(samples)
         if self.is_cosine:
             return np.sqrt(distances)
-        offsets = (samples.values - encoder.codebook.weights[codes]) / self._for(encoder, self.frame.scale)
-        np.nan_to_num(offsets, copy=False)
-        scaled = np.sqrt(np.einsum("nd,nd->n", offsets, offsets))
+        if ((scale := self._for(encoder, self.frame.scale)) != encoder.codebook.scale).any():
+            offsets = samples.values - encoder.codebook.weights.take(codes, axis=0)
+            offsets /= scale
+            offsets[offsets != offsets] = 0
+            distances = np.sqrt(np.einsum("nd,nd->n", offsets, offsets))
+        np.fmax(distances, 0, out=distances)  # A row with none of the version's columns has NaN.
+        if distances.max(initial=0) <= (limit := self.frame.glitch_limit / self.frame.zoom):
+            return distances
         # A glitch counts for little, but when most samples are far they are no glitches.
-        return np.asarray(np.minimum(scaled, max(self.glitch_limit, _GLITCH_RADII * np.median(scaled))))
+        median = np.partition(distances, len(distances) // 2)[len(distances) // 2]
+        return np.asarray(np.minimum(distances, max(limit, GLITCH_RADII * median)))
 
     def set_memory(self, half_life: float) -> None:
         self.reservoir.set_half_life(half_life)
@@ -139,7 +140,7 @@ class SomLearner(RoundLearner):
         return {
             "frame": self.frame.state(),
             "pool": self.reservoir.state(),
-            "sheets": [from_tiles(tiles, self.units).astype(np.float32) for tiles in self.all_tiles],
+            "sheets": [from_tiles(self.tiles, self.units).astype(np.float32)],
             "round": [self.length - self.left, self.length],
             "given": self._given,
         }
@@ -160,9 +161,8 @@ class SomLearner(RoundLearner):
         self.frame.restore(state["frame"])
         self.reservoir.restore(state["pool"], classes)
         weights = np.empty((self.units, self.width), np.float32)
-        for tiles, saved in zip(self.all_tiles, state["sheets"], strict=True):
-            fill(weights, saved, "the weights", -PADDING, PADDING)
-            tiles[:] = to_tiles(weights)
+        fill(weights, state["sheets"][0], "the weights", -PADDING, PADDING)
+        self.tiles[:] = to_tiles(weights)
         elapsed, length = state["round"]
         self.length = whole(length, "the round's length", 1, 2**53)
         self.left = self.length - whole(elapsed, "the place in the round", 0, self.length - 1)
@@ -175,9 +175,7 @@ class SomLearner(RoundLearner):
 
     def _refit(self, spread: Spread) -> None:
         factor, shift = self.frame.refit(spread)
-        if (factor != 1).any() or shift.any():
-            for tiles in self.all_tiles:
-                tiles[:] = to_tiles(from_tiles(tiles, self.units) * factor + shift)
+        self.tiles[:] = to_tiles(from_tiles(self.tiles, self.units) * factor + shift)
 
     def _stand_ins_for(self, codebook: Codebook) -> Floats:
         """Rows like those that a codebook was learned from: its units by their hits, blurred by its error."""
