@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from somstream.models.answers.encoder import Encoder
+from somstream.models.answers.prototype_vote import Ballot
 from somstream.models.features.growth import Widening
 from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -74,6 +75,10 @@ class Learner(ABC):
 
     def fit_scale(self) -> None:  # noqa: B027
         """Fit the scale now, if it would be long before the rule did. A feature has been added."""
+
+    def ballot(self, weights: Floats, classes: int) -> Ballot | None:
+        """If prototypes vote, a copy of them as the rule has laid them out. `weights` are from `describe`."""
+        return None
 
     def remembered(self) -> Floats | None:
         """Rows that stand for the stream, if the rule keeps any. Hits are counted on them."""

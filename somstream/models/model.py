@@ -228,9 +228,14 @@ class Model(ABC):
         live model. `with_` can add "novelty", and "scores" for each of the result's `classes`.
         """
         if version is None and self.history.pinned is None:
-            encoder = self.live_encoder("novelty" in (with_ or ()))
-        else:
-            encoder = self.history.encoder(version)
+            return self._classify_live(x, episodes, features, with_)
+        encoder = self.history.encoder(version)
+        return encoder.classify_samples(encoder.read(x, episodes, features), with_)
+
+    def _classify_live(
+        self, x: Any, episodes: Any, features: Sequence[str] | None, with_: Sequence[str]
+    ) -> Classified:
+        encoder = self.live_encoder("novelty" in (with_ or ()))
         return encoder.classify_samples(encoder.read(x, episodes, features), with_)
 
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Any:

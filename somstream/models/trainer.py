@@ -90,6 +90,15 @@ class Trainer:
         """Whether the next batch counts as the first, after which `publish_first` is due."""
         return self.seen == 0 or self.history.latest is None
 
+    @property
+    def is_published(self) -> bool:
+        """Whether nothing was learned since the latest version, whose answers it must then give to the bit.
+
+        Otherwise prototypes vote in the rule's own frame, which costs no preparing but rounds differently.
+        """
+        latest = self.history.infos.get(self.history.latest or "")
+        return latest is not None and latest.seen == self.seen
+
     def absorb(self, batch: Batch) -> list[Event]:
         """Learn any part of a checked batch. Columns are added at the very row that first needs them."""
         if self.learner is None and batch.count:
@@ -235,7 +244,12 @@ class Trainer:
         fields["signal"] = self.options.signal
         assert self.layout is not None
         fields |= self.layout.codebook_fields()
-        return Encoder(Codebook(ordered=self.ordered, **fields), self.history.live)
+        return self._encoder_of(Codebook(ordered=self.ordered, **fields))
+
+    def _encoder_of(self, book: Codebook) -> Encoder:
+        assert self.learner is not None
+        ballot = None if self.is_published else self.learner.ballot(book.weights, len(self.classes))
+        return Encoder(book, self.history.live, ballot)
 
     def labelled(self) -> Encoder:
         """The draft, with each unit labelled by the kept samples that it wins: enough to classify."""
@@ -254,7 +268,7 @@ class Trainer:
     def complete(self) -> Encoder:
         """The draft with labels, hits and novelty thresholds."""
         if self._complete is None:
-            self._complete = Encoder(self._complete_codebook(), self.history.live)
+            self._complete = self._encoder_of(self._complete_codebook())
         return self._complete
 
     def _complete_codebook(self, earlier: Codebook | None = None) -> Codebook:

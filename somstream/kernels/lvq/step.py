@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.jit import Array, inline
+from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lvq import metric
 from somstream.kernels.lvq.metric import CLAMP, EMPTY_LANE, NARROW, Prototypes, Query
 from somstream.kernels.vectors import lanes
@@ -43,6 +43,14 @@ def score_answer(training: Training, right: bool, share: float, calibrates: bool
         at = 2 * min(int(BINS * np.sqrt(max(1 - share, 0))), BINS - 1)
         put(training.bins, at, _BIN_FADING * item(training.bins, at) + right)
         put(training.bins, at + 1, _BIN_FADING * item(training.bins, at + 1) + 1)
+
+
+@kernel
+def fill_calibration(bins: Array, shares: Array, points: Array) -> None:
+    """From the last bin to the first: its share of the vote, and how often its answers were right."""
+    for place in range(BINS):
+        points[BINS - 1 - place, 0] = shares[place]
+        points[BINS - 1 - place, 1] = min(bins[place, 0] / max(bins[place, 1], 1.0), 1.0)
 
 
 @inline

@@ -7,25 +7,17 @@ from typing import Any
 import numpy as np
 
 from somstream.models.answers.metric import MetricSpace
-from somstream.models.answers.prototype_vote import PrototypeClassifier
+from somstream.models.answers.prototype_vote import Ballot, PrototypeClassifier
+from somstream.models.answers.reader import SampleReader
 from somstream.models.answers.space import CosineSpace, EuclideanSpace, Matches, Space
 from somstream.models.answers.subspace import SubspaceSpace
-from somstream.models.answers.votes import MapClassifier
+from somstream.models.answers.votes import Labels, MapClassifier, pick
 from somstream.models.features.layout import Layout, LiveLayout, as_objects
-from somstream.protocol.arrays import Array, Integers, is_packed, unpack
+from somstream.protocol.arrays import Integers, is_packed, unpack
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
-from somstream.protocol.inputs import as_samples
-from somstream.protocol.labels import label_array
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import (
-    Samples,
-    arrange,
-    require_in_range,
-    require_numbers,
-    require_suitable,
-    within_range,
-)
+from somstream.protocol.samples import Samples
 
 
 def _space_of(codebook: Codebook) -> Space:
@@ -38,7 +30,7 @@ def _space_of(codebook: Codebook) -> Space:
     return EuclideanSpace(codebook)
 
 
-class Encoder:
+class Encoder(SampleReader):
     """Gives exactly the answers that a model gives with this codebook. Any thread may use it.
 
     >>> from somstream import SOM, Encoder
@@ -50,47 +42,17 @@ class Encoder:
     True
     """
 
-    def __init__(self, codebook: Codebook, live: LiveLayout | None = None) -> None:
+    def __init__(
+        self, codebook: Codebook, live: LiveLayout | None = None, ballot: Ballot | None = None
+    ) -> None:
+        super().__init__(codebook.kind, Layout.of(codebook), codebook.ordered, live or LiveLayout())
         self.codebook = codebook
         self.version = codebook.version
         self.space = _space_of(codebook)
-        self.layout = Layout.of(codebook)
-        self._live, self._is_plain, self._count = (
-            live or LiveLayout(),
-            self.layout.is_plain,
-            self.layout.count,
-        )
+        self._ballot = ballot
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoder, (self.codebook, self._live)
-
-    def read(self, x: Any = None, episodes: Any = None, features: Sequence[str] | None = None) -> Samples:
-        return self.arranged(as_samples(x, features, episodes, None, self.layout.names))
-
-    def arranged(self, samples: Samples) -> Samples:
-        """Samples in the user's features, in the model's order. Their range is checked when they are used.
-
-        They may have features that the model was given after this version, which then ignores them.
-        """
-        layout, live = self.layout, self._live.layout or self.layout
-        if live.count > layout.count and (samples.features or samples.values.shape[1] != layout.count):
-            layout = live
-        samples = arrange(samples, layout.count, layout.names, self.codebook.ordered)
-        if self.layout.has_huge_placeholders or live.has_huge_placeholders:
-            # Such a number can be no reading, so an older version goes by the model's placeholders too.
-            samples = within_range(samples, {**self.layout.missing, **live.missing})
-        if samples.levels:
-            samples = require_numbers(samples, {*self.layout.words, *live.words, *live.blank})
-        if samples.offsets is not None or self.codebook.bases is not None:
-            require_suitable(samples, self.codebook.kind)
-        return samples
-
-    def to_columns(self, samples: Samples) -> Samples:
-        """What `read` returned, in the codebook's columns."""
-        if self._is_plain and not samples.levels and samples.values.shape[1] == self._count:
-            return samples
-        require_in_range(samples)  # now, while an error can name the user's feature
-        return self.layout.to_columns(self.layout.without_placeholders(samples))
 
     def match_columns(self, samples: Samples) -> Matches:
         """The code, distance and novelty of what `to_columns` returned."""
@@ -145,16 +107,9 @@ class Encoder:
         """`classify`, for what `to_columns` returned."""
         extras = self._checked_extras(with_, ("novelty", "scores")) if with_ else ()
         found = self._classifier.classify(samples, "scores" in extras)
-        confidence: Any
-        if samples.single:
-            label, confidence = self._labels[found.classes.item()], found.confidence.item()
-        else:
-            label, confidence = _pick(self._class_array, found.classes), found.confidence
-        result = Classified(label, confidence, self.version or None, self.codebook.seen)
+        result = self._labels.classified(found, samples.single, self.version or None, self.codebook.seen)
         if "novelty" in extras:
             result.novelty = _shaped(self.match_columns(samples)[2], samples)
-        if found.scores is not None:
-            result.scores, result.classes = _shaped(found.scores, samples), self._class_array.copy()
         return result
 
     def decode(self, code: Any, coefficients: Any = None) -> Any:
@@ -172,19 +127,15 @@ class Encoder:
     @cached_property
     def _classifier(self) -> MapClassifier | PrototypeClassifier:
         if self.codebook.kind == "lvq":
-            return PrototypeClassifier(self.space)
+            return PrototypeClassifier(self.space, self._ballot)
         if self.codebook.votes is None:
             subject = f"version {self.version}" if self.version else "the model"
             raise NotReady(f"{subject} has no labels; a model learns them from y")
         return MapClassifier(self.space)
 
     @cached_property
-    def _labels(self) -> list[Any]:
-        return [*self.codebook.classes, None]
-
-    @cached_property
-    def _class_array(self) -> Array:
-        return label_array(self.codebook.classes)
+    def _labels(self) -> Labels:
+        return Labels(self.codebook.classes)
 
     @cached_property
     def _encode_extras(self) -> tuple[str, ...]:
@@ -206,7 +157,7 @@ class Encoder:
             values = self.layout.without_placeholders(samples).values[:, : self._count]
             return np.isnan(values).sum(1) if samples.offsets is None else np.zeros_like(codes)
         if extra == "label":
-            return np.full(len(codes), None) if book.labels is None else _pick(book.labels, codes)
+            return np.full(len(codes), None) if book.labels is None else pick(book.labels, codes)
         if extra == "second":
             return self.space.match(columns, codes)[0]
         if extra == "position":
@@ -229,13 +180,6 @@ class Encoder:
                 f"{self.codebook.units - 1}, and -1 for none"
             )
         return codes.astype(np.int64)
-
-
-def _pick(labels: Array, indices: Integers) -> Array:
-    """`labels[indices]`, with None for -1."""
-    if len(indices) and indices.min() < 0:
-        labels = np.append(labels.astype(object), [None])
-    return labels[indices]
 
 
 def _shaped(values: Any, samples: Samples) -> Any:

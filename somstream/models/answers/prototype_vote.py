@@ -1,14 +1,14 @@
 """Classifying with labelled prototypes."""
 
 import threading
-from collections.abc import Callable
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from somstream.kernels.jit import bound, run
+from somstream.kernels.jit import run
 from somstream.kernels.lvq import blocks
-from somstream.kernels.lvq.metric import new_query
+from somstream.kernels.lvq.metric import Prototypes, Query, new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.vectors.lanes import round_up
 from somstream.kernels.vectors.rows import any_floats
@@ -24,7 +24,8 @@ from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.samples import Samples, require_in_range
 
 _MIN_TRUST = 1e-3  # scores are never flattened fully, which would lose their order
-_BLOCKS_FROM = 256  # samples, from which blocks repay their setting up
+BLOCKS_FROM = 256
+"""Samples, from which blocks repay their setting up."""
 _NO_ROWS = np.empty((0, 2))
 _CLEAR_SHARE = 0.51  # of the vote, which float32's rounding cannot have given to the wrong class
 
@@ -39,23 +40,38 @@ def classes_of(codebook: Codebook) -> Array:
     return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
 
 
-class PrototypeClassifier:
-    """Answers by the prototypes' vote or, if the codebook has no `power`, with the nearest one's label."""
+class Ballot(NamedTuple):
+    """All that decides a vote."""
 
-    def __init__(self, space: Space) -> None:
-        book = space.codebook
-        classes = classes_of(book)
+    prototypes: Prototypes
+    classes: int
+    power: float | None
+    calibration: Floats | None
+
+    @staticmethod
+    def of(book: Codebook) -> "Ballot":
+        classes, prototypes = classes_of(book), prototypes_of(book)[0]
         if classes.min() < 0:
             raise BadRequest("every prototype of an lvq codebook needs a label")
-        self._space, self._prototypes = space, prototypes_of(book)[0]
-        self._prototypes.labels[: book.units] = classes
+        prototypes.labels[: book.units] = classes
         if book.credit is not None:
-            self._prototypes.credit[: book.units] = np.minimum(book.credit, 1e30)
-        self._power = NEAREST_DECIDES if book.power is None else max(int(book.power + 0.5), 1)
-        self._calibration = _NO_ROWS if book.calibration is None else np.array(book.calibration, order="C")
-        self._classes = len(book.classes)
-        self._cost = self._prototypes.tiles.size + self._prototypes.matrix.size
-        self._threads = threading.local()
+            prototypes.credit[: book.units] = np.minimum(book.credit, 1e30)
+        calibration = None if book.calibration is None else np.array(book.calibration, order="C")
+        return Ballot(prototypes, len(book.classes), book.power, calibration)
+
+
+class PrototypeClassifier:
+    """Answers by the prototypes' vote or, if the codebook has no `power`, with the nearest one's label.
+
+    A live model gives its own `ballot`, which is laid out already.
+    """
+
+    def __init__(self, space: Space, ballot: Ballot | None = None) -> None:
+        ballot = ballot or Ballot.of(space.codebook)
+        self._space, self._labels, self._vote = space, ballot.prototypes.labels, Vote(ballot)
+        # The label must be that of the exact nearest prototype. Preparing the exact search is slow, so the
+        # live model, which soon changes, does it only when the vote was close.
+        self._always_searches = ballot.power is None and bool(space.codebook.version)
 
     @staticmethod
     def full_bytes(units: int, dim: int, rank: int | None, is_cosine: bool) -> int:
@@ -63,22 +79,38 @@ class PrototypeClassifier:
         return prototypes_bytes(units, dim, rank) + voters + 8 * units * dim * is_cosine
 
     def classify(self, samples: Samples, with_scores: bool) -> Predictions:
-        book, x = self._space.codebook, samples.values
-        winners, confidence, votes = answers = self._new_answers(len(x), with_scores)
-        if len(x) < _BLOCKS_FROM or self._prototypes.cosine:
+        (winners, confidence, votes), is_settled = self._vote.count(samples, with_scores)
+        if self._always_searches or not is_settled:
+            codes = self._space.match(samples)[0]
+            winners = np.where(codes < 0, -1, self._labels[codes]).astype(np.int64)
+        return Predictions(
+            winners, confidence, scores_of(winners, confidence, votes) if with_scores else None
+        )
+
+
+class Vote:
+    """Counts the votes on samples. Any thread may use it, unless it is lent a `query` as scratch space."""
+
+    def __init__(self, ballot: Ballot, query: Query | None = None) -> None:
+        self._prototypes, self._classes, power, calibration = ballot
+        self._power = NEAREST_DECIDES if power is None else max(int(power + 0.5), 1)
+        self._calibration = _NO_ROWS if calibration is None else calibration
+        self._query, self._threads = query, threading.local()
+
+    def count(self, samples: Samples, with_scores: bool) -> tuple[_Answers, bool]:
+        """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
+        x, prototypes = samples.values, self._prototypes
+        answers = self._new_answers(len(x), with_scores)
+        if len(x) < BLOCKS_FROM or prototypes.cosine:
             require_in_range(samples)
-        if self._prototypes.cosine:
+        if prototypes.cosine:
             x = directions(x)
-        if len(x) < _BLOCKS_FROM:
+        if len(x) < BLOCKS_FROM:
             least_share = self._vote_by_row(x, answers)
         else:
-            least_share = min(in_parts(partial(self._vote_by_block, samples, x, answers), len(x), self._cost))
-        # The label must be that of the exact nearest prototype. Preparing the exact search is slow, so the
-        # live model, which soon changes, does it only when the vote was close.
-        if self._power == NEAREST_DECIDES and (book.version or least_share < _CLEAR_SHARE):
-            codes = self._space.match(samples)[0]
-            winners = np.where(codes < 0, -1, self._prototypes.labels[codes]).astype(np.int64)
-        return Predictions(winners, confidence, _scores(votes, winners, confidence) if with_scores else None)
+            cost = prototypes.tiles.size + prototypes.matrix.size
+            least_share = min(in_parts(partial(self._vote_by_block, samples, x, answers), len(x), cost))
+        return answers, self._power != NEAREST_DECIDES or least_share >= _CLEAR_SHARE
 
     def _new_answers(self, count: int, with_scores: bool) -> _Answers:
         votes = np.full((count, self._classes), np.nan) if with_scores else _NO_ROWS
@@ -101,22 +133,18 @@ class PrototypeClassifier:
 
     @cached_property
     def _voters(self) -> blocks.Voters:
-        return blocks.to_voters(self._prototypes, self._space.codebook.units, self._classes)
+        return blocks.to_voters(self._prototypes, len(self._prototypes.weights), self._classes)
 
     def _vote_by_row(self, x: Array, answers: _Answers) -> float:
-        vote: Callable[..., float] = self._threads.__dict__.get("vote") or self._prepare(x, *answers)
-        return vote(x.astype(np.float64, copy=False), *answers)
-
-    def _prepare(self, x: Array, *answers: Array) -> Callable[..., float]:
-        """The kernel, with this thread's scratch space."""
-        query = new_query(self._prototypes, x.shape[1], self._classes)
-        fixed = self._prototypes, query, self._power, self._calibration
-        compiled = bound(classify_rows, None, *fixed, as_float64(x), *answers)
-        vote = self._threads.vote = partial(compiled, *fixed)
-        return vote
+        query = self._query or self._threads.__dict__.get("query")
+        if query is None:
+            query = self._threads.query = new_query(self._prototypes, x.shape[1], self._classes)
+        fixed = self._prototypes, query, self._classes, self._power, self._calibration
+        least_share: float = run(classify_rows, *fixed, as_float64(x), *answers)
+        return least_share
 
 
-def _scores(votes: Floats, winners: Integers, confidence: Floats) -> Floats:
+def scores_of(winners: Integers, confidence: Floats, votes: Floats) -> Floats:
     """Shares of the vote, sharpened or flattened until the winner's is the confidence. Their order stays."""
     rows, even = np.arange(len(votes)), 1 / votes.shape[1]
     # The winner leads even where it won on a tie, or by less than float32 can tell.

@@ -1,6 +1,7 @@
 """Classifying with a map, by the labels of the remembered samples that each unit wins."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from somstream.models.answers.space import Space
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.labels import Label, label_array
+from somstream.protocol.results import Classified
 from somstream.protocol.samples import Samples
 
 _PRIOR_STRENGTHS = 2.0 ** np.arange(-6, 7)
@@ -20,6 +22,36 @@ class Predictions(msgspec.Struct):
     """Indices into the codebook's classes."""
     confidence: Floats
     scores: Floats | None
+
+
+class Labels:
+    """Turns indices into classes into the answers that a user gets."""
+
+    def __init__(self, classes: Sequence[Label]) -> None:
+        self._classes = classes
+
+    def classified(self, found: Predictions, single: bool, version: str | None, seen: int) -> Classified:
+        if single:
+            winner = found.classes.item()
+            result = Classified(
+                None if winner < 0 else self._classes[winner], found.confidence.item(), version, seen
+            )
+        else:
+            result = Classified(pick(self._array, found.classes), found.confidence, version, seen)
+        if found.scores is not None:
+            result.scores, result.classes = found.scores[0] if single else found.scores, self._array.copy()
+        return result
+
+    @cached_property
+    def _array(self) -> Array:
+        return label_array(self._classes)
+
+
+def pick(labels: Array, indices: Integers) -> Array:
+    """`labels[indices]`, with None for -1."""
+    if len(indices) and indices.min() < 0:
+        labels = np.append(labels.astype(object), [None])
+    return labels[indices]
 
 
 def count_votes(codes: Integers, classes: Array) -> Floats:

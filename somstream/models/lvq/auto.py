@@ -76,11 +76,14 @@ class AutoLvqLearner(LvqLearner):
         outlier = widening.padded(state["stray"], np.nan)
         return super().widened(state, widening) | {"stray": outlier, "witnesses": images}
 
+    @property
+    def power(self) -> float:
+        cleanness = (1 - self._recent.levels.item(ERROR_RATE)) ** CLEANNESS_EXPONENT
+        return float(NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness)
+
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
-        cleanness = (1 - float(self._recent.levels[ERROR_RATE])) ** CLEANNESS_EXPONENT
-        power = NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness
         fields, credit = super().describe(classes), self.credit.astype(np.float64)
-        return fields and {**fields, "credit": credit, "power": power}
+        return fields and {**fields, "credit": credit, "power": self.power}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         super().start_from(codebook, remembered)

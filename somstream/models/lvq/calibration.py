@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from somstream.kernels.lvq.step import BINS
+from somstream.kernels.jit import run
+from somstream.kernels.lvq.step import BINS, fill_calibration
 from somstream.protocol.arrays import Floats
 
 _SHARES = 1 - ((np.arange(BINS) + 0.5) / BINS) ** 2  # at the middle of each bin, falling
@@ -23,5 +24,5 @@ def bins_for(calibration: Floats, seen: int) -> Floats:
 def calibration_of(bins: Floats) -> Floats:
     """[point, 2]: rising shares, and the chance at each."""
     points = np.empty((BINS, 2))
-    points[::-1, 0], points[::-1, 1] = _SHARES, np.minimum(bins[:, 0] / np.maximum(bins[:, 1], 1), 1)
+    run(fill_calibration, bins, _SHARES, points)  # Each live answer needs it, and NumPy is slower.
     return points

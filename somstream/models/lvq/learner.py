@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import run
-from somstream.kernels.lvq.metric import lay_out, new_prototypes, new_query
+from somstream.kernels.lvq.metric import Prototypes, lay_out, new_prototypes, new_query
 from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.metric import MetricSpace, as_float64, prototypes_bytes
-from somstream.models.answers.prototype_vote import PrototypeClassifier, classes_of
+from somstream.models.answers.prototype_vote import Ballot, PrototypeClassifier, classes_of
 from somstream.models.answers.space import PointSpace, directions
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
@@ -132,6 +132,11 @@ class LvqLearner(RoundLearner):
         return self.prototypes.credit[: self.size]
 
     @property
+    def power(self) -> float | None:
+        """Of the vote, or None if the nearest prototype decides."""
+        return None
+
+    @property
     def zoom(self) -> float:
         return 1.0 if self.is_cosine else self.frame.zoom
 
@@ -175,6 +180,17 @@ class LvqLearner(RoundLearner):
             "labels": label_array(classes)[self.labels],
             "calibration": calibration_of(self.training.bins),
         }
+
+    def live_ballot(self, classes: int) -> Ballot:
+        """It shares the rule's arrays, so it holds only until the next change."""
+        prototypes = Prototypes(self.prototypes.weights[: self.size], *self.prototypes[1:])
+        return Ballot(prototypes, classes, self.power, calibration_of(self.training.bins))
+
+    def ballot(self, weights: Floats, classes: int) -> Ballot:
+        live, copy = self.live_ballot(classes), new_prototypes(weights, self.width, self.rank, self.is_cosine)
+        for name in ("labels", "credit", "tiles", "frame", "matrix"):
+            getattr(copy, name)[:] = getattr(live.prototypes, name)[: len(getattr(copy, name))]
+        return live._replace(prototypes=copy)
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         classes = classes_of(codebook)

@@ -1,6 +1,7 @@
 """Learning vector quantization."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, Never, Self
 
 from numpy.typing import ArrayLike
@@ -9,13 +10,16 @@ from somstream.models.features.layout import Layout
 from somstream.models.learner import Learner, Sizes
 from somstream.models.lvq.auto import AutoLvqLearner
 from somstream.models.lvq.learner import LvqLearner
+from somstream.models.lvq.live import LiveVoter
 from somstream.models.lvq.textbook import TextbookLearner
 from somstream.models.model import Model
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import Label
 from somstream.protocol.limits import DEFAULT_LIMITS
 from somstream.protocol.options import LvqOptions, MissingOption, TypesOption, parse_options
+from somstream.protocol.results import Classified
 from somstream.protocol.samples import Samples
 
 _MEMORY = 50_000.0
@@ -132,6 +136,21 @@ class LVQ(Model):
             options.fill(rate=(options.rate_start or 0) / _FIRST_RATE_OVER_FINAL)
         if options.rule not in ("auto", "olvq1"):
             options.fill(steps=max(1000, _STEPS_PER_UNIT * len(options.weights or range(options.units))))
+
+    def _classify_live(
+        self, x: Any, episodes: Any, features: Sequence[str] | None, with_: Sequence[str]
+    ) -> Classified:
+        trainer = self._trainer
+        if trainer.classifier is None and trainer.learner and (not with_ or list(with_) == ["scores"]):
+            x, episodes, features = as_samples(x, features, episodes, None, self.options.features), None, None
+            with self._lock:
+                if result := self._voter.classify(trainer, x, bool(with_)):
+                    return result
+        return super()._classify_live(x, episodes, features, with_)
+
+    @cached_property
+    def _voter(self) -> LiveVoter:
+        return LiveVoter()
 
     def _new_learner(self, first: Samples | None, layout: Layout) -> Learner:
         return self._rule(self.options, layout)
