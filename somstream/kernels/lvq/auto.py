@@ -125,9 +125,9 @@ def learn_auto(
                 slot = int(draw * rows.tally[SIZE])
                 label = int(item(rows.labels, slot))
                 set_sample(query, rows.values, slot)
-            # The next row is drawn early, so that its first four cache lines can be on their way.
+            # The next row is drawn early, so that it can be on its way from memory.
             draw = uniform(seed, age, FOR_RULE + replay)
-            for at in range(0, min(x.shape[1], 32), 8):
+            for at in range(0, min(x.shape[1], 512), 8):
                 prefetch(rows.values, int(draw * rows.tally[SIZE]) * x.shape[1] + at)
             size = tally[PROTOTYPES]
             nearest = measure(prototypes, query, size)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.metric import add_outer, image_of
+from somstream.kernels.lvq.metric import add_outers, frame_row, project_four
 from somstream.kernels.vectors.lanes import fma, item, load, put, splat, store
 from somstream.kernels.vectors.tiles import TILE
 
@@ -27,21 +27,32 @@ def _orthonormalize(axes: Array, dots: Array) -> None:
             put(axes, feature * TILE + axis, value / np.sqrt(squared))
 
 
+@inline
+def _weight(images: Array, index: int, count: int) -> float:
+    squared = 0.0
+    for axis in range(TILE):
+        squared += item(images, index * images.shape[1] + axis) ** 2
+    return 1 / max(squared, 1.0) / count
+
+
 @kernel
-def turn_axes(axes: Array, frame: Array, rows: Array, turned: Array, row: Array, image: Array) -> None:
+def turn_axes(axes: Array, frame: Array, rows: Array, turned: Array, four: Array, images: Array) -> None:
     """Turn TILE axes one step towards the principal ones of the rows, which the frame must center.
 
     A row longer than 1 counts as if it were that long, so that no axis points at a glitch.
+    `four` and `images` are scratch space for four rows, of one width.
     """
     for at in range(0, axes.size, TILE):
         store(turned, at, load(axes, at, TILE) * (_OLD_WEIGHT / TILE))
-    for index in range(len(rows)):
-        image_of(frame, axes, rows, index, row, image)
-        squared = 0.0
-        for axis in range(TILE):
-            squared += item(image, axis) ** 2
-        add_outer(turned, row, image, 1 / max(squared, 1.0) / len(rows))
+    for first in range(0, len(rows), 4):
+        for index in range(min(4, len(rows) - first)):
+            frame_row(frame, rows, first + index, four, index * four.shape[1], 0.0)
+        project_four(axes, four, images)
+        for index in range(0, 4, 2):
+            weight = _weight(images, index, len(rows)) if first + index < len(rows) else 0.0
+            next_weight = _weight(images, index + 1, len(rows)) if first + index + 1 < len(rows) else 0.0
+            add_outers(turned, four, images, index, weight, next_weight)
     for _ in range(2):  # once leaves float32's errors in the weakest axes
-        _orthonormalize(turned, image)
+        _orthonormalize(turned, images)
     for at in range(0, axes.size, TILE):
         store(axes, at, load(turned, at, TILE))

@@ -10,8 +10,7 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lvq import shortlist
-from somstream.kernels.lvq.metric import CLAMP, Prototypes
-from somstream.kernels.lvq.shortlist import SPAN
+from somstream.kernels.lvq.metric import CLAMP, SPAN, Prototypes, store_four
 from somstream.kernels.lvq.vote import closeness, confidence_at, vote_limit, vote_range, with_vote
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, fma, item, load, put, round_up, store
@@ -103,15 +102,6 @@ def _take_samples(frame: Array, block: Block, x: AnyFloats, start: int, count: i
 
 
 @inline
-def _store_four(array: Array, row: int, four: Four) -> None:
-    width = array.shape[1]
-    store(array, row * width, four[0])
-    store(array, (row + 1) * width, four[1])
-    store(array, (row + 2) * width, four[2])
-    store(array, (row + 3) * width, four[3])
-
-
-@inline
 def _project(matrix: Array, block: Block) -> None:
     dim, columns = matrix.shape
     for axis in range(0, len(block.images) if dim else 0, 4):
@@ -120,7 +110,7 @@ def _project(matrix: Array, block: Block) -> None:
             values, at = load(block.features, feature * SPAN, SPAN), feature * columns + axis
             a, b = fma(values, item(matrix, at), a), fma(values, item(matrix, at + 1), b)
             c, d = fma(values, item(matrix, at + 2), c), fma(values, item(matrix, at + 3), d)
-        _store_four(block.images, axis, (a, b, c, d))
+        store_four(block.images, axis, 0, (a, b, c, d))
 
 
 @inline
@@ -150,8 +140,8 @@ def _measure(images: Array, block: Block, first: int, listed: Array, count: int)
                 values = load(block.images, (pair + second) * SPAN + first, WIDTH)
                 low = _add_squares(low, values, images, listed, entry, pair + second)
                 high = _add_squares(high, values, images, listed, entry + 4, pair + second)
-        _store_four(block.squared, entry, low)
-        _store_four(block.squared, entry + 4, high)
+        store_four(block.squared, entry, 0, low)
+        store_four(block.squared, entry + 4, 0, high)
         nearest = lanes.minimum(lanes.minimum(_least(low), _least(high)), nearest)
     for at in range(0, SPAN, WIDTH):
         store(block.nearest, at, nearest)

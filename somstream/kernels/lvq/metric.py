@@ -10,12 +10,14 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors import lanes
-from somstream.kernels.vectors.lanes import aligned, item, load, put, round_up, store
+from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, item, load, put, round_up, store
 from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
 from somstream.kernels.vectors.tiles import PADDING, TILE, least_of, measure_tiles, place_of
 
 NARROW = 16
 """The columns of `matrix` for a projection of low rank. Any other has a whole number of tiles."""
+SPAN = (4 if WIDTH == 16 else 2) * WIDTH
+"""Lanes of which four sums fill half of the CPU's registers."""
 CLAMP = 1e12
 """Values in the frame are clamped to this, so that no projection of them overflows."""
 EMPTY_LANE = 1e35
@@ -52,8 +54,11 @@ class Query(NamedTuple):
     squared: Array
     """[lane]: its squared distance from each prototype."""
     row: Array
-    other_image: Array
-    """Of a prototype or an offset. `row` holds it before it is projected."""
+    """The sample in the frame, if it is projected."""
+    others: Array
+    """[4, feature]: prototypes or offsets in the frame, which are projected together."""
+    other_images: Array
+    """[4, axis]. With no projection, it is `others`."""
     gathered: Array
     """[feature, TILE]: some features of a tile of prototypes."""
     weights: Array
@@ -79,17 +84,19 @@ def new_prototypes(weights: Array, dim: int, rank: int | None, cosine: bool) -> 
 def new_query(prototypes: Prototypes, dim: int, classes: int) -> Query:
     padded, lane_count = prototypes.frame.shape[1], len(prototypes.labels)
     size = round_up(max(padded, prototypes.matrix.shape[1]), NARROW)
-    floats = aligned(3 * size + lane_count, np.float32)
+    floats = aligned(10 * size + lane_count, np.float32)
+    others, other_images = floats[2 * size : 10 * size].reshape(2, 4, size)
     return Query(
         sample=np.zeros((1, padded)),
         missing=np.zeros(dim + 1, np.int64),
         present=np.empty(dim, np.int64),
         image=floats[:size],
-        squared=floats[3 * size :],
+        squared=floats[10 * size :],
         row=floats[size : 2 * size],
-        other_image=floats[2 * size : 3 * size],
+        others=others,
+        other_images=other_images if len(prototypes.matrix) else others,
         gathered=np.empty(len(prototypes.matrix) * TILE, np.float32),
-        weights=aligned(lanes.WIDTH, np.float32),
+        weights=aligned(WIDTH, np.float32),
         votes=np.zeros(classes, np.float32),
     )
 
@@ -131,34 +138,79 @@ def project(matrix: Array, row: Array, image: Array) -> None:
 
 
 @inline
-def add_outer(matrix: Array, row: Array, image: Array, factor: float) -> None:
-    """matrix += factor * outer(row, image)"""
-    dim, columns = matrix.shape
-    for feature in range(dim):
-        weight = item(row, feature) * np.float32(factor)
-        for first in range(0, columns, NARROW):
-            at = feature * columns + first
-            store(matrix, at, lanes.fma(weight, load(image, first, NARROW), load(matrix, at, NARROW)))
+def store_four(array: Array, row: int, column: int, four: tuple[Vector, Vector, Vector, Vector]) -> None:
+    """In four rows from `row`."""
+    at, width = row * array.shape[1] + column, array.shape[1]
+    store(array, at, four[0])
+    store(array, at + width, four[1])
+    store(array, at + 2 * width, four[2])
+    store(array, at + 3 * width, four[3])
 
 
 @inline
-def image_of(frame: Array, matrix: Array, rows: Array, index: int, row: Array, image: Array) -> None:
-    """Put rows[index] into the frame in `row`, with zeros for NaN, and project it. Unprojected, NaN stays."""
+def project_four(matrix: Array, rows: Array, images: Array) -> None:
+    """`project` for four rows. A large matrix takes longer to read than to multiply, and is read once."""
+    (dim, columns), width = matrix.shape, rows.shape[1]
+    if columns == NARROW:
+        for index in range(4 if dim else 0):
+            project(matrix, rows[index], images[index])
+        return
+    for first in range(0, columns, SPAN):
+        a = b = c = d = lanes.splat(0, np.float32, SPAN)
+        for feature in range(dim):
+            weights = load(matrix, feature * columns + first, SPAN)
+            a = lanes.fma(item(rows, feature), weights, a)
+            b = lanes.fma(item(rows, width + feature), weights, b)
+            c = lanes.fma(item(rows, 2 * width + feature), weights, c)
+            d = lanes.fma(item(rows, 3 * width + feature), weights, d)
+        store_four(images, 0, first, (a, b, c, d))
+
+
+@inline
+def add_outers(
+    matrix: Array, rows: Array, images: Array, index: int, factor: float, next_factor: float
+) -> None:
+    """matrix += factor * outer(rows[index], images[index]), and likewise for the next row."""
+    (dim, columns), start, width = matrix.shape, index * rows.shape[1], rows.shape[1]
+    for feature in range(dim):
+        weight = item(rows, start + feature) * np.float32(factor)
+        next_weight = item(rows, start + width + feature) * np.float32(next_factor)
+        for first in range(0, min(columns, TILE), NARROW):  # No rule learns a rank over TILE.
+            at = feature * columns + first
+            sums = lanes.fma(weight, load(images, start + first, NARROW), load(matrix, at, NARROW))
+            store(matrix, at, lanes.fma(next_weight, load(images, start + width + first, NARROW), sums))
+
+
+@inline
+def frame_row(frame: Array, rows: Array, index: int, framed: Array, start: int, gap: float) -> None:
+    """Put rows[index] into the frame, at offset `start` of `framed`, with `gap` for each missing value."""
     for at in range(0, frame.shape[1], STRIDE):
         clamped = lanes.clamp(in_frame(frame, stride_of(rows, index, at), at), CLAMP)
-        store(row, at, lanes.where(clamped == clamped, clamped, 0))
-        if not len(matrix):
-            store(image, at, clamped)
-    if len(matrix):
-        project(matrix, row, image)
+        store(framed, start + at, lanes.where(clamped == clamped, clamped, gap))
 
 
 @inline
-def update_image(prototypes: Prototypes, query: Query, unit: int) -> None:
-    image_of(prototypes.frame, prototypes.matrix, prototypes.weights, unit, query.row, query.other_image)
-    start = place_of(prototypes.tiles, unit)
+def frame_prototype(prototypes: Prototypes, query: Query, unit: int, index: int) -> None:
+    """As `others[index]`."""
+    frame_row(prototypes.frame, prototypes.weights, unit, query.others, index * query.others.shape[1], 0.0)
+
+
+@inline
+def set_image(prototypes: Prototypes, query: Query, unit: int, index: int) -> None:
+    """To `other_images[index]`."""
+    start, source = place_of(prototypes.tiles, unit), index * query.other_images.shape[1]
     for axis in range(prototypes.tiles.shape[1]):
-        put(prototypes.tiles, start + axis * TILE, item(query.other_image, axis))
+        put(prototypes.tiles, start + axis * TILE, item(query.other_images, source + axis))
+
+
+@inline
+def update_images(prototypes: Prototypes, query: Query, start: int, stop: int) -> None:
+    for first in range(start, stop, 4):
+        for index in range(min(4, stop - first)):
+            frame_prototype(prototypes, query, first + index, index)
+        project_four(prototypes.matrix, query.others, query.other_images)
+        for index in range(min(4, stop - first)):
+            set_image(prototypes, query, first + index, index)
 
 
 @inline
@@ -173,8 +225,7 @@ def clear_lane(prototypes: Prototypes, lane: int) -> None:
 @kernel
 def lay_out(prototypes: Prototypes, query: Query, size: int) -> None:
     """Fill the tiles with the first `size` prototypes, and empty the other lanes."""
-    for unit in range(size):
-        update_image(prototypes, query, unit)
+    update_images(prototypes, query, 0, size)
     for lane in range(size, len(prototypes.labels)):
         clear_lane(prototypes, lane)
 
@@ -239,7 +290,11 @@ def _measure_incomplete_cosine(prototypes: Prototypes, query: Query, size: int) 
 @inline
 def measure(prototypes: Prototypes, query: Query, size: int) -> float:
     """Fill in the squared distances of the current sample, over the features present. Return the least."""
-    image_of(prototypes.frame, prototypes.matrix, query.sample, 0, query.row, query.image)
+    if len(prototypes.matrix):
+        frame_row(prototypes.frame, query.sample, 0, query.row, 0, 0.0)
+        project(prototypes.matrix, query.row, query.image)
+    else:
+        frame_row(prototypes.frame, query.sample, 0, query.image, 0, np.nan)
     if count_missing(query) and len(prototypes.matrix):
         _measure_incomplete_projected(prototypes, query, size)
     elif count_missing(query) and prototypes.cosine:

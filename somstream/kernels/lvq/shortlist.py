@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline
+from somstream.kernels.lvq.metric import SPAN
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import add_pair_dots
 from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, Vector, aligned, item, load, put, round_up, store
 
-SPAN = (4 if WIDTH == 16 else 2) * WIDTH
-"""Lanes of which four sums fill half of the CPU's registers."""
 _LONGEST_UNIT, _LONGEST_SAMPLE = 4000, 16_000  # in steps. No score or squared distance then reaches _NEVER.
 _NEVER = 2**30
 _LEAST_STEP = 1e-12  # so that what the vote adds to a squared distance is far less than a step

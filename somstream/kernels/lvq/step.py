@@ -106,8 +106,7 @@ def _length_present(prototypes: Prototypes, query: Query, unit: int) -> float:
 
 
 @inline
-def move(prototypes: Prototypes, query: Query, unit: int, rate: float) -> None:
-    """Move a prototype `rate` of the way to the current sample, over the features present."""
+def _move_weights(prototypes: Prototypes, query: Query, unit: int, rate: float) -> None:
     weights, length = prototypes.weights, _length_present(prototypes, query, unit)
     for at in range(0, weights.shape[1], STRIDE):
         old = load(weights, unit * weights.shape[1] + at, STRIDE)
@@ -116,7 +115,13 @@ def move(prototypes: Prototypes, query: Query, unit: int, rate: float) -> None:
         store(weights, unit * weights.shape[1] + at, new)
     if prototypes.cosine:
         _normalize(weights, unit)
-    metric.update_image(prototypes, query, unit)
+
+
+@inline
+def move(prototypes: Prototypes, query: Query, unit: int, rate: float) -> None:
+    """Move a prototype `rate` of the way to the current sample, over the features present."""
+    _move_weights(prototypes, query, unit, rate)
+    metric.update_images(prototypes, query, unit, unit + 1)
 
 
 @inline
@@ -137,19 +142,17 @@ def add_prototype(
         store(weights, unit * width + at, lanes.where(values == values, values, usual))
     put(prototypes.labels, unit, label)
     put(prototypes.credit, unit, 1)
-    metric.update_image(prototypes, query, unit)
+    metric.update_images(prototypes, query, unit, unit + 1)
 
 
 @inline
-def _metric_step(prototypes: Prototypes, training: Training, query: Query, unit: int, rate: float) -> None:
-    """Step the metric so as to shrink a prototype's distance from the current sample."""
-    padded = prototypes.frame.shape[1]
+def _frame_offset(prototypes: Prototypes, query: Query, unit: int, index: int) -> None:
+    """Put the current sample's offset from a prototype in `others[index]`."""
+    padded, start = prototypes.frame.shape[1], index * query.others.shape[1]
     for at in range(0, padded, STRIDE):
         apart = load(query.sample, at, STRIDE) - load(prototypes.weights, unit * padded + at, STRIDE)
         framed = lanes.where(apart == apart, apart, 0) * load(prototypes.frame, padded + at, STRIDE)
-        store(query.row, at, lanes.clamp(lanes.convert(framed, np.float32), CLAMP))
-    metric.project(prototypes.matrix, query.row, query.other_image)
-    metric.add_outer(training.omega, query.row, query.other_image, -rate)
+        store(query.others, start + at, lanes.clamp(lanes.convert(framed, np.float32), CLAMP))
 
 
 @inline
@@ -165,11 +168,21 @@ def glvq_step(
     """One GMLVQ step down mu: pull the correct prototype, push the wrong one, and adapt omega."""
     to_correct, to_wrong = np.float64(item(query.squared, correct)), np.float64(item(query.squared, wrong))
     both = to_correct + to_wrong
-    for turn in range(2 if both > 1e-24 else 0):
-        unit, pull = (wrong, -to_correct / both) if turn else (correct, to_wrong / both)
+    if not both > 1e-24:
+        return
+    pull, push = to_wrong / both, -to_correct / both
+    # The two offsets and the two moved prototypes are projected together.
+    for turn in range(2):
+        unit = wrong if turn else correct
         if len(prototypes.matrix):
-            _metric_step(prototypes, training, query, unit, metric_rate * pull / both)
-        move(prototypes, query, unit, rate * pull)
+            _frame_offset(prototypes, query, unit, turn)
+        _move_weights(prototypes, query, unit, rate * (push if turn else pull))
+        metric.frame_prototype(prototypes, query, unit, 2 + turn)
+    metric.project_four(prototypes.matrix, query.others, query.other_images)
+    for turn in range(2):
+        metric.set_image(prototypes, query, wrong if turn else correct, 2 + turn)
+    factors = -metric_rate * pull / both, -metric_rate * push / both
+    metric.add_outers(training.omega, query.others, query.other_images, 0, factors[0], factors[1])
 
 
 @inline
@@ -192,5 +205,4 @@ def apply_omega(prototypes: Prototypes, training: Training, query: Query) -> Non
         kept = load(omega, at, NARROW) * factor if 1e-30 < factor < 1e30 else load(matrix, at, NARROW)
         store(omega, at, kept)
         store(matrix, at, kept)
-    for unit in range(training.tally[PROTOTYPES]):
-        metric.update_image(prototypes, query, unit)
+    metric.update_images(prototypes, query, 0, training.tally[PROTOTYPES])

@@ -53,7 +53,7 @@ def prototypes_of(codebook: Codebook) -> tuple[Prototypes, float]:
 def prototypes_bytes(units: int, dim: int, rank: int | None) -> int:
     """What `new_prototypes` adds to the weights, and one `new_query`."""
     matrix = 4 * dim * (TILE + (TILE if rank > NARROW else NARROW)) if rank else 0
-    return 4 * round_up(units, TILE) * ((rank or dim) + 3) + matrix + 52 * dim
+    return 4 * round_up(units, TILE) * ((rank or dim) + 3) + matrix + 80 * dim
 
 
 class MetricSpace(PointSpace):

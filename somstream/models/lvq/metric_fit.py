@@ -4,8 +4,8 @@ import numpy as np
 
 from somstream.kernels.jit import run
 from somstream.kernels.lvq.axes import turn_axes
-from somstream.kernels.vectors.lanes import aligned
-from somstream.kernels.vectors.rows import new_row
+from somstream.kernels.vectors.lanes import aligned, round_up
+from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import TILE
 from somstream.models.reservoir import some_of
 from somstream.models.scaling import Frame, Spread, robust_spread
@@ -40,11 +40,12 @@ def spread_for_metric(rows: Floats) -> Spread:
 
 def principal_axes(rows: Floats, center: Floats, frame: Frame) -> Array:
     """[MAX_RANK, feature]: orthonormal axes along which the scaled rows vary most."""
-    dim, row = rows.shape[1], new_row(rows.shape[1])
-    table, rows = np.zeros((2, len(row))), np.ascontiguousarray(_enough_of(rows))
+    dim = rows.shape[1]
+    table, rows = np.zeros((2, round_up(dim, STRIDE))), np.ascontiguousarray(_enough_of(rows))
     table[:, :dim] = np.nan_to_num(center), 1 / (frame.scale * frame.radius)
     axes, turned = aligned((dim, MAX_RANK), np.float32), aligned((dim, MAX_RANK), np.float32)
     axes[:] = np.random.default_rng(0).standard_normal(axes.shape) / np.sqrt(dim)
+    scratch = aligned((2, 4, round_up(max(dim, MAX_RANK), STRIDE)), np.float32)
     for _ in range(_ITERATIONS):
-        run(turn_axes, axes, table, rows, turned, row, aligned(MAX_RANK, np.float32))
+        run(turn_axes, axes, table, rows, turned, *scratch)
     return axes.T
