@@ -27,6 +27,7 @@ from somstream.models.intake import Intake, require_room_for, require_size
 from somstream.models.learner import Learner, Sizes
 from somstream.models.state import State, require
 from somstream.models.trainer import Event, Trainer
+from somstream.models.waiting import WaitingSamples
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
@@ -53,7 +54,11 @@ class Model(ABC):
     _reserve: Reserve | None
     _reserved: int
     _mark: TimeMark
-    _trainer: Trainer
+    _behind: Trainer
+    """It lacks the samples that wait. `_trainer` has learned them."""
+    _waiting: WaitingSamples
+    _intake: Intake | None
+    """That of the last `learn`, if nothing has used the trainer since."""
 
     @staticmethod
     @abstractmethod
@@ -71,7 +76,23 @@ class Model(ABC):
     @property
     def seen(self) -> int:
         """How many samples or episodes have been learned."""
-        return self._trainer.seen
+        return max(self._behind.seen, self._waiting.seen)
+
+    @property
+    def _trainer(self) -> Trainer:
+        """For any use, so it may be about to change."""
+        self._intake = None
+        return self._caught_up()
+
+    def _caught_up(self) -> Trainer:
+        """The trainer, for a use that changes nothing."""
+        waiting = self._waiting
+        if waiting.count:
+            with self._lock:
+                if waiting.count:
+                    waiting.teach(self._behind)
+        waiting.follows_learn = False
+        return self._behind
 
     def learn(
         self,
@@ -100,13 +121,21 @@ class Model(ABC):
         """
         batch = Batch.read(x, y, episodes, features, time, self.options.features)
         with self._lock:
-            batch = self.intake().check(batch)
-            new = batch.newer_than(NewRows(self.mark())) if only_new else batch
-            result = self.prepare_result(batch, encode, batch.count - new.count if only_new else None)
-            self.absorb(new)
+            intake, self._intake = self._intake or self.intake(), None  # It must not outlast a failure.
+            new = batch = intake.check(batch)
+            if encode or only_new:
+                new = batch.newer_than(NewRows(self.mark())) if only_new else batch
+                finish = self.prepare_result(batch, encode, batch.count - new.count if only_new else None)
+                self.absorb(new)
+                result = finish()
+            else:
+                if not self._waiting.add(batch, self._behind):
+                    self.absorb(batch)
+                    self._waiting.follows_learn = True
+                result, self._intake = Learned(self.seen, False), intake
             if new.times is not None:
                 self.note_times(new, now())
-            return result()
+            return result
 
     def mark(self) -> TimeMark:
         """The latest time that the model was given, with the rows that had it: what `only_new` goes by."""
@@ -190,7 +219,7 @@ class Model(ABC):
 
     def live_encoder(self, with_novelty: bool = False) -> Encoder:
         """What classifies for the live model, as it is now."""
-        if not with_novelty and (classifier := self._trainer.classifier):
+        if not with_novelty and (classifier := self._caught_up().classifier):
             return classifier
         with self._lock:
             return self._trainer.complete() if with_novelty else self._trainer.labelled()
@@ -336,6 +365,7 @@ class Model(ABC):
         }
         asked = parse_options(self.kind, options)
         with self._lock:
+            self._caught_up()  # under the options that they came under
             placeholders = getattr(self.options, "missing", None)
             if of_features:
                 self._change_features(of_features)
@@ -489,7 +519,8 @@ class Model(ABC):
             self._note_sizes(state)
         classes = state["classes"] if state else getattr(options, "labels", None) or ()
         self._reserve_for(None, len(classes), layout)
-        self._trainer = Trainer(options, self.history, self._new_learner, layout)
+        self._waiting, self._intake = WaitingSamples(), None
+        self._behind = Trainer(options, self.history, self._new_learner, layout)
         if state is not None:
             self._trainer.restore(state)
         elif isinstance(options, PointOptions) and options.weights is not None:

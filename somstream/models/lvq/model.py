@@ -140,11 +140,11 @@ class LVQ(Model):
     def _classify_live(
         self, x: Any, episodes: Any, features: Sequence[str] | None, with_: Sequence[str]
     ) -> Classified:
-        trainer = self._trainer
+        trainer = self._caught_up()
         if trainer.classifier is None and trainer.learner and (not with_ or list(with_) == ["scores"]):
             x, episodes, features = as_samples(x, features, episodes, None, self.options.features), None, None
             with self._lock:
-                if result := self._voter.classify(trainer, x, bool(with_)):
+                if result := self._voter.classify(self._caught_up(), x, bool(with_)):
                     return result
         return super()._classify_live(x, episodes, features, with_)
 
