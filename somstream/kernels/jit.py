@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba import types
 from numba.core import caching, codegen, compiler
 from numpy.typing import NDArray
 
@@ -25,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # kernels therefore cannot allocate, and take their scratch space as arguments.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _UNUSED_SECONDS = 30 * 86400  # after which the cache of another release is deleted
-_bound: dict[object, Callable[..., Any]] = {}
+_compiled: dict[object, Callable[..., Any]] = {}
 
 
 @cache
@@ -191,23 +192,31 @@ def inline(function: Function) -> Function:
 
 
 def read_only(array: Array) -> Array:
-    """A read-only view. Users' arrays go in as these, since Numba compiles again for each kind."""
+    """A read-only view. A kernel that is called without `run` is compiled again for each kind of array."""
     view = array.view()
     view.setflags(write=False)
     return view
 
 
+def _type_of(value: Any) -> Any:
+    """With every array taken to be writable, so that a read-only one needs no kernel of its own."""
+    kind = numba.typeof(value)
+    if isinstance(kind, types.BaseTuple):
+        return types.BaseTuple.from_types(list(map(_type_of, value)), type(value))
+    return kind.copy(readonly=False) if isinstance(kind, types.Array) else kind
+
+
 def bound(function: Function, variant: object, *arguments: Any) -> Function:
     """A kernel's code for arguments like these. It does not check their types, which saves microseconds.
 
-    It is looked up once for each `variant`, which must therefore tell all their types apart.
+    It is looked up once for each `variant`, which must therefore tell all their types apart. Whether an array
+    is read-only makes no difference.
     """
-    if (compiled := _bound.get((function, variant))) is None:
-        signature = tuple(map(numba.typeof, arguments))
-        compiled = _bound[function, variant] = cast(Any, function).compile(signature)
-    return cast(Function, compiled)
+    if (compiled := _compiled.get((function, variant))) is None:
+        compiled = _compiled[function, variant] = cast(Any, function).compile(tuple(map(_type_of, arguments)))
+    return compiled  # type: ignore[return-value]
 
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a kernel whose arguments always have the same types."""
-    return bound(function, None, *arguments)(*arguments)
+    return (_compiled.get((function, None)) or bound(function, None, *arguments))(*arguments)

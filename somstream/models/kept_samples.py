@@ -3,7 +3,7 @@
 import numpy as np
 
 from somstream.kernels.draws import HELD_SHARE
-from somstream.kernels.jit import read_only, run
+from somstream.kernels.jit import run
 from somstream.kernels.kept_samples import MEASURED, RECENT, Rings, keep
 from somstream.models.features.growth import Widening
 from somstream.models.learner import Learner
@@ -67,7 +67,7 @@ class KeptSamples:
 
     def add(self, rows: Floats, classes: Array, distances: Floats, seen: int) -> None:
         held, labelled = self.held.rows, self.labelled.rows
-        run(keep, self._rings, held, labelled, read_only(rows), classes, distances, self._seed, seen)
+        run(keep, self._rings, held, labelled, rows, classes, distances, self._seed, seen)
 
     def recount_missing(self, counts: Integers) -> None:
         """Say how many features the samples measured last lacked. `add` counts columns."""

@@ -38,6 +38,11 @@ class Learner(ABC):
     width: int
     """The length of the rows that `as_rows` makes."""
 
+    @property
+    def age(self) -> int | None:
+        """How many samples it has learned, if it counts them. A rollback puts this back, unlike `seen`."""
+        return None
+
     @abstractmethod
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
         """Learn float64 samples, the first of which has the number `seen`. None is wholly missing.

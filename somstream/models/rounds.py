@@ -42,18 +42,21 @@ class RoundLearner(Learner):
         return self.frame.zoom
 
     def learn_rounds(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
-        start = 0
-        while start < len(x):
-            stop = min(len(x), start + self.left)
-            self.learn_in_round(x[start:stop], classes[start:stop], seen + start, distances[start:stop])
-            if self.zoom != 1:
-                distances[start:stop] /= self.zoom
-            self.left -= stop - start
-            start = stop
-            if not self.left:
-                self.next_round(x[stop - 1 : stop])
+        while len(x) > (count := self.left):
+            self._learn_part(x[:count], classes[:count], seen, distances[:count])
+            x, classes, seen, distances = x[count:], classes[count:], seen + count, distances[count:]
+        self._learn_part(x, classes, seen, distances)
+
+    def _learn_part(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
+        """Samples that end within this round."""
+        self.learn_in_round(x, classes, seen, distances)
+        if (zoom := self.zoom) != 1:
+            distances /= zoom
         if self.is_cosine:
             distances[:] = np.square(distances) / 2  # which for vectors of length 1 is 1 - cos
+        self.left -= len(x)
+        if not self.left:
+            self.next_round(x[-1:])
 
     def in_columns_of(self, encoder: Encoder, samples: Samples) -> Samples:
         return Samples(self._for(encoder, samples.values))

@@ -1,5 +1,6 @@
 """The live model: it learns batches, is frozen into versions, and can start again from one."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from somstream.protocol.labels import Label
 from somstream.protocol.options import AssomOptions, Options, PointOptions, SomOptions
 from somstream.protocol.samples import Samples, require_numbers
 
+_FLOAT64 = np.dtype(np.float64)
 _VALUES_AT_A_TIME = 2**17  # converted and learned together, so that they stay in the CPU's cache
 _HIT_ROWS_PER_UNIT, _MIN_HIT_ROWS = 12, 2048  # on which a version's hits are counted
 _MOST_LOST_TO_IMPROVING = 0.15  # share of the error
@@ -96,8 +98,8 @@ class Trainer:
 
         Otherwise prototypes vote in the rule's own frame, which costs no preparing but rounds differently.
         """
-        latest = self.history.infos.get(self.history.latest or "")
-        return latest is not None and latest.seen == self.seen
+        latest, learner = self.history.infos.get(self.history.latest or ""), self.learner
+        return latest is not None and latest.seen in (self.seen, learner and learner.age)
 
     def absorb(self, batch: Batch) -> list[Event]:
         """Learn any part of a checked batch. Columns are added at the very row that first needs them."""
@@ -127,7 +129,7 @@ class Trainer:
         while start < count:
             stop = min(count, start + most, start + self.publisher.next_check - self.seen)
             if stop > start:  # Otherwise the last check ran out of memory, and is still due.
-                self._learn(learner, layout, batch.part(start, stop))
+                self._learn(learner, layout, batch if stop - start == count else batch.part(start, stop))
             start = stop
             if self.seen == self.publisher.next_check:
                 events += self._check(learner, layout)
@@ -175,11 +177,13 @@ class Trainer:
         return [self.publish()] if is_due and self.draft() else []
 
     def _learn(self, learner: Learner, layout: Layout, part: Batch) -> None:
-        samples, count = layout.to_columns(part.samples), part.count
+        samples = layout.to_columns(part.samples)
+        values, count = samples.values, samples.count
         if isinstance(self.options, PointOptions) and self.options.distance == "cosine":
-            samples.values = directions(samples.values)
-        if samples.values.dtype != np.float64 or not samples.values.flags.aligned:
-            samples.values = samples.values.astype(np.float64)
+            values = directions(values)
+        if values.dtype is not _FLOAT64 or not values.flags.aligned:
+            values = values.astype(np.float64)
+        samples = Samples(values, offsets=samples.offsets)
         classes = self._class_indices(part.labels) if part.labels else np.full(count, -1, np.int32)
         if part.labels and self.classes and learner.labels_by_vote:
             self.kept.make_room_for_labelled()
@@ -461,11 +465,11 @@ class Trainer:
     def _class_indices(self, labels: list[Label | None]) -> Array:
         """Each label's place in `classes`, to which new ones are added, or -1 for None."""
         index = self._class_index
-        for label in dict.fromkeys(labels):
+        for label in labels if len(labels) == 1 else dict.fromkeys(labels):
             if label is not None and label not in index:
                 index[label] = len(self.classes)
                 self.classes.append(label)
-        return np.array([index[label] for label in labels], np.int32)
+        return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
 
 
 def _with_values(batch: Batch, layout: Layout) -> Batch:
@@ -474,6 +478,6 @@ def _with_values(batch: Batch, layout: Layout) -> Batch:
         batch = Batch(layout.without_placeholders(batch.samples), batch.labels)
     values = batch.samples.values
     # An empty sample lacks its first value, and that column is much quicker to look through than all.
-    if not values.size or not np.isnan(values[:, 0].min()):
+    if not values.size or not math.isnan(values.item(0) if len(values) == 1 else values[:, 0].min()):
         return batch
     return batch.take(np.flatnonzero(~np.isnan(values).all(1)))

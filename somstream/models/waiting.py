@@ -27,7 +27,7 @@ class WaitingSamples:
         self._labels: list[Label | None] = []
         self._room = 0
         self.follows_learn = False
-        """Whether the last call was a `learn`. Where a read follows each, waiting would only add to the cost."""
+        """Whether the last call was a `learn`. Where a read follows each, waiting only adds to the cost."""
 
     def add(self, batch: Batch, trainer: Trainer) -> bool:
         """Keep a checked batch, if it is one plain sample that can wait. If not, it must be learned next."""

@@ -40,6 +40,8 @@ def as_label(value: object, where: str) -> Label | None:
 
 def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
     """One label for each of `count` samples or episodes."""
+    if count == 1 and isinstance(y, (str, int, np.generic)):
+        return [as_label(y, field + "[0]")]
     if is_packed(y):
         y = unpack(y, field)
     elif hasattr(y, "to_numpy"):

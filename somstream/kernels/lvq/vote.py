@@ -94,6 +94,7 @@ def confidence_at(calibration: Array, shares: Vector) -> Vector:
 def classify_rows(
     prototypes: Prototypes,
     query: Query,
+    size: int,
     classes: int,
     power: int,
     calibration: Array,
@@ -103,7 +104,7 @@ def classify_rows(
     votes: Array,
 ) -> float:
     """Fill in each row's class and confidence, and all votes if `votes` has rows. Return the least share."""
-    size, reach, least_share = len(prototypes.weights), vote_range(power), 1.0
+    reach, least_share = vote_range(power), 1.0
     for sample in range(len(x)):
         set_sample(query, x, sample)
         if count_missing(query) == x.shape[1]:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from somstream.kernels.jit import read_only, run
+from somstream.kernels.jit import run
 from somstream.kernels.lvq.exact import ExactMetric, match_incomplete, project_rows
 from somstream.kernels.lvq.metric import CLAMP, NARROW, Prototypes, lay_out, new_prototypes, new_query
 from somstream.kernels.search.nearest import NearestUnit
@@ -21,7 +21,7 @@ _PART_VALUES = 2**20  # that are converted or projected at a time
 
 def as_float64(rows: Array) -> Floats:
     """Users' rows in the one type that the kernels take."""
-    return read_only(np.ascontiguousarray(rows, np.float64))
+    return np.ascontiguousarray(rows, np.float64)
 
 
 def parts_of(count: int, width: int) -> list[slice]:
@@ -81,7 +81,7 @@ class MetricSpace(PointSpace):
             complete, incomplete = lacks == 0, (lacks > 0) & (lacks < x.shape[1])
             for chosen, find in ((complete, self._match_complete), (incomplete, self._match_incomplete)):
                 if chosen.any():
-                    found = find(read_only(x[chosen]), None if others is None else others[chosen])
+                    found = find(x[chosen], None if others is None else others[chosen])
                     codes[part][chosen], distances[part][chosen] = found
         return codes, distances, self.novelty(distances, missing)
 

@@ -2,7 +2,8 @@
 
 import threading
 from functools import cached_property, partial
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Ballot(NamedTuple):
     """All that decides a vote."""
 
     prototypes: Prototypes
+    size: int
     classes: int
     power: float | None
     calibration: Floats | None
@@ -57,7 +59,7 @@ class Ballot(NamedTuple):
         if book.credit is not None:
             prototypes.credit[: book.units] = np.minimum(book.credit, 1e30)
         calibration = None if book.calibration is None else np.array(book.calibration, order="C")
-        return Ballot(prototypes, len(book.classes), book.power, calibration)
+        return Ballot(prototypes, book.units, len(book.classes), book.power, calibration)
 
 
 class PrototypeClassifier:
@@ -92,10 +94,10 @@ class Vote:
     """Counts the votes on samples. Any thread may use it, unless it is lent a `query` as scratch space."""
 
     def __init__(self, ballot: Ballot, query: Query | None = None) -> None:
-        self._prototypes, self._classes, power, calibration = ballot
+        self._prototypes, self._size, self._classes, power, calibration = ballot
         self._power = NEAREST_DECIDES if power is None else max(int(power + 0.5), 1)
         self._calibration = _NO_ROWS if calibration is None else calibration
-        self._query, self._threads = query, threading.local()
+        self._scratch: Any = threading.local() if query is None else SimpleNamespace(query=query)
 
     def count(self, samples: Samples, with_scores: bool) -> tuple[_Answers, bool]:
         """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
@@ -133,13 +135,12 @@ class Vote:
 
     @cached_property
     def _voters(self) -> blocks.Voters:
-        return blocks.to_voters(self._prototypes, len(self._prototypes.weights), self._classes)
+        return blocks.to_voters(self._prototypes, self._size, self._classes)
 
     def _vote_by_row(self, x: Array, answers: _Answers) -> float:
-        query = self._query or self._threads.__dict__.get("query")
-        if query is None:
-            query = self._threads.query = new_query(self._prototypes, x.shape[1], self._classes)
-        fixed = self._prototypes, query, self._classes, self._power, self._calibration
+        if (query := getattr(self._scratch, "query", None)) is None:
+            query = self._scratch.query = new_query(self._prototypes, x.shape[1], self._classes)
+        fixed = self._prototypes, query, self._size, self._classes, self._power, self._calibration
         least_share: float = run(classify_rows, *fixed, as_float64(x), *answers)
         return least_share
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import run
-from somstream.kernels.lvq.metric import Prototypes, lay_out, new_prototypes, new_query
+from somstream.kernels.lvq.metric import lay_out, new_prototypes, new_query
 from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
@@ -113,11 +113,11 @@ class LvqLearner(RoundLearner):
 
     @property
     def size(self) -> int:
-        return int(self.training.tally[PROTOTYPES])
+        return int(self.training.tally.item(PROTOTYPES))
 
     @property
     def age(self) -> int:
-        return int(self.training.tally[AGE])
+        return int(self.training.tally.item(AGE))
 
     @property
     def weights(self) -> Floats:
@@ -146,10 +146,8 @@ class LvqLearner(RoundLearner):
         return np.inf if self.is_cosine else _GLITCH_RADII * self.frame.radius * self.zoom or np.inf
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
-        x, usable = as_float64(samples.values), classes >= 0
-        if self.is_cosine:
-            usable &= (np.abs(x) > 0).any(1)  # zeros have no direction
-        if not usable.all():
+        x = as_float64(samples.values)
+        if (self.is_cosine or -1 in classes.tolist()) and not (usable := self._usable(x, classes)).all():
             distances[:] = np.nan
             if len(measured := distances[usable]):
                 self.learn(Samples(x[usable]), classes[usable], seen, measured)
@@ -158,6 +156,10 @@ class LvqLearner(RoundLearner):
         if not self.left:
             self._begin_round(x[:1])
         self.learn_rounds(x, classes, seen, distances)
+
+    def _usable(self, x: Floats, classes: Array) -> Array:
+        """The samples that have a label and, under cosine distance, a direction, which zeros lack."""
+        return np.asarray((classes >= 0) & ((np.abs(x) > 0).any(1) if self.is_cosine else True))
 
     def next_round(self, last: Floats) -> None:
         rows, is_real = self.reservoir.values, self.reservoir.times >= 0
@@ -183,8 +185,7 @@ class LvqLearner(RoundLearner):
 
     def live_ballot(self, classes: int) -> Ballot:
         """It shares the rule's arrays, so it holds only until the next change."""
-        prototypes = Prototypes(self.prototypes.weights[: self.size], *self.prototypes[1:])
-        return Ballot(prototypes, classes, self.power, calibration_of(self.training.bins))
+        return Ballot(self.prototypes, self.size, classes, self.power, calibration_of(self.training.bins))
 
     def ballot(self, weights: Floats, classes: int) -> Ballot:
         live, copy = self.live_ballot(classes), new_prototypes(weights, self.width, self.rank, self.is_cosine)
