@@ -21,6 +21,7 @@ from somstream.protocol.samples import Level, Samples, all_missing
 _NATIVE = (np.dtype(np.float32), np.dtype(np.float64))
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64}
 _MAX_KEPT_NAMES = 1024
+_MAX_PACKED = 2**16  # values, beyond which their copies would take much memory
 _PLAIN = {float, int, bool, type(None)}
 
 
@@ -172,6 +173,11 @@ def _read_array(array: Array, field: str) -> Samples:
 
 def _read_lists(x: Sequence[Any], field: str) -> Samples:
     batch = bool(x) and isinstance(x[0], list | tuple | np.ndarray)
+    # Short lists of one length are read as one. The daemon stacks requests for one sample like this.
+    is_table = batch and set(map(type, x)) == {list} and len(set(map(len, x))) == 1
+    cells = list(chain.from_iterable(x)) if is_table and len(x) * len(x[0]) <= _MAX_PACKED else None
+    if cells and (values := _row_of_numbers(cells)) is not None:
+        return Samples(values.reshape(len(x), -1).copy())
     try:
         kinds = set(map(type, chain.from_iterable(x) if batch else x))
         # NumPy would read the text "1" as a number, and bytes as a row.
