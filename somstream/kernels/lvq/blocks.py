@@ -18,7 +18,9 @@ from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride, in_fra
 
 _STAGED = STRIDE * WIDTH
 _TOGETHER = 8  # prototypes that are measured at a time, so that no sum has to wait for the one before it
-_REST = 31  # registers of samples that go without a shortlist, after one that was too long to repay its cost
+_REST = (
+    63  # registers of samples that go without a shortlist, after some that were too long to repay their cost
+)
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -42,7 +44,7 @@ class Block(NamedTuple):
     """Scratch space for SPAN samples."""
 
     staged: Array
-    """[sample, STRIDE]: a stride of their features, on its way into `features`."""
+    """[stride, sample x feature], on the way into `features`. Each row ends in room for reading past it."""
     features: Array
     """[feature, sample], in the frame."""
     images: Array
@@ -72,7 +74,7 @@ def new_block(voters: Voters) -> Block:
     features = aligned((voters.frame.shape[1], SPAN), np.float32)
     axes = round_up(voters.images.shape[1], 4)
     return Block(
-        staged=aligned((SPAN + 1, STRIDE), np.float32),
+        staged=aligned((len(features) // STRIDE, (SPAN + 2) * STRIDE), np.float32),
         features=features,
         images=aligned((axes, SPAN), np.float32) if len(voters.matrix) else features,
         listed=np.empty_like(voters.everyone),
@@ -86,18 +88,21 @@ def new_block(voters: Voters) -> Block:
 @inline
 def _take_samples(frame: Array, block: Block, x: AnyFloats, start: int, count: int, largest: float) -> int:
     """Fill in `features`, with the last row repeated. Return a bit for each with a gap or a huge value."""
-    unusual = 0
-    for at in range(0, frame.shape[1], STRIDE):
-        for lane in range(SPAN):
-            values = any_stride(x, min(start + lane, count - 1), at)
-            if lanes.bits(lanes.absolute(values) <= largest) != 2**STRIDE - 1:
-                unusual |= 1 << lane
-            store(block.staged, lane * STRIDE, in_frame(frame, values, at))
+    unusual, spacing = 0, block.staged.shape[1]
+    for lane in range(SPAN):
+        usual, sample = 2**STRIDE - 1, min(start + lane, count - 1)
+        for stride in range(len(block.staged)):
+            values = any_stride(x, sample, stride * STRIDE)
+            usual &= lanes.bits(lanes.absolute(values) <= largest)
+            store(block.staged, stride * spacing + lane * STRIDE, in_frame(frame, values, stride * STRIDE))
+        unusual |= (usual != 2**STRIDE - 1) << lane
+    for stride in range(len(block.staged)):
         for first in range(0, SPAN, WIDTH):
             for feature in range(STRIDE):
-                column = lanes.every(load(block.staged, first * STRIDE + feature, _STAGED), STRIDE, 0)
+                mixed = load(block.staged, stride * spacing + first * STRIDE + feature, _STAGED)
+                column = lanes.every(mixed, STRIDE, 0)
                 column = lanes.where(column == column, lanes.clamp(column, CLAMP), 0)
-                store(block.features, (at + feature) * SPAN + first, column)
+                store(block.features, (stride * STRIDE + feature) * SPAN + first, column)
     return unusual
 
 
@@ -195,7 +200,8 @@ def classify_blocks(
     They have a gap, a magnitude over `largest` or a tied vote, or they are the last and fill no register.
     """
     size, classes, reach = len(voters.images), len(block.votes), vote_range(power)
-    least_shares, whole, left_count, resting = lanes.splat(1, np.float32, WIDTH), len(left) & -WIDTH, 0, 0
+    least_shares, whole, left_count = lanes.splat(1, np.float32, WIDTH), len(left) & -WIDTH, 0
+    resting = excess = 0
     for start in range(0, whole, SPAN):
         unusual = _take_samples(voters.frame, block, x, start, whole, largest)
         _project(voters.matrix, block)
@@ -205,7 +211,10 @@ def classify_blocks(
                 resting -= 1
             else:
                 count = shortlist.list_voters(voters.rounded, block.rough, block.images, first, reach, listed)
-                resting = _REST if 2 * count > size else 0
+                # A list of half the voters saves about what it costs. One long list is no sign of more.
+                excess = max(excess + 2 * (count or size) - size, 0)
+                if excess > size:
+                    resting, excess = _REST, size // 2
             if count:
                 store(listed, count, lanes.splat(item(listed, 0), np.int64, _TOGETHER))
             else:
