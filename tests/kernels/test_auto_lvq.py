@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from somstream import LVQ
+from somstream.kernels.jit import run
+from somstream.kernels.lvq.spread import sum_offsets
 from somstream.models.features.layout import Layout
 from somstream.models.lvq.auto import AutoLvqLearner
 from somstream.protocol.samples import Samples
@@ -70,3 +72,14 @@ def test_a_round_agrees_with_the_twin(dim, units, classes, branches):
     assert state["memory"]["times"].tolist() == [row.time for row in twin.reservoir.rows]
     assert set(twin.events) >= BRANCHES | branches
     assert twin.change > 0 and np.abs(twin.projection - np.eye(dim)).max() > 0.02
+
+
+def test_the_sums_of_offsets_are_their_twins():
+    rows = np.random.default_rng(0).standard_t(2, (300, 21))
+    rows[::7, 3], rows[:, 5] = np.nan, np.nan
+    center, limit, sums = rows[1] / 9, np.linspace(1, 9, 21), np.zeros((4, 21))
+    run(sum_offsets, rows, center, limit, sums)
+    offsets = np.ma.masked_where(~(np.abs(rows - center) <= limit), rows - center)
+    sizes = np.abs(offsets - offsets.mean(0))
+    expected = [offsets.count(0), *(each.filled(0).sum(0) for each in (offsets, sizes, sizes**2))]
+    np.testing.assert_allclose(sums, expected, atol=1e-9)

@@ -5,10 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.metric import CLAMP, NARROW, Prototypes, Query, lanes_in_use, measure, set_sample
+from somstream.kernels.lvq.metric import (
+    CLAMP,
+    NARROW,
+    Prototypes,
+    Query,
+    lanes_in_use,
+    measure,
+    set_sample,
+    store_four,
+)
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import item, load, put, store
 from somstream.kernels.vectors.tiles import TILE, index_of, least_of
+
+_AXES = lanes.WIDTH  # that are summed at a time: two registers of float64
 
 
 class ExactMetric(NamedTuple):
@@ -37,13 +48,26 @@ def _project_offset(matrix: Array, x: Array, sample: int, origins: Array, origin
 
 
 @kernel
-def project_rows(matrix: Array, frame: Array, x: Array, image: Array, images: Array) -> None:
-    """Fill `images` with those of the rows of x, taken from the frame's origin."""
-    rank = images.shape[1]
-    for sample in range(len(x)):
-        _project_offset(matrix, x, sample, frame, 0, image)
-        for axis in range(rank):
-            put(images, sample * rank + axis, item(image, axis))
+def project_rows(matrix: Array, frame: Array, x: Array, four: Array, images: Array) -> None:
+    """Fill `images` with those of the rows of x, which have no gaps, taken from the frame's origin.
+
+    Four rows are taken at a time, so that a large matrix is read once for them. `four` is room for theirs.
+    """
+    (dim, columns), rank, last = matrix.shape, images.shape[1], len(x) - 1
+    for sample in range(0, len(x), 4):
+        second, third, fourth = min(sample + 1, last), min(sample + 2, last), min(sample + 3, last)
+        for first in range(0, columns, _AXES):
+            a = b = c = d = lanes.splat(0, np.float64, _AXES)
+            for feature in range(dim):
+                weights, origin = load(matrix, feature * columns + first, _AXES), item(frame, feature)
+                a = lanes.fma(item(x, sample * dim + feature) - origin, weights, a)
+                b = lanes.fma(item(x, second * dim + feature) - origin, weights, b)
+                c = lanes.fma(item(x, third * dim + feature) - origin, weights, c)
+                d = lanes.fma(item(x, fourth * dim + feature) - origin, weights, d)
+            store_four(four, 0, first, (a, b, c, d))
+        for row in range(min(4, len(x) - sample)):
+            for axis in range(rank):
+                put(images, (sample + row) * rank + axis, item(four, row * columns + axis))
 
 
 @inline

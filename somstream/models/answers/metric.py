@@ -97,7 +97,14 @@ class MetricSpace(PointSpace):
 
     def _project(self, x: Floats) -> Floats:
         images = np.empty((len(x), len(self.codebook.projection)))
-        run(project_rows, self._matrix, self._prototypes[0].frame, x, np.empty(self._matrix.shape[1]), images)
+        run(
+            project_rows,
+            self._matrix,
+            self._prototypes[0].frame,
+            x,
+            np.empty((4, self._matrix.shape[1])),
+            images,
+        )
         return images
 
     @cached_property

@@ -4,6 +4,7 @@ import numpy as np
 
 from somstream.kernels.jit import run
 from somstream.kernels.lvq.axes import turn_axes
+from somstream.kernels.lvq.spread import sum_offsets
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import TILE
@@ -29,11 +30,9 @@ def spread_for_metric(rows: Floats) -> Spread:
     """
     rows = _enough_of(rows)
     spread = robust_spread(rows)
-    offsets = rows - spread.center
-    kept = np.abs(offsets) <= _GLITCH_DEVIATIONS * spread.deviation
-    offsets = np.where(kept, offsets, 0)
-    sizes = np.abs(offsets - offsets.sum(0) / np.maximum(kept.sum(0), 1)) * kept
-    ratio = np.einsum("nf,nf->f", sizes, sizes) / np.maximum(sizes.sum(0), 1e-300)
+    center, sums = np.ascontiguousarray(spread.center), np.zeros((4, rows.shape[1]))
+    run(sum_offsets, np.ascontiguousarray(rows), center, _GLITCH_DEVIATIONS * spread.deviation, sums)
+    ratio = sums[3] / np.maximum(sums[2], 1e-300)
     least = np.where(spread.high > spread.low, 1, _RARE_STEP) * spread.deviation
     return spread._replace(deviation=np.maximum(ratio, least))
 
