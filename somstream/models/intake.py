@@ -62,7 +62,8 @@ class Intake:
             raise BadRequest("an lvq model learns from labels; give y")
         classes = self._classes if labels is None else self._with_labels(labels)
         count = len(classes) - 1 if classes else len(self._known)
-        if samples.count and (self._is_new or count > len(self._known) or layout.width > before.width):
+        is_wider = layout is not before and layout.width > before.width
+        if (self._is_new or count > len(self._known) or is_wider) and samples.count:
             require_size(self._options, layout.width, self._limits)
             self._reserve(samples, count, layout)
             self._is_new = False

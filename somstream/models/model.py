@@ -129,10 +129,12 @@ class Model(ABC):
                 self.absorb(new)
                 result = finish()
             else:
-                if not self._waiting.add(batch, self._behind):
+                if self._waiting.add(batch, self._behind):
+                    seen = self._waiting.seen
+                else:
                     self.absorb(batch)
-                    self._waiting.follows_learn = True
-                result, self._intake = Learned(self.seen, False), intake
+                    seen, self._waiting.follows_learn = self._behind.seen, True
+                result, self._intake = Learned(seen, False), intake
             if new.times is not None:
                 self.note_times(new, now())
             return result
@@ -183,7 +185,7 @@ class Model(ABC):
         """Learn a batch that `intake` has passed."""
         with self._lock:
             trainer = self._trainer
-            if not (trainer.is_new or batch.samples.levels or (trainer.layout and trainer.layout.parts)):
+            if not (trainer.is_new or batch.samples.levels or ((layout := trainer.layout) and layout.parts)):
                 return trainer.absorb(batch)
             return [
                 event for _, events in self.absorb_in_steps(batch, lambda: batch.count) for event in events

@@ -125,6 +125,9 @@ class Trainer:
         if not (count := batch.count) or (learner := self.learner) is None or (layout := self.layout) is None:
             return []
         events: list[Event] = []
+        if count == 1 and self.seen + 1 < self.publisher.next_check:  # There is nothing to cut.
+            self._learn(learner, layout, batch)
+            return events
         start, most = 0, max(_VALUES_AT_A_TIME * count // (len(batch.samples.values) * layout.width), 1)
         while start < count:
             stop = min(count, start + most, start + self.publisher.next_check - self.seen)

@@ -32,12 +32,17 @@ class WaitingSamples:
     def add(self, batch: Batch, trainer: Trainer) -> bool:
         """Keep a checked batch, if it is one plain sample that can wait. If not, it must be learned next."""
         values, count = batch.samples.values, self.count
-        if len(values) != 1 or batch.samples.levels or batch.samples.offsets is not None:
-            return False
         if not count:
-            self._room = self._room_in(trainer) if self.follows_learn else 0
+            self._room = self._room_in(trainer) if self.follows_learn and len(values) == 1 else 0
+        if (
+            count >= self._room
+            or len(values) != 1
+            or batch.samples.levels
+            or batch.samples.offsets is not None
+        ):
+            return False
         # A sample with no values does not count as seen, and such a one lacks its first.
-        if count >= self._room or (first := values.item(0)) != first:
+        if (first := values.item(0)) != first:
             return False
         self._rows[count] = values
         self._labels.append(batch.labels[0] if batch.labels else None)

@@ -94,20 +94,24 @@ class Vote:
     """Counts the votes on samples. Any thread may use it, unless it is lent a `query` as scratch space."""
 
     def __init__(self, ballot: Ballot, query: Query | None = None) -> None:
-        self._prototypes, self._size, self._classes, power, calibration = ballot
-        self._power = NEAREST_DECIDES if power is None else max(int(power + 0.5), 1)
-        self._calibration = _NO_ROWS if calibration is None else calibration
+        self._prototypes = ballot.prototypes
+        self._calibration = _NO_ROWS if ballot.calibration is None else ballot.calibration
         self._scratch: Any = threading.local() if query is None else SimpleNamespace(query=query)
+        self.follow(ballot.size, ballot.classes, ballot.power)
+
+    def follow(self, size: int, classes: int, power: float | None) -> None:
+        """Take up what has changed in a live ballot, besides its arrays."""
+        self._size, self._classes = size, classes
+        self._power = NEAREST_DECIDES if power is None else int(power + 0.5) or 1
 
     def count(self, samples: Samples, with_scores: bool) -> tuple[_Answers, bool]:
         """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
         x, prototypes = samples.values, self._prototypes
         answers = self._new_answers(len(x), with_scores)
-        if len(x) < BLOCKS_FROM or prototypes.cosine:
+        if (is_small := len(x) < BLOCKS_FROM) or prototypes.cosine:
             require_in_range(samples)
-        if prototypes.cosine:
-            x = directions(x)
-        if len(x) < BLOCKS_FROM:
+            x = directions(x) if prototypes.cosine else x
+        if is_small:
             least_share = self._vote_by_row(x, answers)
         else:
             cost = prototypes.tiles.size + prototypes.matrix.size

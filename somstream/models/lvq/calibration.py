@@ -21,8 +21,8 @@ def bins_for(calibration: Floats, seen: int) -> Floats:
     return np.column_stack([chances, np.ones(BINS)]) * min(_PRIOR + seen / BINS, _MAX_INHERITED)
 
 
-def calibration_of(bins: Floats) -> Floats:
+def calibration_of(bins: Floats, into: Floats | None = None) -> Floats:
     """[point, 2]: rising shares, and the chance at each."""
-    points = np.empty((BINS, 2))
+    points = np.empty((BINS, 2)) if into is None else into
     run(fill_calibration, bins, _SHARES, points)  # Each live answer needs it, and NumPy is slower.
     return points

@@ -140,7 +140,7 @@ class LVQ(Model):
     def _classify_live(
         self, x: Any, episodes: Any, features: Sequence[str] | None, with_: Sequence[str]
     ) -> Classified:
-        trainer = self._caught_up()
+        trainer = self._behind
         if trainer.classifier is None and trainer.learner and (not with_ or list(with_) == ["scores"]):
             x, episodes, features = as_samples(x, features, episodes, None, self.options.features), None, None
             with self._lock:
