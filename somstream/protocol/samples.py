@@ -12,7 +12,8 @@ from somstream.protocol.arrays import Array, Integers
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.limits import MAX_MAGNITUDE
 
-_FEW = 64  # values, which Python checks sooner than NumPy starts
+_FEW = 4096  # values, whose squares are added up sooner than their least and greatest are found
+_SAFE_SQUARES = MAX_MAGNITUDE**2 / 2
 _MAX_FILLED = 2**26  # values, where absent names are filled in as missing
 
 Level = str | float
@@ -96,7 +97,7 @@ class Samples(Struct):
 def is_in_range(values: Array) -> bool:
     """Whether there is no infinity, and no magnitude that no sensor gives."""
     if values.size <= _FEW:
-        if math.hypot(*values.ravel().tolist()) <= MAX_MAGNITUDE:
+        if float(np.vdot(values, values)) <= _SAFE_SQUARES:
             return True
     elif values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
         return True
@@ -177,7 +178,7 @@ def require_suitable(samples: Samples, kind: str) -> None:
 def arrange(samples: Samples, dim: int, features: tuple[str, ...] | None, ordered: bool) -> Samples:
     """`samples` with the columns of a model that has these features, in its order."""
     values, names = samples.values, samples.features
-    if names == features and values.shape[1] == dim and (ordered or names):
+    if (names is features or names == features) and values.shape[1] == dim and (ordered or names):
         return samples
     levels = samples.levels
     if not len(values):
