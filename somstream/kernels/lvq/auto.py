@@ -29,6 +29,8 @@ CLEANNESS_EXPONENT = 18
 """A stream's cleanness is (1 - its error rate) to this power: 0.4 at 5 %, and 0.02 at 20 %."""
 
 _REPLAYS = 6
+OMEGA_STEPS = 2 * (1 + _REPLAYS)
+"""The most that one sample brings."""
 _RATE, _METRIC_RATE = 0.14, 0.012
 _SLOPE = 10.0  # of the sigmoid in the cost
 _MAX_MU = 0.53  # beyond it, a step would be under 2 % of the largest, and is skipped
@@ -120,6 +122,7 @@ def learn_auto(
         put(recent.last_seen, label, age)
         cleanness, in_run, draw = (1 - levels[ERROR_RATE]) ** CLEANNESS_EXPONENT, False, 0.0
         set_sample(query, x, sample)
+        waiting = 0
         for replay in range(1 + _REPLAYS):  # 0 is the new sample
             if replay:
                 slot = int(draw * rows.tally[SIZE])
@@ -174,8 +177,10 @@ def learn_auto(
                 put(recent.error_class, unit, -1)
             elif abs(mu) < _MAX_MU and (replay or not in_run):
                 gain = step.sigmoid_slope(_SLOPE * mu)
-                step.glvq_step(prototypes, training, query, correct, wrong, _RATE * gain, _METRIC_RATE * gain)
+                rate, metric_rate = _RATE * gain, _METRIC_RATE * gain
+                waiting = step.glvq_step(prototypes, query, correct, wrong, rate, metric_rate, waiting)
 
+        step.step_omega(training, query, waiting)
         levels[ALARM_RATE] *= 1 - 1 / RATE_WINDOW
         levels[CHANGE] = max(levels[CHANGE] * (1 - 1 / RATE_WINDOW), levels[LEAD] > _LARGE_LEAD)
         decay = _DECAY * levels[ERROR_RATE] * _REPLAYS / max(rows.tally[SIZE], _MIN_ROWS)

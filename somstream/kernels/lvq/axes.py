@@ -3,7 +3,7 @@
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq.metric import add_outers, frame_row, project_four
+from somstream.kernels.lvq.metric import add_outers, frame_row, project_four, scale_row
 from somstream.kernels.vectors.lanes import fma, item, load, put, splat, store
 from somstream.kernels.vectors.tiles import TILE
 
@@ -48,10 +48,9 @@ def turn_axes(axes: Array, frame: Array, rows: Array, turned: Array, four: Array
         for index in range(min(4, len(rows) - first)):
             frame_row(frame, rows, first + index, four, index * four.shape[1], 0.0)
         project_four(axes, four, images)
-        for index in range(0, 4, 2):
-            weight = _weight(images, index, len(rows)) if first + index < len(rows) else 0.0
-            next_weight = _weight(images, index + 1, len(rows)) if first + index + 1 < len(rows) else 0.0
-            add_outers(turned, four, images, index, weight, next_weight)
+        for index in range(min(4, len(rows) - first)):
+            scale_row(four, index, _weight(images, index, len(rows)), four, index)
+        add_outers(turned, four, images, min(4, len(rows) - first))
     for _ in range(2):  # once leaves float32's errors in the weakest axes
         _orthonormalize(turned, images)
     for at in range(0, axes.size, TILE):

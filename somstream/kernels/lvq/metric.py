@@ -59,6 +59,9 @@ class Query(NamedTuple):
     """[4, feature]: prototypes or offsets in the frame, which are projected together."""
     other_images: Array
     """[4, axis]. With no projection, it is `others`."""
+    steps: Array
+    step_images: Array
+    """The metric's steps that wait for `add_outers`. A query that is not for learning has no room for any."""
     gathered: Array
     """[feature, TILE]: some features of a tile of prototypes."""
     weights: Array
@@ -81,7 +84,7 @@ def new_prototypes(weights: Array, dim: int, rank: int | None, cosine: bool) -> 
     )
 
 
-def new_query(prototypes: Prototypes, dim: int, classes: int) -> Query:
+def new_query(prototypes: Prototypes, dim: int, classes: int, steps: int = 0) -> Query:
     padded, lane_count = prototypes.frame.shape[1], len(prototypes.labels)
     size = round_up(max(padded, prototypes.matrix.shape[1]), NARROW)
     floats = aligned(10 * size + lane_count, np.float32)
@@ -95,6 +98,8 @@ def new_query(prototypes: Prototypes, dim: int, classes: int) -> Query:
         row=floats[size : 2 * size],
         others=others,
         other_images=other_images if len(prototypes.matrix) else others,
+        steps=aligned((steps, padded), np.float32),
+        step_images=aligned((steps, prototypes.matrix.shape[1]), np.float32),
         gathered=np.empty(len(prototypes.matrix) * TILE, np.float32),
         weights=aligned(WIDTH, np.float32),
         votes=np.zeros(classes, np.float32),
@@ -167,18 +172,30 @@ def project_four(matrix: Array, rows: Array, images: Array) -> None:
 
 
 @inline
-def add_outers(
-    matrix: Array, rows: Array, images: Array, index: int, factor: float, next_factor: float
-) -> None:
-    """matrix += factor * outer(rows[index], images[index]), and likewise for the next row."""
-    (dim, columns), start, width = matrix.shape, index * rows.shape[1], rows.shape[1]
-    for feature in range(dim):
-        weight = item(rows, start + feature) * np.float32(factor)
-        next_weight = item(rows, start + width + feature) * np.float32(next_factor)
-        for first in range(0, min(columns, TILE), NARROW):  # No rule learns a rank over TILE.
-            at = feature * columns + first
-            sums = lanes.fma(weight, load(images, start + first, NARROW), load(matrix, at, NARROW))
-            store(matrix, at, lanes.fma(next_weight, load(images, start + width + first, NARROW), sums))
+def add_outers(matrix: Array, rows: Array, images: Array, count: int) -> None:
+    """matrix += outer(rows[index], images[index]), for the first `count` in turn. No rank is over TILE."""
+    (dim, columns), width, spacing = matrix.shape, rows.shape[1], images.shape[1]
+    for feature in range(dim if count else 0):
+        if columns == NARROW:
+            narrow = load(matrix, feature * NARROW, NARROW)
+            for index in range(count):
+                weight = item(rows, index * width + feature)
+                narrow = lanes.fma(weight, load(images, index * spacing, NARROW), narrow)
+            store(matrix, feature * NARROW, narrow)
+        else:
+            wide = load(matrix, feature * TILE, TILE)
+            for index in range(count):
+                wide = lanes.fma(
+                    item(rows, index * width + feature), load(images, index * spacing, TILE), wide
+                )
+            store(matrix, feature * TILE, wide)
+
+
+@inline
+def scale_row(source: Array, row: int, factor: float, target: Array, place: int) -> None:
+    """target[place] = factor * source[row], as far as the target is wide."""
+    for at in range(0, target.shape[1], STRIDE):
+        store(target, place * target.shape[1] + at, load(source, row * source.shape[1] + at, STRIDE) * factor)
 
 
 @inline

@@ -158,18 +158,21 @@ def _frame_offset(prototypes: Prototypes, query: Query, unit: int, index: int) -
 @inline
 def glvq_step(
     prototypes: Prototypes,
-    training: Training,
     query: Query,
     correct: int,
     wrong: int,
     rate: float,
     metric_rate: float,
-) -> None:
-    """One GMLVQ step down mu: pull the correct prototype, push the wrong one, and adapt omega."""
+    waiting: int,
+) -> int:
+    """One GMLVQ step down mu: pull the correct prototype, and push the wrong one.
+
+    Omega's two steps are put after those that are `waiting` for `step_omega`. Return how many wait now.
+    """
     to_correct, to_wrong = np.float64(item(query.squared, correct)), np.float64(item(query.squared, wrong))
     both = to_correct + to_wrong
     if not both > 1e-24:
-        return
+        return waiting
     pull, push = to_wrong / both, -to_correct / both
     # The two offsets and the two moved prototypes are projected together.
     for turn in range(2):
@@ -181,8 +184,17 @@ def glvq_step(
     metric.project_four(prototypes.matrix, query.others, query.other_images)
     for turn in range(2):
         metric.set_image(prototypes, query, wrong if turn else correct, 2 + turn)
-    factors = -metric_rate * pull / both, -metric_rate * push / both
-    metric.add_outers(training.omega, query.others, query.other_images, 0, factors[0], factors[1])
+        if len(prototypes.matrix):
+            factor = -metric_rate * (push if turn else pull) / both
+            metric.scale_row(query.others, turn, factor, query.steps, waiting + turn)
+            metric.scale_row(query.other_images, turn, 1.0, query.step_images, waiting + turn)
+    return waiting + 2
+
+
+@inline
+def step_omega(training: Training, query: Query, waiting: int) -> None:
+    """Take the steps that `glvq_step` has left. A large omega is then read and written once for them all."""
+    metric.add_outers(training.omega, query.steps, query.step_images, waiting)
 
 
 @inline

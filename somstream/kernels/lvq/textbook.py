@@ -113,6 +113,7 @@ def learn_textbook(
             _kohonen_step(prototypes, query, rule, rates, size, label, rate)
         elif wrong >= 0:
             rate *= step.sigmoid_slope(_SLOPE * mu)
-            step.glvq_step(prototypes, training, query, correct, wrong, rate, _METRIC_RATE * rate)
+            waiting = step.glvq_step(prototypes, query, correct, wrong, rate, _METRIC_RATE * rate, 0)
+            step.step_omega(training, query, waiting)
             if len(prototypes.matrix):
                 step.apply_omega(prototypes, training, query)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import run
+from somstream.kernels.lvq.auto import OMEGA_STEPS
 from somstream.kernels.lvq.metric import lay_out, new_prototypes, new_query
 from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training
 from somstream.kernels.vectors.lanes import aligned, round_up
@@ -83,7 +84,7 @@ class LvqLearner(RoundLearner):
         self.prototypes = new_prototypes(weights, self.width, self.rank, self.is_cosine)
         tally, omega = np.zeros(4, np.int64), aligned(self.prototypes.matrix.shape, np.float32)
         self.training = Training(tally, np.zeros(units, np.int64), omega, np.zeros(1), new_bins())
-        self.query = new_query(self.prototypes, self.width, units)
+        self.query = new_query(self.prototypes, self.width, units, OMEGA_STEPS if self.rank else 0)
         capacity = self._capacity(units, self.width)
         self.reservoir = LabelledReservoir(capacity, self.width, options.memory, units)
         self._known = np.zeros(self.width, np.uint8)  # which features any sample has had
@@ -99,7 +100,7 @@ class LvqLearner(RoundLearner):
     def sizes(cls, options: LvqOptions, dim: int) -> Sizes:
         units, rank, is_cosine = options.units, rank_of(options, dim), options.distance == "cosine"
         prototypes = 8 * units * (round_up(dim, STRIDE) + 4) + prototypes_bytes(units, dim, rank)
-        omega, frame = 4 * dim * MAX_RANK if rank else 0, 48 * dim
+        omega, frame = 4 * dim * (MAX_RANK + OMEGA_STEPS) if rank else 0, 48 * dim
         rule = LabelledReservoir.full_bytes(cls._capacity(units, dim), dim) + prototypes + omega + frame
         if rank:
             space = MetricSpace.full_bytes_at_rank(units, dim, rank)

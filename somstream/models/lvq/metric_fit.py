@@ -1,5 +1,7 @@
 """The scale and the axes from which a learned metric starts."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from somstream.kernels.jit import run
@@ -37,13 +39,19 @@ def spread_for_metric(rows: Floats) -> Spread:
     return spread._replace(deviation=np.maximum(ratio, least))
 
 
+@lru_cache(maxsize=1)
+def _random_axes(dim: int) -> Array:
+    """Kept, since a young model asks for the same ones some thirty times."""
+    return np.asarray(np.random.default_rng(0).standard_normal((dim, MAX_RANK)) / np.sqrt(dim), np.float32)
+
+
 def principal_axes(rows: Floats, center: Floats, frame: Frame) -> Array:
     """[MAX_RANK, feature]: orthonormal axes along which the scaled rows vary most."""
     dim = rows.shape[1]
     table, rows = np.zeros((2, round_up(dim, STRIDE))), np.ascontiguousarray(_enough_of(rows))
     table[:, :dim] = np.nan_to_num(center), 1 / (frame.scale * frame.radius)
     axes, turned = aligned((dim, MAX_RANK), np.float32), aligned((dim, MAX_RANK), np.float32)
-    axes[:] = np.random.default_rng(0).standard_normal(axes.shape) / np.sqrt(dim)
+    axes[:] = _random_axes(dim)
     scratch = aligned((2, 4, round_up(max(dim, MAX_RANK), STRIDE)), np.float32)
     for _ in range(_ITERATIONS):
         run(turn_axes, axes, table, rows, turned, *scratch)
