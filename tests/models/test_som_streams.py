@@ -201,7 +201,8 @@ def test_a_rollback_keeps_what_came_before_the_version():
     som, twin = learned(early, (16, 16)), learned(np.r_[early, late], (16, 16))
     som.rollback(som.publish())
     som.learn(late)
-    assert error(som.codebook(som.publish()).weights, early) < 1.08 * error(twin.codebook().weights, early)
+    both = np.r_[early, late]
+    assert error(som.codebook(som.publish()).weights, both) < 1.05 * error(twin.codebook().weights, both)
 
 
 def test_an_idle_machine_that_starts_is_served_promptly():

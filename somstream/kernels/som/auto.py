@@ -15,6 +15,7 @@ from somstream.kernels.som.cells import (
     POOLED,
     ROWS,
     STANDING,
+    SURPRISES,
     USUAL,
     UTILITY,
     Map,
@@ -33,6 +34,7 @@ from somstream.kernels.vectors.tiles import TILE, place_of
 
 MOST_SAMPLES = 512
 """In a batch from the stream."""
+_MOST_SURPRISES = 5
 
 
 class Step(NamedTuple):
@@ -81,14 +83,17 @@ def take_samples(
     limit: float,
     seed: int,
     spacing: float,
+    surprising: float,
     seen: int,
     x: Array,
     distances: Array,
 ) -> tuple[int, bool]:
     """Add rows of x to the batch and the reservoir, and note each one's distance in the frame.
 
-    It stops when the batch or its pool is full. Return how many rows it took, and whether it stopped.
+    It stops when the batch or its pool is full, or a few squared distances were over `surprising`, so that a
+    new state gets a unit at once. Return how many rows it took, and whether it stopped.
     """
+    totals = som.totals
     for sample in range(len(x)):
         into_frame(frame, x, sample, row)
         nearest = two_nearest(som.tiles, row)
@@ -96,7 +101,9 @@ def take_samples(
         if not is_held(seed, seen + sample):
             _take(som, row, nearest, limit, spacing)
             offer(reservoir, x, sample, -1, uniform(seed, seen + sample, FOR_MEMORY))
-            if som.totals[POOLED] >= som.pooled.shape[1] or som.totals[ROWS] >= MOST_SAMPLES:
+            totals[SURPRISES] += nearest.squared > surprising
+            is_full = totals[POOLED] >= som.pooled.shape[1] or totals[ROWS] >= MOST_SAMPLES
+            if is_full or totals[SURPRISES] >= _MOST_SURPRISES:
                 return sample + 1, True
     return len(x), False
 
@@ -135,4 +142,4 @@ def learn_batch(som: Map, grid: Grid, scratch: Scratch, limit: float, step: Step
     clear(som.pooled, 0, som.pooled.size)
     totals[JUMPS] += jumps
     totals[USUAL] = totals[ERROR] / max(totals[ROWS], 1)
-    totals[ROWS] = totals[FAR_ROWS] = totals[ERROR] = totals[POOLED] = 0
+    totals[ROWS] = totals[FAR_ROWS] = totals[SURPRISES] = totals[ERROR] = totals[POOLED] = 0

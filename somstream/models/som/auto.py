@@ -30,6 +30,7 @@ from somstream.protocol.options import SomOptions
 _LIVE_MEMORY = 1.2  # times the reservoir's rows: the samples over which the live map's past fades
 _SPACING = 0.75 * MOST_SAMPLES / TILE  # usual squared distances for each row that is set aside
 _LIVE_FADING, _MARGIN = 0.8, 1.5  # as in `Step`
+_SURPRISING = 64.0  # usual squared distances
 _WORN = 1 / 16  # jumps for each unit, after which the map needs ordering
 _MIN_AGE = 256  # samples, before which the live map is not annealed
 _GROWTH, _RENEWAL = 0.9, 0.08  # New samples between orderings: times the age, or this share of the horizon.
@@ -69,7 +70,7 @@ class AutoSomLearner(SomLearner):
             stop = min(start + self._anneal(self._annealing, start), len(x)) if self._annealing else len(x)
             spacing = _SPACING * min(self._usual, live.usual or math.inf) + 1 / NO_POOL
             part = seen + start, x[start:stop], distances[start:stop]
-            taken, is_full = run(take_samples, *fixed, spacing, *part)
+            taken, is_full = run(take_samples, *fixed, spacing, _SURPRISING * self._usual or math.inf, *part)
             start += taken
             if is_full:
                 live.learn_batch(frame, self._live_step())
