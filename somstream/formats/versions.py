@@ -47,7 +47,7 @@ def version_name(data: bytes, what: str = "the codebook") -> str:
     hasher.update(payload)
     digest = hasher.digest()
     # It starts with a letter after f, so that no spreadsheet reads it as a number, even in hexadecimal.
-    return chr(ord("g") + digest[0] % 20) + base64.b32encode(digest[1:]).decode().lower()[:11]
+    return chr(ord("g") + digest[0] % 20) + base64.b32encode(digest[1:8]).decode().lower()[:11]
 
 
 def with_name(codebook: Codebook) -> Codebook:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from somstream.kernels.draws import FOR_HOLDOUT, FOR_VOTES, is_held, uniform
 from somstream.kernels.jit import Array, kernel
 from somstream.kernels.reservoir import Rows, copy_row, offer
-from somstream.kernels.vectors.lanes import item
+from somstream.kernels.vectors.lanes import bits, count_bits, item
+from somstream.kernels.vectors.rows import STRIDE, stride_of
 
 RECENT, MEASURED = range(2)
 """The places in `Rings.counts`."""
@@ -38,8 +39,9 @@ def keep(
             continue
         if distances[row] >= 0:  # It is NaN if there were no units yet.
             missing = 0
-            for column in range(width):
-                missing += item(x, row * width + column) != item(x, row * width + column)
+            for at in range(0, width, STRIDE):
+                values = stride_of(x, row, at)
+                missing += count_bits(bits(values != values))
             rings.measured[entry, 0], rings.measured[entry, 1] = min(distances[row], 1e100), missing
             entry = entry + 1 if entry + 1 < len(rings.measured) else 0
             counts[MEASURED] += 1

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from somstream.kernels.draws import FOR_MEMORY, LAST_PURPOSE, uniform
 from somstream.kernels.jit import Array, inline
 from somstream.kernels.vectors.lanes import item, put
+from somstream.kernels.vectors.rows import STRIDE, store_some, stride_of
 
 SIZE, FILLED, OFFERED, SLOTS, HORIZON, LABELLED = range(6)
 """The places in `Rows.tally`: rows in use, those of them that `offer` has put in place of stand-ins, rows
@@ -41,8 +42,8 @@ class ClassRows(NamedTuple):
 @inline
 def copy_row(source: Array, row: int, target: Array, slot: int) -> None:
     width = source.shape[1]
-    for column in range(width):
-        put(target, slot * width + column, item(source, row * width + column))
+    for at in range(0, width, STRIDE):
+        store_some(target, slot * width + at, stride_of(source, row, at), width - at)
 
 
 @inline

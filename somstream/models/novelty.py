@@ -1,7 +1,10 @@
 """The distances at which a version calls a sample novel."""
 
+from functools import lru_cache
+
 import numpy as np
 
+from somstream.kernels.vectors.lanes import round_up
 from somstream.models.answers.space import Space
 from somstream.models.features.layout import Layout
 from somstream.models.kept_samples import KeptSamples
@@ -18,7 +21,7 @@ _GLITCH_FACTOR = 50.0  # a distance over this many times the 90th percentile is 
 _ENOUGH_HELD_ROWS = 1000  # to set the thresholds by themselves
 _MIN_CURVE_ROWS, _MAX_CURVE_ROWS, _CURVE_KNOTS = 32, 512, 6
 _CURVE_BUDGET = 2**25  # multiply-adds: under a learned metric, a row with gaps costs units x rank x gaps
-_YOUNG, _CURVE_SPAN = 1024, 8192  # samples. One measurement of the curve serves until the next of these.
+_YOUNG, _CURVE_SPAN = 1024, 16_384  # samples. One measurement of the curve serves until the next of these.
 _MIN_THRESHOLD = 1e-9
 # With categories or angles, a map may fit all but exactly. What is this near, in scaled units, is not novel.
 _MIN_TYPED_THRESHOLD = 0.05
@@ -93,6 +96,13 @@ def _high_quantile(ordered: Floats) -> float:
     return float(low + share * (high - low))
 
 
+@lru_cache(2)
+def _draws(rows: int, dim: int) -> tuple[Floats, Floats]:
+    """Random numbers, and each row's in order."""
+    draws = np.random.default_rng(0).random((rows, dim))
+    return draws, np.sort(draws, axis=1)
+
+
 def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
     """By what factor the largest distances shrink for each number of missing features.
 
@@ -104,8 +114,9 @@ def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
     if_alike = np.sqrt(1 - np.arange(dim) / dim)
     missing = absent.sum(1)
     # Each row loses its features in an order of its own, beginning with those that it lacks anyway.
-    draws = np.random.default_rng(0).random(absent.shape) - absent
-    ordered = np.sort(draws, axis=1)
+    draws, ordered = (table[: len(rows)] for table in _draws(round_up(len(rows), _MAX_CURVE_ROWS // 2), dim))
+    if missing.any():
+        ordered = np.sort(draws := draws - absent, axis=1)
     if layout.parts is not None:  # A feature's columns go missing together.
         place = {feature: at for at, feature in enumerate(layout.columns)}
         draws = draws[:, [place[feature] for feature, _ in layout.parts]]

@@ -28,13 +28,14 @@ from somstream.kernels.som.cells import (
 )
 from somstream.kernels.som.jumps import jump, set_aside
 from somstream.kernels.som.order import Places, count_pair, improve_order, take_places
+from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, item, load, prefetch, put, store
 from somstream.kernels.vectors.rows import into_frame
 from somstream.kernels.vectors.tiles import TILE, place_of
 
-MOST_SAMPLES = 512
-"""In a batch from the stream."""
-_MOST_SURPRISES = 5
+_MOST_SAMPLES, _MOST_SURPRISES = 512, 5  # in a batch from the stream
+_SPACING = 6.0  # usual squared distances for each sample that is set aside
+_SURPRISING = 64.0  # usual squared distances
 
 
 class Step(NamedTuple):
@@ -48,8 +49,8 @@ class Step(NamedTuple):
     """As in `jump`."""
     least_gain: float
     """As in `improve_order`. Infinite for no change of places."""
-    kept: float
-    """The share of each unit's standing and utility that is left afterwards."""
+    memory: float
+    """The rows over which each unit's standing and utility fade."""
 
 
 class Scratch(NamedTuple):
@@ -82,18 +83,18 @@ def take_samples(
     reservoir: Rows,
     limit: float,
     seed: int,
-    spacing: float,
-    surprising: float,
+    usual: float,
     seen: int,
     x: Array,
     distances: Array,
 ) -> tuple[int, bool]:
     """Add rows of x to the batch and the reservoir, and note each one's distance in the frame.
 
-    It stops when the batch or its pool is full, or a few squared distances were over `surprising`, so that a
-    new state gets a unit at once. Return how many rows it took, and whether it stopped.
+    It stops when the batch or its pool is full, or a few squared distances were far over the `usual`, so that
+    a new state gets a unit at once. Return how many rows it took, and whether it stopped.
     """
-    totals = som.totals
+    totals, surprising = som.totals, _SURPRISING * usual if usual else np.inf
+    spacing = _SPACING * min(usual, totals[USUAL] if totals[USUAL] else np.inf) + 1e-300
     for sample in range(len(x)):
         into_frame(frame, x, sample, row)
         nearest = two_nearest(som.tiles, row)
@@ -102,7 +103,7 @@ def take_samples(
             _take(som, row, nearest, limit, spacing)
             offer(reservoir, x, sample, -1, uniform(seed, seen + sample, FOR_MEMORY))
             totals[SURPRISES] += nearest.squared > surprising
-            is_full = totals[POOLED] >= som.pooled.shape[1] or totals[ROWS] >= MOST_SAMPLES
+            is_full = totals[POOLED] >= som.pooled.shape[1] or totals[ROWS] >= _MOST_SAMPLES
             if is_full or totals[SURPRISES] >= _MOST_SURPRISES:
                 return sample + 1, True
     return len(x), False
@@ -138,7 +139,8 @@ def learn_batch(som: Map, grid: Grid, scratch: Scratch, limit: float, step: Step
         add_to_cell(som, row, nearest, limit)
     move_units(som, grid, step.sigma, step.fading, step.overshoot, row, scratch.pulls)
     for at in range(STANDING * som.cells.shape[1], (UTILITY + 1) * som.cells.shape[1], WIDTH):
-        store(som.cells, at, load(som.cells, at, WIDTH) * step.kept)
+        lanes.as_written()
+        store(som.cells, at, load(som.cells, at, WIDTH) * max(1 - totals[ROWS] / step.memory, 0))
     clear(som.pooled, 0, som.pooled.size)
     totals[JUMPS] += jumps
     totals[USUAL] = totals[ERROR] / max(totals[ROWS], 1)

@@ -18,9 +18,9 @@ weight of the rows that it has moved for before; and how much the summed distanc
 DISTANCE, WEIGHT, WINNER = range(3)
 """The rows of `Map.pooled`: a row's distance, how many rows it stands for, and its nearest unit."""
 ROWS, FAR_ROWS, SURPRISES, ERROR, POOLED, CREDIT, USUAL, JUMPS, TOTALS = range(9)
-"""The places in `Map.totals`: the batch's rows, those beyond the glitch limit, those far beyond the usual, and
-the squared distances of all; the rows in the pool, and the share of the next that is earned; the last batch's
-mean squared distance; and a count of jumps."""
+"""The places in `Map.totals`: the batch's rows, those beyond the glitch limit, those far beyond the usual,
+and the squared distances of all; the rows in the pool, and the share of the next that is earned; the last
+batch's mean squared distance; and a count of jumps."""
 
 _CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
 _HIGHEST_KEY = 2**31 - 1
@@ -63,6 +63,7 @@ def two_nearest(tiles: Array, row: Array) -> Nearest:
     for tile in range(count):
         sums = lanes.splat(0, np.float32, TILE)
         for feature in range(dim):
+            lanes.as_written()
             value = item(row, feature)
             if value == value:
                 difference = value - load(tiles, (tile * dim + feature) * TILE, TILE)
@@ -91,6 +92,7 @@ def add_to_cell(som: Map, row: Array, nearest: Nearest, limit: float) -> None:
     add_to(som.cells, MASS, unit, weight)
     add_to(som.cells, SQUARES, unit, weight * squared)
     for first in range(0, len(row), STRIDE):
+        lanes.as_written()
         values, at = load(row, first, STRIDE), 2 * unit * len(row) + first
         weights = lanes.where(values == values, lanes.splat(weight, np.float32, STRIDE), 0)
         store(sums, at, load(sums, at, STRIDE) + lanes.where(values == values, values * weights, 0))
@@ -101,6 +103,7 @@ def add_to_cell(som: Map, row: Array, nearest: Nearest, limit: float) -> None:
 def clear(array: Array, start: int, stop: int) -> None:
     """Of whole strides of float32 values."""
     for at in range(start, stop, STRIDE):
+        lanes.as_written()
         store(array, at, lanes.splat(0, np.float32, STRIDE))
 
 
@@ -109,6 +112,7 @@ def _take_mean(som: Map, unit: int, mean: Array) -> None:
     """Of a cell, which is then empty. Where none of its rows has a value, it is the unit's own."""
     sums, start, size = som.sums, 2 * unit * len(mean), len(mean)
     for at in range(0, size, STRIDE):
+        lanes.as_written()
         store(mean, at, load(sums, start + at, STRIDE) / load(sums, start + size + at, STRIDE))
     clear(sums, start, start + 2 * size)
     for feature in range(som.tiles.shape[1]):
@@ -125,17 +129,21 @@ def _add_pull(
     spread, reach = fading * som.cells[SQUARES, unit] / mass + _TINY, reach_of(grid, sigma, _CUTOFF)
     start, stop = band_of(grid, unit, reach)
     for first in range(start, stop, WIDTH):
+        lanes.as_written()
         gaps = squared_distances_from(grid, unit, first)
         if not bits(gaps <= reach):
             continue
         squared, place = lanes.splat(0, np.float32, WIDTH), place_of(tiles, first)
-        for feature in range(dim):
-            apart = item(mean, feature) - load(tiles, place + feature * TILE, WIDTH)
-            squared = lanes.fma(apart, apart, squared)
         shares = influence(grid, gaps, sigma, reach) * mass
-        shares = lanes.where(gaps == 0, shares, shares * lanes.minimum(spread / squared, 1))
+        if fading < np.inf:
+            for feature in range(dim):
+                lanes.as_written()
+                apart = item(mean, feature) - load(tiles, place + feature * TILE, WIDTH)
+                squared = lanes.fma(apart, apart, squared)
+            shares = lanes.where(gaps == 0, shares, shares * lanes.minimum(spread / squared, 1))
         store(pulls, tiles.size + first, load(pulls, tiles.size + first, WIDTH) + shares)
         for feature in range(dim):
+            lanes.as_written()
             at = place + feature * TILE
             apart = item(mean, feature) - load(tiles, at, WIDTH)
             store(pulls, at, lanes.fma(shares, apart, load(pulls, at, WIDTH)))
@@ -158,10 +166,12 @@ def move_units(
             _take_mean(som, unit, mean)
             _add_pull(som, grid, unit, sigma, fading, mean, pulls)
     for first in range(0, grid.units, WIDTH):
+        lanes.as_written()
         standing = load(cells, STANDING * lanes_in_all + first, WIDTH)
         total = standing + load(pulls, tiles.size + first, WIDTH)
         rates = lanes.where(standing > 0, lanes.splat(1, np.float32, WIDTH), overshoot) / (total + 1e-6)
         for feature in range(tiles.shape[1]):
+            lanes.as_written()
             at = place_of(tiles, first) + feature * TILE
             store(tiles, at, lanes.fma(rates, load(pulls, at, WIDTH), load(tiles, at, WIDTH)))
         store(cells, STANDING * lanes_in_all + first, total)

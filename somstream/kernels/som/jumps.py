@@ -53,6 +53,7 @@ def set_aside(som: Map, row: Array, nearest: Nearest, limit: float, spacing: flo
     put(som.pooled, WINNER * size + slot, nearest.winner)
     target, source = place_of(som.pool, slot), place_of(som.tiles, nearest.winner)
     for feature in range(som.pool.shape[1]):  # What it lacks is taken from its winner.
+        lanes.as_written()
         value, at = item(row, feature), feature * TILE
         put(som.pool, target + at, value if value == value else item(som.tiles, source + at))
     return True
@@ -63,6 +64,7 @@ def _distances_from(pool: Array, slot: int, first: int) -> Vector:
     """Between one row of the pool and the WIDTH rows from `first`."""
     here, there, squared = place_of(pool, slot), place_of(pool, first), lanes.splat(0, np.float32, WIDTH)
     for at in range(0, pool.shape[1] * TILE, TILE):
+        lanes.as_written()
         apart = item(pool, here + at) - load(pool, there + at, WIDTH)
         squared = lanes.fma(apart, apart, squared)
     return lanes.square_root(squared)
@@ -75,6 +77,7 @@ def _gain_at(som: Map, slot: int, limit: float) -> float:
     has_moved_away = totals[ROWS] >= _LONG_RUN and 2 * totals[FAR_ROWS] > totals[ROWS]
     saved = largest = lanes.splat(0, np.float32, WIDTH)
     for first in range(0, int(totals[POOLED]), WIDTH):
+        lanes.as_written()
         before, after = load(som.pooled, first, WIDTH), _distances_from(som.pool, slot, first)
         capped = lanes.minimum(before, limit)
         savings = capped - (after * (capped / before) if has_moved_away else after)
@@ -91,6 +94,7 @@ def _place_of_least(values: Array, at: int, count: int) -> int:
     least, numbers = lanes.splat(np.inf, np.float32, WIDTH), lanes.lane_numbers(WIDTH)
     places = lanes.splat(0, np.int32, WIDTH)
     for first in range(0, count, WIDTH):
+        lanes.as_written()
         some = lanes.where(numbers + first < count, load(values, at + first, WIDTH), np.inf)
         places, least = lanes.where(some < least, numbers + first, places), lanes.minimum(some, least)
     return lanes.least(lanes.where(least == lanes.least(least), places, count))  # type: ignore[no-any-return]
@@ -101,6 +105,7 @@ def _retire(som: Map, unit: int, gain: float) -> None:
     """Empty a unit for a jump. Neither it nor its strongest partner, which gets its rows, may go next."""
     cells, size, utility = som.cells, 2 * som.sums.shape[2], lanes.splat(0, np.float32, WIDTH)
     for first in range(0, cells.shape[1], WIDTH):
+        lanes.as_written()
         utility = utility + load(cells, UTILITY * cells.shape[1] + first, WIDTH)
     heir, mean = strongest_partner(som, unit), lanes.total(utility) / len(som.sums)
     if heir >= 0:
@@ -115,8 +120,10 @@ def _put_on(som: Map, unit: int, slot: int) -> float:
     """Put a unit on a row of the pool. Return for how many rows those stand that it now wins."""
     pooled, size, won = som.pooled, som.pooled.shape[1], lanes.splat(0, np.float32, WIDTH)
     for at in range(0, som.pool.shape[1] * TILE, TILE):
+        lanes.as_written()
         put(som.tiles, place_of(som.tiles, unit) + at, item(som.pool, place_of(som.pool, slot) + at))
     for first in range(0, int(som.totals[POOLED]), WIDTH):
+        lanes.as_written()
         old, new = load(pooled, first, WIDTH), _distances_from(som.pool, slot, first)
         winners = load(pooled, WINNER * size + first, WIDTH)
         won = won + lanes.where(new < old, load(pooled, WEIGHT * size + first, WIDTH), 0)

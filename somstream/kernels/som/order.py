@@ -15,6 +15,8 @@ from somstream.kernels.vectors.lanes import Vector, bits, item, load, put, store
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.kernels.vectors.tiles import TILE, place_of
 
+_ROUNDING = 1e-3  # of squared gaps on a hex lattice, which must not settle ties
+
 
 class Places(NamedTuple):
     adjacent: Array
@@ -46,9 +48,9 @@ def count_pair(som: Map, winner: int, second: int) -> None:
 
 @inline
 def _strongest(som: Map, unit: int, counts: Vector) -> int:
-    """The partner with the highest of these counts, or -1 if they are all zero."""
-    most = -lanes.least(0 - counts)
-    return item(som.partners, 2 * unit * PARTNERS + lanes.lowest_bit(bits(counts == most))) if most else -1
+    """The partner with the highest of these counts, the lowest on a tie, or -1 if they are all zero."""
+    most, numbers = -lanes.least(0 - counts), load(som.partners, 2 * unit * PARTNERS, PARTNERS)
+    return lanes.least(lanes.where(counts == most, numbers, len(som.partners))) if most else -1
 
 
 @inline
@@ -60,6 +62,7 @@ def strongest_partner(som: Map, unit: int) -> int:
 def forget_partners(som: Map, unit: int) -> None:
     partners = som.partners
     for slot in range(2 * unit * PARTNERS, (2 * unit + 1) * PARTNERS):
+        lanes.as_written()
         at = 2 * item(partners, slot) * PARTNERS
         counts = load(partners, at + PARTNERS, PARTNERS)
         store(partners, at + PARTNERS, lanes.where(load(partners, at, PARTNERS) == unit, 0, counts))
@@ -93,9 +96,10 @@ def move_beside(places: Places, grid: Grid, unit: int, other: int) -> None:
     while True:
         here, step, least = item(places.of_unit, unit), goal, np.inf
         for neighbor in range(here * width, (here + 1) * width):
+            lanes.as_written()
             place = item(places.adjacent, neighbor)
             gap = _squared_gap(grid, place, goal) if place < grid.units else np.inf
-            if gap < least:
+            if gap < least - _ROUNDING:
                 step, least = place, gap
         if goal in (here, step):
             return
@@ -109,6 +113,7 @@ def _score_at(som: Map, places: Places, unit: int, place: int) -> int:
     numbers, counts = load(som.partners, at, PARTNERS), load(som.partners, at + PARTNERS, PARTNERS)
     found = lanes.splat(0, np.int32, PARTNERS)
     for neighbor in range(place * width, (place + 1) * width):
+        lanes.as_written()
         other = item(places.unit_at, item(places.adjacent, neighbor))
         # If the two places touch, the unit that is now at `place` will be where this one is.
         other = item(places.unit_at, place) if other == unit else other
@@ -127,18 +132,21 @@ def improve_order(som: Map, places: Places, least_gain: float) -> None:
         here, at = item(places.of_unit, unit), 2 * unit * PARTNERS
         numbers, apart = load(som.partners, at, PARTNERS), load(som.partners, at + PARTNERS, PARTNERS)
         for neighbor in range(here * width, (here + 1) * width):
+            lanes.as_written()
             apart = lanes.where(numbers == item(places.unit_at, item(places.adjacent, neighbor)), 0, apart)
         partner = _strongest(som, unit, apart)
-        if partner < 0:
+        if partner < 0 or lanes.total(apart) <= max(least_gain / 2, 1):
             continue
         own, goal = _score_at(som, places, unit, here), item(places.of_unit, partner)
         best, best_gain = here, least_gain
         for neighbor in range(goal * width, (goal + 1) * width):
+            lanes.as_written()
             place = item(places.adjacent, neighbor)
             if place < units:
                 other = item(places.unit_at, place)
-                gain = _score_at(som, places, unit, place) + _score_at(som, places, other, here)
-                gain -= own + _score_at(som, places, other, place)
+                gain = _score_at(som, places, unit, place) - own
+                if gain > 0:  # Otherwise it is for the other unit to ask for this exchange.
+                    gain += _score_at(som, places, other, here) - _score_at(som, places, other, place)
                 if gain > best_gain:
                     best, best_gain = place, gain
         _exchange(places, here, best)
@@ -147,6 +155,7 @@ def improve_order(som: Map, places: Places, least_gain: float) -> None:
 @inline
 def _swap_values(array: Array, a: int, b: int, count: int, spacing: int) -> None:
     for at in range(0, count * spacing, spacing):
+        lanes.as_written()
         value = item(array, a + at)
         put(array, a + at, item(array, b + at))
         put(array, b + at, value)
@@ -156,6 +165,7 @@ def _swap_values(array: Array, a: int, b: int, count: int, spacing: int) -> None
 def _swap_rows(array: Array, a: int, b: int) -> None:
     size = 2 * array.shape[2]
     for at in range(0, size, STRIDE):
+        lanes.as_written()
         values = load(array, a * size + at, STRIDE)
         store(array, a * size + at, load(array, b * size + at, STRIDE))
         store(array, b * size + at, values)
@@ -167,6 +177,7 @@ def take_places(som: Map, places: Places) -> None:
     partners, tiles, units = som.partners, som.tiles, len(som.partners)
     for unit in range(units):
         for slot in range(2 * unit * PARTNERS, (2 * unit + 1) * PARTNERS):
+            lanes.as_written()
             put(partners, slot, item(places.of_unit, item(partners, slot)))
     for unit in range(units):
         while item(places.of_unit, unit) != unit:

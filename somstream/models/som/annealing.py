@@ -59,7 +59,7 @@ def _ordering(lattice: Lattice, grid: Grid, sigma: float, plan: Plan, rows: int)
     (fewest, most), limit, batches = _ORDERING_ROWS, max(rows // 4, min(rows, 64)), []
     for done in (number / (count - 1) for number in range(count)):
         size = min(int(max(grid.units, 128) * fewest * (most / fewest) ** done), limit)
-        batches.append((size, Step(start * (end / start) ** done, math.inf, 1.0, 0.0, math.inf, 0.0)))
+        batches.append((size, Step(start * (end / start) ** done, math.inf, 1.0, 0.0, math.inf, 1.0)))
     return batches
 
 
@@ -76,8 +76,9 @@ class Annealing:
         self._batches = _ordering(lattice, grid, sigma, plan, rows) if plan.narrowing else []
         least_gain = 0.0 if plan.narrowing else _CHANCE_GAIN * rows / grid.units
         for number, fit in enumerate(plan.fits, 1):
-            gain, kept = least_gain if fit.reorders else math.inf, float(number == len(plan.fits))
-            step = Step(sigma, FADING, fit.overshoot, _MARGIN * fit.jumps, gain, kept)
+            gain = least_gain if fit.reorders else math.inf
+            memory = math.inf if number == len(plan.fits) else 1.0  # The live map goes on from the last.
+            step = Step(sigma, FADING, fit.overshoot, _MARGIN * fit.jumps, gain, memory)
             self._batches.append(
                 (max(math.ceil(rows * fit.share), min(rows, _MIN_FIT_ROWS * grid.units)), step)
             )

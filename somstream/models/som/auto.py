@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from somstream.kernels.jit import read_only, run
-from somstream.kernels.som.auto import MOST_SAMPLES, Step, take_samples
+from somstream.kernels.som.auto import Step, take_samples
 from somstream.kernels.vectors.lanes import round_up
 from somstream.kernels.vectors.tiles import TILE, from_tiles
 from somstream.models.features.growth import Widening
@@ -20,7 +20,7 @@ from somstream.models.learner import Sizes
 from somstream.models.scaling import Frame, Spread, robust_spread
 from somstream.models.som import annealing
 from somstream.models.som.annealing import Annealing, Plan
-from somstream.models.som.batch_map import NO_POOL, BatchMap
+from somstream.models.som.batch_map import BatchMap
 from somstream.models.som.learner import SomLearner
 from somstream.models.state import State, real, whole
 from somstream.protocol.arrays import Array, Floats
@@ -28,9 +28,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import SomOptions
 
 _LIVE_MEMORY = 1.2  # times the reservoir's rows: the samples over which the live map's past fades
-_SPACING = 0.75 * MOST_SAMPLES / TILE  # usual squared distances for each row that is set aside
 _LIVE_FADING, _MARGIN = 0.8, 1.5  # as in `Step`
-_SURPRISING = 64.0  # usual squared distances
 _WORN = 1 / 16  # jumps for each unit, after which the map needs ordering
 _MIN_AGE = 256  # samples, before which the live map is not annealed
 _GROWTH, _RENEWAL = 0.9, 0.08  # New samples between orderings: times the age, or this share of the horizon.
@@ -66,19 +64,17 @@ class AutoSomLearner(SomLearner):
             live.stand_for(self.reservoir.values, frame)
             self._usual = live.usual
         fixed = live.arrays, frame.table, live.row, self.reservoir.rows, frame.glitch_limit, self.options.seed
+        step = self._live_step()
         while start < len(x):
             stop = min(start + self._anneal(self._annealing, start), len(x)) if self._annealing else len(x)
-            spacing = _SPACING * min(self._usual, live.usual or math.inf) + 1 / NO_POOL
-            part = seen + start, x[start:stop], distances[start:stop]
-            taken, is_full = run(take_samples, *fixed, spacing, _SURPRISING * self._usual or math.inf, *part)
+            part = self._usual, seen + start, x[start:stop], distances[start:stop]
+            taken, is_full = run(take_samples, *fixed, *part)
             start += taken
             if is_full:
-                live.learn_batch(frame, self._live_step())
+                live.learn_batch(frame, step)
 
     def _live_step(self, least_gain: float = math.inf) -> Step:
-        slots, age = self.reservoir.slots, self.reservoir.age()
-        kept = max(1 - self._live.batch_rows / min(age, _LIVE_MEMORY * slots), 0.0) if age >= slots else 1.0
-        return Step(self._sigma, _LIVE_FADING, 1.0, _MARGIN, least_gain, kept)
+        return Step(self._sigma, _LIVE_FADING, 1.0, _MARGIN, least_gain, _LIVE_MEMORY * self.reservoir.slots)
 
     def _anneal(self, under_way: Annealing, start: int) -> int:
         """Do any part that is due before this sample of the call. Return the samples until the next."""

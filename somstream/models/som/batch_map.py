@@ -55,6 +55,7 @@ class BatchMap:
             totals=np.zeros(TOTALS),
         )
         numbers = np.arange(units + 1, dtype=np.int32)
+        self.arrays.partners[:, 0] = numbers[:units, None]  # which is no other's number
         pulls, costs = aligned(tiles.size + lanes, np.float32), aligned(pool_rows, np.float32)
         self._scratch = Scratch(self.row, pulls, costs, Places(lattice.neighbors, numbers, numbers.copy()))
 
