@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 import sys
 from contextlib import ExitStack, suppress
 from urllib.request import ProxyHandler, build_opener
@@ -64,12 +65,18 @@ def test_senders_to_the_ingest_socket_are_held_up_and_lose_nothing(start_daemon,
 
 
 @on_linux
-@pytest.mark.parametrize("kind", [zmq.DEALER, zmq.PUSH])
+@pytest.mark.parametrize("kind", [b"DEALER", b"PUSH"])
 def test_a_message_of_endless_frames_is_cut_off(start_daemon, kind):
     daemon = start_daemon(*SMALL_LIMITS)
-    with daemon.connected(kind, daemon.ingest if kind == zmq.PUSH else None) as socket:
-        socket.send_multipart([zmq.Frame(bytes(MIB))] * 4000, copy=False)
-        eventually(lambda: "cut the connection" in daemon.log)
+    host, port = (daemon.ingest if kind == b"PUSH" else daemon.endpoint).removeprefix("tcp://").split(":")
+    # The wire's bytes by hand, since ZeroMQ's own sender can abort if it is cut off within a message.
+    greeting = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
+    ready = b"\x05READY\x0bSocket-Type" + len(kind).to_bytes(4) + kind
+    with socket.create_connection((host, int(port))) as sender, pytest.raises(ConnectionError):
+        sender.sendall(greeting + bytes([4, len(ready)]) + ready)
+        for _ in range(4000):
+            sender.sendall(b"\x03" + MIB.to_bytes(8) + bytes(MIB))
+    eventually(lambda: "cut the connection" in daemon.log)
     assert resident(daemon) < 2000 * MIB
     assert daemon.ask("ping")
 

@@ -36,7 +36,7 @@ def stream(rng, count):
     x = rng.normal(size=(count, 3)) * [1, 1, 0.1]
     x[::5] += [5, 0, 0]
     x[7::60] = [0, 0, 7] + 0.1 * rng.normal(size=x[7::60].shape)
-    x[11::50] *= 10 ** rng.uniform(1, 3, (len(x[11::50]), 1))
+    x[11::50] *= 10 ** rng.uniform(2, 4, (len(x[11::50]), 1))
     x[rng.random(count) < 0.1, 1] = np.nan
     return x
 

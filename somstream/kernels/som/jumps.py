@@ -141,7 +141,7 @@ def jump(som: Map, places: Places, grid: Grid, costs: Array, limit: float, margi
     count = unmeasured = int(som.totals[POOLED])
     jumps = 0
     while count:
-        # Gains only fall as units jump, so one is measured again only when it seems to be the best.
+        # Gains hardly ever rise as units jump, so one is measured again only when it seems the best.
         slot = unmeasured - 1 if unmeasured else _place_of_least(costs, 0, count)
         seemed, gain = item(costs, slot), np.float32(_gain_at(som, slot, limit))
         put(costs, slot, -gain)
