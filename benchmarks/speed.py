@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--only SECTION]... [--data DATA] [--chart FILE]
 
-It needs Linux and a machine with nothing else to do. DATA holds `letter`, for the LVQ's rows.
+It needs Linux and a machine with nothing else to do. Without DATA, it leaves out the rows on real data.
 Rows that do not meet their targets are listed afterwards, on standard error.
 """
 
@@ -13,32 +13,48 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from benchmarks import assom_speed, lvq_speed, speed_commands, speed_daemon, speed_in_process
+from benchmarks import (
+    assom_speed,
+    lvq_speed,
+    speed_commands,
+    speed_daemon,
+    speed_in_process,
+    speed_one_sample,
+    speed_real_encode,
+    speed_real_learn,
+)
 from benchmarks.timing import Row
 from somstream.models import warm_up
 
-SECTIONS = {
-    section.__name__: section
-    for section in (
-        speed_in_process.encode,
-        speed_in_process.encode_one,
-        speed_in_process.learn_kohonen,
-        speed_in_process.learn_auto,
-        speed_in_process.slowest_learn,
-        speed_in_process.two_cores,
-        speed_in_process.growth,
-        lvq_speed.lvq,
-        assom_speed.assom,
-        speed_daemon.small_requests,
-        speed_daemon.batches,
-        speed_daemon.under_load,
-        speed_daemon.under_pressure,
-        speed_daemon.many_models,
-        speed_daemon.scraping,
-        speed_daemon.starting,
-        speed_commands.commands,
-    )
-}
+REAL_SECTIONS = (
+    speed_real_learn.learn_real,
+    speed_real_learn.kohonen_real,
+    speed_real_encode.encode_real,
+    speed_real_encode.encode_cosine,
+    lvq_speed.lvq,
+    lvq_speed.classify,
+    speed_one_sample.classify_then_learn,
+    speed_one_sample.maps,
+)
+"""Each takes the data's folder."""
+GENERATED_SECTIONS = (
+    speed_in_process.encode,
+    speed_in_process.encode_one,
+    speed_in_process.learn_kohonen,
+    speed_in_process.learn_auto,
+    speed_in_process.slowest_learn,
+    speed_in_process.two_cores,
+    speed_in_process.growth,
+    assom_speed.assom,
+    speed_daemon.small_requests,
+    speed_daemon.batches,
+    speed_daemon.under_load,
+    speed_daemon.under_pressure,
+    speed_daemon.many_models,
+    speed_daemon.scraping,
+    speed_daemon.starting,
+    speed_commands.commands,
+)
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -56,11 +72,16 @@ def draw(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=SECTIONS)
+    parser.add_argument(
+        "--only", action="append", choices=[each.__name__ for each in REAL_SECTIONS + GENERATED_SECTIONS]
+    )
     parser.add_argument("--data", type=Path)
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
-    sections = SECTIONS | {"lvq": partial(lvq_speed.lvq, arguments.data) if arguments.data else list}
+    sections = {each.__name__: partial(each, arguments.data) for each in REAL_SECTIONS if arguments.data}
+    sections |= {each.__name__: each for each in GENERATED_SECTIONS}
+    if absent := set(arguments.only or ()) - sections.keys():
+        parser.error(f"{absent.pop()} needs --data")
     warm_up()
     rows = []
     print("| what | somstream | beside | result |\n|---|---|---|---|")

@@ -108,15 +108,18 @@ def learn_kohonen() -> Iterator[Row]:
 
 
 def learn_auto() -> Iterator[Row]:
-    rows = []
+    first, steady = [], []
     with one_core():
         for shape in SHAPES[:4]:
-            x = readings(1_000_000, shape[2])
-            ours = seconds_of(partial(somstream.SOM(shape=shape[:2]).learn, x)) / len(x)
-            what = f"learn, auto, the first million, {name_of(shape)}"
-            rows.append(faster(what, ours, numbasom_seconds(shape, x), "numbasom"))
-            yield rows[-1]
-    yield geometric_mean("learn, auto", rows, 1)
+            x, som = readings(1_000_000, shape[2]), somstream.SOM(shape=shape[:2])
+            peer = numbasom_seconds(shape, x)
+            for rows, when in ((first, "the first million"), (steady, "the second million")):
+                ours = seconds_of(partial(som.learn, x)) / len(x)
+                rows.append(faster(f"learn, auto, {when}, {name_of(shape)}", ours, peer, "numbasom"))
+                x = readings(1_000_000, shape[2], seed=1)
+            yield first[-1]
+    yield geometric_mean("learn, auto, the first million", first, 1)
+    yield geometric_mean("learn, auto, the second million", steady, 5)
 
 
 def slowest_learn() -> Iterator[Row]:

@@ -40,8 +40,7 @@ class Map:
         self.cells[winner].append((row, distance))
 
     def gain(self, candidate):
-        far = np.array(self.distances) > self.limit
-        has_moved_away, savings = len(far) >= 16 and far.mean() > 0.5, [0]
+        has_moved_away, savings = len(self.distances) >= 16 and min(self.distances[-16:]) > self.limit, [0]
         for other in self.pool:
             before, after = other["distance"], np.linalg.norm(other["row"] - candidate["row"])
             if other is not candidate and before:

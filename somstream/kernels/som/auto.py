@@ -10,7 +10,7 @@ from somstream.kernels.neighborhood import Grid
 from somstream.kernels.reservoir import Rows, offer
 from somstream.kernels.som.cells import (
     ERROR,
-    FAR_ROWS,
+    FAR_RUN,
     JUMPS,
     POOLED,
     ROWS,
@@ -64,7 +64,7 @@ class Scratch(NamedTuple):
 def _take(som: Map, row: Array, nearest: Nearest, limit: float, spacing: float) -> None:
     """Add a row to the batch. With an infinite `spacing`, nothing is counted for jumps or for the order."""
     som.totals[ROWS] += 1
-    som.totals[FAR_ROWS] += nearest.squared > limit * limit
+    som.totals[FAR_RUN] = som.totals[FAR_RUN] + 1 if nearest.squared > limit * limit else 0
     som.totals[ERROR] += min(nearest.squared, limit * limit)
     if spacing < np.inf:
         saved = min(np.sqrt(nearest.second_squared), limit) - min(np.sqrt(nearest.squared), limit)
@@ -144,4 +144,4 @@ def learn_batch(som: Map, grid: Grid, scratch: Scratch, limit: float, step: Step
     clear(som.pooled, 0, som.pooled.size)
     totals[JUMPS] += jumps
     totals[USUAL] = totals[ERROR] / max(totals[ROWS], 1)
-    totals[ROWS] = totals[FAR_ROWS] = totals[SURPRISES] = totals[ERROR] = totals[POOLED] = 0
+    totals[ROWS] = totals[SURPRISES] = totals[ERROR] = totals[POOLED] = 0

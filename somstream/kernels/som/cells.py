@@ -17,10 +17,10 @@ MASS, SQUARES, STANDING, UTILITY = range(4)
 weight of the rows that it has moved for before; and how much the summed distance would rise without it."""
 DISTANCE, WEIGHT, WINNER = range(3)
 """The rows of `Map.pooled`: a row's distance, how many rows it stands for, and its nearest unit."""
-ROWS, FAR_ROWS, SURPRISES, ERROR, POOLED, CREDIT, USUAL, JUMPS, TOTALS = range(9)
-"""The places in `Map.totals`: the batch's rows, those beyond the glitch limit, those far beyond the usual,
-and the squared distances of all; the rows in the pool, and the share of the next that is earned; the last
-batch's mean squared distance; and a count of jumps."""
+ROWS, SURPRISES, ERROR, POOLED, CREDIT, FAR_RUN, USUAL, JUMPS, TOTALS = range(9)
+"""The places in `Map.totals`: the batch's rows, those far beyond the usual, and the squared distances of all;
+the rows in the pool, and the share of the next that is earned; how many rows in a row were beyond the glitch
+limit; the last batch's mean squared distance; and a count of jumps."""
 
 _CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
 _HIGHEST_KEY = 2**31 - 1

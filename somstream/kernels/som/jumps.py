@@ -11,10 +11,9 @@ from somstream.kernels.neighborhood import Grid
 from somstream.kernels.som.cells import (
     CREDIT,
     DISTANCE,
-    FAR_ROWS,
+    FAR_RUN,
     MASS,
     POOLED,
-    ROWS,
     SQUARES,
     STANDING,
     UTILITY,
@@ -32,7 +31,7 @@ from somstream.kernels.vectors.tiles import TILE, place_of
 
 _CHANCE = 0.75  # of the largest saving on one other row, which is put down to chance
 _OWN_SHARE = 0.3  # of a row's own distance, since its like may never come again
-_LONG_RUN = 16  # rows. If most of so many are beyond the glitch limit, they are no glitches.
+_LONG_RUN = 16  # rows in a row beyond the glitch limit, which are then no glitches
 
 
 @inline
@@ -74,7 +73,7 @@ def _distances_from(pool: Array, slot: int, first: int) -> Vector:
 def _gain_at(som: Map, slot: int, limit: float) -> float:
     """The distance that a unit on this row of the pool would save. No row's counts beyond `limit`."""
     totals, size, own = som.totals, som.pooled.shape[1], item(som.pooled, slot)
-    has_moved_away = totals[ROWS] >= _LONG_RUN and 2 * totals[FAR_ROWS] > totals[ROWS]
+    has_moved_away = totals[FAR_RUN] >= _LONG_RUN
     saved = largest = lanes.splat(0, np.float32, WIDTH)
     for first in range(0, int(totals[POOLED]), WIDTH):
         lanes.as_written()

@@ -10,7 +10,7 @@ from somstream.kernels.neighborhood import Grid
 from somstream.kernels.som.auto import Scratch, Step, learn_batch, take_remembered
 from somstream.kernels.som.cells import (
     ERROR,
-    FAR_ROWS,
+    FAR_RUN,
     JUMPS,
     MASS,
     PARTNERS,
@@ -109,7 +109,7 @@ class BatchMap:
         self.take(rows, frame, 0, len(rows), NO_POOL)
         cells, totals = self.arrays.cells, self.arrays.totals
         cells[STANDING], totals[USUAL] = cells[MASS], totals[ERROR] / len(rows)
-        self.arrays.sums[:] = cells[[MASS, SQUARES]] = totals[[ROWS, FAR_ROWS, ERROR]] = 0
+        self.arrays.sums[:] = cells[[MASS, SQUARES]] = totals[[ROWS, FAR_RUN, ERROR]] = 0
 
     def state(self) -> State:
         """All but the units."""
