@@ -42,8 +42,8 @@ def error(x: np.ndarray, centers: np.ndarray, deviation: np.ndarray) -> float:
     return float(np.minimum(distances, CAP).mean())
 
 
-def kmeans_error(x: np.ndarray, deviation: np.ndarray) -> float:
-    fitted = KMeans(UNITS, n_init=1, random_state=0).fit(winsorized(x) / deviation)
+def kmeans_error(x: np.ndarray, deviation: np.ndarray, units: int = UNITS) -> float:
+    fitted = KMeans(units, n_init=1, random_state=0).fit(winsorized(x) / deviation)
     return error(x, fitted.cluster_centers_ * deviation, deviation)
 
 
@@ -68,21 +68,44 @@ def regime(rng: np.random.Generator, intrinsic: int, shift: float = 0.0) -> Call
 
 
 def quality(data: Path) -> None:
-    ratios, disorder = [], []
+    """Of the version that `publish` makes, and of the latest that the model had made by itself."""
+    results: dict[str, list[tuple[float, ...]]] = {"published": [], "automatic": []}
     for name, x in streams(data):
         for stop in STOPS:
             fed = x[: int(stop * len(x))]
             som, deviation = learned(fed), winsorized(fed).std(0)
-            ratios.append(error(fed, som.codebook().weights, deviation) / kmeans_error(fed, deviation))
-            disorder.append(som.quality(fed).topographic_error)
+            offline = kmeans_error(fed, deviation)
+            for rows, info in zip(results.values(), som.versions()[::-1], strict=False):
+                folds = [
+                    som.quality(part, version=info.version).topographic_error for part in (fed, fed[-512:])
+                ]
+                rows.append((error(fed, som.codebook(info.version).weights, deviation) / offline, *folds))
+        last = np.mean(results["published"][-len(STOPS) :], axis=0)
+        print("{:14} over k-means {:.3f}, topographic error {:.3f}, on the latest {:.3f}".format(name, *last))
+    for kind, rows in results.items():
+        ratios, overall, latest = np.transpose(rows)
         print(
-            f"{name:14} over k-means {np.round(ratios[-4:], 3)}, "
-            f"topographic error {np.mean(disorder[-4:]):.3f}"
+            f"{kind}: geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, "
+            f"topographic {overall.mean():.3f}, on the latest {latest.mean():.3f}"
         )
-    print(
-        f"geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, "
-        f"topographic {np.mean(disorder):.3f}"
-    )
+
+
+def sizes(data: Path) -> None:
+    """Maps of other sizes, on the first 12 samples for each unit and on up to 50,000."""
+    rng = np.random.default_rng(0)
+    sparse = rng.lognormal(size=(50_000, 6)) * (rng.random((50_000, 6)) < 0.08)
+    sources = {**dict(streams(data)), "mostly zero": sparse, "generated": regime(rng, 3)(50_000)}
+    for shape in ((2,), (3,), (2, 2), (3, 3), (40,), (8, 8), (16, 16), (32, 32), (64, 64)):
+        units, ratios = int(np.prod(shape)), {}
+        for (name, x), count in product(sources.items(), (12 * units, 50_000)):
+            if len(fed := x[:count]) >= 12 * units and len(np.unique(fed, axis=0)) > 2 * units:
+                deviation = np.where((spread := winsorized(fed).std(0)) > 0, spread, 1)
+                ours = error(fed, learned(fed, shape=shape).codebook().weights, deviation)
+                ratios[f"{len(fed):,} of {name}"] = ours / kmeans_error(fed, deviation, units)
+        worst = max(ratios, key=ratios.__getitem__)
+        print(
+            f"{shape}: geometric mean {geometric_mean([*ratios.values()]):.3f}, worst {ratios[worst]:.3f} ({worst})"
+        )
 
 
 def peers(data: Path) -> None:
@@ -220,7 +243,7 @@ def dirt(data: Path) -> None:
         )
 
 
-SECTIONS = {section.__name__: section for section in (quality, peers, ageing, versions, novelty, dirt)}
+SECTIONS = {section.__name__: section for section in (quality, sizes, peers, ageing, versions, novelty, dirt)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,4 +1,4 @@
-"""The thread that commits: everything that is waiting, in one transaction, and only then its replies."""
+"""The thread that commits: what is waiting, in one transaction, and only then its replies."""
 
 import threading
 import time
@@ -14,6 +14,7 @@ from somstream.daemon.monitoring import Meters
 from somstream.store import Store, StoreError, Update
 
 _MOST_WAITING = 16 * 2**20  # bytes, beyond which the workers wait for the disk
+_LARGE = 2**20  # bytes. A change this large takes milliseconds to write, so small ones go past it.
 
 
 class Series:
@@ -35,6 +36,10 @@ class Change(Struct):
     task_results: list[tuple[Future[Any], Any]] = []
     settled: bool = False
 
+    @property
+    def size(self) -> int:
+        return self.update.size if self.update else 0
+
 
 class Committer:
     def __init__(self, store: Store, meters: Meters, flush: Callable[[], None]) -> None:
@@ -43,17 +48,20 @@ class Committer:
         self.busy_since: float | None = None
         self._store, self._meters, self._flush = store, meters, flush
         self._waiting: list[Change] = []
-        self._size = 0
+        self._bytes = [0, 0]
+        """Of the small changes that wait, and of the large."""
+        self._was_large = False
         self._changed = threading.Condition(threading.Lock())
         self.thread = threading.Thread(target=self._run, name="committer", daemon=True)
         self.thread.start()
 
     def submit(self, change: Change) -> None:
+        is_large = change.size >= _LARGE
         with self._changed:
-            while self._size > _MOST_WAITING:
+            while self._bytes[is_large] > _MOST_WAITING:
                 self._changed.wait()
             self._waiting.append(change)
-            self._size += change.update.size if change.update else 0
+            self._bytes[is_large] += change.size
             self._changed.notify_all()
 
     def _run(self) -> None:
@@ -61,10 +69,17 @@ class Committer:
             self._settle(self._take())
 
     def _take(self) -> list[Change]:
+        """The small changes and one large one. After a large one, the small ones go alone."""
         with self._changed:
             while not self._waiting:
                 self._changed.wait()
-            changes, self._waiting, self._size = self._waiting, [], 0
+            changes, left = _split(self._waiting, takes_large=not self._was_large)
+            if not changes:
+                changes, left = _split(self._waiting, takes_large=True)
+            sizes = [change.size for change in changes]
+            self._waiting, self._was_large = left, max(sizes) >= _LARGE
+            for size in sizes:
+                self._bytes[size >= _LARGE] -= size
             self._changed.notify_all()
         return changes
 
@@ -93,3 +108,17 @@ class Committer:
             self._meters.snapshots.observe(seconds, status, snapshots)
             self.last_snapshot = self.last_snapshot if failure else time.time()
         return failure
+
+
+def _split(waiting: list[Change], takes_large: bool) -> tuple[list[Change], list[Change]]:
+    """Those to commit now, and the rest. None goes past an earlier one of its own series."""
+    taken, left, held_up = [], [], set()
+    for change in waiting:
+        is_large = change.size >= _LARGE
+        if change.series in held_up or (is_large and not takes_large):
+            held_up.add(change.series)
+            left.append(change)
+        else:
+            taken.append(change)
+            takes_large = takes_large and not is_large
+    return taken, left

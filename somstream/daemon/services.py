@@ -36,8 +36,8 @@ class Services:
         self.replies = SharedBudget(config.limits.queued_bytes)
         """Large replies, while they are being made."""
         size = min(max(usable_cores(), 2), _MOST_CORES)
-        self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size)
-        self.readers = FairPool("reader", size, most=8 * size, most_for_one=size)
+        self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size, yields=True)
+        self.readers = FairPool("reader", size, most=8 * size, most_for_one=size, yields=True)
         self.chores = FairPool("chores", 1, most=4, most_for_one=1)
 
     def finish_aside(self, call: Call, work: Callable[[], Any], threads: FairPool | None = None) -> None:

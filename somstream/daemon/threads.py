@@ -1,5 +1,7 @@
 """Threads that take jobs from each sender in turn."""
 
+import os
+import sys
 import threading
 import time
 from collections import OrderedDict, deque
@@ -12,6 +14,7 @@ T = TypeVar("T")
 
 LONG_JOB = 0.015
 """Seconds after which a job no longer keeps others waiting."""
+_NICENESS = 10
 
 
 class FairQueue(Generic[T]):
@@ -54,8 +57,12 @@ class FairPool:
     system shares the cores between it and the short jobs.
     """
 
-    def __init__(self, name: str, size: int, *, most: int, most_for_one: int) -> None:
-        """`most` bounds all threads, and `most_for_one` those that work for one key."""
+    def __init__(self, name: str, size: int, *, most: int, most_for_one: int, yields: bool = False) -> None:
+        """`most` bounds all threads, and `most_for_one` those that work for one key.
+
+        If it `yields`, the system lets the threads that read, answer and commit go before its own.
+        """
+        self._yields = yields
         self.has_failed = False
         """Whether a job has raised."""
         self._name, self._size, self._most, self._most_for_one = name, size, most, most_for_one
@@ -76,6 +83,10 @@ class FairPool:
         self._threads += 1
 
     def _work(self) -> None:
+        if self._yields and sys.platform == "linux":  # Only there has a thread a priority of its own.
+            with suppress(OSError):
+                lower = os.getpriority(os.PRIO_PROCESS, os.getpid()) + _NICENESS
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), lower)
         try:
             while job := self._next_job():
                 job()

@@ -64,10 +64,29 @@ def test_a_failure_takes_the_rest_of_its_series_with_it_and_no_other(rig):
     assert rig.meters.commits.statuses == {"ok": 1, "failed": 1}
 
 
+def test_small_changes_go_past_large_ones_but_not_past_their_own_series(rig):
+    flooded = Series()
+    rig.hold_a_commit(Series(), "a")
+    for series, model in ((flooded, "large"), (Series(), "larger"), (Series(), "largest")):
+        rig.submit(series, model, bytes(2**20))
+    rig.submit(flooded, "built on large")
+    rig.submit(behind := Series(), "last large", bytes(2**20))
+    rig.submit(behind, "built on last")
+    rig.submit(Series(), "polite")
+    rig.store.gate.set()
+    rig.take(8)
+    assert rig.store.commits[1:] == [
+        ["large", "built on large", "polite"],
+        ["larger"],
+        ["largest"],
+        ["last large", "built on last"],
+    ]
+
+
 def test_workers_wait_while_too_much_awaits_the_disk(rig):
     rig.hold_a_commit(Series(), "a")
     rig.submit(Series(), "large", bytes(17 * 2**20))
-    late = threading.Thread(target=rig.submit, args=(Series(), "late"))
+    late = threading.Thread(target=rig.submit, args=(Series(), "late", bytes(2**20)))
     late.start()
     late.join(0.2)
     assert late.is_alive()

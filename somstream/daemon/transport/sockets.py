@@ -16,13 +16,16 @@ from somstream.protocol.errors import BadRequest, Conflict
 Socket = zmq.Socket[bytes]
 
 _INCOMING, _OUTGOING = 256, 16_384  # messages for each peer
+# ZeroMQ's thread reads all that one connection has ready before it turns to the next. So connections are
+# spread over several, and little can be ready, or a flood would delay other requests by many milliseconds.
+_IO_THREADS, _RECEIVE_BUFFER = 8, 2**18
 _BACKLOG = 1024
 _LINGER = 1000  # ms, for the last replies
 
 
 class Sockets:
     def __init__(self, config: Config, keyring: Keyring | None) -> None:
-        self.context: zmq.Context[Socket] = zmq.Context()
+        self.context: zmq.Context[Socket] = zmq.Context(_IO_THREADS)
         self.addresses: dict[str, str] = {}
         self._config, self.keyring = config, keyring
         self.connections: dict[str, Connections] = {}
@@ -53,7 +56,7 @@ class Sockets:
         bound.maxmsgsize = 4096 if kind == zmq.XPUB else 2 * self._config.limits.message_bytes + 2**24
         bound.zap_domain = b"somstream"  # Even with no keys: it keeps HTTP from passing as ZMTP 1.
         bound.tcp_keepalive, bound.tcp_keepalive_idle = 1, 60
-        bound.backlog = _BACKLOG
+        bound.backlog, bound.rcvbuf = _BACKLOG, _RECEIVE_BUFFER
         bound.ipv6 = "[" in endpoint
         if kind == zmq.ROUTER:
             bound.router_mandatory = 1
