@@ -102,10 +102,8 @@ def sizes(data: Path) -> None:
                 deviation = np.where((spread := winsorized(fed).std(0)) > 0, spread, 1)
                 ours = error(fed, learned(fed, shape=shape).codebook().weights, deviation)
                 ratios[f"{len(fed):,} of {name}"] = ours / kmeans_error(fed, deviation, units)
-        worst = max(ratios, key=ratios.__getitem__)
-        print(
-            f"{shape}: geometric mean {geometric_mean([*ratios.values()]):.3f}, worst {ratios[worst]:.3f} ({worst})"
-        )
+        worst, mean = max(ratios, key=ratios.__getitem__), geometric_mean([*ratios.values()])
+        print(f"{shape}: geometric mean {mean:.3f}, worst {ratios[worst]:.3f} ({worst})")
 
 
 def peers(data: Path) -> None:
