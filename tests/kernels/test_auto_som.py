@@ -6,7 +6,7 @@ import pytest
 from somstream import SOM
 from somstream.kernels.jit import run
 from somstream.kernels.som.auto import Step, take_samples
-from somstream.kernels.som.cells import STANDING, UTILITY
+from somstream.kernels.som.cells import STANDING, USUAL, UTILITY
 from somstream.kernels.vectors.tiles import from_tiles, to_tiles
 from somstream.models.features.layout import Layout
 from somstream.models.map_rules import lattice_of
@@ -104,6 +104,32 @@ def test_a_batch_from_the_stream_agrees_with_the_twin(offset, usual, ends_at):
     np.testing.assert_allclose((reservoir.values - ORIGIN) / SCALE, learned, **CLOSE)
     assert_same_after(STEPS["live"], som, frame, twin)
     assert twin.events["jump"]
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((3, 3), 1), ((5, 13), 3), ((16, 16), 17), ((20, 20), 70)])
+def test_rough_distances_give_the_cells_that_exact_ones_do(shape, dim):
+    rng, options = np.random.default_rng(dim), SOM(dim=dim + 1, shape=shape).options
+    x = rng.normal(5, 1, (1000, dim + 1))
+    x[:, 0] = 3  # It has never varied, so it does not count.
+    frame = Frame(options, Layout(dim + 1))
+    frame.refit(robust_spread(x))
+    weights = frame.to_frame(x[: options.unit_count] + rng.normal(0, 0.3, x[: options.unit_count].shape))
+    weights[::4, 1:] *= 10 ** rng.uniform(
+        0, 3, (len(weights[::4]), 1)
+    )  # in and around the ball, and far away
+    x[::9, 1:] = frame.from_frame(weights[rng.integers(len(weights), size=len(x[::9]))])[:, 1:]
+    x[::31, -1] = np.nan if dim > 1 else 5
+    x[:, 0] = rng.normal(size=len(x))
+    som = BatchMap(to_tiles(weights), *lattice_of(options), 64)
+    som.arrays.totals[USUAL] = dim
+    som.take(x, frame, 0, len(x), 1e300)
+
+    table = naive.distances(weights[:, 1:], 1, frame.to_frame(x)[:, 1:])
+    winners, (nearest, second) = table.argmin(1), np.sort(table.clip(0, frame.glitch_limit))[:, :2].T
+    masses, _, _, utility = som.arrays.cells[:, : len(weights)]
+    assert np.abs(masses - np.bincount(winners, minlength=len(weights))).sum() <= 0.01 * len(x)
+    expected = np.bincount(winners, second - nearest, len(weights))
+    np.testing.assert_allclose(utility, expected, rtol=0.01, atol=0.003 * frame.radius)
 
 
 def spread_of(column):

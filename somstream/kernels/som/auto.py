@@ -8,6 +8,8 @@ from somstream.kernels.draws import FOR_MEMORY, is_held, uniform
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.neighborhood import Grid
 from somstream.kernels.reservoir import Rows, offer
+from somstream.kernels.search.block import BLOCK
+from somstream.kernels.som import rough
 from somstream.kernels.som.cells import (
     ERROR,
     FAR_RUN,
@@ -28,7 +30,9 @@ from somstream.kernels.som.cells import (
 )
 from somstream.kernels.som.jumps import jump, set_aside
 from somstream.kernels.som.order import Places, count_pair, improve_order, take_places
+from somstream.kernels.som.rough import Rough
 from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.integer_dots import HAS_AVX2
 from somstream.kernels.vectors.lanes import WIDTH, item, load, prefetch, put, store
 from somstream.kernels.vectors.rows import into_frame
 from somstream.kernels.vectors.tiles import TILE, place_of
@@ -36,6 +40,8 @@ from somstream.kernels.vectors.tiles import TILE, place_of
 _MOST_SAMPLES, _MOST_SURPRISES = 512, 5  # in a batch from the stream
 _SPACING = 6.0  # usual squared distances for each sample that is set aside
 _SURPRISING = 64.0  # usual squared distances
+_ROUGH_RADIUS = 1.5  # glitch limits
+_FEWEST_STEPS = 40  # in a usual distance, for rounding to whole steps to do no harm
 
 
 class Step(NamedTuple):
@@ -111,15 +117,33 @@ def take_samples(
 
 @kernel
 def take_remembered(
-    som: Map, frame: Array, row: Array, rows: Array, slots: tuple[int, int, int], limit: float, spacing: float
+    som: Map,
+    frame: Array,
+    scratch: Rough,
+    rows: Array,
+    slots: tuple[int, int, int],
+    limit: float,
+    spacing: float,
 ) -> None:
     """Add rows to the batch. `slots` has the first, the step from one to the next, and how many."""
-    slot, step, count = slots
-    for _ in range(count):
-        into_frame(frame, rows, slot, row)
-        slot += step - len(rows) * (slot + step >= len(rows))
-        prefetch(rows, slot * rows.shape[1])
-        _take(som, row, two_nearest(som.tiles, row), limit, spacing)
+    (slot, step, count), units, radius = slots, len(som.sums), _ROUGH_RADIUS * limit
+    is_rough = HAS_AVX2 and som.totals[USUAL] > (_FEWEST_STEPS * radius / rough.RADIUS) ** 2
+    if is_rough:
+        rough.round_units(scratch, som.tiles, units, frame, radius)
+    for first in range(0, count, BLOCK):
+        size, usable = min(BLOCK, count - first), 0
+        for row in range(size):
+            into_frame(frame, rows, slot, scratch.rows[row])
+            slot += step - len(rows) * (slot + step >= len(rows))
+            prefetch(rows, slot * rows.shape[1])
+            usable += is_rough and rough.round_row(scratch, row, radius)
+        if 2 * usable > BLOCK:
+            rough.score_block(scratch, units)
+        for row in range(size):
+            nearest, is_sure = rough.roughly_nearest(scratch, row, radius)
+            if not (is_sure and 2 * usable > BLOCK):
+                nearest = two_nearest(som.tiles, scratch.rows[row])
+            _take(som, scratch.rows[row], nearest, limit, spacing)
 
 
 @kernel

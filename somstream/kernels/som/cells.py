@@ -23,7 +23,7 @@ the rows in the pool, and the share of the next that is earned; how many rows in
 limit; the last batch's mean squared distance; and a count of jumps."""
 
 _CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
-_HIGHEST_KEY = 2**31 - 1
+HIGHEST_KEY = 2**31 - 1
 _TINY = 1e-30
 
 
@@ -52,14 +52,26 @@ class Nearest(NamedTuple):
 
 
 @inline
-def two_nearest(tiles: Array, row: Array) -> Nearest:
-    """Positive floats keep their order as integers, so a distance's last bits can hold its unit's number."""
-    count, dim, _ = tiles.shape
+def key_mask(lanes_in_all: int) -> int:
+    """The low bits that hold any unit's number."""
     mask = TILE - 1
-    while mask < count * TILE - 1:
+    while mask < lanes_in_all - 1:
         mask += mask + 1
+    return mask
+
+
+@inline
+def from_keys(best: int, other: int, mask: int) -> Nearest:
+    squared = lanes.reinterpret(np.int32(best & ~mask), np.float32)
+    return Nearest(best & mask, other & mask, squared, lanes.reinterpret(np.int32(other & ~mask), np.float32))
+
+
+@inline
+def two_nearest(tiles: Array, row: Array) -> Nearest:
+    """Positive floats keep their order as integers, so a key is a distance with its unit in the last bits."""
+    (count, dim, _), mask = tiles.shape, key_mask(len(tiles) * TILE)
     numbers = lanes.lane_numbers(TILE)
-    lowest = second = lanes.splat(_HIGHEST_KEY, np.int32, TILE)
+    lowest = second = lanes.splat(HIGHEST_KEY, np.int32, TILE)
     for tile in range(count):
         sums = lanes.splat(0, np.float32, TILE)
         for feature in range(dim):
@@ -68,13 +80,11 @@ def two_nearest(tiles: Array, row: Array) -> Nearest:
             if value == value:
                 difference = value - load(tiles, (tile * dim + feature) * TILE, TILE)
                 sums = lanes.fma(difference, difference, sums)
-        keys = (lanes.reinterpret(sums, np.int32) & ~mask) + numbers
+        keys = lanes.reinterpret(sums, np.int32) & ~mask | numbers
         second = lanes.minimum(lanes.maximum(keys, lowest), second)
         lowest, numbers = lanes.minimum(keys, lowest), numbers + TILE
     best = lanes.least(lowest)
-    other = lanes.least(lanes.where(lowest == best, second, lowest))
-    squared = lanes.reinterpret(np.int32(best & ~mask), np.float32)
-    return Nearest(best & mask, other & mask, squared, lanes.reinterpret(np.int32(other & ~mask), np.float32))
+    return from_keys(best, lanes.least(lanes.where(lowest == best, second, lowest)), mask)
 
 
 @inline

@@ -1,6 +1,7 @@
 """A map that learns in batches, with the arrays that its kernels need."""
 
 import math
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from somstream.kernels.som.cells import (
     Map,
 )
 from somstream.kernels.som.order import Places
+from somstream.kernels.som.rough import Rough, new_rough, rough_bytes
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE, new_row
 from somstream.kernels.vectors.tiles import PADDING, TILE, from_tiles, to_tiles
@@ -59,10 +61,16 @@ class BatchMap:
         pulls, costs = aligned(tiles.size + lanes, np.float32), aligned(pool_rows, np.float32)
         self._scratch = Scratch(self.row, pulls, costs, Places(lattice.neighbors, numbers, numbers.copy()))
 
+    @cached_property
+    def _rough(self) -> Rough:
+        return new_rough(self.arrays.tiles)
+
     @staticmethod
     def full_bytes(units: int, dim: int, pool_rows: int) -> int:
         lanes, padded = round_up(units, TILE), round_up(dim, STRIDE)
-        return 4 * (lanes * (2 * dim + 2 * padded + 2 * PARTNERS + 7) + pool_rows * (dim + 4))
+        return 4 * (lanes * (2 * dim + 2 * padded + 2 * PARTNERS + 7) + pool_rows * (dim + 4)) + rough_bytes(
+            lanes, dim
+        )
 
     @property
     def batch_rows(self) -> int:
@@ -87,7 +95,7 @@ class BatchMap:
         while math.gcd(step, len(rows)) > 1:
             step += 1
         slots = first * step % len(rows), step, count
-        run(take_remembered, self.arrays, frame.table, self.row, rows, slots, frame.glitch_limit, spacing)
+        run(take_remembered, self.arrays, frame.table, self._rough, rows, slots, frame.glitch_limit, spacing)
 
     def learn_batch(self, frame: Frame, step: Step) -> None:
         run(learn_batch, self.arrays, self.grid, self._scratch, frame.glitch_limit, step)
