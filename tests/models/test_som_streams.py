@@ -7,6 +7,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from somstream import SOM
+from somstream.models import from_bytes
 from somstream.protocol.batch import Batch
 from tests import naive
 
@@ -65,6 +66,47 @@ def test_every_lattice_quantizes_well_with_no_idle_unit(options):
 def test_the_map_is_ordered():
     x = source(0, intrinsic=2)(10_000)
     assert learned(x).quality(x).topographic_error < 0.15
+
+
+def test_the_present_is_ordered_too():
+    x = np.cumsum(source(0)(20_000), axis=0) / 50 + source(1, intrinsic=2)(20_000) / 5
+    assert learned(x, (16, 16)).quality(x[-512:]).topographic_error < 0.4
+
+
+@pytest.mark.parametrize("units", [2, 3, 5, 9])
+def test_a_small_map_finds_the_main_states(units):
+    wind = np.random.default_rng(0).weibull(2, (20_000, 1)) * 7
+    power = np.clip((wind - 3) / 9, 0, 1) ** 3 * 3600
+    assert error(learned(power, units).codebook().weights, power) < 1.1 * best_error(power, units)
+
+
+@pytest.mark.parametrize("count", [800, 20_000])
+def test_a_stream_that_is_mostly_zero_leaves_few_units_idle(count):
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(count, 6)) * (rng.random((count, 6)) < 0.08)
+    assert np.count_nonzero(learned(x).quality(x).hits == 0) <= 2
+
+
+def test_an_annealing_that_takes_many_samples_goes_on_through_cuts_saves_and_requests():
+    x = np.cumsum(np.random.default_rng(0).normal(size=(2300, 120)), axis=0)
+    whole, cut, was_annealing = SOM(shape=(24, 24)), SOM(shape=(24, 24)), False
+    whole.learn(x)
+    for part in np.array_split(x, [1, 700, *range(2040, 2120, 13)]):
+        cut.learn(part)
+        cut.publish()
+        was_annealing |= cut._trainer.learner._annealing is not None
+        cut = from_bytes(cut.to_bytes())
+    assert was_annealing
+    assert np.array_equal(*(som.codebook(som.publish()).weights for som in (whole, cut)))
+
+
+def test_a_map_classifies_with_the_version_that_was_just_published():
+    x = source(0)(3000)
+    som = SOM(shape=(6, 6))
+    som.learn(x, (x[:, 0] > 0).astype(int))
+    expected = som.classify(x, version=som.publish()).confidence
+    for model in (som, from_bytes(som.to_bytes())):
+        assert np.array_equal(model.classify(x).confidence, expected)
 
 
 def test_cosine_learns_directions():

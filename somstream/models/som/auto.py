@@ -40,7 +40,7 @@ _NEW_SHARE = 0.02  # of their age, that units which were given must learn before
 
 class AutoSomLearner(SomLearner):
     holds_out = can_improve = True
-    rows_per_unit = 24
+    rows_per_unit, turnover = 24, 0.05
 
     def __init__(self, options: SomOptions, layout: Layout) -> None:
         super().__init__(options, layout)

@@ -22,7 +22,7 @@ _MIN_SAMPLES_TO_JUDGE_GLITCHES = 100
 
 
 class KohonenLearner(SomLearner):
-    rows_per_unit = 12  # for the scale and the hits only
+    rows_per_unit, turnover = 12, 0.5  # The reservoir serves only the scale and the hits.
 
     def __init__(self, options: SomOptions, layout: Layout) -> None:
         super().__init__(options, layout)

@@ -25,7 +25,6 @@ from somstream.protocol.samples import Samples
 _RESERVOIR_BYTES, _MIN_ROWS, _MIN_VALUES = 2**28, 2048, 2**14
 _DEFAULT_UNITS = 256
 _YOUNG = 256  # samples, up to which each round doubles the age
-_TURNOVER = 0.05  # the greatest share of the reservoir that is renewed in one round
 _STAND_INS_PER_UNIT = 8  # of a codebook that has seen no data
 
 
@@ -34,6 +33,8 @@ class SomLearner(RoundLearner):
 
     rows_per_unit: ClassVar[int]
     """Of the reservoir."""
+    turnover: ClassVar[float]
+    """The greatest share of the reservoir that is renewed in one round."""
 
     def __init__(self, options: SomOptions, layout: Layout) -> None:
         assert options.memory is not None
@@ -85,7 +86,7 @@ class SomLearner(RoundLearner):
         """A share of the age, which is larger while the samples are too few to repay the work between."""
         age, reservoir = self.reservoir.age(), self.reservoir
         growth = 1.0 if age < _YOUNG else 0.5 if age < reservoir.slots else 0.25
-        return max(1, int(min(growth * age, _TURNOVER * reservoir.horizon)))
+        return max(1, int(min(growth * age, self.turnover * reservoir.horizon)))
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
         return self.fields_of(self.tiles, self.frame)
