@@ -95,7 +95,7 @@ def test_an_annealing_that_takes_many_samples_goes_on_through_cuts_saves_and_req
         cut.learn(part)
         cut.publish()
         was_annealing |= cut._trainer.learner._annealing is not None
-        cut = from_bytes(cut.to_bytes())
+        cut = from_bytes(cut.to_bytes(resume=True))
     assert was_annealing
     assert np.array_equal(*(som.codebook(som.publish()).weights for som in (whole, cut)))
 
@@ -105,7 +105,7 @@ def test_a_map_classifies_with_the_version_that_was_just_published():
     som = SOM(shape=(6, 6))
     som.learn(x, (x[:, 0] > 0).astype(int))
     expected = som.classify(x, version=som.publish()).confidence
-    for model in (som, from_bytes(som.to_bytes())):
+    for model in (som, from_bytes(som.to_bytes(resume=True))):
         assert np.array_equal(model.classify(x).confidence, expected)
 
 
