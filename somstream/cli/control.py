@@ -101,7 +101,7 @@ def _history_to(remote: RemoteModel, version: str) -> list[VersionInfo]:
 
 @_control
 def publish(client: Client, model: str) -> None:
-    """Freeze the live model as a version, and print its name."""
+    """Make a version of the live model, and print its name."""
     models = _Models(client, model)
     models.change(lambda remote: models.print_version(remote, remote.publish()))
 

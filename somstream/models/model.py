@@ -318,7 +318,10 @@ class Model(ABC):
         return kind == self.kind and all(getattr(asked, name) == own[name] for name in given)
 
     def publish(self) -> str:
-        """Make the live model the latest version, and return its name. Learning is not affected."""
+        """Make a version of the live model, and return its name. Learning is not affected.
+
+        A default SOM's version is annealed further than its live map.
+        """
         with self._lock:
             return str(self._trainer.publish().fields["version"])
 

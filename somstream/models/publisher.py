@@ -126,14 +126,10 @@ class Publisher(Struct, forbid_unknown_fields=True):
 
 def _gains(latest: Encoder, live: Encoder, learner: Learner, kept: KeptSamples, needed: float) -> bool:
     """Whether the live model beats the latest version by this share, on recent or on held-out samples."""
-    recent_gain = _gain_on(*kept.recent(), latest, live, learner) - _GAIN_FROM_HAVING_LEARNED
-    return recent_gain > needed or held_out_gain(latest, live, learner, kept) > needed
-
-
-def held_out_gain(old: Encoder, new: Encoder, learner: Learner, kept: KeptSamples) -> float:
-    """By what share `new` is better on samples that neither has learned."""
+    if _gain_on(*kept.recent(), latest, live, learner) - _GAIN_FROM_HAVING_LEARNED > needed:
+        return True
     chosen = spread_over(len(rows := kept.held.values), _COMPARISON_ROWS)
-    return _gain_on(rows.take(chosen, axis=0), kept.held.labels.take(chosen), old, new, learner)
+    return _gain_on(rows.take(chosen, axis=0), kept.held.labels.take(chosen), latest, live, learner) > needed
 
 
 def _gain_on(rows: Floats, classes: Array, old: Encoder, new: Encoder, learner: Learner) -> float:

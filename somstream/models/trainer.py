@@ -18,7 +18,7 @@ from somstream.models.history import History
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
 from somstream.models.novelty import novelty_thresholds
-from somstream.models.publisher import Publisher, held_out_gain
+from somstream.models.publisher import Publisher
 from somstream.models.reservoir import some_of
 from somstream.models.rounds import RoundLearner
 from somstream.models.scaling import UNSCALED
@@ -34,7 +34,6 @@ from somstream.protocol.samples import Samples, require_numbers
 _FLOAT64 = np.dtype(np.float64)
 _VALUES_AT_A_TIME = 2**17  # converted and learned together, so that they stay in the CPU's cache
 _HIT_ROWS_PER_UNIT, _MIN_HIT_ROWS = 12, 2048  # on which a version's hits are counted
-_MOST_LOST_TO_IMPROVING = 0.15  # share of the error
 _DISTANCES_TO_RECALIBRATE = 1024  # measured after a restart, before its codebook's thresholds give way
 
 
@@ -294,12 +293,9 @@ class Trainer:
 
     def publish(self) -> Event:
         """On request, which is worth more work than the model's own versions get."""
-        if self.learner and (fields := self.learner.describe_improved()) and (live := self.draft()):
-            improved = self._encoder_with(fields)
-            # The live model has seen more samples than are remembered, which tells if few of them vary.
-            if held_out_gain(improved, live, self.learner, self.kept) < _MOST_LOST_TO_IMPROVING:
-                self._discard_frozen()
-                self._draft = improved
+        if self.learner and (fields := self.learner.describe_improved()):
+            self._discard_frozen()
+            self._draft = self._encoder_with(fields)
         return self._publish_draft()
 
     def _publish_draft(self, earlier: Codebook | None = None) -> Event:

@@ -58,7 +58,7 @@ def maps(lattice, rng, has_past):
 
 
 def assert_same_after(step, som, frame, twin):
-    foreseen = som.tiles_after(frame, step)
+    foreseen = som.arrays_after(frame, step).tiles
     som.learn_batch(frame, step)
     weights, standing, utility = twin.learn_batch(*step)
     assert np.array_equal(foreseen, som.arrays.tiles)

@@ -1,5 +1,7 @@
 """Small inputs that break systems of this kind."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -178,6 +180,28 @@ def test_all_units_come_into_use_after_a_constant_start(scale):
     som.learn(corners[rng.integers(4, size=1000)] + rng.normal(0, 0.3, (1000, 2)))
     som.publish()
     assert sorted(som.encode(corners).code) == [0, 1, 2, 3]
+
+
+def test_units_on_huge_glitches_are_restored_as_they_were():
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((6000, 3)) < 0.02, 1e25, rng.normal(size=(6000, 3)))
+    whole, cut = SOM(shape=(6, 6)), SOM(shape=(6, 6))
+    whole.learn(x)
+    for part in np.array_split(x, 12):
+        cut.learn(part)
+        cut = pickle.loads(pickle.dumps(cut))
+    assert whole.publish() == cut.publish()
+
+
+@pytest.mark.parametrize("value", [np.inf, 3e38, -1])
+def test_a_state_with_impossible_cells_is_refused(value):
+    som = SOM(shape=(3, 3))
+    som.learn(np.random.default_rng(0).normal(size=(100, 2)))
+    state = unseal_state(som.state())
+    live = state["live"]["learner"]["live"]
+    live["cells"] = np.full_like(live["cells"], value)
+    with pytest.raises(somstream.Damaged, match="cells"):
+        restore_model(seal_state(state), som.history.shelf)
 
 
 def read_only(array):

@@ -109,6 +109,21 @@ def test_a_map_classifies_with_the_version_that_was_just_published():
         assert np.array_equal(model.classify(x).confidence, expected)
 
 
+@pytest.mark.parametrize("rows", [30, 100])
+def test_a_request_keeps_a_state_that_is_too_new_for_the_reservoir(rows):
+    som, new = SOM(), source(1, center=3)
+    som.learn(source(0)(300_000))
+    som.learn(3 + new(rows) / 5)
+    assert error(som.codebook(som.publish()).weights, 3 + new(500) / 5) < 1
+
+
+def test_a_request_leaves_given_weights_where_they_are():
+    steady = source(0, intrinsic=5)
+    first, x = learned(steady(5000)), steady(1000)
+    som = learned(steady(50), weights=first.codebook().weights)
+    assert np.mean(som.encode(x).code == first.encode(x).code) > 0.85
+
+
 def test_cosine_learns_directions():
     x = source(0)(5000)
     som = learned(x * np.random.default_rng(0).lognormal(0, 3, (5000, 1)), distance="cosine")

@@ -49,13 +49,13 @@ class Step(NamedTuple):
 
     sigma: float
     fading: float
-    overshoot: float
+    overshoot: float = 1.0
     """These three are as in `move_units`."""
-    margin: float
+    margin: float = 0.0
     """As in `jump`."""
-    least_gain: float
+    least_gain: float = np.inf
     """As in `improve_order`. Infinite for no change of places."""
-    memory: float
+    memory: float = 1.0
     """The rows over which each unit's standing and utility fade."""
 
 

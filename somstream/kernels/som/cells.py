@@ -9,12 +9,13 @@ from somstream.kernels.neighborhood import Grid, band_of, influence, reach_of, s
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, bits, item, load, put, store
 from somstream.kernels.vectors.rows import STRIDE
-from somstream.kernels.vectors.tiles import TILE, place_of
+from somstream.kernels.vectors.tiles import FARTHEST, TILE, place_of
 
 PARTNERS = 16
 MASS, SQUARES, STANDING, UTILITY = range(4)
-"""The rows of `Map.cells`: the weight of the rows in a unit's cell, and of their squared distances; the
-weight of the rows that it has moved for before; and how much the summed distance would rise without it."""
+"""The rows of `Map.cells`. A batch fills the first two: the weight of the rows in a unit's cell, and of their
+squared distances. The others last: the weight of the rows that it has moved for before, and how much the
+summed distance would rise without it."""
 DISTANCE, WEIGHT, WINNER = range(3)
 """The rows of `Map.pooled`: a row's distance, how many rows it stands for, and its nearest unit."""
 ROWS, SURPRISES, ERROR, POOLED, CREDIT, FAR_RUN, USUAL, JUMPS, TOTALS = range(9)
@@ -178,11 +179,14 @@ def move_units(
     for first in range(0, grid.units, WIDTH):
         lanes.as_written()
         standing = load(cells, STANDING * lanes_in_all + first, WIDTH)
-        total = standing + load(pulls, tiles.size + first, WIDTH)
+        pulled = load(pulls, tiles.size + first, WIDTH)
+        total = standing + pulled
         rates = lanes.where(standing > 0, lanes.splat(1, np.float32, WIDTH), overshoot) / (total + 1e-6)
         for feature in range(tiles.shape[1]):
             lanes.as_written()
             at = place_of(tiles, first) + feature * TILE
-            store(tiles, at, lanes.fma(rates, load(pulls, at, WIDTH), load(tiles, at, WIDTH)))
+            old = load(tiles, at, WIDTH)
+            new = lanes.clamp(lanes.fma(rates, load(pulls, at, WIDTH), old), FARTHEST)
+            store(tiles, at, lanes.where(pulled > 0, lanes.where(new == new, new, old), old))
         store(cells, STANDING * lanes_in_all + first, total)
     clear(cells, MASS * lanes_in_all, (SQUARES + 1) * lanes_in_all)

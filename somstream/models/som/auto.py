@@ -12,8 +12,9 @@ import numpy as np
 
 from somstream.kernels.jit import read_only, run
 from somstream.kernels.som.auto import Step, take_samples
+from somstream.kernels.som.cells import STANDING
 from somstream.kernels.vectors.lanes import round_up
-from somstream.kernels.vectors.tiles import TILE, from_tiles
+from somstream.kernels.vectors.tiles import FARTHEST, TILE, clamped, from_tiles
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
@@ -35,7 +36,7 @@ _GROWTH, _RENEWAL = 0.9, 0.08  # New samples between orderings: times the age, o
 _TURN = 16  # samples between two parts of an annealing
 _SEARCHES_PER_TURN, _WORK_PER_TURN = 1024, 2**27  # A part is the larger of these. Work is in multiply-adds.
 _MOST_WORK_ON_REQUEST = 2**36  # a few seconds
-_NEW_SHARE = 0.02  # of their age, that units which were given must learn before a request anneals them
+_NEW_SHARE = 0.25  # of the rows that given units stand for, which must come before a request anneals them
 
 
 class AutoSomLearner(SomLearner):
@@ -77,11 +78,12 @@ class AutoSomLearner(SomLearner):
         return Step(self._sigma, _LIVE_FADING, 1.0, _MARGIN, least_gain, _LIVE_MEMORY * self.reservoir.slots)
 
     def _anneal(self, under_way: Annealing, start: int) -> int:
-        """Do any part that is due before this sample of the call. Return the samples until the next."""
+        """Do any part that is due before this sample of the call. Return how many may follow it."""
         if not (into_turn := (self.length - self.left + start) % _TURN):
             within_round = under_way.searches // max(self.length // _TURN, 1) + 1
             searches = max(_SEARCHES_PER_TURN, _WORK_PER_TURN // self.tiles.size, within_round)
             if under_way.advance(searches, self.reservoir.values, self.frame):
+                under_way.keep_rare_states(*self._present(), self.frame)
                 self._live.replace_with(under_way.map)
                 self._usual, self._annealing = under_way.map.usual, None
         return _TURN - into_turn if self._annealing else self.left
@@ -114,30 +116,34 @@ class AutoSomLearner(SomLearner):
 
     def _needs_order(self) -> bool:
         """A map that does not is only fitted, so that its picture stays as it is."""
-        return self._is_worn() or 2 * self._ordered_at < self.reservoir.slots
+        is_young = (
+            2 * self._ordered_at < self.reservoir.slots and self.reservoir.offered >= 2 * self._given_at
+        )
+        return is_young or self._is_worn()
 
     def _new_annealing(self, plan: Plan, weights: Floats, rows: int = 0) -> Annealing:
         rows, usual = rows or self.reservoir.size, self._usual or 0
         return Annealing(weights, self.lattice, self.grid, self._sigma, plan, rows, usual)
 
-    def _present_tiles(self) -> Array:
-        """The live units, with the samples that wait in the batch."""
-        if not self._live.batch_rows:
-            return self.tiles
-        return self._live.tiles_after(self.frame, self._live_step(0.0 if self._is_worn() else math.inf))
+    def _present(self, least_gain: float = math.inf) -> tuple[Floats, Array]:
+        """The live units and their standing, with the samples that wait in the batch."""
+        live = self._live
+        som = live.arrays_after(self.frame, self._live_step(least_gain)) if live.batch_rows else live.arrays
+        return from_tiles(som.tiles, self.units), som.cells[STANDING]
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
-        return self.fields_of(self._present_tiles(), self.frame)
+        return self.fields_of(self._present(0.0 if self._is_worn() else math.inf)[0], self.frame)
 
     def describe_improved(self) -> dict[str, Any] | None:
         """A copy of the live map, thoroughly annealed in a frame that is up to date."""
         reservoir = self.reservoir
-        if reservoir.size < 2 or reservoir.offered <= (1 + _NEW_SHARE) * self._given_at:
+        new = reservoir.offered - self._given_at
+        if reservoir.size < 2 or new <= _NEW_SHARE * min(self._given_at, reservoir.slots):
             return None
         frame, spread = Frame(self.options, self.layout), robust_spread(reservoir.values)
         frame.restore(self.frame.state())
-        factor, shift = frame.refit(spread)
-        weights = from_tiles(self._present_tiles(), self.units) * factor + shift
+        (factor, shift), (weights, standing) = frame.refit(spread), self._present()
+        weights = clamped(weights * factor + shift, FARTHEST)
         if self._needs_order() or (self._annealing and self._annealing.plan.narrowing):
             work = self._new_annealing(annealing.THOROUGH_ORDER, _in_range(weights, frame, spread))
         else:
@@ -145,7 +151,8 @@ class AutoSomLearner(SomLearner):
         if not frame.radius or work.searches * self.tiles.size > _MOST_WORK_ON_REQUEST:
             return None
         work.advance(work.searches, reservoir.values, frame)
-        return self.fields_of(work.map.arrays.tiles, frame)
+        work.keep_rare_states(weights, standing, frame)
+        return self.fields_of(from_tiles(work.map.arrays.tiles, self.units), frame)
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         self._usual = None

@@ -35,10 +35,10 @@ from somstream.models.state import State, fill, require
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.lattice import Lattice
 
-NO_POOL = 1e300
-"""A spacing at which no row is set aside."""
+MOVES_ONLY, NO_POOL, ALL_POOLED = math.inf, 1e300, 1e-300
+"""Spacings for `take`: count nothing for jumps or order; set no row aside; set every row aside."""
 _GOLDEN = (3 - math.sqrt(5)) / 2  # Steps of this share of a circle cover it most evenly.
-_LARGEST = 3.5e38
+_LARGEST = 1e38
 
 
 class BatchMap:
@@ -100,17 +100,19 @@ class BatchMap:
     def learn_batch(self, frame: Frame, step: Step) -> None:
         run(learn_batch, self.arrays, self.grid, self._scratch, frame.glitch_limit, step)
 
-    def tiles_after(self, frame: Frame, step: Step) -> Array:
-        """The units as `learn_batch` would leave them."""
+    def arrays_after(self, frame: Frame, step: Step) -> Map:
+        """A copy, as `learn_batch` would leave it."""
         copy = Map._make(map(np.ndarray.copy, self.arrays))
         run(learn_batch, copy, self.grid, self._scratch, frame.glitch_limit, step)
-        return copy.tiles
+        return copy
 
     def replace_with(self, other: Self) -> None:
         """Take over the units of a map whose batch is empty, and what is known of them."""
         own, theirs = self.arrays, other.arrays
         own.tiles[:], own.cells[:], own.partners[:] = theirs.tiles, theirs.cells, theirs.partners
-        own.sums[:] = own.pooled[:] = own.totals[:JUMPS] = 0
+        jumps = self.jumps
+        own.sums[:] = own.pooled[:] = own.totals[:] = 0
+        self.jumps = jumps
 
     def stand_for(self, rows: Floats, frame: Frame) -> None:
         """Go on as if the units had been learned from these rows."""
@@ -137,7 +139,8 @@ class BatchMap:
 
     def restore(self, state: State) -> None:
         tiles, cells, sums, partners, pool, pooled, totals = self.arrays
-        fill(cells[:, : len(sums)], state["cells"], "a map's cells", 0, np.inf)
+        fill(cells[:, : len(sums)], state["cells"], "a map's cells", 0, _LARGEST)
+        require(cells[[MASS, STANDING]].max() < 1e15, "the weight of a map's cells")
         fill(sums[..., : tiles.shape[1]], state["sums"], "a map's sums", -_LARGEST, _LARGEST)
         fill(partners, state["partners"], "a map's partners", 0)
         fill(pooled, state["pooled"], "a map's pool", 0, np.inf)

@@ -89,10 +89,9 @@ class SomLearner(RoundLearner):
         return max(1, int(min(growth * age, self.turnover * reservoir.horizon)))
 
     def describe(self, classes: list[Any]) -> dict[str, Any]:
-        return self.fields_of(self.tiles, self.frame)
+        return self.fields_of(from_tiles(self.tiles, self.units), self.frame)
 
-    def fields_of(self, tiles: Array, frame: Frame) -> dict[str, Any]:
-        framed = from_tiles(tiles, self.units)
+    def fields_of(self, framed: Floats, frame: Frame) -> dict[str, Any]:
         weights = clamped(frame.from_frame(framed), MAX_MAGNITUDE)
         if self._given is not None:
             # What has not moved is reported as it was given, not as float32 rounded it.
@@ -138,6 +137,7 @@ class SomLearner(RoundLearner):
             self.begin_round(robust_spread(self.reservoir.values))
 
     def state(self) -> State:
+        """The keys are those of format 1: "pool" is the reservoir, and "sheets" are the units."""
         return {
             "frame": self.frame.state(),
             "pool": self.reservoir.state(),

@@ -21,7 +21,7 @@ _MEMORY_PER_UNIT = 600.0
 class SOM(Model):
     """A self-organizing map: a lattice of units that quantizes a stream, with similar samples on neighbors.
 
-    Each sample pulls its nearest unit towards itself, and that unit's neighbors on the lattice less so.
+    Samples pull their nearest unit towards them, and that unit's neighbors on the lattice less so.
     The map learns for ever, and now and then is frozen into a version, from which `encode` answers.
 
     Args:
