@@ -147,7 +147,11 @@ class Model(ABC):
     def note_times(self, batch: Batch, arrived: float) -> None:
         """Move the mark on, for a checked batch that is being learned."""
         if batch.times is not None:
-            self._mark.note(batch.samples, batch.times, arrived)
+            self._mark.note(batch.samples, batch.times, arrived, self._without_placeholders)
+
+    def _without_placeholders(self, samples: Samples) -> Samples:
+        layout = self._trainer.layout or Layout.first(self.options, samples.values.shape[1], samples.features)
+        return layout.without_placeholders(samples)
 
     def prepare_result(self, batch: Batch, encode: bool, skipped: int | None) -> Callable[[], Learned]:
         """Call it before a checked batch is absorbed. What it returns gives `learn`'s result afterwards."""

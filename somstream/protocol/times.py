@@ -3,7 +3,9 @@
 import math
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, date, datetime
+from hashlib import blake2b
 from numbers import Real
 from typing import Annotated, Any
 
@@ -18,6 +20,7 @@ from somstream.protocol.samples import Samples
 MAX_MARKED_ROWS = 2**16
 """Up to this many rows at a model's latest time are known by their values, and more by their number."""
 
+_MAX_OUTLINES = 256
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 _DAY = 86_400
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -95,22 +98,35 @@ class TimeMark(Struct):
     """8 bytes for each of those rows. Empty if there are too many."""
     features: tuple[str, ...] | None = None
     """The model's, so that a client can tell the same digests from its own columns."""
+    outlines: tuple[bytes, ...] = ()
+    """Of the first of those rows, by which one is known when it comes again in another form."""
 
     def __post_init__(self) -> None:
         if len(self.digests) not in (0, 8 * self.count):
             raise ValueError("the digests do not fit the count")
+        if len(self.outlines) > self.count:
+            raise ValueError("the outlines do not fit the count")
 
-    def note(self, samples: Samples, times: Floats, now: float) -> None:
-        """Move on, for samples in the model's columns. A time far ahead of `now` is a clock gone wrong."""
+    def note(
+        self, samples: Samples, times: Floats, now: float, blanked: Callable[[Samples], Samples]
+    ) -> None:
+        """Move on, for samples in the model's columns. A time far ahead of `now` is a clock gone wrong.
+
+        `blanked` gives samples without the model's placeholders.
+        """
         latest = float(np.max(times, initial=-math.inf, where=times <= now + _DAY))
         if latest == -math.inf or (self.time is not None and latest < self.time):
             return
         if latest != self.time:
-            self.time, self.count, self.digests = latest, 0, b""
-        rows = np.flatnonzero(times == latest)
-        self.count += len(rows)
+            self.time, self.count, self.digests, self.outlines = latest, 0, b"", ()
+        given = samples.take(np.flatnonzero(times == latest))
+        ties, clean = _as_numbers(given), blanked(given)
+        clean = ties if clean is given else _as_numbers(clean)
+        for row in range(min(ties.count, _MAX_OUTLINES - self.count)):
+            self.outlines += (_outline(clean.part(row, row + 1).values.ravel()),)
+        self.count += ties.count
         self.digests = (
-            self.digests + _digests(samples, rows, samples.features).tobytes()
+            self.digests + _digests(ties, samples.features).tobytes()
             if self.count <= MAX_MARKED_ROWS
             else b""
         )
@@ -121,7 +137,9 @@ class NewRows:
 
     def __init__(self, mark: TimeMark) -> None:
         self._time, self._unmatched, self._features = mark.time, mark.count, mark.features
-        self._known = Counter(np.frombuffer(mark.digests, "<u8").tolist())
+        digests = np.frombuffer(mark.digests, "<u8").tolist()
+        self._known = Counter(digests)
+        self._kept = list(zip(digests, mark.outlines, strict=False))[::-1]
 
     def among(self, samples: Samples, times: Floats | None) -> Integers:
         """The places of the new ones."""
@@ -135,28 +153,73 @@ class NewRows:
             is_new[ties[self._unmatched :]] = True
             self._unmatched = max(self._unmatched - len(ties), 0)
         elif len(ties):
-            for row, digest in zip(
-                ties.tolist(),
-                _digests(samples, ties, self._features and (samples.features or self._features)).tolist(),
-                strict=True,
-            ):
+            tied = _as_numbers(samples.take(ties))
+            digests = _digests(tied, self._features and (samples.features or self._features))
+            for row, digest in zip(ties.tolist(), digests.tolist(), strict=True):
                 self._known[digest] -= 1
                 is_new[row] = self._known[digest] < 0
+            for place in np.flatnonzero(is_new[ties]).tolist():
+                is_new[ties[place]] = not self._matches_next(tied, place)
         return np.flatnonzero(is_new)
 
+    def _matches_next(self, samples: Samples, place: int) -> bool:
+        """Whether a row is the first of the mark's that has not come again, as a log keeps its order."""
+        while self._kept and self._known[self._kept[-1][0]] <= 0:
+            self._kept.pop()
+        if not self._kept:
+            return False
+        digest, outline = self._kept[-1]
+        values = samples.part(place, place + 1).values
+        if self._features and samples.features:
+            named = dict(zip(samples.features, values.T, strict=True))
+            absent = np.full(len(values), np.nan)
+            values = np.column_stack([named.get(name, absent) for name in self._features])
+        if not _fits(outline, values.ravel()):
+            return False
+        self._known[digest] -= 1
+        self._kept.pop()
+        return True
 
-def _digests(samples: Samples, rows: Integers, names: tuple[str, ...] | None) -> Array:
-    """A hash of each of these samples or episodes.
 
-    Missing values take no part, so adding a feature changes none. They are stored, and must never change.
+def _outline(values: Floats) -> bytes:
+    """A hash of a row's values, one of them as float32 rounds them, and a bit for each that is present.
+
+    The values themselves are not kept, since anyone who may read a model may read its mark.
     """
-    samples = samples.take(rows)
+    present = ~np.isnan(values)
+    return b"".join((*_hashes(values[present]), np.packbits(present).tobytes()))
+
+
+def _fits(outline: bytes, values: Floats) -> bool:
+    """Whether a row has all the values of an outline, be it in the other size of float. It may have more."""
+    places = np.flatnonzero(np.unpackbits(np.frombuffer(outline[16:], np.uint8)))
+    if not len(places) or places[-1] >= len(values):
+        return False
+    exact, rounded = _hashes(values[places])
+    return outline[:8] in (exact, rounded) or outline[8:16] == exact
+
+
+def _hashes(values: Floats) -> list[bytes]:
+    forms = (values, values.astype(np.float32))
+    return [blake2b((form + 0.0).astype("<f8").tobytes(), digest_size=8).digest() for form in forms]
+
+
+def _as_numbers(samples: Samples) -> Samples:
+    """In float64, with a number for each word."""
     values = samples.values.astype(np.float64)
     values[np.abs(values) > MAX_MAGNITUDE] = np.nan  # Placeholders, which a model notes as missing.
     for column, levels in (samples.levels or {}).items():
         hashes = np.array([*map(_number_for, levels), math.nan])
         values[:, column] = hashes[np.nan_to_num(values[:, column], nan=-1).astype(np.int64)]
-    width = values.shape[1]
+    return Samples(values, samples.features, offsets=samples.offsets)
+
+
+def _digests(samples: Samples, names: tuple[str, ...] | None) -> Array:
+    """A hash of each sample or episode of `_as_numbers`.
+
+    Missing values take no part, so adding a feature changes none. They are stored, and must never change.
+    """
+    values, width = samples.values, samples.values.shape[1]
     columns = [zlib.crc32(name.encode()) for name in names] if names and len(names) == width else range(width)
     mixed = (values + 0.0).view(np.uint64) ^ (np.array(columns, np.uint64) * _ODD)
     for _ in range(2):

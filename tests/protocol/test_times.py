@@ -136,3 +136,29 @@ def test_durations_and_times_among_the_features_are_refused_with_the_cause():
         times.as_times(pd.to_timedelta([1, 2], "s"), 2)
     with pytest.raises(somstream.BadRequest, match=r"feature 'at'.*give times as time"):
         Batch.read(pd.DataFrame({"at": pd.date_range("2025", periods=2), "heat": [1, 2]}))
+
+
+@pytest.mark.parametrize("start", [0, 8])
+@pytest.mark.parametrize("change", ["float64", "float32", "a feature", "a placeholder", "no placeholder"])
+def test_the_last_rows_are_known_in_another_form(change, start, tmp_path):
+    log = pd.DataFrame(np.random.default_rng(0).normal(size=(11, 3)), columns=["b", "c", "a"])
+    log.loc[9, "c"], when = np.nan, NOON + np.minimum(np.arange(11), 8)
+    first, second = {
+        "float64": (log.astype(np.float32), log),
+        "float32": (log, log.astype(np.float32)),
+        "a feature": (log[["b", "c"]], log),
+        "a placeholder": (log, log.fillna(-9999)),
+        "no placeholder": (log.fillna(-9999), log),
+    }[change]
+    som = somstream.SOM(shape=2, features=list(first), missing={"c": [-9999]})
+    som.learn(first[:10], time=when[:10])
+    som.configure(features=list(log))
+    som.save(tmp_path / "model")
+    result = somstream.load(tmp_path / "model").learn(second[start:], time=when[start:], only_new=True)
+    assert (result.seen, result.skipped) == (11, 10 - start)
+
+
+def test_other_sensors_within_one_second_count():
+    som = somstream.SOM(shape=2, features=["a", "b", "c"])
+    rows = [{"a": 1}, {"b": 2, "c": 0}, {"a": 2**30 + 1, "c": 0}, {"a": 2**30 + 2, "c": 0}]
+    assert [som.learn(row, time=NOON, only_new=True).skipped for row in rows] == [0] * 4
