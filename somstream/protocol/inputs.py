@@ -61,7 +61,7 @@ def as_samples(
 def _set_levels(samples: Samples, levels: Mapping[str, Sequence[Level]]) -> None:
     if samples.levels or samples.offsets is not None:
         raise BadRequest("levels goes only with an x of numbers")
-    samples.levels = {}
+    samples.values = samples.values.copy()  # It may be a view of the request.
     for key, own in levels.items():
         if not (key.isascii() and key.isdecimal() and len(key) < 10 and int(key) < samples.values.shape[1]):
             raise BadRequest(
@@ -72,7 +72,14 @@ def _set_levels(samples: Samples, levels: Mapping[str, Sequence[Level]]) -> None
             raise BadRequest(
                 f"{samples.where(wrong[0], int(key))} is not a place among its {len(own)} levels"
             )
-        samples.levels[int(key)] = tuple(_as_cell(level) for level in own)  # type: ignore[misc]
+        _fill(samples, int(key), np.nan_to_num(places, nan=-1).astype(np.int64), list(map(_as_cell, own)))
+
+
+def _fill(samples: Samples, column: int, places: Array, cells: list[Level | None]) -> None:
+    """Fill a column from each row's place among `cells`, which is -1 for a missing value."""
+    is_level = np.array([cell is not None for cell in [*cells, None]])
+    samples.values[:, column] = np.where(is_level, is_level.cumsum() - 1, np.nan)[places]
+    samples.levels = {**(samples.levels or {}), column: tuple(cell for cell in cells if cell is not None)}
 
 
 def as_features(names: Any) -> tuple[str, ...]:
@@ -209,7 +216,7 @@ def _read_columns(columns: Sequence[Sequence[Any]]) -> Samples:
 
 def _as_cell(value: Any) -> Level | None:
     if isinstance(value, str):
-        return as_name(value, "a word in x")
+        return as_name(value, "a word in x") if value.strip() else None
     return None if value is None or value != value else float(value)
 
 
@@ -299,16 +306,13 @@ def _read_worded_frame(frame: Any) -> Samples | None:
             given = distinct.tolist()
             if not all(isinstance(cell, str) or _is_numeric(type(cell)) for cell in given):
                 return None
-            levels = tuple(
-                as_name(cell, "a word in x") if isinstance(cell, str) else float(cell) for cell in given
-            )
+            levels = list(map(_as_cell, given))
         except (TypeError, OverflowError):
             return None
         if any(isinstance(level, str) for level in levels):
-            samples.values[:, column] = np.where(codes < 0, np.nan, codes)
-            samples.levels = {**(samples.levels or {}), column: levels}
+            _fill(samples, column, codes, levels)
         else:
-            samples.values[:, column] = np.array([*levels, np.nan])[codes]
+            samples.values[:, column] = np.array([*levels, None], np.float64)[codes]
     return samples
 
 

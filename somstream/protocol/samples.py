@@ -16,6 +16,9 @@ _FEW = 4096  # values, whose squares are added up sooner than their least and gr
 _SAFE_SQUARES = MAX_MAGNITUDE**2 / 2
 _MAX_FILLED = 2**26  # values, where absent names are filled in as missing
 
+MAX_EXACT = 2**53
+"""From here on, a float stands for several integers."""
+
 Level = str | float
 """One of the distinct values in a column that has words."""
 

@@ -11,6 +11,7 @@ from somstream.models import create_model, from_bytes, restore_model, scaling
 from somstream.models.features.growth import MAX_CATEGORIES
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged, TooLarge
+from somstream.protocol.inputs import as_samples
 from somstream.protocol.limits import Limits
 
 RULES = [("som", {"shape": (5, 5)}), ("som", {"shape": 9, "rule": "kohonen", "scale": "none"})]
@@ -389,3 +390,26 @@ def test_a_placeholder_may_be_of_any_size(kind, huge, dtype):
 def test_a_placeholder_is_finite(value):
     with pytest.raises(BadRequest, match="missing"):
         SOM(missing={0: value})
+
+
+@pytest.mark.parametrize("form", ["lists", "maps", "frame", "levels"])
+def test_an_empty_word_is_missing(form):
+    def learned_with(none):
+        frame = pd.DataFrame({"heat": [1.0, none, 3, 4], "mode": [none, "run", "idle", none]}, dtype=object)
+        x = {"lists": frame.to_numpy().tolist(), "maps": frame.to_dict("records"), "frame": frame}.get(form)
+        if x is None:
+            x = as_samples([[1, 0], [2, 1], [3, 2], [4, 0]], levels={"1": [none, "run", "idle"]})
+        som = SOM(shape=2, features=["heat", "mode"])
+        som.learn(x)
+        return som.codebook(som.publish())
+
+    assert learned_with("").columns == ("heat", "mode=run", "mode=idle")
+    assert learned_with("").version == learned_with(" ").version == learned_with(None).version
+
+
+def test_categories_that_a_float_would_merge_are_refused_as_numbers_and_kept_as_text():
+    som, serials = SOM(shape=2, types={1: "category"}), [2**53, 2**53 + 1]
+    with pytest.raises(BadRequest, match="as text"):
+        som.learn([[1, serial] for serial in serials])
+    som.learn([[1, str(serial)] for serial in serials])
+    assert som.codebook(som.publish()).columns[1:] == tuple(f"1={serial}" for serial in serials)

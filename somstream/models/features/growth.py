@@ -12,7 +12,7 @@ from somstream.models.features.words import first_rows, is_number, word_for
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.options import FeatureType
-from somstream.protocol.samples import Samples
+from somstream.protocol.samples import MAX_EXACT, Samples
 
 MAX_CATEGORIES = 256
 """Of one feature."""
@@ -78,6 +78,11 @@ class Growth:
                 raise BadRequest(
                     f"{samples.where(row, feature)} is the number {level!r:.40}, but the feature began with "
                     "words; if a number can be one of its categories, declare it a category in option types"
+                )
+            if isinstance(level, float) and abs(level) >= MAX_EXACT:
+                raise BadRequest(
+                    f"{samples.where(row, feature)} is about {level:.6g}, too large a number to be told from "
+                    "the next; send such a category as text"
                 )
             if (word := word_for(level)) not in known:
                 new.setdefault(word, row)
