@@ -48,12 +48,33 @@ def read_times(columns, size=1000, fields=(), **flags):
         "DT#%Y-%m-%d-%H:%M:%S",
         "[%Y-%m-%d %H:%M:%S]",
         "%d.%m.%Y %H:%M Uhr",
+        "%y%m%d %H:%M:%S",
+        "%d%m%y %H:%M:%S",
+        "%Y年%m月%d日 %H:%M",
+        "%Y年%m月%d日%H時%M分%S秒",
+        "%Y년 %m월 %d일|%H:%M:%S",
         "%m/%d/%Y %I:%M\N{NARROW NO-BREAK SPACE}%p",
     ],
 )
 def test_times_as_text(form):
     columns = {str(at): TIMES.strftime(part) for at, part in enumerate(form.split("|"))}
     assert read_times(columns).tolist() == seconds(TIMES).tolist()
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d %H:%M:%S %Z",
+        "%d.%m.%Y %H:%M %Z",
+        "%Y-%m-%d %H:%M:%S %z %Z",
+        "%Y-%m-%d %H:%M:%S GMT%z",
+        "%a %b %d %Y %H:%M:%S GMT%z (Local Time)",
+    ],
+)
+def test_a_zone_in_words_is_read_as_the_clocks_change(form, zone):
+    times = pd.date_range("2025-10-25", "2025-11-04", freq="30min", tz=zone)
+    assert read_times({"t": times.strftime(form)}, zone="Asia/Tokyo").tolist() == seconds(times).tolist()
 
 
 @pytest.mark.parametrize("scale", [1, 10**3, 10**9])

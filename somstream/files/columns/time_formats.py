@@ -29,14 +29,40 @@ _ENDS_IN_TIME_OF_DAY = re.compile(r"^[^:]*%[HI]:(?!.*%[^MSfpzZ])")
 _WRAPPED = re.compile(r"(\[|L?DT#|)(.*?)(\]| Uhr|)")
 _TIME_FIRST = re.compile(r"(\d\d?:[\d:]+) (\S+)")
 _CTIME = re.compile(r"[a-z]{3} [a-z]{3} +\d\d? \d\d:\d\d:\d\d \d{4}", re.IGNORECASE)
+_HOURS_AHEAD = (
+    {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3}
+    | {"JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+    | {"EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+)
+"""CST, IST and BST are left out, as each names several zones in wide use."""
+_RESPELLINGS = [
+    (
+        re.compile(r" ?(?:GMT|UTC)?([-+]\d\d:?\d\d) (?:[A-Z]{3,5}|\(.*\))$| ?(?:GMT|UTC)([-+]\d\d:?\d\d)$"),
+        r" \1\2",
+    ),
+    (re.compile(r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?"), r"\1/\2/\3 "),
+    (re.compile(r"(\d) ?[時时시分분] ?(?=\d)"), r"\1:"),
+    (re.compile(r"[分분秒초]$"), ""),
+]
+_SIX_DIGITS = re.compile(r"\d{6}( +\d\d?:.*)")
+
+
+def _respelled(cell: str) -> str:
+    """A cell with marks for the words that `strptime` does not know: zones, and those of CJK dates."""
+    for pattern, replacement in _RESPELLINGS:
+        cell = pattern.sub(replacement, cell)
+    start, _, zone = cell.rpartition(" ")
+    return f"{start} {_HOURS_AHEAD[zone]:+03}00" if zone in _HOURS_AHEAD else cell.strip()
 
 
 def formats_of(cell: str) -> list[str]:
     """The `strptime` formats that a cell with a date may be in. pandas' own guess knows too few."""
-    if _ISO_START.match(cell):
+    if _ISO_START.match(cell := _respelled(cell)):
         return [ISO]
     if cell.isdecimal():
         return [_DIGITS_ONLY[len(cell)]] if len(cell) in _DIGITS_ONLY and "197" <= cell < "21" else []
+    if (short := _SIX_DIGITS.fullmatch(cell)) and (rest := _time_of_day_format(short[1])):
+        return [order + rest for order in ("%y%m%d", "%d%m%y", "%m%d%y")]
     if _CTIME.fullmatch(cell):
         return ["%a %b %d %H:%M:%S %Y"]
     if (wrapped := _WRAPPED.fullmatch(cell)) and (wrapped[1] or wrapped[3]):
@@ -87,7 +113,7 @@ def _time_of_day_format(text: str) -> str | None:
 
 
 def has_zone(cell: str, form: str) -> bool:
-    return bool(re.search(rf"[T ].*\d{_ZONE}$", cell)) if form == ISO else "%z" in form.lower()
+    return bool(re.search(rf"[T ].*\d{_ZONE}$", _respelled(cell))) if form == ISO else "%z" in form.lower()
 
 
 def parse(texts: Array, forms: list[str]) -> list[Floats]:
@@ -135,8 +161,8 @@ def _parse_in_halves(texts: Array, forms: list[str]) -> list[Floats]:
 def _seconds(texts: Array, form: str) -> Floats:
     seconds = _by_pandas(texts, form)
     if len(failed := np.flatnonzero(np.isnan(seconds))):
-        # Some loggers pad their cells, or end a day at 24:00.
-        cells = pd.Series(texts[failed], dtype=object).str.strip()
+        # Some loggers pad their cells, use words, or end a day at 24:00.
+        cells = pd.Series([_respelled(text.strip()) for text in texts[failed]], dtype=object)
         early = cells.str.replace(r"([T ])24(?=:|$)", r"\g<1>00", regex=True)
         seconds[failed] = _by_pandas(early.to_numpy(object), form) + DAY * (early != cells).to_numpy()
     return seconds
