@@ -73,6 +73,15 @@ EXPORTS = {
     ),
     "ranges": (HEADER + "unit,degC,l/s\nmin,-40,0\nmax,150,100\n" + rows(), 2),
     "a unit that is a number": (HEADER + "s,degC,1\n" + rows("{n}.5,{heat},{flow}"), 2),
+    "units that are not known": ("heat,flow\nRé,MGD\n" + rows("{heat},{flow}"), 2),
+    "such units, beside times": ("ts,heat,flow\ndatetime,Ré,cfs\n" + rows(), 2),
+    "sqlcmd": (
+        "ts      heat  flow\n------- ----- -----\n"
+        + rows("{time}  {heat}  {flow}")
+        + "\n(30 rows affected)\n",
+        2,
+    ),
+    "sqlcmd with commas": ("id,heat,flow\n--,----,----\n" + rows("{n},{heat},{flow}"), 2),
     "dashes for units": ("heat,flow\n-,-\n" + rows("{heat},{flow}"), 2),
     "keys above": ("Site:,yard\nBy:,bo\nheat,flow\n" + rows("{heat},{flow}"), 1),
     "quartiles": (HEADER + rows() + "\n,heat,flow\ncount,30,30\n25%,20,3.9\nmax,24,5\n", 33),
@@ -286,3 +295,18 @@ def test_a_last_row_of_zeros_like_many_above_is_no_minimum(tmp_path):
     content = "site,heat,flow\n" + rows("s{n},{heat},{flow}\nt{n},0,0") + "yard,0,0\n"
     (tmp_path / "log").write_text(content)
     assert len(read_all(Input(tmp_path / "log"))[0]) == 61
+
+
+@pytest.mark.parametrize(
+    ("lines", "advice", "flags"),
+    [
+        ("heat,flow\nGrad,Eimer\n", "--header", {"header": True}),
+        ("Yard,March\nCO,NO\n", "--skip 1", {"skip": 1}),
+    ],
+)
+def test_a_doubt_about_the_header_names_the_flag_that_settles_it(tmp_path, lines, advice, flags):
+    (tmp_path / "log").write_text(lines + rows("{heat},{flow}"))
+    guessed, _, notes = read_all(Input(tmp_path / "log"))
+    assert advice in notes[-1]
+    settled, _, _ = read_all(Input(tmp_path / "log"), **flags)
+    assert {",".join(guessed), ",".join(settled)} == set(lines.split())

@@ -16,24 +16,36 @@ _UNIT = re.compile(
     r"|yr|hr|mn|avg|smp|max|tot|float\d*|int\d*|double|string|bool)"
 )
 """What the line under a header says of a column: its unit, type or statistic."""
+_SYMBOL = re.compile(r"[^\W\d_]{2,3}|(?=.{2,6}$)[^\W\d_]+([A-Z][a-z]*|[-.*^][^\W_]+)")
+"""How most other units are spelled, such as `Bq`, `mmol.L` or `dBuV`. So are some names."""
+_RULE = re.compile(r"[-=+:]*")
 _REMARKS = re.compile(r"comments?|notes?|remarks?", re.IGNORECASE)
 
 
-def find_header(rows: list[SplitLine], shape: Shape, has_header: bool | None) -> tuple[SplitLine | None, int]:
-    """The best line of names above the long run of rows, if any, and the index of the first row below it."""
+def find_header(
+    rows: list[SplitLine], shape: Shape, has_header: bool | None, notes: list[str]
+) -> tuple[SplitLine | None, int]:
+    """The best line of names above the long run of rows, if any, and the index of the first row below it.
+
+    A doubt about it is added to `notes`.
+    """
     if has_header is False:
         full = (at for at, (_, cells) in enumerate(rows) if len(cells) == shape.width or shape.is_row(cells))
         return None, next(full)
-    index = _best_names(rows, shape)
+    index = _best_names(rows, shape, has_header, notes)
     if index is None and has_header:
         index = next((at for at, row in enumerate(rows) if names_in(row.cells, shape, rows[at + 1 :])), 0)
     below = range(0 if index is None else index + 1, len(rows))
     # Under a header, a dash stands for no unit.
-    starts = (at for at in below if shape.is_row(rows[at].cells) and set(rows[at].cells) - {"-", ""})
+    starts = (at for at in below if shape.is_row(rows[at].cells) and not _is_rule(rows[at].cells))
     if index is not None:
         return rows[index], next(starts, len(rows))
     start = next(starts, 0)
     return (rows[start], start + 1) if _numbers_are_names(rows[start:], shape) else (None, start)
+
+
+def _is_rule(cells: list[str]) -> bool:
+    return all(map(_RULE.fullmatch, cells))
 
 
 def names_in(header: list[str], shape: Shape, below: list[SplitLine]) -> list[str] | None:
@@ -49,6 +61,9 @@ def names_in(header: list[str], shape: Shape, below: list[SplitLine]) -> list[st
             len(row.cells) for row in below[:1]
         )
         return cells if fits else None
+    halves = [at for at in shape.times if at + 1 in shape.times]
+    if shape.is_spaced and halves and len(cells) == width - 1:  # The space has cut a date from its time.
+        return [*cells[: halves[0] + 1], "", *cells[halves[0] + 1 :]]
     full = [row.cells for row in below if len(row.cells) == width]
     rest_is_empty = bool(full) and not any(any(row[len(cells) :]) for row in full)
     if len(cells) == width - 1 > 1 and _are_row_names([row[0] for row in full]):
@@ -76,7 +91,7 @@ def _start_of_long_run(rows: list[SplitLine], shape: Shape) -> int:
     return starts[max(starts)] if starts else len(rows)
 
 
-def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
+def _best_names(rows: list[SplitLine], shape: Shape, has_header: bool | None, notes: list[str]) -> int | None:
     """The line with the most different words. Group names and units repeat themselves, or leave gaps."""
     if not shape.typed:  # Nothing tells the names from the rows, so they come first.
         lines = (names_in(row.cells, shape, rows) or [] for row in rows)
@@ -94,7 +109,7 @@ def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
             is_units = units > min(len(words) / 2, 1 + len(words) / 5)  # A name such as `rpm` is not enough.
             ranks[index] = (
                 len(words) + (not names[0]),  # A column of row numbers often has no name.
-                any(_TIME_WORD.search(names[at]) for at in shape.axes),
+                any(_TIME_WORD.search(names[at]) or is_time_name(names[at]) for at in shape.axes),
                 not is_units,
                 paragraph,
                 -rows_above,  # Words among the first rows are a fault.
@@ -102,14 +117,35 @@ def _best_names(rows: list[SplitLine], shape: Shape) -> int | None:
                 2 * sum(" " in name for name in words) <= len(words),
                 -index if is_units else index,
             )
-    return max(ranks, key=ranks.__getitem__, default=None)
+    best = max(ranks, key=ranks.__getitem__, default=None)
+    if (
+        best is None
+        or ranks.get(best - 1, ())[:5] != ranks[best][:5]
+        or shape.is_remark(rows[best - 1].cells)
+    ):
+        return best
+    # Nothing sure tells a title over names from names over units that are not known.
+    upper, lower = rows[best - 1], rows[best]
+    if has_header:
+        return best - 1
+    if _share_of_symbols(lower.cells) >= 0.5 and _share_of_symbols(lower.cells) >= _share_of_symbols(
+        upper.cells
+    ):
+        notes.append(f"Line {lower.line} is taken for units. If it has the names, give --skip {upper.line}.")
+        return best - 1
+    notes.append(f"Line {lower.line} is taken for the names. If line {upper.line} has them, give --header.")
+    return best
+
+
+def _share_of_symbols(cells: list[str]) -> float:
+    return sum(bool(_UNIT.fullmatch(cell) or _SYMBOL.fullmatch(cell)) for cell in cells) / len(cells)
 
 
 def _may_be_names(names: list[str], shape: Shape) -> bool:
     """Whether most readings have something else above them. Beside a name for the time, numbers will do."""
     misfits = shape.misfits(names)
     over_time = any(column in misfits and names[column][0].isalpha() for column in shape.times)
-    return not shape.has_time(names) and (
+    return not (shape.has_time(names) or _is_rule(names)) and (
         2 * len(misfits) > len(shape.typed) or (over_time and all(names[1:]))
     )
 

@@ -28,8 +28,8 @@ def is_caption(cell: str) -> bool:
 class Shape:
     """The usual number of fields in some rows, and the usual kind of cell in each."""
 
-    def __init__(self, rows: Sequence[list[str]], notation: Notation) -> None:
-        self._notation = notation
+    def __init__(self, rows: Sequence[list[str]], notation: Notation, is_spaced: bool) -> None:
+        self._notation, self.is_spaced = notation, is_spaced
         kinds = [list(map(self.kind_of, cells)) for cells in reversed(rows)]
         body = [row for row in kinds if set(row).intersection(_READINGS)] or kinds
         # Titles may outnumber the rows of a short table, but most start with a word.
