@@ -64,7 +64,7 @@ def encode(
     """
     if output is not None and table.is_at(output):
         raise click.UsageError("--output would overwrite the file that is being read")
-    router = Router(client, model, table)
+    router = Router(client, model, table, version=lambda own: version or own.codebook().version)
     if output is None or output.lower().endswith(".csv"):
         _save(write_csv, _answers(router, "encode", version, extras), output or "-")
     elif extras or table.options.model_column:
@@ -88,7 +88,8 @@ def classify(client: Client, model: str, table: Table, version: str | None, extr
     FILE is read as by `somstream feed`. Given the true labels, it also reports accuracy and confusion.
     """
     pairs = LabelPairs()
-    _save(write_csv, _answers(Router(client, model, table), "classify", version, extras, pairs), "-")
+    router = Router(client, model, table, version=lambda own: version or own.describe().pinned)
+    _save(write_csv, _answers(router, "classify", version, extras, pairs), "-")
     for line in confusion_report(pairs):
         tell(line)
 
@@ -160,7 +161,7 @@ def _columns(result: Encoded | Classified, fields: Sequence[str], target: Target
             columns.append((field, values))
             continue
         names = {
-            "residual": target.options.get("features"),
+            "residual": (target.options.get("features") or ())[: values.shape[1]] or None,
             "scores": getattr(result, "classes", None),
             "energy": range(values.shape[1]),
         }

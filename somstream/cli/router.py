@@ -48,8 +48,19 @@ class Target:
 class Router:
     """Sorts a table's rows by model, and cuts them into pieces for a model that takes a signal."""
 
-    def __init__(self, client: Client, name: str, table: Table, timed: bool = False) -> None:
-        """Times are parsed only if the rows are to be `timed`, or if a flag needs them."""
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        table: Table,
+        timed: bool = False,
+        version: Callable[[RemoteModel], str | None] = lambda _: None,
+    ) -> None:
+        """Times are parsed only if the rows are to be `timed`, or if a flag needs them.
+
+        `version` tells which of a model's versions will answer, if the live model will not.
+        """
+        self._version = version
         self._client, self._table, self._timed = client, table, timed
         self._name = name if table.options.model_column is None or "{}" in name else name + ".{}"
         self._notes_told: set[str] = set()
@@ -115,7 +126,7 @@ class Router:
         rate, needed = self._table.source.sample_rate, state.options.get("sample_rate")
         if rate and needed and rate != needed:
             raise BadRequest(f"its sample rate is {rate} Hz, but the model's is {needed:g} Hz; resample it")
-        selection = self._table.select(self._needs(state), cells)
+        selection = self._select(model, self._needs(state), cells)
         self._check(selection, state)
         for note in selection.notes():
             if note not in self._notes_told:  # The models of one file mostly have the same columns.
@@ -124,6 +135,16 @@ class Router:
         cutter = cutter_for(state.kind, state.options, self._table.skipped if key is None else 0)
         self.targets[key] = Target(model, state.kind, state.options, state.seen, selection, cutter)
         return selection
+
+    def _select(self, model: RemoteModel, needs: ModelNeeds, cells: pd.DataFrame) -> Selection:
+        try:
+            return self._table.select(needs, cells)
+        except BadRequest:
+            # A version ignores the features that came after it, so the table may lack them.
+            version = self._version(model) if needs.features else None
+            if not (version and (older := model.codebook(version).features)):
+                raise
+        return self._table.select(needs._replace(features=older, dim=len(older)), cells)
 
     def _needs(self, state: ModelState) -> ModelNeeds:
         kind, options = state.kind, state.options
@@ -145,6 +166,7 @@ class Router:
             missing=options.get("missing") or {},
             classes=state.classes,
             takes_names=state.is_new or not options.get("dim"),
-            takes_words=kind == "lvq" and options.get("distance") != "cosine",
+            takes_categories=kind != "assom" and options.get("distance") != "cosine",
+            takes_words=kind == "lvq",
             timed=self._timed,
         )

@@ -363,3 +363,49 @@ def test_a_counter_among_tags_remembers_what_is_missing(feed, run):
     model = feed(long_form(log), "--tag tag --counter energy --missing energy=0")
     command = f"encode {model.name} log.csv --tag tag"
     assert run(command).stdout == run(f"{command} --missing energy=0").stdout
+
+
+@pytest.mark.parametrize("word", ["INF", "-INF", "MM"])
+def test_a_word_that_repeats_among_numbers_is_missing(feed, encode, word):
+    log = make_log()
+    log.loc[::50, "heat"] = np.nan
+    worded = log.fillna({"heat": 0}).astype({"heat": object}).mask(log.isna(), word)
+    model = feed(worded)
+    assert "taken for missing in 'heat'" in model.said
+    assert version(model) == version(feed(log))
+    assert encode(model, worded).equals(encode(model, log))
+    assert "line 2: column 'heat'" in feed(worded, "--no-placeholders", status=1).said
+
+
+def test_a_switch_with_a_third_word_is_a_category(feed):
+    log = make_log().assign(pump=["On", "Off"] * 150)
+    log.loc[250, "pump"] = "Fault"
+    model = feed(log)
+    assert set(model.codebook().columns) == {"heat", "flow", "pump=On", "pump=Off", "pump=Fault"}
+    assert "labels" not in model.said
+
+
+def test_long_serial_numbers_stay_apart(feed):
+    serials = [str(2**60), str(2**60 + 1)]
+    model = feed(make_log().assign(part=[*serials, ""] * 100), "--category part")
+    assert model.codebook().columns[2:] == tuple(f"part={serial}" for serial in serials)
+
+
+@pytest.mark.parametrize("form", ["%y%m%d %H:%M:%S", "%Y-%m-%d %H:%M:%S IST", "%Y年%m月%d日 上午%H:%M:%S"])
+def test_a_time_that_cannot_be_read_names_the_flag(feed, form):
+    log = make_log().rename(columns={"time": "x"})
+    assert "--time-format" in feed(log.assign(x=pd.to_datetime(log["x"]).dt.strftime(form))).said
+
+
+def test_an_older_version_needs_no_feature_that_came_after_it(feed, encode, run):
+    log = make_log()
+    model, wider = feed(log), log.assign(load=log["flow"] * 3)
+    old, expected = version(model), encode(model, log, "--with residual")
+    model.configure(features=["load"])
+    assert "Passed over as learned before: 300 rows" in feed(wider, "--only-new", model).said
+    feed(wider, model=model)
+    assert "'load'" in run(f"encode {model.name} -", 1, log.to_csv(index=False)).stderr
+    assert encode(model, log, f"--version {old} --with residual").equals(expected)
+    model.pin(old)
+    for table in (log, wider):
+        assert encode(model, table, "--with residual").equals(expected)

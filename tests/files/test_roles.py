@@ -38,6 +38,10 @@ NOT_SENSORS = {
     "many gaps": {"k": (1 + (ROWS % 4 == 0)).cumsum()},
     "a restart": {"unit": 1 + ROWS // 15, "cycle": 1 + ROWS % 15},
     "a restart by any name": {"a": 1 + ROWS // 15, "b": 1 + ROWS % 15},
+    "hours run": {"run_hours": 80 + ROWS // 12},
+    "tenths of hours": {"Betriebsstunden": (80 + ROWS // 4 / 10).round(1)},
+    "a slow count by any name": {"k": 8000 + ROWS // 5},
+    "a slow count with a restart": {"starts": np.where(ROWS < 20, 500, -6) + ROWS // 3},
     "an id": {"sensor_id": np.array([1017, 2044, 3090])[ROWS % 3]},
     "three states": {"mode": np.array(["on", "off", "auto"])[ROWS % 3]},
     "codes": {"bay": [f"{row % 7}{'ABC'[row % 3]}" for row in ROWS]},
@@ -49,6 +53,9 @@ SENSORS = {
     "T": 21 + NOISE[3].cumsum(),
     "cycle_time": JUMBLED,
     "min": JUMBLED,
+    "warming": 20 + ROWS // 5,
+    "pressure": 1001 + np.sqrt(ROWS).astype(int),
+    "people_count": 5 + np.minimum(ROWS, 44 - ROWS) // 3,
     "energy_wh": 1_500_000_000 + (900 + JUMBLED).cumsum(),
 }
 
@@ -117,9 +124,15 @@ def test_units_and_switches_are_numbers(tmp_path):
 
 def test_a_sensor_that_mostly_says_a_word_is_a_sensor(tmp_path):
     content = csv(READINGS | {"heat": ["Shutdown"] * 18 + list(READINGS["heat"][18:])})
-    with pytest.raises(BadRequest, match="give --missing Shutdown"):
-        read(tmp_path, content)
-    assert np.isnan(read(tmp_path, content, missing=("Shutdown",)).values).sum(0).tolist() == [18, 0]
+    result = read(tmp_path, content)
+    assert "--missing Shutdown" in result.notes[-1]
+    assert np.isnan(result.values).sum(0).tolist() == [18, 0]
+
+
+def test_a_sensor_that_rises_like_a_counter_at_first_is_a_sensor(tmp_path):
+    rows = np.arange(3000)
+    speed = 1000 + np.minimum(rows, 4000 - rows) // 60
+    assert read(tmp_path, csv({"rpm": speed, "flow": rows % 7 / 2}, 3000)).features == ("rpm", "flow")
 
 
 @pytest.mark.parametrize("end", [",", ",,"])

@@ -13,7 +13,7 @@ import pandas as pd
 from somstream.files.columns.classes import Classes
 from somstream.files.spelling import Notation, decoded, folded
 from somstream.protocol.arrays import Array
-from somstream.protocol.samples import Level
+from somstream.protocol.samples import MAX_EXACT, Level
 
 Cells: TypeAlias = "pd.Series[Any]"
 
@@ -57,6 +57,10 @@ class NumberForm:
         return _SWITCHES.get(folded(cell)) if number is None and self.is_switch else number
 
 
+def is_switch_word(cell: str) -> bool:
+    return folded(cell) in _SWITCHES
+
+
 def unit_of(cell: str) -> str | None:
     match = _WITH_UNIT.fullmatch(cell)
     return match[2] if match else None
@@ -98,7 +102,8 @@ def as_levels(cells: Cells, notation: Notation) -> tuple[Array, tuple[Level, ...
         number = float(cell) if isinstance(cell, float) else notation.read(str(cell))
         if number is not None and (number != number or number in notation.missing_numbers):
             return np.nan
-        is_word = number is None or np.isinf(number)
+        # As text, a long serial number keeps its digits.
+        is_word = number is None or np.isinf(number) or (number >= MAX_EXACT and str(cell).isdecimal())
         level = unicodedata.normalize("NFC", str(cell).strip()) if is_word or number is None else number
         return places.setdefault(level, len(places))
 

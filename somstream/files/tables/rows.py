@@ -2,8 +2,10 @@
 
 import math
 import shlex
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from somstream.files.tables.cells import (
     as_levels,
     as_numbers,
     as_texts,
+    is_switch_word,
     unit_of,
 )
 from somstream.files.tables.choice.flags import TableOptions
@@ -101,6 +104,7 @@ class RowReader:
         }
         watched = range(len(known)) if options.find_placeholders and not needs.complete else ()
         self._placeholders = Placeholders(known, given, watched)
+        self._missing_words: set[str] = set()
         self._has_told_of_times = False
 
     def _missing(self) -> dict[str, list[float]]:
@@ -158,7 +162,11 @@ class RowReader:
         by_column = np.array(columns, np.float64 if self._rates else None)
         numbers = {place: column for place, column in enumerate(by_column) if place not in levels}
         self._tell_of(self._placeholders.blank(numbers, is_all))
-        if bad := _first_bad_value(by_column.T, selection.needs.complete):
+        bad = _first_bad_value(by_column.T, selection.needs.complete)
+        if bad and not selection.needs.complete and self._options.find_placeholders is not False:
+            self._blank_words(cells, numbers)
+            bad = _first_bad_value(by_column.T, complete=False)
+        if bad:
             row, place = bad
             name = selection.columns[place]
             fault = _describe_fault(cells[name].iloc[row], self._forms[place])
@@ -170,6 +178,24 @@ class RowReader:
             by_column[place] = rate.of(by_column[place], times if is_timed else None)
         levels = {place: own for place, own in levels.items() if own}
         return Samples(by_column.T.copy(), selection.features, levels=levels or None)
+
+    def _blank_words(self, cells: pd.DataFrame, numbers: Mapping[int, Array]) -> None:
+        """A word that repeats among numbers, such as `INF` or `MM`, is the logger's way to say missing."""
+        names = self.selection.columns
+        rows = {place: np.flatnonzero(np.isinf(values)) for place, values in numbers.items()}
+        texts = {place: as_texts(cells[names[place]].iloc[own]) for place, own in rows.items() if len(own)}
+        among_numbers = (own for place, own in texts.items() if np.isfinite(numbers[place]).any())
+        for word, count in Counter(chain.from_iterable(among_numbers)).items():
+            # With a digit it is a damaged reading, and a column's name is a header that has changed.
+            is_word = not (any(map(str.isdigit, word)) or word in cells.columns or is_switch_word(word))
+            if is_word and count > 1 and word not in self._missing_words:
+                self._missing_words.add(word)
+                where = listed([names[place] for place, own in texts.items() if word in own], 40)
+                self._say(
+                    f"{word!r:.40} is taken for missing in {where}, as by --missing {shlex.quote(word[:40])}."
+                )
+        for place, own in texts.items():
+            numbers[place][rows[place][[text in self._missing_words for text in own]]] = np.nan
 
     def _tell_of(self, placeholders: list[tuple[int, float, bool]]) -> None:
         for number, repeats in dict.fromkeys(found[1:] for found in placeholders):

@@ -20,12 +20,15 @@ class TableOptions(ReadOptions):
     keep: tuple[str, ...] = ()
     missing_in: tuple[tuple[str, str], ...] = ()
     """A column, and a spelling of missing in it alone."""
-    find_placeholders: bool = False
+    find_placeholders: bool | None = None
+    """None finds words alone, as is right for a model that is only asked: it remembers the numbers."""
     tag: tuple[str, ...] = ()
     value: str | None = None
     every: float | None = None
     only_new: bool = False
 
     def verbatim(self, names: Sequence[str]) -> list[str]:
-        given = [part for text in (*self.keep, *self.tag) for part in (text, *text.split(","))]
+        given = [
+            part for text in (*self.keep, *self.tag, *self.category) for part in (text, *text.split(","))
+        ]
         return [*super().verbatim(names), *filter(None, (match_column(names, text) for text in given))]

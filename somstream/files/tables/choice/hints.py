@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from somstream.files.spelling import Notation
-from somstream.files.tables.cells import Cells, as_numbers, is_numeric
+from somstream.files.tables.cells import Cells, as_numbers, is_numeric, is_switch_word
 from somstream.files.tables.choice.roles import MIN_ROWS_FOR_PATTERN, Role, first_numbers, words_of
 from somstream.protocol.arrays import Array, Floats
 
@@ -25,6 +25,12 @@ _VALUE_NAME = re.compile(r".*(value|wert)|(.* )?(val|reading)|state")
 
 def has_few_words(cells: Cells) -> bool:
     return 1 < cells.nunique() <= min(len(cells) / 2, _MAX_WORDS)
+
+
+def is_mostly_switch(cells: Cells) -> bool:
+    """Whether words such as `on` and `off` fill most of a column, beside others such as `Fault`."""
+    counts = cells.value_counts()
+    return bool(2 * counts[[is_switch_word(str(word)) for word in counts.index]].sum() > counts.sum())
 
 
 def is_label_name(name: str) -> bool:

@@ -31,10 +31,12 @@ _CLOCK_NAME = re.compile(
     r"( (s|ms|us|sec|min|h))?"
 )
 _CLOCK_WORDS = re.compile(r"time|stamp|zeit|elapsed|epoch|\b(clock|date|received|created|updated)\b| at$")
+_DATED = re.compile(r"\d{4}[^:]{0,16}(?<![\d:])\d\d?:\d\d(:\d\d)?(?![\d:])")
 _COUNT_NAME = re.compile(
     r"|id|idx|index( level 0)?|unnamed 0|no|nr"
     r"|(row|rec|record|seq|sequence|sample|scan|cycle|frame|step|line|packet)( (id|no|nr|num|number))?"
 )
+_COUNTER_WORDS = re.compile(r"hours|stunden|z.hler|\b(hrs|run ?time|count(er)?|cnt|cycles|starts|total)\b")
 _ID_NAME = re.compile(r"id|unit|table|device|station|machine|asset|node|site|serial( (no|number))?")
 
 
@@ -42,6 +44,7 @@ class Role(StrEnum):
     NUMBER = "number"
     TIME = "time"
     ROW_NUMBER = "row number"
+    COUNTER = "counter"
     ID = "id"
     TEXT = "text"
     EMPTY = "empty"
@@ -73,6 +76,10 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
             for name in (name for name in numbers if roles[name] is Role.NUMBER):
                 if np.array_equal(np.diff(numbers[name]), restarts):
                     roles[name] = Role.ID
+    for name in (name for name in numbers if roles[name] is Role.NUMBER and is_numeric(cells[name])):
+        # All the rows at hand, since a sensor that warms up falls again only later.
+        if _is_slow_counter(name, numbers[name]) and _is_slow_counter(name, cells[name].dropna().to_numpy()):
+            roles[name] = Role.COUNTER
     readings = [name for name in roles if roles[name] is Role.NUMBER]
     # A first column that goes up in equal steps, where nothing else does, is the axis of the others.
     may_have_axis = len(readings) > 1 and Role.TIME not in roles.values()
@@ -88,10 +95,7 @@ def _kind_of(name: str, cells: Cells, notation: Notation) -> Role:
         return Role.NUMBER if cells.notna().any() else Role.EMPTY
     if not (texts := first_texts(cells, notation)):
         return Role.EMPTY
-    times = sum(
-        texts[text] for text in texts if is_time(text) or (not is_number_like(text) and formats_of(text))
-    )
-    if 2 * times > texts.total():
+    if 2 * sum(texts[text] for text in texts if _is_like_time(text)) > texts.total():
         return Role.TIME
     form = NumberForm.of(cells, notation)
     # With a third word, `on` and `off` are only two states of several.
@@ -102,6 +106,11 @@ def _kind_of(name: str, cells: Cells, notation: Notation) -> Role:
     if 2 * sum(map(texts.__getitem__, numbers)) >= texts.total() or len(numbers) > 0.75 * len(texts):
         return Role.NUMBER
     return Role.TIME if is_time_name(name) else Role.TEXT
+
+
+def _is_like_time(text: str) -> bool:
+    """Also in a form that cannot be read, so that the user is told of --time-format."""
+    return is_time(text) or bool(_DATED.search(text) or (not is_number_like(text) and formats_of(text)))
 
 
 def _role_of_numbers(name: str, values: Array, has_clock: bool) -> Role:
@@ -143,6 +152,24 @@ def _role_of_numbers(name: str, values: Array, has_clock: bool) -> Role:
     if words.endswith(" id") or ((_ID_NAME.fullmatch(words) or name == unnamed(0)) and is_like_id):
         return Role.ID
     return Role.NUMBER
+
+
+def _is_slow_counter(name: str, values: Array) -> bool:
+    """Whether it stands still between ticks of one size, and falls only to start again.
+
+    So may a coarse sensor on a ramp. It also takes a counter's name, or a high count that keeps a beat.
+    """
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(values := values.astype(np.float64))
+    ticks, falls = np.flatnonzero(steps > 0), np.flatnonzero(steps < 0)
+    if not 2 <= len(ticks) <= len(steps) / 2 or len(falls) > len(ticks) / 4:
+        return False
+    tick = steps[ticks].min()
+    if np.isclose(steps[ticks], tick).mean() < 0.75 or (values[falls + 1] > values[falls] / 10).any():
+        return False
+    pauses = np.diff(ticks)
+    keeps_beat = len(ticks) >= 4 and (np.abs(pauses / np.median(pauses) - 1) <= 0.02).mean() >= 0.75
+    return bool(_COUNTER_WORDS.search(words_of(name)) or (keeps_beat and tick == 1 and values[0] >= 1000))
 
 
 def _is_plainly_time(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.rates import counter_of, rate_name
 from somstream.files.spelling import read_label
-from somstream.files.tables.cells import NumberForm
+from somstream.files.tables.cells import Cells, NumberForm
 from somstream.files.tables.choice import hints
 from somstream.files.tables.choice.roles import MIN_ROWS_FOR_PATTERN, Role
 from somstream.files.tables.choice.survey import Survey
@@ -35,8 +35,9 @@ class ModelNeeds(NamedTuple):
     classes: Sequence[Label] = ()
     takes_names: bool = True
     """False if the model has learned features with no names, or takes a signal."""
+    takes_categories: bool = False
     takes_words: bool = False
-    """A column with few distinct words is a category unless a flag says otherwise."""
+    """Any column with few distinct words is a category, and not only a switch with further states."""
     timed: bool = True
     """False where nothing needs the rows' times, so that they are not parsed."""
 
@@ -94,7 +95,7 @@ def select(survey: Survey, needs: ModelNeeds) -> Selection:
     chosen = [name for name in survey.named_in(options.columns, "--columns") if name in roles]
     by_default = not chosen and needs.dim is None
     words = [name for name in survey.having(Role.TEXT) if name not in survey.kept]
-    words = [name for name in words if needs.takes_words and hints.has_few_words(survey.cells[name])]
+    words = [name for name in words if _is_category(survey.cells[name], needs)]
     features: tuple[str, ...] | None
     if needs.features and source.named:
         matched = _by_name(survey, needs.features, chosen)
@@ -134,6 +135,12 @@ def select(survey: Survey, needs: ModelNeeds) -> Selection:
     selection.types = _types(survey, selection, words if needs.dim is None else [])
     selection.advice = list(_advice(survey, selection, by_default))
     return selection
+
+
+def _is_category(cells: Cells, needs: ModelNeeds) -> bool:
+    if not (needs.takes_categories and hints.has_few_words(cells)):
+        return False
+    return needs.takes_words or hints.is_mostly_switch(cells)
 
 
 def _by_name(survey: Survey, features: Sequence[str], chosen: list[str]) -> dict[str, str]:
@@ -204,7 +211,7 @@ def _by_role(survey: Survey, needs: ModelNeeds, words: list[str]) -> list[str]:
     if needs.dim is None:
         return sorted(usual) if source.sparse else usual
     # The model's features have no names, so only their number tells which columns it learned.
-    kinds = [Role.NUMBER, Role.EMPTY, Role.ID, Role.ROW_NUMBER, Role.TIME]
+    kinds = [Role.NUMBER, Role.COUNTER, Role.EMPTY, Role.ID, Role.ROW_NUMBER, Role.TIME]
     choices = (
         usual,
         *(having(*kinds[: count + 1]) for count in range(len(kinds))),
@@ -268,7 +275,7 @@ def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[
         name for name in selection.columns if name not in (*selection.types, *selection.counters, *absent)
     ]
     counters = [] if selection.needs.signal else list(hints.like_counters(cells, plain, notation))
-    for name in counters:
+    for name in [*counters, *(survey.having(Role.COUNTER) if by_default else ())]:
         yield f"Column {shown(name)} only rises; to use a counter's rate, give --counter {shown(name)}."
     if not by_default:
         return
@@ -277,7 +284,8 @@ def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[
     if survey.times is not None:
         machines += hints.series_columns(cells[survey.having(Role.TEXT)], survey.times)
     for name in () if survey.label or options.label_value else hints.like_labels(cells, roles, notation):
-        if name in machines or (name in counters and survey.times is not None):
+        is_switch = name in selection.types and hints.is_mostly_switch(cells[name])
+        if is_switch or name in machines or (name in counters and survey.times is not None):
             continue
         advice = f"--label {shown(name)}"
         if name in selection.columns:
