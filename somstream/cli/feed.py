@@ -51,7 +51,7 @@ def _read_starts(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
     "--placeholders/--no-placeholders",
     "find_placeholders",
     default=True,
-    help="Whether numbers such as -9999, far from the rest of their column, are found and taken for missing.",
+    help="Whether numbers such as -9999 and words such as MM that repeat are found and taken for missing.",
 )
 @with_settings
 @with_stop

@@ -21,6 +21,7 @@ _MAX_ROWS = 2048
 _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if it varied this often
 _MAX_SHARE_WITHIN = 0.5  # of a number's variance, above which it does not follow a category
 _MIN_ROWS_WITHIN = 30  # beyond one for each word, to tell that
+_UNITS_FOR_WORDS = 4
 GLITCH_RADII = 4.0
 """Times the data's radius: beyond it, a sample may be a glitch."""
 _MIN_SCALE = 1e-60
@@ -61,6 +62,12 @@ def _rare_deviation(offsets: Floats) -> float:
     return float(np.sort(steps)[(len(steps) - 1) // 2] * np.sqrt(max(len(steps) / len(offsets), _RAREST)))
 
 
+def _holds_all_words(options: PointOptions, layout: Layout) -> bool:
+    """Whether a map has a few units for each combination of words, so keeping them apart costs nothing."""
+    combinations = math.prod(len(words) or 1 for words in layout.words.values())
+    return _UNITS_FOR_WORDS * combinations <= options.unit_count
+
+
 def _word_scale(options: PointOptions, layout: Layout) -> float:
     """What each word's 0 or 1 is divided by, so that two words lie sqrt(2) / scale apart."""
     if options.kind == "lvq":
@@ -68,16 +75,19 @@ def _word_scale(options: PointOptions, layout: Layout) -> float:
     # Two unrelated samples lie sqrt(2 n) apart over n scaled numbers. If the words lay much nearer than
     # that, a wrong one would be lost in the ordinary distance from a sample to its unit.
     categories = max(len(layout.words), 1)
-    return float(max((layout.count - categories) / categories, 2) ** -0.5)
+    # Words that the map cannot hold would crowd out the numbers, so their categories share that distance.
+    sharers = 1 if _holds_all_words(options, layout) else categories
+    return float(max((layout.count - categories) / sharers, 2) ** -0.5)
 
 
-def _stretch(spread: Spread, layout: Layout, most: float) -> Floats:
+def _stretch(spread: Spread, layout: Layout, most: float, holds_all_words: bool) -> Floats:
     """[column]: by how much a number is stretched because it follows a category.
 
     A sensor that is 20 when idle and 80 when running is no farther off under the wrong word than a noisy one
     is by chance. So it is scaled nearer to its spread under one word. A map keeps words apart anyway, so
     that takes no units from other features. Together, the numbers that follow a category are stretched to a
-    spread of about `most`, and no further.
+    spread of about `most`, and no further. If the map `holds_all_words`, more words allow more: evenly
+    spaced levels then lie as far from the next as the levels of two words do.
     """
     stretch = np.ones(layout.width)
     numbers = layout.number_columns[spread.deviation[layout.number_columns] > _MIN_SCALE]
@@ -86,7 +96,10 @@ def _stretch(spread: Spread, layout: Layout, most: float) -> Floats:
         if len(words) > 1:
             unexplained = _share_within(spread.rows[:, list(words.values())] == 1, values)
             if explained := (1 - unexplained).sum():
-                own = np.maximum(unexplained, explained / most**2) ** -0.5
+                levels = (len(words) ** 2 - 1) / 3 if holds_all_words else 1  # their variance; two have 1
+                # Where the ranges under neighboring words overlap, stretching would not part them.
+                variance = most**2 * (1 + (levels - 1) * np.maximum(1 - unexplained * levels, 0))
+                own = np.maximum(unexplained, explained / variance) ** -0.5
                 stretch[numbers] = np.maximum(stretch[numbers], own)
     return stretch
 
@@ -129,6 +142,7 @@ class Frame:
             for feature, columns in layout.angles.items():
                 self.scale[columns] *= 2 * np.pi / FULL_TURN[layout.types[feature]]
         self._stretches = self._automatic and options.kind == "som"  # An LVQ learns what matters.
+        self._holds_all_words = _holds_all_words(options, layout)
         self.origin = np.zeros(dim)
         self.zoom = 1.0
         self.radius = 0.0
@@ -170,7 +184,7 @@ class Frame:
             scale[columns] = np.hypot(*scale[columns])
         scale[words] = np.where(np.isnan(scale[words]), np.nan, self._word_scale)
         if self._stretches and layout.words:
-            scale /= _stretch(spread, layout, 1 / self._word_scale)
+            scale /= _stretch(spread, layout, 1 / self._word_scale, self._holds_all_words)
         return scale
 
     def widened(self, state: State, widening: Widening) -> State:

@@ -114,12 +114,20 @@ def test_a_wrong_word_is_novel_also_among_many_noisy_sensors(noisy):
     assert np.mean(som.encode(wrong).novelty > 1) > 0.9
 
 
-@pytest.mark.parametrize(("noisy", "words"), [(10, 2), (10, 3), (30, 2)])
-def test_one_sensor_is_enough_to_tell_a_wrong_word_and_costs_the_others_nothing(noisy, words, monkeypatch):
+@pytest.mark.parametrize(
+    ("noisy", "words", "others"), [(10, 2, 0), (10, 3, 0), (30, 2, 0), (10, 6, 0), (10, 2, 2)]
+)
+def test_one_sensor_is_enough_to_tell_a_wrong_word_and_costs_the_others_nothing(
+    noisy, words, others, monkeypatch
+):
     rng = np.random.default_rng(0)
-    modes, spelled = rng.integers(words, size=6000), np.array(["idle", "run", "purge"])
+    modes, spelled = (
+        rng.integers(words, size=6000),
+        np.array(["idle", "run", "purge", "fill", "heat", "cool"]),
+    )
     x = pd.DataFrame(rng.normal(size=(6000, noisy))).add_prefix("s")
     x["heat"], x["mode"] = rng.normal(20 + 60 * modes, 2), spelled[modes]
+    x = x.assign(**{f"other{at}": spelled[rng.integers(2, size=6000)] for at in range(others)})
     x.loc[:4999:50, "heat"], x.loc[1:4999:50, "mode"] = np.nan, None
 
     def measured():
@@ -134,6 +142,7 @@ def test_one_sensor_is_enough_to_tell_a_wrong_word_and_costs_the_others_nothing(
     assert false_alarms < 0.03
     assert found > 0.9
     monkeypatch.setattr(scaling, "_stretch", lambda *_: 1)
+    monkeypatch.setattr(scaling, "_holds_all_words", lambda *_: False)
     assert error < 1.02 * measured()[2]
 
 
