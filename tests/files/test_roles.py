@@ -39,6 +39,7 @@ NOT_SENSORS = {
     "a restart": {"unit": 1 + ROWS // 15, "cycle": 1 + ROWS % 15},
     "a restart by any name": {"a": 1 + ROWS // 15, "b": 1 + ROWS % 15},
     "hours run": {"run_hours": 80 + ROWS // 12},
+    "hours with thousands": {"run_hours": [f"8 {100 + row // 6}" for row in ROWS]},
     "tenths of hours": {"Betriebsstunden": (80 + ROWS // 4 / 10).round(1)},
     "a slow count by any name": {"k": 8000 + ROWS // 5},
     "a slow count with a restart": {"starts": np.where(ROWS < 20, 500, -6) + ROWS // 3},
@@ -165,3 +166,9 @@ def test_machines_with_the_same_times_point_to_model_column(tmp_path):
     notes = read(tmp_path, csv({"time": TIMES[ROWS // 3], "turbine": TAGS} | READINGS)).notes
     assert notes[-1].endswith("give --model-column 'turbine'.")
     assert "labels" not in "".join(notes)
+
+
+def test_a_word_for_missing_may_vary_in_spelling_and_be_the_name_of_a_clock(tmp_path):
+    heat = ["MM", "mm ", *READINGS["heat"][2:]]
+    result = read(tmp_path, csv(CLOCKS["short calendar"] | READINGS | {"heat": heat}))
+    assert np.isnan(result.values).sum(0).tolist() == [2, 0]

@@ -15,7 +15,7 @@ from somstream.files.columns.classes import Classes
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.placeholders import Placeholders
 from somstream.files.columns.rates import Rate
-from somstream.files.spelling import Notation, is_number_like
+from somstream.files.spelling import Notation, folded, is_number_like
 from somstream.files.tables.cells import (
     NumberForm,
     as_label_cells,
@@ -181,21 +181,27 @@ class RowReader:
 
     def _blank_words(self, cells: pd.DataFrame, numbers: Mapping[int, Array]) -> None:
         """A word that repeats among numbers, such as `INF` or `MM`, is the logger's way to say missing."""
-        names = self.selection.columns
-        rows = {place: np.flatnonzero(np.isinf(values)) for place, values in numbers.items()}
-        texts = {place: as_texts(cells[names[place]].iloc[own]) for place, own in rows.items() if len(own)}
-        among_numbers = (own for place, own in texts.items() if np.isfinite(numbers[place]).any())
+        names, spellings, words = self.selection.columns, dict[str, str](), dict[int, list[str]]()
+        for place, values in numbers.items():
+            if (is_bad := np.isinf(values)).any():
+                texts = as_texts(cells[names[place]][is_bad]).tolist()
+                keys = {text: folded(text) for text in dict.fromkeys(texts)}
+                spellings = {word: text.strip() for text, word in keys.items()} | spellings
+                words[place] = list(map(keys.__getitem__, texts))
+        among_numbers = (own for place, own in words.items() if np.isfinite(numbers[place]).any())
         for word, count in Counter(chain.from_iterable(among_numbers)).items():
-            # With a digit it is a damaged reading, and a column's name is a header that has changed.
-            is_word = not (any(map(str.isdigit, word)) or word in cells.columns or is_switch_word(word))
-            if is_word and count > 1 and word not in self._missing_words:
+            text = spellings[word]
+            # With a digit it is a damaged reading, and a feature's name is a header that has changed.
+            is_word = not (any(map(str.isdigit, word)) or text in names or is_switch_word(word))
+            if count > 1 and is_word and word not in self._missing_words:
                 self._missing_words.add(word)
-                where = listed([names[place] for place, own in texts.items() if word in own], 40)
+                where = listed([names[place] for place, own in words.items() if word in own], 40)
                 self._say(
-                    f"{word!r:.40} is taken for missing in {where}, as by --missing {shlex.quote(word[:40])}."
+                    f"{text!r:.40} is taken for missing in {where}, as by --missing {shlex.quote(text[:40])}."
                 )
-        for place, own in texts.items():
-            numbers[place][rows[place][[text in self._missing_words for text in own]]] = np.nan
+        for place, own in words.items():
+            rows = np.flatnonzero(np.isinf(numbers[place]))
+            numbers[place][rows[[word in self._missing_words for word in own]]] = np.nan
 
     def _tell_of(self, placeholders: list[tuple[int, float, bool]]) -> None:
         for number, repeats in dict.fromkeys(found[1:] for found in placeholders):

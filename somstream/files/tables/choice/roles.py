@@ -76,10 +76,12 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
             for name in (name for name in numbers if roles[name] is Role.NUMBER):
                 if np.array_equal(np.diff(numbers[name]), restarts):
                     roles[name] = Role.ID
-    for name in (name for name in numbers if roles[name] is Role.NUMBER and is_numeric(cells[name])):
-        # All the rows at hand, since a sensor that warms up falls again only later.
-        if _is_slow_counter(name, numbers[name]) and _is_slow_counter(name, cells[name].dropna().to_numpy()):
-            roles[name] = Role.COUNTER
+    for name in numbers:
+        if roles[name] is Role.NUMBER and _is_slow_counter(name, numbers[name]):
+            # All the rows at hand, since a sensor that warms up falls again only later.
+            values = as_numbers(cells[name], NumberForm.of(cells[name], notation))
+            if _is_slow_counter(name, values[np.isfinite(values)].astype(np.float64)):
+                roles[name] = Role.COUNTER
     readings = [name for name in roles if roles[name] is Role.NUMBER]
     # A first column that goes up in equal steps, where nothing else does, is the axis of the others.
     may_have_axis = len(readings) > 1 and Role.TIME not in roles.values()
@@ -159,8 +161,7 @@ def _is_slow_counter(name: str, values: Array) -> bool:
 
     So may a coarse sensor on a ramp. It also takes a counter's name, or a high count that keeps a beat.
     """
-    with np.errstate(invalid="ignore"):
-        steps = np.diff(values := values.astype(np.float64))
+    steps = np.diff(values)
     ticks, falls = np.flatnonzero(steps > 0), np.flatnonzero(steps < 0)
     if not 2 <= len(ticks) <= len(steps) / 2 or len(falls) > len(ticks) / 4:
         return False
