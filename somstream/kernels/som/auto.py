@@ -71,7 +71,7 @@ def _take(som: Map, row: Array, nearest: Nearest, limit: float, spacing: float) 
     """Add a row to the batch. With an infinite `spacing`, nothing is counted for jumps or for the order."""
     som.totals[ROWS] += 1
     som.totals[FAR_RUN] = som.totals[FAR_RUN] + 1 if nearest.squared > limit * limit else 0
-    som.totals[ERROR] += min(nearest.squared, limit * limit)
+    som.totals[ERROR] += nearest.squared if nearest.squared <= limit * limit else 0
     if spacing < np.inf:
         saved = min(np.sqrt(nearest.second_squared), limit) - min(np.sqrt(nearest.squared), limit)
         add_to(som.cells, UTILITY, nearest.winner, saved)

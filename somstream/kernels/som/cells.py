@@ -19,9 +19,9 @@ summed distance would rise without it."""
 DISTANCE, WEIGHT, WINNER = range(3)
 """The rows of `Map.pooled`: a row's distance, how many rows it stands for, and its nearest unit."""
 ROWS, SURPRISES, ERROR, POOLED, CREDIT, FAR_RUN, USUAL, JUMPS, TOTALS = range(9)
-"""The places in `Map.totals`: the batch's rows, those far beyond the usual, and the squared distances of all;
-the rows in the pool, and the share of the next that is earned; how many rows in a row were beyond the glitch
-limit; the last batch's mean squared distance; and a count of jumps."""
+"""The places in `Map.totals`: the batch's rows, those far beyond the usual, and the squared distances of all
+but glitches; the rows in the pool, and the share of the next that is earned; how many rows in a row were
+beyond the glitch limit; the last batch's mean squared distance; and a count of jumps."""
 
 _CUTOFF = 4.5  # a neighbor that would move a hundredth as far as the winner stays
 HIGHEST_KEY = 2**31 - 1
