@@ -81,6 +81,19 @@ def test_a_message_of_endless_frames_is_cut_off(start_daemon, kind):
     assert daemon.ask("ping")
 
 
+@pytest.mark.parametrize("scheme", ["tcp", "ipc"])
+def test_a_client_that_asks_the_moment_it_connects_is_not_taken_to_have_left(start_daemon, tmp_path, scheme):
+    daemon = start_daemon(*(("--bind", f"ipc://{tmp_path}/ask") if scheme == "ipc" else ()))
+    taught(daemon, "m", [8, 8], 8)
+    request = body("encode", "m", x=rows(3000, 8), packed=True)  # large, so it waits for a reader thread
+    for _ in range(60):
+        with ExitStack() as stack:
+            clients = [stack.enter_context(daemon.connected()) for _ in range(8)]
+            for client in clients:
+                client.send(request)
+            assert {code_of(msgpack.unpackb(client.recv())) for client in clients} == {"ok"}
+
+
 def test_a_reader_that_stalls_on_a_huge_reply_leaves_room_for_others(start_daemon):
     daemon = start_daemon(*SMALL_LIMITS)
     version = taught(daemon, "m", [4, 4], 64)

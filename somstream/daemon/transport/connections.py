@@ -5,6 +5,7 @@ frames before it shows one. But it does report each connection's descriptor, and
 """
 
 import fcntl
+import os
 import select
 import socket
 import struct
@@ -37,6 +38,11 @@ def _tcp_totals(opened: socket.socket) -> tuple[int, ...]:
     )
 
 
+def _path_of(address: str | bytes) -> str:
+    """Of a Unix socket, as ZeroMQ writes it: an abstract one starts with @ in place of a zero."""
+    return "ipc://" + os.fsdecode(address).replace("\0", "@")
+
+
 class Connection(Sender):
     """Its reader and its writer add their bytes to `read` and `written`, which `held_bytes` resets."""
 
@@ -47,9 +53,10 @@ class Connection(Sender):
         self.read = self.written = 0
         self._stalls = self._acknowledged_at_stall = 0
         self._unread = self._unsent = self._received = self._acknowledged = 0
-        self.address = None
+        self.address = self.own_address = None
         with self._socket() as opened:
-            self.address = opened and opened.getpeername()
+            if opened:
+                self.address, self.own_address = opened.getpeername(), opened.getsockname()
 
     def held_bytes(self) -> int:
         """What has arrived but has not been read, and the reverse. 0 where the system does not tell."""
@@ -115,7 +122,7 @@ class Connections:
         self.by_routing_id: dict[bytes, Connection] = {}
         self._open: dict[int, Connection] = {}
         self._closed: deque[tuple[float, Connection]] = deque()
-        self._unknown = Connection(-1)
+        self._bound, self._unknown = bound, Connection(-1)
         address = f"inproc://connections-{id(self)}"
         bound.monitor(address, zmq.Event.ACCEPTED | zmq.Event.DISCONNECTED)
         self.reports = bound.context.socket(zmq.PAIR)
@@ -130,10 +137,10 @@ class Connections:
         while self.reports.get(_EVENTS) & _READABLE:
             report = recv_monitor_message(self.reports)
             descriptor = int(report["value"])
-            if closed := self._open.pop(descriptor, None):
-                self._close(closed)
             if report["event"] == zmq.Event.ACCEPTED:
-                self._open[descriptor] = Connection(descriptor)
+                self._at(descriptor)
+            elif closed := self._open.pop(descriptor, None):
+                self._close(closed)
         while self._closed and time.monotonic() - self._closed[0][0] > _KNOWN_AFTER_CLOSING:
             for routing_id in self._closed.popleft()[1].routing_ids:
                 del self.by_routing_id[routing_id]
@@ -142,9 +149,22 @@ class Connections:
         """Where a frame came from, unless that has closed."""
         self.update()
         try:
-            return self._open.get(frame.get(zmq.SRCFD))
+            return self._at(frame.get(zmq.SRCFD))
         except zmq.ZMQError:
             return None
+
+    def _at(self, descriptor: int) -> Connection | None:
+        """The open connection with this descriptor, if there is one.
+
+        One of ZeroMQ's threads accepts it and another reads it, so its first message, or even its end, may
+        come before the report of its start. The system is therefore asked whether it leads to this socket.
+        """
+        if descriptor not in self._open:
+            connection, endpoint = Connection(descriptor), self._bound.getsockopt_string(zmq.LAST_ENDPOINT)
+            own = connection.own_address
+            if own and endpoint.endswith(f":{own[1]}" if isinstance(own, tuple) else _path_of(own)):
+                self._open[descriptor] = connection
+        return self._open.get(descriptor)
 
     def identify(self, routing_id: bytes, frame: zmq.Frame) -> Connection:
         """The connection of a routing id that is not in `by_routing_id`."""
