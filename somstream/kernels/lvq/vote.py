@@ -6,6 +6,7 @@ from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lvq.metric import Prototypes, Query, count_missing, measure, set_sample
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, Vector, bits, item, load, lowest_bit, put, store
+from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride
 
 NEAREST_DECIDES = 0
 """In place of a power: each class has the vote of its nearest prototype alone, whatever its credit."""
@@ -98,16 +99,25 @@ def classify_rows(
     classes: int,
     power: int,
     calibration: Array,
-    x: Array,
+    largest: float,
+    x: AnyFloats,
     winners: Array,
     confidence: Array,
     votes: Array,
 ) -> float:
-    """Fill in each row's class and confidence, and all votes if `votes` has rows. Return the least share."""
+    """Fill in each row's class and confidence, and all votes if `votes` has rows.
+
+    Return the least share that a winner had, or -1 at once if a value's magnitude is over `largest`.
+    """
     reach, least_share = vote_range(power), 1.0
-    for sample in range(len(x)):
-        set_sample(query, x, sample)
-        if count_missing(query) == x.shape[1]:
+    for sample in range(len(winners)):
+        for at in range(0, query.sample.shape[1], STRIDE):
+            values = any_stride(x, sample, at)
+            if bits(lanes.absolute(values) > largest):
+                return -1.0
+            store(query.sample, at, values)
+        set_sample(query, query.sample, 0)
+        if count_missing(query) == len(query.missing) - 1:
             winners[sample], confidence[sample] = -1, np.nan
             continue
         nearest = measure(prototypes, query, size)

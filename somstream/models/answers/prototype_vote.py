@@ -1,21 +1,22 @@
 """Classifying with labelled prototypes."""
 
 import threading
+from collections.abc import Callable
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from somstream.kernels.jit import run
+from somstream.kernels.jit import bound, run
 from somstream.kernels.lvq import blocks
 from somstream.kernels.lvq.metric import Prototypes, Query, new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.vectors.lanes import round_up
-from somstream.kernels.vectors.rows import any_floats
+from somstream.kernels.vectors.rows import any_floats, by_type
 from somstream.kernels.vectors.tiles import TILE
 from somstream.models.answers.cores import in_parts
-from somstream.models.answers.metric import as_float64, parts_of, prototypes_bytes, prototypes_of
+from somstream.models.answers.metric import parts_of, prototypes_bytes, prototypes_of
 from somstream.models.answers.space import Space, directions
 from somstream.models.answers.votes import Predictions
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -97,6 +98,7 @@ class Vote:
         self._prototypes = ballot.prototypes
         self._calibration = _NO_ROWS if ballot.calibration is None else ballot.calibration
         self._scratch: Any = threading.local() if query is None else SimpleNamespace(query=query)
+        self._classify_rows: Callable[..., float] | None = None
         self.follow(ballot.size, ballot.classes, ballot.power)
 
     def follow(self, size: int, classes: int, power: float | None) -> None:
@@ -108,31 +110,31 @@ class Vote:
         """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
         x, prototypes = samples.values, self._prototypes
         answers = self._new_answers(len(x), with_scores)
-        if (is_small := len(x) < BLOCKS_FROM) or prototypes.cosine:
+        if prototypes.cosine:
             require_in_range(samples)
-            x = directions(x) if prototypes.cosine else x
-        if is_small:
+            x = directions(x)
+        if len(x) < BLOCKS_FROM:
             least_share = self._vote_by_row(x, answers)
         else:
             cost = prototypes.tiles.size + prototypes.matrix.size
-            least_share = min(in_parts(partial(self._vote_by_block, samples, x, answers), len(x), cost))
+            least_share = min(in_parts(partial(self._vote_by_block, x, answers), len(x), cost))
+        if least_share < 0:
+            require_in_range(samples)  # which names the value
         return answers, self._power != NEAREST_DECIDES or least_share >= _CLEAR_SHARE
 
     def _new_answers(self, count: int, with_scores: bool) -> _Answers:
         votes = np.full((count, self._classes), np.nan) if with_scores else _NO_ROWS
         return np.empty(count, np.int64), np.empty(count), votes
 
-    def _vote_by_block(self, samples: Samples, x: Array, answers: _Answers, start: int, stop: int) -> float:
+    def _vote_by_block(self, x: Array, answers: _Answers, start: int, stop: int) -> float:
         """Fill in the answers for some rows, and return the least share that a winner had."""
         own, left = [array[start:stop] for array in answers], np.empty(stop - start, np.int64)
         fixed = self._voters, blocks.new_block(self._voters), self._power, self._calibration, MAX_MAGNITUDE
         count, least_share = run(blocks.classify_blocks, *fixed, any_floats(x[start:stop]), *own, left)
         for part in parts_of(count, x.shape[1]):
             rows = left[:count][part] + start
-            if (np.abs(values := x[rows]) > MAX_MAGNITUDE).any():
-                require_in_range(samples)  # which names the value
             found = self._new_answers(len(rows), len(answers[2]) > 0)
-            least_share = min(least_share, self._vote_by_row(values, found))
+            least_share = min(least_share, self._vote_by_row(x[rows], found))
             for array, some in zip(answers, found, strict=True):
                 array[rows[: len(some)]] = some
         return float(least_share)
@@ -145,8 +147,9 @@ class Vote:
         if (query := getattr(self._scratch, "query", None)) is None:
             query = self._scratch.query = new_query(self._prototypes, x.shape[1], self._classes)
         fixed = self._prototypes, query, self._size, self._classes, self._power, self._calibration
-        least_share: float = run(classify_rows, *fixed, as_float64(x), *answers)
-        return least_share
+        if self._classify_rows is None:
+            self._classify_rows = bound(classify_rows, None, *fixed, MAX_MAGNITUDE, any_floats(x), *answers)
+        return self._classify_rows(*fixed, MAX_MAGNITUDE, by_type(x), *answers)
 
 
 def scores_of(winners: Integers, confidence: Floats, votes: Floats) -> Floats:
