@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -148,7 +148,8 @@ class Vote:
             query = self._scratch.query = new_query(self._prototypes, x.shape[1], self._classes)
         fixed = self._prototypes, query, self._size, self._classes, self._power, self._calibration
         if self._classify_rows is None:
-            self._classify_rows = bound(classify_rows, None, *fixed, MAX_MAGNITUDE, any_floats(x), *answers)
+            arguments = *fixed, MAX_MAGNITUDE, any_floats(x), *answers
+            self._classify_rows = cast(Callable[..., float], bound(classify_rows, None, *arguments))
         return self._classify_rows(*fixed, MAX_MAGNITUDE, by_type(x), *answers)
 
 
