@@ -83,16 +83,18 @@ def main() -> None:
     if absent := set(arguments.only or ()) - sections.keys():
         parser.error(f"{absent.pop()} needs --data")
     warm_up()
-    rows = []
+    rows, on_real_data = [], []
     print("| what | somstream | beside | result |\n|---|---|---|---|")
     for name in arguments.only or sections:
         for row in sections[name]():
             rows.append(row)
+            if name in (each.__name__ for each in REAL_SECTIONS):
+                on_real_data.append(row)
             print(row, flush=True)
     for shortfall in filter(None, (row.shortfall for row in rows)):
         print(shortfall, file=sys.stderr)
     if arguments.chart:
-        draw(rows, arguments.chart)
+        draw(on_real_data, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from somstream.store import Store, StoreError, Update
 
 _MOST_WAITING = 16 * 2**20  # bytes, beyond which the workers wait for the disk
 _LARGE = 2**20  # bytes. A change this large takes milliseconds to write, so small ones go past it.
+_CHECKPOINT_FROM = 6 * 2**20  # bytes. SQLite would wait for 16 MiB, and hold up a commit for all of them.
 
 
 class Series:
@@ -51,6 +52,7 @@ class Committer:
         self._bytes = [0, 0]
         """Of the small changes that wait, and of the large."""
         self._was_large = False
+        self._unchecked = 0  # bytes since the last checkpoint
         self._changed = threading.Condition(threading.Lock())
         self.thread = threading.Thread(target=self._run, name="committer", daemon=True)
         self.thread.start()
@@ -67,6 +69,11 @@ class Committer:
     def _run(self) -> None:
         while True:
             self._settle(self._take())
+            # Small changes that waited for a large one go first.
+            if self._unchecked >= _CHECKPOINT_FROM and not (self._was_large and self._bytes[False]):
+                self.busy_since = time.monotonic()
+                self._store.checkpoint()
+                self.busy_since, self._unchecked = None, 0
 
     def _take(self) -> list[Change]:
         """The small changes and one large one. After a large one, the small ones go alone."""
@@ -80,6 +87,7 @@ class Committer:
             self._waiting, self._was_large = left, max(sizes) >= _LARGE
             for size in sizes:
                 self._bytes[size >= _LARGE] -= size
+            self._unchecked += sum(sizes)
             self._changed.notify_all()
         return changes
 

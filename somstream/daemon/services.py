@@ -14,6 +14,8 @@ from somstream.machine import usable_cores
 from somstream.protocol.ops import OPS, Backup
 from somstream.store import PREFIX, Store
 
+BULK = 2**18
+"""Bytes, from which a request is a large one."""
 _MOST_CORES = 16
 _MEMORY_FULL = (
     "that takes {more} bytes of memory, and {used} of the {limit} that the daemon has for models are taken; "
@@ -36,8 +38,11 @@ class Services:
         self.replies = SharedBudget(config.limits.queued_bytes)
         """Large replies, while they are being made."""
         size = min(max(usable_cores(), 2), _MOST_CORES)
-        self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size, yields=True)
-        self.readers = FairPool("reader", size, most=8 * size, most_for_one=size, yields=True)
+        self.learners = FairPool("learner", size, most=8 * size, most_for_one=2 * size)
+        self.readers = FairPool("reader", size, most=8 * size, most_for_one=size)
+        # Large requests have threads of their own, so that the system can let the small ones go first.
+        self.bulk_learners = FairPool("bulk learner", size, most=8 * size, most_for_one=2 * size, yields=True)
+        self.bulk_readers = FairPool("bulk reader", size, most=8 * size, most_for_one=size, yields=True)
         self.chores = FairPool("chores", 1, most=4, most_for_one=1)
 
     def finish_aside(self, call: Call, work: Callable[[], Any], threads: FairPool | None = None) -> None:
@@ -57,8 +62,8 @@ class Services:
             self.outbox.put([call])
             return self.outbox.wake()
 
-        (threads or self.readers).submit(call.sender, finish)
+        (threads or (self.bulk_readers if call.size >= BULK else self.readers)).submit(call.sender, finish)
 
     def are_alive(self) -> bool:
-        pools = self.learners, self.readers, self.chores
+        pools = self.learners, self.readers, self.bulk_learners, self.bulk_readers, self.chores
         return self.committer.thread.is_alive() and not any(pool.has_failed for pool in pools)

@@ -60,7 +60,7 @@ class FairPool:
     def __init__(self, name: str, size: int, *, most: int, most_for_one: int, yields: bool = False) -> None:
         """`most` bounds all threads, and `most_for_one` those that work for one key.
 
-        If it `yields`, the system lets the threads that read, answer and commit go before its own.
+        If it `yields`, the system lets other threads go before its own.
         """
         self._yields = yields
         self.has_failed = False

@@ -19,7 +19,7 @@ from somstream.daemon.calls import Call, Place, Sender, log, out_of_memory
 from somstream.daemon.committed import Committed, wants_novelty
 from somstream.daemon.committer import Change, Series
 from somstream.daemon.durable_model import DurableModel
-from somstream.daemon.services import Services
+from somstream.daemon.services import BULK, Services
 from somstream.daemon.stacking import answer_all, is_quick
 from somstream.daemon.threads import FairQueue
 from somstream.models import Encoder
@@ -91,7 +91,13 @@ class Worker:
         with self._lock:
             if not self._has_thread and self.state not in (State.IDLE, State.AWAITING_COMMIT):
                 self._has_thread = True
-                self._services.learners.submit(self._next_sender(), self._step)
+                threads = self._services.bulk_learners if self._is_bulk_next() else self._services.learners
+                threads.submit(self._next_sender(), self._step)
+
+    def _is_bulk_next(self) -> bool:
+        """Whether its next step is part of a long turn, or begins a large request."""
+        item = self._queue.peek() if self._queue else self.inbox[0] if self.inbox else None
+        return self._turn is not None or (type(item) is Call and item.size >= BULK)
 
     def _next_sender(self) -> Sender | None:
         """Whose turn its next step uses up, so that one who feeds many models gets no more than another."""

@@ -75,6 +75,11 @@ class Store:
         if any(update.erases for update in updates):
             self._eraser.erase()
 
+    def checkpoint(self) -> None:
+        """Copy the WAL into the database now, so that no later commit has to. If that fails, it keeps all."""
+        with self._lock, suppress(*_WRITE_FAILURES):
+            self._connection.db.execute("PRAGMA main.wal_checkpoint(PASSIVE)").fetchall()
+
     def models(self) -> list[str]:
         """From two tables, so that damage to one cannot hide a model."""
         what = f"the list of models in {self._folder.database}"

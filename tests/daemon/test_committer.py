@@ -83,6 +83,13 @@ def test_small_changes_go_past_large_ones_but_not_past_their_own_series(rig):
     ]
 
 
+def test_large_commits_do_not_pile_up_in_the_wal(rig, tmp_path):
+    for number in range(6):
+        rig.submit(Series(), f"m{number}", bytes(7 * 2**20))
+        rig.take(1)
+    assert (tmp_path / "somstream.db-wal").stat().st_size < 10 * 2**20
+
+
 def test_workers_wait_while_too_much_awaits_the_disk(rig):
     rig.hold_a_commit(Series(), "a")
     rig.submit(Series(), "large", bytes(17 * 2**20))
