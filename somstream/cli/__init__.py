@@ -32,7 +32,7 @@ _SECTIONS = {
         "watch": ("catalog", "Print a daemon's events as JSON lines."),
     },
     "Control": {
-        "publish": ("control", "Freeze the live model as a version, and print its name."),
+        "publish": ("control", "Make a version of the live model, and print its name."),
         "pin": ("control", "Answer from one version while learning goes on."),
         "rollback": ("control", "Forget all that was learned after a version."),
         "relabel": ("control", "Rename a class, merge it into another, or retire it."),

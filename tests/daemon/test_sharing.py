@@ -87,7 +87,8 @@ def test_a_question_stops_when_its_client_leaves_but_a_write_does_not(taught, mo
 def test_a_model_learns_on_while_a_long_read_of_it_waits(taught, request_):
     end = threading.Event()
     for _ in range(16):  # All the reader threads that this sender may have.
-        taught.services.readers.submit(taught.senders["reader"], lambda: end.wait(60))
+        for threads in (taught.services.readers, taught.services.bulk_readers):
+            threads.submit(taught.senders["reader"], lambda: end.wait(60))
     (read,) = taught.submit(request_, peer="reader", size=10**6)
     assert [taught.ask(ops.Learn("m", **batch(seed)))["seen"] for seed in (1, 2)] == [340, 380]
     assert not taught.has_replied(read)
