@@ -54,9 +54,9 @@ def test_senders_to_the_ingest_socket_are_held_up_and_lose_nothing(start_daemon,
     daemon = start_daemon(*SMALL_LIMITS, *ingest)
     taught(daemon, "m", [8, 8], 256)
     message, before, peak = zmq.Frame(body("learn", "m", x=rows(3000, 256))), resident(daemon), 0
-    for _ in range(25):  # Each sends all that it has, and goes.
+    for _ in range(10):  # Each sends all that it has, and goes. Each can have one message half received.
         with daemon.connected(zmq.PUSH, daemon.ingest, linger=120_000) as push:
-            for _ in range(8):
+            for _ in range(20):
                 push.send(message)
     while daemon.ask("describe", "m")["seen"] < 300 + 200 * 3000:
         peak = max(peak, resident(daemon))
