@@ -1,10 +1,7 @@
 """The distances at which a version calls a sample novel."""
 
-from functools import lru_cache
-
 import numpy as np
 
-from somstream.kernels.vectors.lanes import round_up
 from somstream.models.answers.space import Space
 from somstream.models.features.layout import Layout
 from somstream.models.kept_samples import KeptSamples
@@ -96,13 +93,6 @@ def _high_quantile(ordered: Floats) -> float:
     return float(low + share * (high - low))
 
 
-@lru_cache(2)
-def _draws(rows: int, dim: int) -> tuple[Floats, Floats]:
-    """Random numbers, and each row's in order."""
-    draws = np.random.default_rng(0).random((rows, dim))
-    return draws, np.sort(draws, axis=1)
-
-
 def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
     """By what factor the largest distances shrink for each number of missing features.
 
@@ -114,9 +104,8 @@ def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
     if_alike = np.sqrt(1 - np.arange(dim) / dim)
     missing = absent.sum(1)
     # Each row loses its features in an order of its own, beginning with those that it lacks anyway.
-    draws, ordered = (table[: len(rows)] for table in _draws(round_up(len(rows), _MAX_CURVE_ROWS // 2), dim))
-    if missing.any():
-        ordered = np.sort(draws := draws - absent, axis=1)
+    draws = np.random.default_rng(0).random(absent.shape) - absent
+    ordered = np.sort(draws, axis=1)
     if layout.parts is not None:  # A feature's columns go missing together.
         place = {feature: at for at, feature in enumerate(layout.columns)}
         draws = draws[:, [place[feature] for feature, _ in layout.parts]]
