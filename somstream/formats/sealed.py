@@ -1,6 +1,7 @@
 """Stored data: msgpack with raw little-endian arrays, behind a format number and a checksum."""
 
 import io
+import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,16 +20,32 @@ _LONG_BINARY = struct.Struct(">BI")
 _PIECE = 2**18
 
 
+def long_binary_header(size: int) -> bytes:
+    """What msgpack puts in front of binary data, for those who copy the data themselves."""
+    return _LONG_BINARY.pack(0xC6, size)
+
+
+def _data_bytes(value: Any) -> float:
+    """Infinite for a map, since to look into one may read from a store."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, (bytes, memoryview)):
+        return len(value)
+    return math.inf if hasattr(value, "keys") else 0
+
+
 def _pieces(value: Any, packer: Any) -> Iterator[bytes]:
     """A value's msgpack, with large data in pieces: copying it in one go would hold up every other thread."""
     value = pack(value) if isinstance(value, np.ndarray) else value
-    if isinstance(value, Mapping):
+    if type(value) is dict and sum(map(_data_bytes, value.values())) <= _PIECE:
+        yield packer.pack(value)
+    elif isinstance(value, Mapping):
         yield packer.pack_map_header(len(value))
         for name in value:  # Unlike `items`, this lets go of each value before it asks for the next.
             yield packer.pack(name)
             yield from _pieces(value[name], packer)
     elif isinstance(value, bytes | memoryview) and len(value) > _PIECE:
-        yield _LONG_BINARY.pack(0xC6, len(value))
+        yield long_binary_header(len(value))
         yield from (bytes(value[start : start + _PIECE]) for start in range(0, len(value), _PIECE))
     else:
         yield packer.pack(value)
@@ -43,12 +60,6 @@ def seal(document: Any, number: int) -> bytes:
     file = io.BytesIO()
     write_sealed(document, number, file)
     return file.getvalue()
-
-
-def seal_small(document: Any, number: int) -> bytes:
-    """The same bytes as `seal`, in one go."""
-    payload = msgpack.packb(document, default=_pack_numpy)
-    return header([payload], number) + bytes(payload)
 
 
 def write_sealed(document: Any, number: int, file: IO[bytes]) -> None:

@@ -7,26 +7,25 @@ import msgspec
 import numpy as np
 
 from somstream.formats.numbers import VERSION_FORMAT
-from somstream.formats.sealed import header, payload_of, seal, seal_small, unseal
+from somstream.formats.sealed import header, payload_of, seal, unseal
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged
 
-_FIELDS = [field for field in msgspec.structs.fields(Codebook) if field.name != "version"]
-_FEW_WEIGHTS = 2**15
+_DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Codebook)}
 _NAMING_SALT = 1  # Never change it: users keep versions' names beside their codes.
 
 
 def version_to_bytes(codebook: Codebook) -> bytes:
     """Fields that have their default are left out, so adding a field to `Codebook` renames no version."""
     fields = {
-        field.name: value
-        for field in _FIELDS
-        if isinstance(value := getattr(codebook, field.name), np.ndarray) or value != field.default
+        name: value
+        for name, value in msgspec.structs.asdict(codebook).items()
+        if value is not (default := _DEFAULTS[name]) and (isinstance(value, np.ndarray) or value != default)
     }
+    fields.pop("version", None)
     if codebook.labels is not None:
         fields["labels"] = codebook.labels.tolist()
-    write = seal_small if codebook.weight_count <= _FEW_WEIGHTS else seal
-    return write(fields, VERSION_FORMAT if codebook.types or codebook.missing or codebook.parts else 1)
+    return seal(fields, VERSION_FORMAT if codebook.types or codebook.missing or codebook.parts else 1)
 
 
 def version_from_bytes(data: bytes, what: str = "the codebook") -> Codebook:

@@ -23,8 +23,9 @@ def test_every_flipped_byte_of_stored_data_is_noticed():
             unseal(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :], 1, "it")
 
 
-def test_large_stored_data_is_plain_msgpack():
-    document = {"nested": {"values": np.arange(100_000.0)}, "raw": bytes(300_000)}
+@pytest.mark.parametrize("size", [10, 20_000, 100_000])
+def test_stored_data_is_plain_msgpack_whether_or_not_it_is_written_in_pieces(size):
+    document = {"nested": {"values": np.arange(float(size)), "more": np.zeros(size)}, "raw": bytes(3 * size)}
     assert seal(document, 1)[16:] == msgpack.packb(document, default=pack)
 
 

@@ -1,6 +1,5 @@
 """What the request and events sockets share: sending frames without waiting, within a budget."""
 
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import zmq
 
 from somstream.daemon.budget import Budget
 from somstream.daemon.calls import Sender
+from somstream.formats.sealed import long_binary_header
 from somstream.protocol.arrays import is_packed, plain_scalar
 
 # Plain integers and the compiled method: pyzmq's enums and wrapper cost more than a send itself.
@@ -18,7 +18,6 @@ DONTWAIT, MORE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 send_frame: Callable[..., object] = zmq.backend.Socket.send
 to_msgpack = msgspec.msgpack.Encoder(enc_hook=plain_scalar).encode
 
-_LONG_BINARY = struct.Struct(">BI")
 TRACKED_FROM = 4096
 """Bytes, below which a message is not worth following until it has left."""
 
@@ -30,7 +29,7 @@ def large_to_msgpack(fields: dict[str, Any]) -> Any:
         if is_packed(value):
             # With `data` last and empty, the map ends in the two bytes of an empty binary.
             head = to_msgpack({"dtype": value["dtype"], "shape": value["shape"], "data": b""})[:-2]
-            pieces += to_msgpack(name), head, _LONG_BINARY.pack(0xC6, len(value["data"])), value["data"]
+            pieces += to_msgpack(name), head, long_binary_header(len(value["data"])), value["data"]
         else:
             pieces += to_msgpack(name), to_msgpack(value)
     return np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces]).data
