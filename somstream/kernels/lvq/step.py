@@ -32,6 +32,14 @@ class Training(NamedTuple):
     """One value: the running test-then-train accuracy."""
     bins: Array
     """[bin, 2]: the fading counts of right answers and of all, by the winner's share of the vote."""
+    calibration: Array
+    """[point, 2]: from the last bin to the first, its share of the vote and how often it was right."""
+
+
+@inline
+def _calibrate(training: Training, place: int) -> None:
+    right, answers = item(training.bins, 2 * place), item(training.bins, 2 * place + 1)
+    put(training.calibration, 2 * (BINS - place) - 1, min(right / max(answers, 1.0), 1.0))
 
 
 @inline
@@ -40,17 +48,17 @@ def score_answer(training: Training, right: bool, share: float, calibrates: bool
     training.tally[TESTED] += 1
     training.accuracy[0] += (right - training.accuracy[0]) / min(training.tally[TESTED], _ACCURACY_WINDOW)
     if calibrates:
-        at = 2 * min(int(BINS * np.sqrt(max(1 - share, 0))), BINS - 1)
-        put(training.bins, at, _BIN_FADING * item(training.bins, at) + right)
-        put(training.bins, at + 1, _BIN_FADING * item(training.bins, at + 1) + 1)
+        place = min(int(BINS * np.sqrt(max(1 - share, 0))), BINS - 1)
+        put(training.bins, 2 * place, _BIN_FADING * item(training.bins, 2 * place) + right)
+        put(training.bins, 2 * place + 1, _BIN_FADING * item(training.bins, 2 * place + 1) + 1)
+        _calibrate(training, place)
 
 
 @kernel
-def fill_calibration(bins: Array, shares: Array, points: Array) -> None:
-    """From the last bin to the first: its share of the vote, and how often its answers were right."""
+def fill_calibration(training: Training) -> None:
+    """After the bins have been set from outside."""
     for place in range(BINS):
-        points[BINS - 1 - place, 0] = shares[place]
-        points[BINS - 1 - place, 1] = min(bins[place, 0] / max(bins[place, 1], 1.0), 1.0)
+        _calibrate(training, place)
 
 
 @inline

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from somstream.kernels.jit import run
-from somstream.kernels.lvq.step import BINS, fill_calibration
+from somstream.kernels.lvq.step import BINS
 from somstream.protocol.arrays import Floats
 
 _SHARES = 1 - ((np.arange(BINS) + 0.5) / BINS) ** 2  # at the middle of each bin, falling
@@ -21,8 +20,6 @@ def bins_for(calibration: Floats, seen: int) -> Floats:
     return np.column_stack([chances, np.ones(BINS)]) * min(_PRIOR + seen / BINS, _MAX_INHERITED)
 
 
-def calibration_of(bins: Floats, into: Floats | None = None) -> Floats:
-    """[point, 2]: rising shares, and the chance at each."""
-    points = np.empty((BINS, 2)) if into is None else into
-    run(fill_calibration, bins, _SHARES, points)  # Each live answer needs it, and NumPy is slower.
-    return points
+def new_calibration() -> Floats:
+    """[point, 2]: rising shares, and room for the chance at each."""
+    return np.column_stack([_SHARES[::-1], np.zeros(BINS)])

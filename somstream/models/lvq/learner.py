@@ -8,7 +8,7 @@ import numpy as np
 from somstream.kernels.jit import run
 from somstream.kernels.lvq.auto import OMEGA_STEPS
 from somstream.kernels.lvq.metric import lay_out, new_prototypes, new_query
-from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training
+from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training, fill_calibration
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.models.answers.encoder import Encoder
@@ -18,7 +18,7 @@ from somstream.models.answers.space import PointSpace, directions
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
-from somstream.models.lvq.calibration import bins_for, calibration_of, new_bins
+from somstream.models.lvq.calibration import bins_for, new_bins, new_calibration
 from somstream.models.lvq.metric_fit import MAX_RANK, principal_axes, spread_for_metric
 from somstream.models.reservoir import LabelledReservoir, rows_within
 from somstream.models.rounds import RoundLearner
@@ -83,7 +83,8 @@ class LvqLearner(RoundLearner):
         weights = aligned((units, round_up(self.width, STRIDE)), np.float64)
         self.prototypes = new_prototypes(weights, self.width, self.rank, self.is_cosine)
         tally, omega = np.zeros(4, np.int64), aligned(self.prototypes.matrix.shape, np.float32)
-        self.training = Training(tally, np.zeros(units, np.int64), omega, np.zeros(1), new_bins())
+        record = np.zeros(1), new_bins(), new_calibration()
+        self.training = Training(tally, np.zeros(units, np.int64), omega, *record)
         self.query = new_query(self.prototypes, self.width, units, OMEGA_STEPS if self.rank else 0)
         capacity = self._capacity(units, self.width)
         self.reservoir = LabelledReservoir(capacity, self.width, options.memory, units)
@@ -181,18 +182,18 @@ class LvqLearner(RoundLearner):
             "weights": self.weights.copy(),
             "projection": self.rank and projection.astype(np.float64, order="C"),
             "labels": label_array(classes)[self.labels],
-            "calibration": calibration_of(self.training.bins),
+            "calibration": self.training.calibration.copy(),
         }
 
     def live_ballot(self, classes: int) -> Ballot:
         """It shares the rule's arrays, so it holds only until the next change."""
-        return Ballot(self.prototypes, self.size, classes, self.power, calibration_of(self.training.bins))
+        return Ballot(self.prototypes, self.size, classes, self.power, self.training.calibration)
 
     def ballot(self, weights: Floats, classes: int) -> Ballot:
         live, copy = self.live_ballot(classes), new_prototypes(weights, self.width, self.rank, self.is_cosine)
         for name in ("labels", "credit", "tiles", "frame", "matrix"):
             getattr(copy, name)[:] = getattr(live.prototypes, name)[: len(getattr(copy, name))]
-        return live._replace(prototypes=copy)
+        return live._replace(prototypes=copy, calibration=self.training.calibration.copy())
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         classes = classes_of(codebook)
@@ -344,9 +345,10 @@ class LvqLearner(RoundLearner):
         self._lay_out()
 
     def _lay_out(self) -> None:
-        """Work out all that follows from the prototypes, the frame and the projection."""
+        """Work out all that follows from the prototypes, the frame, the projection and the bins."""
         frame = self.frame
         self.prototypes.frame[0, : self.width] = 0 if self.is_cosine else frame.origin
         self.prototypes.frame[1, : self.width] = self.zoom / frame.scale
         self.training.per_class[:] = np.bincount(self.labels, minlength=len(self.training.per_class))
         run(lay_out, self.prototypes, self.query, self.size)
+        run(fill_calibration, self.training)
