@@ -66,8 +66,8 @@ class History:
         self._open: dict[str, Encoder] = {}
         self._idle: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
 
-    def add(self, codebook: Codebook) -> VersionInfo:
-        """Make a codebook the latest version."""
+    def add(self, codebook: Codebook, draft: Encoder | None = None) -> VersionInfo:
+        """Make a codebook the latest version. `draft` is as for an `Encoder`."""
         data = version_to_bytes(codebook)
         version = version_name(data)
         if version not in self.infos:
@@ -77,7 +77,8 @@ class History:
             self._open.pop(self.latest or "", None)
         if version not in self._open:  # It is about to be used, and reading it back would take longer.
             labels = None if codebook.labels is None else label_array(codebook.labels.tolist())
-            self._open[version] = Encoder(replace(codebook, version=version, labels=labels), self.live)
+            named = replace(codebook, version=version, labels=labels)
+            self._open[version] = Encoder(named, self.live, draft=draft)
         self.latest = version
         return self.infos[version]
 

@@ -30,11 +30,11 @@ class Learner(ABC):
 
     holds_out: ClassVar[bool] = False
     """Whether the samples for which `is_held` is true are hardly learned, and so can serve as test data."""
-    can_improve: ClassVar[bool] = False
-    """Whether it has `describe_improved`."""
     labels_by_vote: ClassVar[bool] = True
     """Whether units get their labels from the samples that they win, rather than from the rule."""
 
+    is_cosine = False
+    """Whether it is given samples of length 1."""
     width: int
     """The length of the rows that `as_rows` makes."""
 
@@ -58,6 +58,10 @@ class Learner(ABC):
 
     def describe_improved(self) -> dict[str, Any] | None:
         """`describe` with more work put in, if the rule has a use for that. It changes nothing."""
+        return None
+
+    def describe_published(self, version: Encoder) -> dict[str, Any] | None:
+        """What replaces `describe` while nothing was learned since a version that may have been improved."""
         return None
 
     @abstractmethod

@@ -71,8 +71,8 @@ def novelty_thresholds(
         level = max(level, as_if_complete(*kept.distances(kept.distance_count * 3 // 4).T))
     if layout.types:
         level = max(level, _MIN_TYPED_THRESHOLD)
-    if steps := [_ANGLE_STEP / book.scale[cosine] for cosine, _ in layout.angles.values()]:
-        level = max(level, min(*steps, _MAX_ANGLE_THRESHOLD))
+        if steps := [_ANGLE_STEP / book.scale[cosine] for cosine, _ in layout.angles.values()]:
+            level = max(level, min(*steps, _MAX_ANGLE_THRESHOLD))
     return np.asarray((level or _MIN_THRESHOLD) * curve)
 
 

@@ -22,7 +22,6 @@ class RoundLearner(Learner):
     layout: Layout
     frame: Frame
     reservoir: Reservoir
-    is_cosine: bool
     left: int
     """The samples until the round ends."""
 

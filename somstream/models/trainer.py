@@ -28,7 +28,7 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook, parts_fit
 from somstream.protocol.errors import NotReady
 from somstream.protocol.labels import Label
-from somstream.protocol.options import AssomOptions, Options, PointOptions, SomOptions
+from somstream.protocol.options import AssomOptions, Options, SomOptions
 from somstream.protocol.samples import Samples, require_numbers
 
 _FLOAT64 = np.dtype(np.float64)
@@ -181,7 +181,7 @@ class Trainer:
     def _learn(self, learner: Learner, layout: Layout, part: Batch) -> None:
         samples = layout.to_columns(part.samples)
         values, count = samples.values, samples.count
-        if isinstance(self.options, PointOptions) and self.options.distance == "cosine":
+        if learner.is_cosine:
             values = directions(values)
         if values.dtype is not _FLOAT64 or not values.flags.aligned:
             values = values.astype(np.float64)
@@ -226,19 +226,12 @@ class Trainer:
 
     def draft(self) -> Encoder | None:
         """The live units alone, which is enough to measure distances. None if there are none yet."""
-        if self._draft is None and self.learner and (fields := self.learner.describe(list(self.classes))):
-            if self.learner.can_improve and (book := self._version_of_now()):
-                fields |= {"weights": book.weights, "scale": book.scale}
-            self._draft = self._encoder_with(fields)
+        if self._draft is None and (learner := self.learner):
+            latest = self.history.latest_if_sound() if self.is_published else None
+            fields = latest and learner.describe_published(latest)
+            if fields := fields or learner.describe(list(self.classes)):
+                self._draft = self._encoder_with(fields)
         return self._draft
-
-    def _version_of_now(self) -> Codebook | None:
-        """The latest version, if nothing was learned since. Its units may be better than the live ones."""
-        history, layout = self.history, self.layout
-        if not (layout and history.latest and history.infos[history.latest].seen == self.seen):
-            return None
-        latest = history.latest_if_sound()
-        return latest.codebook if latest and latest.layout.all_parts == layout.all_parts else None
 
     def _encoder_with(self, fields: dict[str, Any]) -> Encoder:
         """From those fields of a codebook that come from the rule."""
@@ -299,11 +292,12 @@ class Trainer:
         return self._publish_draft()
 
     def _publish_draft(self, earlier: Codebook | None = None) -> Event:
+        """`earlier` is given by a check, since the next will search the new version too."""
         try:
-            codebook = self._complete_codebook(earlier)
+            codebook, draft = self._complete_codebook(earlier), self._draft if earlier else None
         finally:
             self._discard_frozen()  # They are several times its size, and a model may now lie idle for long.
-        return Event("version", self.history.add(codebook).to_wire())
+        return Event("version", self.history.add(codebook, draft).to_wire())
 
     def recent(self) -> Samples | None:
         """In the user's features."""
@@ -464,7 +458,9 @@ class Trainer:
     def _class_indices(self, labels: list[Label | None]) -> Array:
         """Each label's place in `classes`, to which new ones are added, or -1 for None."""
         index = self._class_index
-        for label in labels if len(labels) == 1 else dict.fromkeys(labels):
+        if len(labels) == 1 and labels[0] in index:
+            return np.array([index[labels[0]]], np.int32)
+        for label in dict.fromkeys(labels):
             if label is not None and label not in index:
                 index[label] = len(self.classes)
                 self.classes.append(label)

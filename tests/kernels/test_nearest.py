@@ -62,6 +62,29 @@ def test_a_large_codebook_agrees_whether_or_not_bytes_tell_its_units_apart(units
     assert_exact(weights, np.ones(dim), x)
 
 
+@pytest.mark.parametrize(("units", "dim"), [(300, 7), (300, 40), (1030, 67), (9, 8192)])
+@pytest.mark.parametrize("gaps", [0.002, 0.05, 0.12])
+def test_gaps_in_a_few_features_or_in_a_few_rows_leave_the_answer_exact(units, dim, gaps):
+    rng = np.random.default_rng(dim)
+    weights = rng.normal(size=(units, 4)) @ rng.normal(size=(4, dim))
+    weights[:, -1] *= 8  # Its gap then leaves little of a distance.
+    x = weights[rng.integers(units, size=200)] + 0.3 * rng.normal(size=(200, dim))
+    x[rng.random(x.shape) < gaps] = x[90:, -1] = x[33] = np.nan
+    assert_exact(weights, np.ones(dim), x)
+
+
+@pytest.mark.parametrize(("units", "dim"), [(100, 5), (1030, 64)])
+@pytest.mark.parametrize("threshold", [0.5, 1e3])
+def test_a_search_that_is_like_another_has_its_own_thresholds(units, dim, threshold):
+    rng = np.random.default_rng(dim)
+    weights, x, scale = rng.normal(size=(units, dim)), rng.normal(size=(100, dim)), np.ones(dim)
+    thresholds, earlier = np.full(dim, threshold), NearestUnit(weights, scale)
+    answers = np.empty(100, np.int64), np.empty(100), np.empty(100)
+    assert NearestUnit(weights, scale, thresholds, like=earlier).search(x, *answers)
+    np.testing.assert_array_equal(answers, search(weights, scale, x, thresholds=thresholds))
+    assert earlier.search(x, *answers) and np.isnan(answers[2]).all()
+
+
 @pytest.mark.parametrize("dim", [2, 8, 16, 40, 400])
 def test_tight_clusters_far_apart_are_told_apart(dim):
     rng = np.random.default_rng(dim)

@@ -14,7 +14,7 @@ from somstream.kernels.jit import Array, inline, kernel, run
 from somstream.kernels.search.index import Index
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.integer_dots import BYTE_LEVELS, HAS_AVX2, add_byte_dots, repeated
-from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, aligned, item, load, store
+from somstream.kernels.vectors.lanes import ROUNDER, WIDTH, aligned, item, load, put, store
 from somstream.kernels.vectors.rows import STRIDE, in_frame
 from somstream.kernels.vectors.tiles import TILE, place_of
 
@@ -71,26 +71,42 @@ def _fill_strips(tiles: Array, units: int, level: float, strips: Array) -> float
 
 
 @inline
-def round_row(frame: Array, level: float, block: Array, row: int, rounded: Array) -> tuple[int, float]:
-    """Round a row with no gaps into [stride, row]. Return its squared length and how far it moved."""
-    size, gain = block.shape[1], np.float32(1 / level)
+def _gaps_of(row: int, size: int) -> int:
+    """Where a row's missing features are listed in `rounded`, after all the rows' levels."""
+    return (ROWS + row) * size
+
+
+@inline
+def round_row(frame: Array, level: float, block: Array, row: int, rounded: Array, totals: Array) -> float:
+    """Round a row into [stride, row], with 0 for a missing value. Return how far it moved.
+
+    `totals` gets the rows' squared lengths, and after them how many features each lacks.
+    """
+    size, gain, gaps = block.shape[1], np.float32(1 / level), 0
     norm = errors = lanes.splat(0, np.float32, STRIDE)
     for at in range(0, size, STRIDE):
         lanes.as_written()
         levels = lanes.clamp(in_frame(frame, load(block, row * size + at, STRIDE), at) * gain, BYTE_LEVELS)
+        missing = lanes.bits(levels != levels)
+        while missing:
+            put(rounded, _gaps_of(row, size) + gaps, at + lanes.lowest_bit(missing))
+            gaps, missing = gaps + 1, missing & (missing - 1)
+        levels = lanes.where(levels == levels, levels, 0)
         biased = levels + (ROUNDER + _BIAS)
         store(
             rounded, (at >> 2) * ROWS + 2 * row, lanes.convert(lanes.reinterpret(biased, np.int32), np.int8)
         )
         whole = biased - (ROUNDER + _BIAS)
         norm, errors = lanes.fma(whole, whole, norm), lanes.fma(levels - whole, levels - whole, errors)
-    return lanes.total(lanes.convert(norm, np.int32)), math.sqrt(lanes.total(errors))
+    put(totals, row, lanes.total(lanes.convert(norm, np.int32)))
+    put(totals, ROWS + row, gaps)
+    return math.sqrt(lanes.total(errors))
 
 
 @inline
-def score_strip(strips: Array, strip: int, rounded: Array, norms: Array, rough: Array) -> None:
+def score_strip(strips: Array, strip: int, rows: int, rounded: Array, totals: Array, rough: Array) -> None:
     """Put the rows' squared distances from a strip's units, in levels, into `rough`: [row, unit]."""
-    first = strip * strips.shape[1] * STRIP
+    first, size = strip * strips.shape[1] * STRIP, 4 * (strips.shape[1] - 1)
     scores, place = repeated(load(strips, first, STRIP), ROWS), 0
     for at in range(first + STRIP, first + strips.shape[1] * STRIP, 2 * STRIP):
         lanes.as_written()
@@ -98,6 +114,16 @@ def score_strip(strips: Array, strip: int, rounded: Array, norms: Array, rough: 
             rounded, place, load(strips, at, STRIP), load(strips, at + STRIP, STRIP), scores
         )
         place += 2 * ROWS
+    # They stay integers until the gaps are taken out, since float32 would lose what is left.
     for row in range(ROWS):
-        squared = lanes.convert(scores[row] * 2 + item(norms, row), np.float32)
-        store(rough, (row * len(strips) + strip) * STRIP, squared)
+        store(rough, (row * len(strips) + strip) * STRIP, scores[row] * 2 + item(totals, row))
+    for row in range(rows):
+        place = (row * len(strips) + strip) * STRIP
+        squared = lanes.reinterpret(load(rough, place, STRIP), np.int32)
+        for gap in range(item(totals, ROWS + row)):
+            lanes.as_written()
+            feature = item(rounded, _gaps_of(row, size) + gap)
+            entry = load(strips, first + (1 + (feature >> 2)) * STRIP, STRIP)
+            levels = (entry << 24 - 8 * (feature & 3)) >> 24  # the feature's byte, with its sign
+            squared = squared - levels * levels
+        store(rough, place, lanes.convert(squared, np.float32))

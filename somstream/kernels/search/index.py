@@ -41,8 +41,6 @@ class Index(NamedTuple):
     weights: Array
     """[unit, feature]: float64, in the user's units, padded with zeros to whole strides."""
     frame: Array
-    thresholds: Array
-    """[features missing]: the distance at which novelty is 1."""
     tiles: Array
     """The weights in steps, as float32."""
     pairs: Array
@@ -58,7 +56,7 @@ class Index(NamedTuple):
     """The steps within which nearly all weights lie."""
 
 
-def new_index(weights: Array, scale: Array, thresholds: Array | None, spread: float) -> Index:
+def new_index(weights: Array, scale: Array, spread: float) -> Index:
     """Most samples should lie within the scaled distance `spread` of a unit."""
     units, dim = weights.shape
     floats = aligned((units + 3, round_up(dim, STRIDE)), np.float64)
@@ -66,12 +64,15 @@ def new_index(weights: Array, scale: Array, thresholds: Array | None, spread: fl
     some = weights[:: max(units // _CENTER_UNITS, 1)].copy()
     some.sort(axis=0)
     padded[:, :dim], frame[CENTER, :dim], frame[GAIN, :dim] = weights, some[len(some) // 2], 1 / scale
-    limits = np.empty(dim + 1)
-    limits[:dim], limits[dim] = np.nan if thresholds is None else thresholds, np.nan
     tiles = aligned((round_up(units, TILE) // TILE, dim, TILE), np.float32)
     pairs = np.zeros((round_up(units, 2 * LINE) // GROUP, 1 + round_up(dim, 2), GROUP), np.int32)
     sizes = run(_lay_out, padded, frame, spread, np.empty(units), tiles, pairs)
-    return Index(padded, frame, limits, tiles, pairs, *sizes)
+    return Index(padded, frame, tiles, pairs, *sizes)
+
+
+def has_room(index: Index, spread: float) -> bool:
+    """Whether its step is long enough for samples within this scaled distance of a unit."""
+    return spread <= (LONGEST_SAMPLE - LONGEST_UNIT) * index.step
 
 
 @inline

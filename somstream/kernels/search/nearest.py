@@ -9,7 +9,7 @@ import numpy as np
 
 from somstream.kernels.jit import Array, bound
 from somstream.kernels.search import coarse
-from somstream.kernels.search.index import new_index
+from somstream.kernels.search.index import Index, has_room, new_index
 from somstream.kernels.search.passes import Scratch, new_scratch, search_all
 from somstream.kernels.vectors.lanes import round_up
 from somstream.kernels.vectors.rows import STRIDE, any_floats, by_type
@@ -26,6 +26,7 @@ class NearestUnit:
     `thresholds` are the distances at which novelty is 1, by the number of features that are missing.
     With `cosine`, the units must have length 1. Each sample is then scaled to length 1, and a distance is
     1 - cos. A sample of zeros, or with a gap, counts as having no values. Any thread may search.
+    `like` has the same units and scale, so they need not be laid out again.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class NearestUnit:
         thresholds: Array | None = None,
         largest: float = 1e38,
         cosine: bool = False,
+        like: "NearestUnit | None" = None,
     ) -> None:
         units, dim = weights.shape
         self._shape, self._size = (units, dim), f"{units}x{dim}"
@@ -42,9 +44,12 @@ class NearestUnit:
         """About how many multiply-adds a sample takes."""
         spread = 0.0 if thresholds is None else float(thresholds[0])
         spread = math.sqrt(2 * spread) if cosine else spread
-        index = new_index(weights, scale, thresholds, spread)
+        index = like._index if like and has_room(like._index, spread) else new_index(weights, scale, spread)
+        self._index: Index = index
         in_bytes = coarse.new_byte_index(index, spread) if coarse.suits(units, dim) else None
-        self._fixed = index, in_bytes, float(largest), cosine
+        by_missing = np.empty(dim + 1)
+        by_missing[:dim], by_missing[dim] = np.nan if thresholds is None else thresholds, np.nan
+        self._fixed = index, in_bytes, by_missing, float(largest), cosine
         self._search: Callable[..., bool] | None = None
 
     def search(

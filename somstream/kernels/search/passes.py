@@ -23,6 +23,7 @@ _MIN_QUICK_ROWS = BLOCK // 4  # `quick` takes as long for one row as for a whole
 # By the number of units: the most candidates that a row of `coarse` may have before `careful` is quicker, and
 # the mean number above which `quick` would have been quicker.
 _UNITS_FOR_MOST, _UNITS_FOR_USUAL = 8, 32
+_VALUES_FOR_A_GAP = 8  # `coarse` pays for each gap, and with more of them `quick` is quicker
 
 # `Scratch.per_row` has a run of BLOCK values for each of these.
 _SQUARED, _LIMIT, _THRESHOLD = range(0, 3 * BLOCK, BLOCK)
@@ -38,7 +39,7 @@ class Scratch(NamedTuple):
     """[row]: the unit that may not win, or -1."""
     rounded: Array
     lowest: Array
-    """Both are for `quick`. `coarse` borrows them for its rounded rows and their squared lengths."""
+    """Both are for `quick`. `coarse` borrows them for its rounded rows, their gaps and their totals."""
     rough: Array
     """Squared distances, from `coarse` or `careful`."""
 
@@ -71,16 +72,15 @@ def _search_quickly(
 
     Return a bit for each row in which no other unit is within the limit.
     """
-    weights, frame, _, tiles, pairs, step, box, slack = index[:8]
+    weights, frame, tiles, pairs, step, box, slack, _ = index
     block, per_row, winners, excluded, rounded, lowest, _ = scratch
     dim, entries, lines = tiles.shape[1], pairs.shape[1] >> 1, len(lowest) - LINE
     quick.round_block(frame, box, block, rows, rounded)
-    if has_gaps:
-        quick.split_gaps(rounded, entries)
+    listed = quick.list_entries(rounded, entries, has_gaps)
     quick.clear_columns(lowest)
     for line in range(0, lines, 2):
         _fetch_part(x, (start + BLOCK) * dim, BLOCK * dim, line // 2, lines // 2)
-        quick.score_two_lines(pairs, line, entries << has_gaps, rounded, excluded, excludes, lowest)
+        quick.score_two_lines(pairs, line, listed, rounded, excluded, excludes, lowest)
     likeliest, others = quick.likeliest_units(lowest)
     likeliest = lanes.minimum(likeliest, len(weights) - 1)
     store(winners, 0, lanes.convert(likeliest, np.int64))
@@ -98,17 +98,16 @@ def _search_quickly(
 def _search_coarsely(
     index: Index, in_bytes: coarse.ByteIndex, scratch: Scratch, x: AnyFloats, start: int, rows: int
 ) -> tuple[int, int]:
-    """Settle rows that have no gaps. Return those that are settled, and the candidates of all."""
-    weights, frame, _, tiles = index[:4]
-    block, per_row, winners, _, rounded, norms, rough = scratch
+    """Return the rows that it has settled, and the candidates of all."""
+    weights, frame, tiles = index[:3]
+    block, per_row, winners, _, rounded, totals, rough = scratch
     strips, dim, most = in_bytes.strips, tiles.shape[1], len(weights) // _UNITS_FOR_MOST
     for row in range(rows):
-        norm, moved = coarse.round_row(frame, in_bytes.level, block, row, rounded)
-        put(norms, row, norm)
+        moved = coarse.round_row(frame, in_bytes.level, block, row, rounded, totals)
         put(per_row, _LIMIT + row, (moved + in_bytes.slack) * 1.001 + 0.01)
     for strip in range(len(strips)):
         _fetch_part(x, (start + coarse.ROWS) * dim, coarse.ROWS * dim, strip, len(strips))
-        coarse.score_strip(strips, strip, rounded, norms, rough)
+        coarse.score_strip(strips, strip, rows, rounded, totals, rough)
     settled, candidates, step = 0, 0, index.step * in_bytes.level
     for row in range(rows):
         at, slack = row * len(tiles) * TILE, item(per_row, _LIMIT + row)
@@ -125,6 +124,7 @@ def _search_coarsely(
 def search_all(
     index: Index,
     in_bytes: coarse.ByteIndex | None,
+    thresholds: Array,
     largest: float,
     cosine: bool,
     scratch: Scratch,
@@ -135,17 +135,15 @@ def search_all(
     novelty: Array,
 ) -> bool:
     """Sets of rows are kept as integers, with a bit for each."""
-    weights, frame, thresholds, tiles = index[:4]
+    weights, frame, tiles = index[:3]
     block, per_row, winners = scratch[:3]
     store(scratch.excluded, 0, lanes.splat(-1, np.int32, BLOCK))
     start = excess = 0  # of candidates, over the usual
-    has_gaps = False
+    has_many_gaps = False
     while start < len(codes):
-        is_coarse = in_bytes is not None and not (has_gaps or len(excluded)) and excess < len(weights)
-        rows, blank = min(coarse.ROWS if is_coarse else BLOCK, len(codes) - start), 0
+        is_coarse = in_bytes is not None and not (has_many_gaps or len(excluded)) and excess < len(weights)
+        rows, blank, gaps = min(coarse.ROWS if is_coarse else BLOCK, len(codes) - start), 0, 0
         has_gaps = not read_block(x, start, rows, largest, block)
-        if is_coarse and has_gaps:  # Bytes take none, so read a whole block for `quick`.
-            continue
         store(per_row, _THRESHOLD, lanes.splat(item(thresholds, 0), np.float64, BLOCK))
         for row in range(rows if has_gaps else 0):
             missing = count_missing(block, row, largest)
@@ -153,6 +151,10 @@ def search_all(
                 return False
             put(per_row, _THRESHOLD + row, item(thresholds, missing))
             blank |= (missing >= (1 if cosine else tiles.shape[1])) << row
+            gaps += missing
+        has_many_gaps = gaps * _VALUES_FOR_A_GAP > rows * tiles.shape[1]
+        if is_coarse and has_many_gaps:  # Read a whole block for `quick`.
+            continue
         if cosine:
             to_directions(block, rows, per_row)
             blank |= lanes.bits(load(per_row, 0, BLOCK) == np.inf)

@@ -29,8 +29,8 @@ _MAX_CROSSINGS_SHARE = 1 / 8  # of the units; measuring more takes longer than a
 
 
 def new_rounded(dim: int) -> Array:
-    """Room for a block as [pair of features, row], and for its gaps after that."""
-    return aligned((round_up(dim, STRIDE), BLOCK), np.int32)
+    """Room for a block as [pair of features, row], then for its gaps, and then for `list_entries`."""
+    return aligned(round_up(dim, STRIDE) * (BLOCK + 1), np.int32)
 
 
 def new_lowest(units: int) -> Array:
@@ -56,13 +56,25 @@ def round_block(frame: Array, box: float, block: Array, rows: int, rounded: Arra
 
 
 @inline
-def split_gaps(rounded: Array, entries: int) -> None:
-    """Make the missing values 0, and write where they are after the `entries` pairs of features."""
-    for at in range(0, entries * BLOCK, BLOCK):
+def list_entries(rounded: Array, entries: int, has_gaps: bool) -> int:
+    """List the units' entries that the block needs, and return how many: one for each pair of features.
+
+    A pair that has gaps needs a second. Its missing values become 0, and where they were is written after
+    the last pair.
+    """
+    count, listing = entries, 2 * entries * BLOCK
+    for pair in range(entries):
         lanes.as_written()
-        values = lanes.reinterpret(load(rounded, at, BLOCK), np.int16)
-        store(rounded, at, lanes.where(values == _MISSING, 0, values))
-        store(rounded, at + entries * BLOCK, lanes.where(values == _MISSING, -GAP_FACTOR, values * 0))
+        put(rounded, listing + pair, 1 + pair)
+    for pair in range(entries if has_gaps else 0):
+        lanes.as_written()
+        values = lanes.reinterpret(load(rounded, pair * BLOCK, BLOCK), np.int16)
+        gaps = lanes.where(values == _MISSING, -GAP_FACTOR, values * 0)
+        store(rounded, pair * BLOCK, lanes.where(values == _MISSING, 0, values))
+        store(rounded, count * BLOCK, gaps)
+        put(rounded, listing + count, 1 + entries + pair)
+        count += lanes.bits(load(rounded, count * BLOCK, BLOCK) != 0) != 0
+    return count
 
 
 @inline
@@ -90,22 +102,24 @@ def clear_columns(lowest: Array) -> None:
 
 @inline
 def score_two_lines(
-    pairs: Array, line: int, entries: int, rounded: Array, excluded: Array, excludes: bool, lowest: Array
+    pairs: Array, line: int, listed: int, rounded: Array, excluded: Array, excludes: bool, lowest: Array
 ) -> None:
-    """Bring `lowest` up to date from the first `entries` of `rounded`. Each row may have a unit left out."""
+    """Bring `lowest` up to date from the entries that are `listed`. Each row may have a unit left out."""
     upper = lower = ceiling = lanes.splat(CEILING, np.int32, BLOCK)
+    listing = (pairs.shape[1] - 1) * BLOCK
     for column in range(0, LINE, 2):
-        at, place = (line * LINE + 2 * column) * pairs.shape[1], 0
-        a, b = _entry(pairs, at), _entry(pairs, at + 1)
-        c, d = _entry(pairs, at + 2), _entry(pairs, at + 3)
+        first, done = (line * LINE + 2 * column) * pairs.shape[1], 0
+        a, b = _entry(pairs, first), _entry(pairs, first + 1)
+        c, d = _entry(pairs, first + 2), _entry(pairs, first + 3)
         while True:
             lanes.as_written()
-            samples, at, place = load(rounded, place, BLOCK), at + GROUP, place + BLOCK
+            samples, at = load(rounded, done * BLOCK, BLOCK), first + GROUP * item(rounded, listing + done)
             a = add_pair_dots(a, samples, _entry(pairs, at))
             b = add_pair_dots(b, samples, _entry(pairs, at + 1))
             c = add_pair_dots(c, samples, _entry(pairs, at + 2))
             d = add_pair_dots(d, samples, _entry(pairs, at + 3))
-            if place == entries * BLOCK:
+            done += 1
+            if done == listed:
                 break
         if excludes:
             lanes.as_written()

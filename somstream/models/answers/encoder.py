@@ -43,12 +43,20 @@ class Encoder(SampleReader):
     """
 
     def __init__(
-        self, codebook: Codebook, live: LiveLayout | None = None, ballot: Ballot | None = None
+        self,
+        codebook: Codebook,
+        live: LiveLayout | None = None,
+        ballot: Ballot | None = None,
+        draft: "Encoder | None" = None,
     ) -> None:
-        super().__init__(codebook.kind, Layout.of(codebook), codebook.ordered, live or LiveLayout())
+        """A `draft` has the same columns and units, so what it has prepared is used again."""
+        layout = draft.layout if draft else Layout.of(codebook)
+        super().__init__(codebook.kind, layout, codebook.ordered, live or LiveLayout())
         self.codebook = codebook
         self.version = codebook.version
         self.space = _space_of(codebook)
+        if draft:
+            self.space.take_over(draft.space)
         self._ballot = ballot
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """The geometry of a codebook with a learned metric."""
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -67,6 +68,9 @@ class MetricSpace(PointSpace):
         """Of the codebook, and all that is prepared for it."""
         arrays = 8 * units * (dim + 4) + 8 * dim * (rank + round_up(rank, NARROW))
         return arrays + prototypes_bytes(units, dim, rank) + search_bytes(units, rank)
+
+    def take_over(self, other: Self) -> None:
+        vars(self).update(vars(other), codebook=self.codebook)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         require_in_range(samples)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -40,6 +40,9 @@ class Space(ABC):
     @abstractmethod
     def decode(self, codes: Integers, coefficients: Any) -> Any:
         """What codes that are known to be valid stand for. `codes` has no axis if there is just one."""
+
+    def take_over(self, other: Self) -> None:  # noqa: B027
+        """Use what a space of the same units has prepared. Its thresholds may be others."""
 
     def novelty(self, distances: Floats, missing: Array | int = 0) -> Floats:
         thresholds = self.codebook.thresholds
@@ -92,16 +95,22 @@ class PointSpace(Space):
 class EuclideanSpace(PointSpace):
     """|(x - w) / scale| over the features present."""
 
+    def take_over(self, other: Self) -> None:
+        self._nearest = self._new_nearest(other._nearest)
+
     @cached_property
     def _nearest(self) -> NearestUnit:
+        return self._new_nearest(None)
+
+    def _new_nearest(self, like: NearestUnit | None) -> NearestUnit:
         book = self.codebook
-        return NearestUnit(book.weights, book.scale, book.thresholds, MAX_MAGNITUDE)
+        return NearestUnit(book.weights, book.scale, book.thresholds, MAX_MAGNITUDE, like=like)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         return search(self._nearest, samples, excluded)
 
 
-class CosineSpace(PointSpace):
+class CosineSpace(EuclideanSpace):
     """1 - cos over the features present. A vector of zeros is at distance 1 from all."""
 
     def __init__(self, codebook: Codebook) -> None:
@@ -109,10 +118,9 @@ class CosineSpace(PointSpace):
         self._directions = directions(codebook.weights)
         self._has_zero = not self._directions.any(axis=1).all()
 
-    @cached_property
-    def _nearest(self) -> NearestUnit:
+    def _new_nearest(self, like: NearestUnit | None) -> NearestUnit:
         book = self.codebook
-        return NearestUnit(self._directions, book.scale, book.thresholds, MAX_MAGNITUDE, cosine=True)
+        return NearestUnit(self._directions, book.scale, book.thresholds, MAX_MAGNITUDE, True, like)
 
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         codes, distances, novelty = search(self._nearest, samples, excluded)

@@ -15,6 +15,7 @@ from somstream.kernels.som.auto import Step, take_samples
 from somstream.kernels.som.cells import STANDING
 from somstream.kernels.vectors.lanes import round_up
 from somstream.kernels.vectors.tiles import FARTHEST, TILE, clamped, from_tiles
+from somstream.models.answers.encoder import Encoder
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
@@ -40,7 +41,7 @@ _NEW_SHARE = 0.25  # of the rows that given units stand for, which must come bef
 
 
 class AutoSomLearner(SomLearner):
-    holds_out = can_improve = True
+    holds_out = True
     rows_per_unit, turnover = 24, 0.05
 
     def __init__(self, options: SomOptions, layout: Layout) -> None:
@@ -153,6 +154,12 @@ class AutoSomLearner(SomLearner):
         work.advance(work.searches, reservoir.values, frame)
         work.keep_rare_states(weights, standing, frame)
         return self.fields_of(from_tiles(work.map.arrays.tiles, self.units), frame)
+
+    def describe_published(self, version: Encoder) -> dict[str, Any] | None:
+        if version.layout.all_parts != self.layout.all_parts:
+            return None
+        book = version.codebook
+        return {"distance": book.distance, "scale": book.scale, "weights": book.weights}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         self._usual = None

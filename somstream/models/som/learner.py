@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from somstream.kernels.vectors.lanes import round_up
-from somstream.kernels.vectors.tiles import PADDING, TILE, clamped, from_tiles, to_tiles
+from somstream.kernels.vectors.tiles import FARTHEST, PADDING, TILE, clamped, from_tiles, to_tiles
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.space import PointSpace, directions
 from somstream.models.features.growth import Widening
@@ -176,7 +176,8 @@ class SomLearner(RoundLearner):
 
     def _refit(self, spread: Spread) -> None:
         factor, shift = self.frame.refit(spread)
-        self.tiles[:] = to_tiles(from_tiles(self.tiles, self.units) * factor + shift)
+        moved = clamped(self.tiles * factor[:, None] + shift[:, None], FARTHEST)
+        np.copyto(self.tiles, moved, "same_kind", self.tiles < PADDING)
 
     def _stand_ins_for(self, codebook: Codebook) -> Floats:
         """Rows like those that a codebook was learned from: its units by their hits, blurred by its error."""
