@@ -22,6 +22,7 @@ _RAREST = 0.001  # a feature that varies more rarely than this is scaled as if i
 _MAX_SHARE_WITHIN = 0.5  # of a number's variance, above which it does not follow a category
 _MIN_ROWS_WITHIN = 30  # beyond one for each word, to tell that
 _UNITS_FOR_WORDS = 4
+_UNITS_FOR_CONTEXT = 2  # for each combination of the words that numbers follow
 GLITCH_RADII = 4.0
 """Times the data's radius: beyond it, a sample may be a glitch."""
 _MIN_SCALE = 1e-60
@@ -68,7 +69,7 @@ def _holds_all_words(options: PointOptions, layout: Layout) -> bool:
     return _UNITS_FOR_WORDS * combinations <= options.unit_count
 
 
-def _word_scale(options: PointOptions, layout: Layout) -> float:
+def _word_scale(options: PointOptions, layout: Layout, is_shared: bool) -> float:
     """What each word's 0 or 1 is divided by, so that two words lie sqrt(2) / scale apart."""
     if options.kind == "lvq":
         return 1.0  # It learns how much each word matters.
@@ -76,31 +77,39 @@ def _word_scale(options: PointOptions, layout: Layout) -> float:
     # that, a wrong one would be lost in the ordinary distance from a sample to its unit.
     categories = max(len(layout.words), 1)
     # Words that the map cannot hold would crowd out the numbers, so their categories share that distance.
-    sharers = 1 if _holds_all_words(options, layout) else categories
+    sharers = categories if is_shared else 1
     return float(max((layout.count - categories) / sharers, 2) ** -0.5)
 
 
-def _stretch(spread: Spread, layout: Layout, most: float, holds_all_words: bool) -> Floats:
-    """[column]: by how much a number is stretched because it follows a category.
+def _stretch(spread: Spread, layout: Layout, usual: float, full: float, room: int) -> Floats:
+    """[column]: by how much a number is stretched because it follows a category, and that category with it.
 
     A sensor that is 20 when idle and 80 when running is no farther off under the wrong word than a noisy one
     is by chance. So it is scaled nearer to its spread under one word. A map keeps words apart anyway, so
     that takes no units from other features. Together, the numbers that follow a category are stretched to a
-    spread of about `most`, and no further. If the map `holds_all_words`, more words allow more: evenly
-    spaced levels then lie as far from the next as the levels of two words do.
+    spread of about the category's weight, and no further. That is the `usual` one, or the `full` one for
+    the categories that are followed most, while there is `room` for their combinations. With that, more
+    words allow more: evenly spaced levels then lie as far from the next as the levels of two words do.
     """
     stretch = np.ones(layout.width)
     numbers = layout.number_columns[spread.deviation[layout.number_columns] > _MIN_SCALE]
     values = spread.rows[:, numbers].clip(spread.low[numbers], spread.high[numbers]) - spread.center[numbers]
-    for words in layout.words.values():
-        if len(words) > 1:
-            unexplained = _share_within(spread.rows[:, list(words.values())] == 1, values)
-            if explained := (1 - unexplained).sum():
-                levels = (len(words) ** 2 - 1) / 3 if holds_all_words else 1  # their variance; two have 1
-                # Where the ranges under neighboring words overlap, stretching would not part them.
-                variance = most**2 * (1 + (levels - 1) * np.maximum(1 - unexplained * levels, 0))
-                own = np.maximum(unexplained, explained / variance) ** -0.5
-                stretch[numbers] = np.maximum(stretch[numbers], own)
+    categories = [list(words.values()) for words in layout.words.values() if len(words) > 1]
+    shares = [_share_within(spread.rows[:, columns] == 1, values) for columns in categories]
+    combinations = np.zeros(len(values), np.int64)  # Each row's, of the categories that have full weight.
+    for columns, unexplained in sorted(zip(categories, shares, strict=True), key=lambda pair: pair[1].sum()):
+        if not (explained := (1 - unexplained).sum()):
+            break
+        words = spread.rows[:, columns].argmax(1)
+        distinct, finer = np.unique(combinations * len(columns) + words, return_inverse=True)
+        most, levels = usual, 1.0
+        if len(distinct) <= room:
+            # By degrees, since a step would make the scale flicker.
+            combinations, most = finer, usual + (full - usual) * min(2 * explained, 1)
+            stretch[columns], levels = most / usual, (len(columns) ** 2 - 1) / 3  # their variance; two have 1
+        # Where the ranges under neighboring words overlap, stretching would not part them.
+        variance = most**2 * (1 + (levels - 1) * np.maximum(1 - unexplained * levels, 0))
+        stretch[numbers] = np.maximum(stretch[numbers], np.maximum(unexplained, explained / variance) ** -0.5)
     return stretch
 
 
@@ -131,18 +140,20 @@ class Frame:
 
     `zoom` is a power of two, and is 1 unless a fixed scale leaves the values huge or tiny. Under the
     automatic scale, a feature that has never varied is idle: its scale is 1, and it moves no unit. The two
-    columns of an angle share one scale, and those of a category have a fixed one, however rare a word is.
+    columns of an angle share one scale, and so do those of a category, however rare a word is.
     """
 
     def __init__(self, options: PointOptions, layout: Layout) -> None:
         self._automatic, self._layout, dim = options.scale == "auto", layout, layout.width
-        self.scale, self._word_scale = np.ones(dim), _word_scale(options, layout)
+        self.scale = np.ones(dim)
+        self._word_scale = _word_scale(options, layout, is_shared=not _holds_all_words(options, layout))
         if isinstance(options.scale, tuple):
             self.scale = np.array(options.scale)[layout.owners]
             for feature, columns in layout.angles.items():
                 self.scale[columns] *= 2 * np.pi / FULL_TURN[layout.types[feature]]
         self._stretches = self._automatic and options.kind == "som"  # An LVQ learns what matters.
-        self._holds_all_words = _holds_all_words(options, layout)
+        self._full_weight = 1 / _word_scale(options, layout, is_shared=False)
+        self._room = options.unit_count // _UNITS_FOR_CONTEXT
         self.origin = np.zeros(dim)
         self.zoom = 1.0
         self.radius = 0.0
@@ -184,7 +195,7 @@ class Frame:
             scale[columns] = np.hypot(*scale[columns])
         scale[words] = np.where(np.isnan(scale[words]), np.nan, self._word_scale)
         if self._stretches and layout.words:
-            scale /= _stretch(spread, layout, 1 / self._word_scale, self._holds_all_words)
+            scale /= _stretch(spread, layout, 1 / self._word_scale, self._full_weight, self._room)
         return scale
 
     def widened(self, state: State, widening: Widening) -> State:

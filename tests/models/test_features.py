@@ -115,7 +115,8 @@ def test_a_wrong_word_is_novel_also_among_many_noisy_sensors(noisy):
 
 
 @pytest.mark.parametrize(
-    ("noisy", "words", "others"), [(10, 2, 0), (10, 3, 0), (30, 2, 0), (10, 6, 0), (10, 2, 2)]
+    ("noisy", "words", "others"),
+    [(10, 2, 0), (10, 3, 0), (30, 2, 0), (10, 6, 0), (10, 2, 2), (10, 3, 5)],
 )
 def test_one_sensor_is_enough_to_tell_a_wrong_word_and_costs_the_others_nothing(
     noisy, words, others, monkeypatch
@@ -144,6 +145,20 @@ def test_one_sensor_is_enough_to_tell_a_wrong_word_and_costs_the_others_nothing(
     monkeypatch.setattr(scaling, "_stretch", lambda *_: 1)
     monkeypatch.setattr(scaling, "_holds_all_words", lambda *_: False)
     assert error < 1.02 * measured()[2]
+
+
+@pytest.mark.parametrize(("shape", "gap", "tied"), [((4, 4), 30, 0), ((16, 16), 30, 3), ((16, 16), 7, 0)])
+def test_a_wrong_word_is_novel_on_a_small_map_beside_tied_words_and_at_close_levels(shape, gap, tied):
+    rng = np.random.default_rng(0)
+    modes, spelled = rng.integers(6, size=6000), np.array(list("abcdef"))
+    x = pd.DataFrame(rng.normal(size=(6000, 10))).add_prefix("s")
+    x["heat"], x["mode"] = rng.normal(gap * modes), spelled[modes]
+    x = x.assign(**{f"other{at}": spelled[(modes + at) % 3] for at in range(tied)})
+    som = SOM(shape=shape)
+    som.learn(x[:5000])
+    som.publish()
+    assert np.mean(som.encode(x[5000:]).novelty > 1) < 0.03
+    assert np.mean(som.encode(x[5000:].assign(mode=spelled[(modes[5000:] + 1) % 6])).novelty > 1) > 0.85
 
 
 def test_a_number_that_follows_no_word_keeps_its_scale():
