@@ -140,6 +140,8 @@ class NewRows:
         digests = np.frombuffer(mark.digests, "<u8").tolist()
         self._known = Counter(digests)
         self._kept = list(zip(digests, mark.outlines, strict=False))[::-1]
+        self._reaches_back = False
+        """Whether earlier rows have come again, so that the mark's own are sure to follow."""
 
     def among(self, samples: Samples, times: Floats | None) -> Integers:
         """The places of the new ones."""
@@ -149,6 +151,7 @@ class NewRows:
         if self._time is None or times is None:
             return np.arange(samples.count)
         is_new, ties = times > self._time, np.flatnonzero(times == self._time)
+        self._reaches_back = self._reaches_back or bool((times < self._time).any())
         if not self._known:
             is_new[ties[self._unmatched :]] = True
             self._unmatched = max(self._unmatched - len(ties), 0)
@@ -174,7 +177,9 @@ class NewRows:
             named = dict(zip(samples.features, values.T, strict=True))
             absent = np.full(len(values), np.nan)
             values = np.column_stack([named.get(name, absent) for name in self._features])
-        if not _fits(outline, values.ravel()):
+        if not (
+            _fits(outline, values.ravel()) or (self._reaches_back and _has_less(outline, values.ravel()))
+        ):
             return False
         self._known[digest] -= 1
         self._kept.pop()
@@ -192,11 +197,23 @@ def _outline(values: Floats) -> bytes:
 
 def _fits(outline: bytes, values: Floats) -> bool:
     """Whether a row has all the values of an outline, be it in the other size of float. It may have more."""
-    places = np.flatnonzero(np.unpackbits(np.frombuffer(outline[16:], np.uint8)))
+    places = _places(outline)
     if not len(places) or places[-1] >= len(values):
         return False
     exact, rounded = _hashes(values[places])
     return outline[:8] in (exact, rounded) or outline[8:16] == exact
+
+
+def _has_less(outline: bytes, values: Floats) -> bool:
+    """Whether a row has only some of an outline's features, as when a value is now known to mean missing.
+
+    A hash of all the values cannot tell whether the rest are the same.
+    """
+    return set(np.flatnonzero(~np.isnan(values))) < set(_places(outline))
+
+
+def _places(outline: bytes) -> Integers:
+    return np.flatnonzero(np.unpackbits(np.frombuffer(outline[16:], np.uint8)))
 
 
 def _hashes(values: Floats) -> list[bytes]:

@@ -409,3 +409,10 @@ def test_an_older_version_needs_no_feature_that_came_after_it(feed, encode, run)
     model.pin(old)
     for table in (log, wider):
         assert encode(model, table, "--with residual").equals(expected)
+
+
+def test_only_new_knows_the_last_row_when_one_of_its_values_has_become_missing(feed):
+    log = make_log()
+    log.loc[199, "heat"] = 0
+    model = feed(log[:200], "--only-new")
+    assert feed(log, "--only-new --missing 0", model).describe().seen == 300

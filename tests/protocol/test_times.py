@@ -162,3 +162,12 @@ def test_other_sensors_within_one_second_count():
     som = somstream.SOM(shape=2, features=["a", "b", "c"])
     rows = [{"a": 1}, {"b": 2, "c": 0}, {"a": 2**30 + 1, "c": 0}, {"a": 2**30 + 2, "c": 0}]
     assert [som.learn(row, time=NOON, only_new=True).skipped for row in rows] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("last", "new"), [([np.nan, 4, np.nan], 0), ([np.nan, np.nan, 5], 1), ([7, 5, np.nan], 1)]
+)
+def test_the_last_row_of_a_log_is_known_when_a_value_has_gone_missing(last, new):
+    som, when = somstream.SOM(shape=2), [NOON, NOON + 1]
+    som.learn([[1, 2, 3], [7, 4, np.nan]], time=when)
+    assert som.learn([[1, 2, 3], last], time=when, only_new=True).seen == 2 + new
