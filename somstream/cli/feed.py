@@ -88,7 +88,9 @@ class _Feed(Router):
         self._pace = Pace()
         self._only_new = OnlyNew(table) if table.options.only_new else None
         self._from_line, self._starts = table.options.from_line, starts
-        table.options = replace(table.options, from_line=min([self._from_line, *starts.values()]))
+        table.options = replace(
+            table.options, from_line=min([self._from_line, *starts.values()]), learning=True
+        )
         table.options = replace(table.options, wait_for_rows=table.is_pipe and self._is_new())
         self._next_line = self._from_line
         """Where another run would go on."""
@@ -182,6 +184,12 @@ class _Feed(Router):
             return ModelState(kind, options_to_wire(parse_options(kind, options)), is_new=True)
         if self._kind or self._options:  # It changes nothing, and refuses any that differ.
             self._client.create(model.name, self._kind or state.kind, **self._options)
+        if (
+            self._only_new
+            and not self._options.get("features")
+            and self._only_new.add_tags(model, state, cells)
+        ):
+            return super()._describe(model, cells)
         return state
 
     def _check(self, selection: Selection, state: ModelState) -> None:

@@ -166,10 +166,5 @@ def _csv(codebook: Codebook) -> bytes:
     return file.getvalue()
 
 
-def feature_columns(vectors: Array, codebook: Codebook) -> list[Column]:
-    """Vectors under the names of their features, or else under x1, x2 and so on."""
-    return matrix_columns("" if codebook.features else "x", vectors, codebook.features)
-
-
 _FORMS = {".cod": _cod, ".npz": _npz, ".csv": _csv}
 CODEBOOK_SUFFIXES = tuple(_FORMS)

@@ -12,22 +12,10 @@ from somstream.protocol.arrays import Array
 from somstream.protocol.labels import Label
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "nil", "missing", r"\n")
+_MISSING_MARKS = ("", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}")
 _OF_SPREADSHEETS = ("#div/0!", "#value!", "#num!", "#ref!")
 _OF_HISTORIANS = ("unavailable", "no data", "bad input", "i/o timeout", "comm fail")
-USUAL_MISSING = frozenset(
-    [
-        *_MISSING_WORDS,
-        *_OF_SPREADSHEETS,
-        *_OF_HISTORIANS,
-        "",
-        "?",
-        ".",
-        "-",
-        "--",
-        "\N{EN DASH}",
-        "\N{EM DASH}",
-    ]
-)
+USUAL_MISSING = frozenset(_MISSING_WORDS + _MISSING_MARKS + _OF_SPREADSHEETS + _OF_HISTORIANS)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -134,9 +122,9 @@ class Notation:
 
     @cached_property
     def missing_numbers(self) -> list[float]:
-        """The numbers that stand for "missing", however a cell spells them."""
+        """The numbers that stand for "missing", however a cell spells them. `INF` is a word."""
         numbers = (self._number(folded(word)) for word in self.missing)
-        return [number for number in numbers if number is not None]
+        return [number for number in numbers if number is not None and math.isfinite(number)]
 
     @cached_property
     def _missing_words(self) -> frozenset[str]:

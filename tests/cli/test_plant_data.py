@@ -385,10 +385,14 @@ def test_a_switch_with_a_third_word_is_a_category(feed):
     assert "labels" not in model.said
 
 
-def test_long_serial_numbers_stay_apart(feed):
+@pytest.mark.parametrize("flags", ["", "--tag tag"])
+def test_long_serial_numbers_stay_apart(feed, encode, flags):
     serials = [str(2**60), str(2**60 + 1)]
-    model = feed(make_log().assign(part=[*serials, ""] * 100), "--category part")
-    assert model.codebook().columns[2:] == tuple(f"part={serial}" for serial in serials)
+    log = make_log().assign(part=[*serials, ""] * 100)
+    log = long_form(log) if flags else log
+    model = feed(log, f"{flags} --category part")
+    assert encode(model, log, flags).equals(encode(model, log, f"{flags} --category part"))
+    assert feed(log, flags, model).codebook().columns[2:] == tuple(f"part={serial}" for serial in serials)
 
 
 @pytest.mark.parametrize("form", ["%y%m%d %H:%M:%S", "%Y-%m-%d %H:%M:%S IST", "%Y年%m月%d日 上午%H:%M:%S"])
@@ -416,3 +420,62 @@ def test_only_new_knows_the_last_row_when_one_of_its_values_has_become_missing(f
     log.loc[199, "heat"] = 0
     model = feed(log[:200], "--only-new")
     assert feed(log, "--only-new --missing 0", model).describe().seen == 300
+
+
+@pytest.mark.parametrize("flags", ["", "--no-placeholders --missing INF --missing=-INF"])
+def test_a_lone_infinity_is_missing_and_hides_no_other_word(feed, flags):
+    log = make_log().astype(object)
+    log.loc[7, "heat"], log.loc[9, "flow"] = "INF", "-INF"
+    assert version(feed(log, flags)) == version(feed(log.mask(log.isin(["INF", "-INF"]))))
+    log.loc[20, "heat"] = "2l.5"
+    assert "line 22: column 'heat' has '2l.5'" in feed(log, flags, status=1).said
+
+
+def log_with_late_tags():
+    log = make_log().assign(load=make_log()["flow"] * 3, wind=350.5, valve=["on", "off"] * 150, note="hello")
+    log.loc[:149, ["load", "wind", "valve", "note"]] = np.nan
+    return long_form(log).sort_values("time", kind="stable").assign(unit="a")
+
+
+@pytest.mark.parametrize("flags", ["", "--model-column unit"])
+def test_only_new_adds_a_tag_that_begins_in_a_later_run(feed, client, encode, flags):
+    table, flags = log_with_late_tags(), f"--tag tag --only-new {flags}"
+    first = feed(table[:200], flags)
+    assert "'load', 'wind', 'valve'" in feed(table, f"{flags} --angle wind", first).said
+    model = client.model(first.name + ".a" * ("unit" in flags))
+    options = model.describe().options
+    assert (options["features"], options["types"]) == (
+        ["heat", "flow", "load", "wind", "valve"],
+        {"wind": "angle"},
+    )
+    assert model.describe().seen == 300
+    assert model.codebook().weights[:, 2].mean() == pytest.approx(12, abs=1)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--columns heat,flow", "--set features=heat,flow", "--ignore load,wind,valve"]
+)
+def test_only_new_adds_no_tag_that_is_left_out_on_purpose(feed, flags):
+    table = log_with_late_tags()
+    model = feed(table[:200], "--tag tag --only-new")
+    assert feed(table, f"--tag tag --only-new {flags}", model).describe().options["features"] == [
+        "heat",
+        "flow",
+    ]
+    assert feed(table, "--tag tag --only-new", model).describe().options["features"] == ["heat", "flow"]
+
+
+def test_a_model_that_has_the_names_settles_a_doubt_about_the_header(feed):
+    content = make_log().drop(columns="time").to_csv(index=False)
+    titled, with_units = "Yard,March\n" + content, content.replace("\n", "\nGrad,Eimer\n", 1)
+    model = feed(content)
+    assert feed(titled, model=model).describe().seen == 600
+    assert "--header" in feed(with_units, model=model, status=1).said
+    assert feed(with_units, "--header", model).describe().seen == 900
+
+
+def test_a_row_that_may_be_limits_or_a_fault_is_answered_but_not_learned(feed, run):
+    content = make_log().assign(time="busy").rename(columns={"time": "state"}).to_csv(index=False)
+    model = feed(content + "trip,90,0\n")
+    assert (model.describe().seen, "line 302" in model.said) == (300, True)
+    assert frame_of(run(f"encode {model.name} log.csv"))["novelty"][300] > 1

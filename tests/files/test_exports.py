@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from somstream import BadRequest
 from somstream.files import text
 from somstream.files.tables import formats
 from somstream.files.tables.cells import as_numbers
 from somstream.files.tables.source import ReadOptions
 from somstream.files.text import Input
+from tests.files.examples import read
 
 VALUES = np.random.default_rng(0).normal([21, 4], [1.5, 0.3], (30, 2)).round(2)
 
@@ -20,7 +22,12 @@ VALUES = np.random.default_rng(0).normal([21, 4], [1.5, 0.3], (30, 2)).round(2)
 def rows(form="{time},{heat},{flow}", start=0, stop=30):
     return "".join(
         form.format(
-            n=n, time=f"2025-03-04 06:{n:02}:00", heat=heat, flow=flow, tag=("total", "a", "b")[n % 3]
+            n=n,
+            time=f"2025-03-04 06:{n:02}:00",
+            heat=heat,
+            flow=flow,
+            tag=("total", "a", "b")[n % 3],
+            name="x" * (n + 1),
         )
         + "\n"
         for n, (heat, flow) in list(enumerate(VALUES))[start:stop]
@@ -73,8 +80,7 @@ EXPORTS = {
     ),
     "ranges": (HEADER + "unit,degC,l/s\nmin,-40,0\nmax,150,100\n" + rows(), 2),
     "a unit that is a number": (HEADER + "s,degC,1\n" + rows("{n}.5,{heat},{flow}"), 2),
-    "units that are not known": ("heat,flow\nRé,MGD\n" + rows("{heat},{flow}"), 2),
-    "such units, beside times": ("ts,heat,flow\ndatetime,Ré,cfs\n" + rows(), 2),
+    "units that are not known": (HEADER + "local,Ré,cfs\n" + rows(), 2),
     "sqlcmd": (
         "ts      heat  flow\n------- ----- -----\n"
         + rows("{time}  {heat}  {flow}")
@@ -108,7 +114,12 @@ EXPORTS = {
         SITES + footer("Höchstwert", VALUES.max(0)) + footer("Streuung", VALUES.std(0)) + "Typisch,21,4\n",
         32,
     ),
-    "a new name in the last row": (SITES.replace("s29", "yard"), None),
+    "any numbers under any caption": (SITES + "Target,21,4\n", 32),
+    "a sum under names": (
+        "site,heat,flow\n" + rows("{name},{heat},{flow}") + footer("Overall", VALUES.sum(0)),
+        32,
+    ),
+    "a new id in the last row": (SITES.replace("s29", "yard 2"), None),
     "a title as wide as the table": ("Pump report,Hall B\nheat,flow\n" + rows("{heat},{flow}"), 1),
     "such a title, and units": ("Report,March\nheat,flow\ndegC,l/s\n" + rows("{heat},{flow}"), 1),
     "such a title, in spaces": ("Daily report\nheat flow\n" + rows("{heat} {flow}"), 1),
@@ -172,7 +183,7 @@ def check(name, cells, notation, notes):
 def test_finds_the_table_wherever_a_block_ends(tmp_path, monkeypatch, name, size):
     monkeypatch.setattr(text, "BLOCK_BYTES", size)
     (tmp_path / "log").write_text(EXPORTS[name][0])
-    check(name, *read_all(Input(tmp_path / "log")))
+    check(name, *read_all(Input(tmp_path / "log"), learning=True))
 
 
 @contextmanager
@@ -191,7 +202,7 @@ def test_finds_the_table_in_a_pipe(monkeypatch, name):
     with pipe() as (path, sender), Input(path) as file:
         sender.write(EXPORTS[name][0].encode())
         sender.close()
-        check(name, *read_all(file, wait_for_rows=True))
+        check(name, *read_all(file, wait_for_rows=True, learning=True))
 
 
 def first_rows(path, **flags):
@@ -252,12 +263,12 @@ def test_cells_with_units_outweigh_a_title_with_a_number(tmp_path):
 
 
 @pytest.mark.parametrize("size", [1, 64, 2**22])
-def test_a_last_row_with_no_time_is_reported_as_that(tmp_path, monkeypatch, size):
+def test_a_last_row_with_no_time_is_answered_but_not_learned(tmp_path, monkeypatch, size):
     monkeypatch.setattr(text, "BLOCK_BYTES", size)
     (tmp_path / "log").write_text(HEADER + rows(stop=29) + rows(",{heat},{flow}", 29))
-    cells, _, notes = read_all(Input(tmp_path / "log"))
-    assert len(cells) == 29
-    assert notes == ["Passed over as a last row with no time, which may be totals: line 31."]
+    cells, _, notes = read_all(Input(tmp_path / "log"), learning=True)
+    assert (len(cells), notes) == (29, ["Passed over as a footer: line 31."])
+    assert len(read_all(Input(tmp_path / "log"))[0]) == 30
 
 
 @pytest.mark.parametrize("size", [64, 2**22])
@@ -298,15 +309,85 @@ def test_a_last_row_of_zeros_like_many_above_is_no_minimum(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("lines", "advice", "flags"),
+    "lines",
     [
-        ("heat,flow\nGrad,Eimer\n", "--header", {"header": True}),
-        ("Yard,March\nCO,NO\n", "--skip 1", {"skip": 1}),
+        "level,flow\ninches,gallons",
+        "Water level,Feed flow\ninches,gallons",
+        "T,V\nGrad,Eimer",
+        "heat,flow\nRé,MGD",
+        "heat,flow\nGrad,Eimer\nMittel,Stichprobe",
+        "Yard,March\nCO,NO",
     ],
 )
-def test_a_doubt_about_the_header_names_the_flag_that_settles_it(tmp_path, lines, advice, flags):
-    (tmp_path / "log").write_text(lines + rows("{heat},{flow}"))
-    guessed, _, notes = read_all(Input(tmp_path / "log"))
-    assert advice in notes[-1]
-    settled, _, _ = read_all(Input(tmp_path / "log"), **flags)
-    assert {",".join(guessed), ",".join(settled)} == set(lines.split())
+def test_a_doubt_about_the_header_stops_with_the_flags_that_settle_it(tmp_path, lines):
+    content, skip = lines + "\n" + rows("{heat},{flow}"), lines.count("\n")
+    with pytest.raises(BadRequest, match=f"line 1 may be names over units.* --header .* --skip {skip} "):
+        read(tmp_path, content)
+    upper, lower = read(tmp_path, content, header=True), read(tmp_path, content, skip=skip)
+    assert [",".join(table.features) for table in (upper, lower)] == lines.split("\n")[::skip]
+    assert upper.values.tolist() == lower.values.tolist() == VALUES.tolist()
+
+
+def in_groups(form, caption, summary=np.sum, size=10):
+    """The readings, with a row under each group of them."""
+    return "".join(
+        rows(form.replace("GROUP", str(start)), start, start + size)
+        + footer(caption.replace("GROUP", str(start)), summary(VALUES[start : start + size], 0))
+        for start in range(0, 30, size)
+    )
+
+
+IDS, LINES = "s{n},{heat},{flow}", "Line GROUP,{heat},{flow}"
+SUMS = {
+    "among ids": "site,heat,flow\n" + in_groups(IDS, "Välisumma"),
+    "of three rows": "site,heat,flow\n" + in_groups(IDS, "Välisumma", size=3),
+    "of a pivot table": "line,heat,flow\n" + in_groups(LINES, "Line GROUP Total"),
+    "among words": "line,heat,flow\n" + in_groups(LINES, "Välisumma"),
+    "among row numbers": "n,heat,flow\n" + in_groups("{n},{heat},{flow}", "Välisumma"),
+    "among times": HEADER + in_groups("{time},{heat},{flow}", "Tageswert"),
+    "with no caption": HEADER + in_groups("{time},{heat},{flow}", ""),
+}
+LIKELY = {
+    "limits": SITES + "Upper limit,90,8\nLower limit,0,0\n",
+    "limits under states": "state,heat,flow\n" + rows("run,{heat},{flow}") + "Alarm at,90,4\n",
+    "any numbers among times": HEADER + rows(stop=25) + "Vortag,9000,77\n" + rows(start=25),
+    "means": "line,heat,flow\n" + in_groups(LINES, "Line GROUP Average", np.mean),
+}
+
+
+@pytest.mark.parametrize("size", [1, 64, 2**22])
+@pytest.mark.parametrize("name", SUMS | LIKELY)
+def test_a_row_with_any_caption_is_told_by_its_numbers(tmp_path, monkeypatch, name, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    (tmp_path / "log").write_text((SUMS | LIKELY)[name])
+    cells, _, notes = read_all(Input(tmp_path / "log"), learning=name in LIKELY)
+    assert cells[["heat", "flow"]].to_numpy().tolist() == VALUES.tolist()
+    assert "totals" in notes[0]
+
+
+@pytest.mark.parametrize("size", [1, 26, 52, 64])
+def test_a_row_that_was_held_as_a_footer_keeps_its_place(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    content = HEADER + rows(stop=20) + rows("unset,{heat},{flow}", 20, 21) + rows(start=21)
+    result = read(tmp_path, content, learning=True)
+    assert result.values.tolist() == VALUES.tolist()
+    assert result.times["time"][20:22].tolist() == ["unset", "2025-03-04 06:21:00"]
+
+
+@pytest.mark.parametrize("flags", [{}, {"learning": True, "label": "state"}])
+def test_a_rare_state_with_far_readings_is_answered_and_may_be_a_label(tmp_path, flags):
+    content = "state,heat,flow\n" + rows("run,{heat},{flow}") + "trip,90,0\n"
+    assert read(tmp_path, content, **flags).values[-1].tolist() == [90, 0]
+
+
+def test_a_row_that_lacks_only_its_time_is_learned(tmp_path):
+    content = HEADER + rows(stop=20) + rows(",{heat},{flow}", 20, 21) + rows(start=21)
+    assert read(tmp_path, content, learning=True).values.tolist() == VALUES.tolist()
+
+
+def test_a_pipe_does_not_hold_back_an_idle_row_as_a_minimum(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(formats, "_FILE_ROWS", 20)
+    content = "state,heat,flow\n" + rows("idle,0.01,0.01\nrun,{heat},{flow}") + "idle,0.01,0.01\n"
+    (tmp_path / "log").write_text(content)
+    assert len(read_all(Input(tmp_path / "log"))[0]) == 61

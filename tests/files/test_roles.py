@@ -43,6 +43,9 @@ NOT_SENSORS = {
     "tenths of hours": {"Betriebsstunden": (80 + ROWS // 4 / 10).round(1)},
     "a slow count by any name": {"k": 8000 + ROWS // 5},
     "a slow count with a restart": {"starts": np.where(ROWS < 20, 500, -6) + ROWS // 3},
+    "frames, of which many are lost": {"k": 500 + (1 + JUMBLED % 4).cumsum()},
+    "such frames with a restart": {"k": (240 + (1 + JUMBLED % 4).cumsum()) % 256},
+    "events": {"k": 7 + (JUMBLED % 4).cumsum()},
     "an id": {"sensor_id": np.array([1017, 2044, 3090])[ROWS % 3]},
     "three states": {"mode": np.array(["on", "off", "auto"])[ROWS % 3]},
     "codes": {"bay": [f"{row % 7}{'ABC'[row % 3]}" for row in ROWS]},
@@ -57,6 +60,8 @@ SENSORS = {
     "warming": 20 + ROWS // 5,
     "pressure": 1001 + np.sqrt(ROWS).astype(int),
     "people_count": 5 + np.minimum(ROWS, 44 - ROWS) // 3,
+    "rpm": 1451 + 2 * ROWS,
+    "E_kWh": 5200 + (1 + JUMBLED % 4).cumsum(),
     "energy_wh": 1_500_000_000 + (900 + JUMBLED).cumsum(),
 }
 
@@ -115,7 +120,7 @@ def test_outcomes_are_pointed_out(tmp_path):
 
 
 def test_units_and_switches_are_numbers(tmp_path):
-    content = "heat,damp,power,valve\n22.9 °C,40%,3.38 kW,ON\n-3 °C,41.5%,2.9 kW,off\n"
+    content = "heat,damp,power,valve\n22.9 °C,40%,3.38 kW,ON\n-3 °C,41.5%,2.9 kW,off.\n"
     assert read(tmp_path, content).values.tolist() == [[22.9, 40, 3.38, 1], [-3, 41.5, 2.9, 0]]
     with pytest.raises(
         BadRequest, match=r"line 4: column 'power' has '850 W', but its other cells are in kW"
@@ -134,6 +139,14 @@ def test_a_sensor_that_rises_like_a_counter_at_first_is_a_sensor(tmp_path):
     rows = np.arange(3000)
     speed = 1000 + np.minimum(rows, 4000 - rows) // 60
     assert read(tmp_path, csv({"rpm": speed, "flow": rows % 7 / 2}, 3000)).features == ("rpm", "flow")
+
+
+def test_a_count_with_no_beat_is_told_from_a_level_that_fills_and_empties(tmp_path):
+    count = (np.random.default_rng(0).random(3000) < 0.3).cumsum()
+    columns = {"a": 230 + count, "b": count % 101, "flow": np.arange(3000) % 7 / 2}
+    result = read(tmp_path, csv(columns, 3000))
+    assert result.features == ("b", "flow")
+    assert "--counter 'a'" in result.notes[-1]
 
 
 @pytest.mark.parametrize("end", [",", ",,"])

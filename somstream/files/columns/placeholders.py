@@ -8,28 +8,10 @@ import numpy as np
 
 from somstream.protocol.arrays import Array
 
-_NINES = (
-    99,
-    99.9,
-    99.99,
-    999,
-    999.9,
-    999.99,
-    9999,
-    9999.9,
-    9999.99,
-    99999,
-    99999.9,
-    999999,
-    999999.9,
-    9999999,
-    9999999.9,
-)
+_NINES = [(10 ** (whole + decimals) - 1) / 10**decimals for whole in range(2, 8) for decimals in range(3)]
 _LIMITS_OF_INTEGERS = (-32768, -32767, 32767, 65535, -3276.8, 3276.7, 6553.5, -(2**31), 2**31 - 1, 2**32 - 1)
 _OF_MAKERS = (-127, -200, -999.25, -6999, 6999, -7999, 7999, -8888, -888)
 USUAL = np.array(sorted([*_NINES, *(-value for value in _NINES), *_LIMITS_OF_INTEGERS, *_OF_MAKERS]), float)
-
-
 _HUGE = 1e20
 """From here on, any number is a usual placeholder, such as 9.9e37 for an overload."""
 _MAX_HUGE = 4  # in one column

@@ -54,11 +54,11 @@ class NumberForm:
         if self.unit and (match := _WITH_UNIT.fullmatch(cell)) and match[2] == self.unit:
             cell = match[1]
         number = self.notation.read(cell)
-        return _SWITCHES.get(folded(cell)) if number is None and self.is_switch else number
+        return _SWITCHES.get(folded(cell).rstrip(".")) if number is None and self.is_switch else number
 
 
 def is_switch_word(cell: str) -> bool:
-    return folded(cell) in _SWITCHES
+    return folded(cell).rstrip(".") in _SWITCHES
 
 
 def unit_of(cell: str) -> str | None:

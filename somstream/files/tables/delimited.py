@@ -16,6 +16,7 @@ from somstream.files.tables.source import Block, ReadOptions, Source
 from somstream.files.tables.totals import without_totals
 from somstream.files.text import Lines, count_of
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.samples import MAX_EXACT
 
 _TIME_BYTES = 40
 _MISSING = ("", "NA", "N/A", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "?", "-")
@@ -26,18 +27,9 @@ def read_delimited(head: Lines, text: Iterator[Lines], options: ReadOptions) -> 
     """The table in `text`, which starts with `head`."""
     dialect = find_dialect(head, options)
     blocks = _Parser(dialect, options).blocks(lines.starting_at(dialect.first_line) for lines in text)
-    if dialect.shape.numbers and not dialect.shape.times:
-        blocks = without_totals(blocks, dialect.shape, dialect.notation)
-    return Source(blocks=blocks, notation=dialect.notation, named=bool(dialect.header), notes=dialect.notes)
-
-
-def _has_empty_row(cells: pd.DataFrame) -> bool:
-    empty = np.ones(len(cells), bool)
-    for name in cells.columns[::-1]:  # The last column is seldom text, so it is quick to check.
-        empty &= cells[name].isna().to_numpy()
-        if not empty.any():
-            return False
-    return True
+    if dialect.shape.numbers:
+        blocks = without_totals(blocks, dialect, options)
+    return Source(blocks, dialect.notation, bool(dialect.header), notes=dialect.notes, doubt=dialect.doubt)
 
 
 class _Parser:
@@ -87,7 +79,7 @@ class _Parser:
             return None
         if (
             len(cells) != count
-            or _has_empty_row(cells)
+            or (cells.iloc[:, -1].hasnans and cells.isna().all(axis=1).any())
             or not self.margins.are_all_rows(lines, data, ends, cells)
         ):
             return None
@@ -126,7 +118,7 @@ class _Parser:
         return cells
 
     def _parse(self, data: bytes, types: dict[str, str]) -> pd.DataFrame:
-        return pd.read_csv(
+        cells = pd.read_csv(
             io.BytesIO(data),
             sep=self.dialect.sep,
             header=None,
@@ -139,3 +131,7 @@ class _Parser:
             skip_blank_lines=False,
             low_memory=False,
         )
+        # A gap makes floats of integers, which would merge long serial numbers.
+        floats = cells.select_dtypes(float)
+        long = floats.columns[np.fmax.reduce(floats.to_numpy(), initial=0) >= MAX_EXACT]
+        return self._parse(data, types | dict.fromkeys(long, "object")) if len(long) else cells

@@ -38,6 +38,7 @@ class Dialect:
     """How many fields a row must have: those after are empty and unnamed, or remarks."""
     notation: Notation
     notes: list[str]
+    doubt: str
 
 
 def split_rows(lines: Lines, sep: str) -> Iterator[SplitLine]:
@@ -63,8 +64,7 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
         raise BadRequest("it is empty")
     plain = [row.cells for row in rows if not is_comment(lines[row.line - head.first])]
     shape = Shape(plain or [rows[-1].cells], options.notation, is_spaced=sep == " ")
-    notes: list[str] = []
-    header, start = find_header(rows, shape, options.header, notes)
+    header, start, doubt = find_header(rows, shape, options.header)
     data = rows[start:]
     if header is None and options.header is None and start and data:
         _refuse_mismatched_header(rows[start - 1], data[0], sep)
@@ -74,7 +74,7 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
     body = [row.cells for row in data if len(row.cells) == shape.width]
     filled = [column for row in [*body, cells] for column, cell in enumerate(row) if cell]
     numbers = [[row[at] for row in body] for at in shape.numbers]
-    notes[:0] = passed_over("titles or units", [row.line for row in rows[:start] if row is not header])
+    notes = passed_over("titles or units", [row.line for row in rows[:start] if row is not header])
     if header is None and options.header is None and _starts_apart(numbers):
         line = data[0].line
         notes.append(f"Line {line} is unlike the rows below it. If it is a title, give --skip {line}.")
@@ -87,6 +87,7 @@ def find_dialect(head: Lines, options: ReadOptions) -> Dialect:
         required_fields=min(max(filled, default=0) + 1, shape.width),
         notation=find_notation(numbers, head, sep, options),
         notes=notes,
+        doubt=doubt,
     )
 
 

@@ -30,6 +30,7 @@ _REFUSED_TEXT = {
     r"\[\s*\{|[\[{]$": "it is one JSON document; write one object on each line, as `jq -c '.[]'` does",
     _LIBSVM: "it is in the sparse format of LIBSVM; save it as CSV, with a column for each feature",
     r"(?i)<(\?xml|!doctype|html|table)": "it is XML or HTML; save the table as CSV",
+    r"[\d:.]+ -> \S+[,;\t]": "a reading shares a field with its time; replace ` -> ` by the separator",
     r"[\w.-]+(,[\w.-]+=\S+)* [\w.-]+=\S+ \d{10,19}$": "it is InfluxDB's line protocol; export it as CSV",
 }
 _PEEK_CHARACTERS = 2**20

@@ -1,7 +1,8 @@
 """Which of the lines above a table's rows names its columns, and where the rows start."""
 
 import re
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 from somstream.files.spelling import Notation, is_time_name
 from somstream.files.tables.shape import Shape, SplitLine
@@ -16,32 +17,36 @@ _UNIT = re.compile(
     r"|yr|hr|mn|avg|smp|max|tot|float\d*|int\d*|double|string|bool)"
 )
 """What the line under a header says of a column: its unit, type or statistic."""
-_SYMBOL = re.compile(r"[^\W\d_]{2,3}|(?=.{2,6}$)[^\W\d_]+([A-Z][a-z]*|[-.*^][^\W_]+)")
-"""How most other units are spelled, such as `Bq`, `mmol.L` or `dBuV`. So are some names."""
 _RULE = re.compile(r"[-=+:]*")
 _REMARKS = re.compile(r"comments?|notes?|remarks?", re.IGNORECASE)
 
 
 def find_header(
-    rows: list[SplitLine], shape: Shape, has_header: bool | None, notes: list[str]
-) -> tuple[SplitLine | None, int]:
-    """The best line of names above the long run of rows, if any, and the index of the first row below it.
-
-    A doubt about it is added to `notes`.
-    """
+    rows: list[SplitLine], shape: Shape, has_header: bool | None
+) -> tuple[SplitLine | None, int, str]:
+    """The best line of names, if any, the index of the first row below it, and any doubt about that line."""
     if has_header is False:
         full = (at for at, (_, cells) in enumerate(rows) if len(cells) == shape.width or shape.is_row(cells))
-        return None, next(full)
-    index = _best_names(rows, shape, has_header, notes)
+        return None, next(full), ""
+    ranks = _ranks(rows, shape)
+    index = max(ranks, key=ranks.__getitem__, default=None)
+    upper, doubt = index and _first_rival(rows, shape, ranks, index), ""
+    if has_header:
+        index = upper
+    elif index and upper is not None and upper < index:
+        doubt = (
+            f"line {rows[upper].line} may be names over units, or a title over names; give --header if it "
+            f"has the names, or --skip {rows[index].line - 1} if line {rows[index].line} does"
+        )
     if index is None and has_header:
         index = next((at for at, row in enumerate(rows) if names_in(row.cells, shape, rows[at + 1 :])), 0)
     below = range(0 if index is None else index + 1, len(rows))
     # Under a header, a dash stands for no unit.
     starts = (at for at in below if shape.is_row(rows[at].cells) and not _is_rule(rows[at].cells))
     if index is not None:
-        return rows[index], next(starts, len(rows))
+        return rows[index], next(starts, len(rows)), doubt
     start = next(starts, 0)
-    return (rows[start], start + 1) if _numbers_are_names(rows[start:], shape) else (None, start)
+    return (rows[start], start + 1, "") if _numbers_are_names(rows[start:], shape) else (None, start, "")
 
 
 def _is_rule(cells: list[str]) -> bool:
@@ -91,13 +96,28 @@ def _start_of_long_run(rows: list[SplitLine], shape: Shape) -> int:
     return starts[max(starts)] if starts else len(rows)
 
 
-def _best_names(rows: list[SplitLine], shape: Shape, has_header: bool | None, notes: list[str]) -> int | None:
-    """The line with the most different words. Group names and units repeat themselves, or leave gaps."""
+class _Rank(NamedTuple):
+    """How much a line is like the names. The first field that differs decides."""
+
+    words: int
+    """How many different ones. Group names and units repeat themselves, or leave gaps."""
+    names_time: bool = False
+    is_not_units: bool = True
+    place: tuple[int, int] = (0, 0)
+    """Its paragraph, and less how many rows lie above it, since words among the first rows are a fault."""
+    is_terse: bool = True
+    """Titles lie above the names, and descriptions below them. Both are mostly phrases."""
+    order: int = 0
+
+
+def _ranks(rows: list[SplitLine], shape: Shape) -> dict[int, _Rank]:
+    """Of the lines above the long run of rows that may be names, by index."""
     if not shape.typed:  # Nothing tells the names from the rows, so they come first.
         lines = (names_in(row.cells, shape, rows) or [] for row in rows)
-        return next((at for at, names in enumerate(lines) if 2 * sum(map(bool, names)) > len(names)), None)
+        full = (at for at, names in enumerate(lines) if 2 * sum(map(bool, names)) > len(names))
+        return dict.fromkeys(islice(full, 1), _Rank(1))
     run = _start_of_long_run(rows, shape)
-    ranks: dict[int, tuple[int, ...]] = {}
+    ranks: dict[int, _Rank] = {}
     paragraph = rows_above = 0
     for index, (line, cells) in enumerate(rows[:run]):
         names = names_in(cells, shape, rows[run:])
@@ -107,38 +127,26 @@ def _best_names(rows: list[SplitLine], shape: Shape, has_header: bool | None, no
             words = {name for name in names if shape.kind_of(name) in ("word", "quantity")}
             units = sum(bool(_UNIT.fullmatch(name)) for name in words)
             is_units = units > min(len(words) / 2, 1 + len(words) / 5)  # A name such as `rpm` is not enough.
-            ranks[index] = (
+            ranks[index] = _Rank(
                 len(words) + (not names[0]),  # A column of row numbers often has no name.
                 any(_TIME_WORD.search(names[at]) or is_time_name(names[at]) for at in shape.axes),
                 not is_units,
-                paragraph,
-                -rows_above,  # Words among the first rows are a fault.
-                # Titles lie above the names, and descriptions below them. Both are mostly phrases.
+                (paragraph, -rows_above),
                 2 * sum(" " in name for name in words) <= len(words),
                 -index if is_units else index,
             )
-    best = max(ranks, key=ranks.__getitem__, default=None)
-    if (
-        best is None
-        or ranks.get(best - 1, ())[:5] != ranks[best][:5]
-        or shape.is_remark(rows[best - 1].cells)
-    ):
+    return ranks
+
+
+def _first_rival(rows: list[SplitLine], shape: Shape, ranks: dict[int, _Rank], best: int) -> int:
+    """The first of the lines on end, down to the `best`, that may be the names if those below are units."""
+    own, first = ranks[best], best
+    if best + 1 in ranks and not ranks[best + 1].is_not_units:  # A table has one line of units.
         return best
-    # Nothing sure tells a title over names from names over units that are not known.
-    upper, lower = rows[best - 1], rows[best]
-    if has_header:
-        return best - 1
-    if _share_of_symbols(lower.cells) >= 0.5 and _share_of_symbols(lower.cells) >= _share_of_symbols(
-        upper.cells
-    ):
-        notes.append(f"Line {lower.line} is taken for units. If it has the names, give --skip {upper.line}.")
-        return best - 1
-    notes.append(f"Line {lower.line} is taken for the names. If line {upper.line} has them, give --header.")
-    return best
-
-
-def _share_of_symbols(cells: list[str]) -> float:
-    return sum(bool(_UNIT.fullmatch(cell) or _SYMBOL.fullmatch(cell)) for cell in cells) / len(cells)
+    rivals = {at for at, rank in ranks.items() if (rank[:2], rank.place) == (own[:2], own.place)}
+    while first - 1 in rivals and not shape.is_remark(rows[first - 1].cells):
+        first -= 1
+    return first
 
 
 def _may_be_names(names: list[str], shape: Shape) -> bool:

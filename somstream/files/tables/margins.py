@@ -27,7 +27,7 @@ class Margins:
         # Names such as 0, 1, 2 may be readings too.
         self._header = header if self.shape.misfits(header) or not self.shape.typed else None
         self._held: list[SplitLine] = []
-        self._last_row = SplitLine(0, [])
+        self._last_line = 0
         # In a column of words, one that comes again is a channel or a label, even if it is `total`.
         self._captions: Counter[str] = Counter()
         self._starts_with_words = self.shape.kinds[0] == "word"
@@ -54,8 +54,8 @@ class Margins:
                 return False
         last = Lines(lines.text[lines.text.rfind("\n", 0, -1) + 1 :], lines.first + len(cells) - 1)
         row = next(split_rows(last, self.dialect.sep))
-        if is_row := self._is_row(row.cells) and not self._lacks_time(row.cells):
-            self._last_row = row
+        if is_row := self._is_row(row.cells):
+            self._last_line = row.line
         return is_row
 
     def sift(self, lines: list[SplitLine]) -> tuple[list[SplitLine], list[str]]:
@@ -70,7 +70,7 @@ class Margins:
         lines = self._held + lines
         end = self._end_of_rows(lines)
         lines, self._held = lines[:end], lines[end:]
-        self._last_row = lines[-1] if lines else self._last_row
+        self._last_line = lines[-1].line if lines else self._last_line
         aside: set[int] = set()
         for index, (_, cells) in enumerate(lines):
             if cells == self._header:
@@ -85,11 +85,9 @@ class Margins:
     def finish(self) -> tuple[list[str], dict[int, str]]:
         """Notes of the lines that no row has followed, or a fault if the first is a damaged last row."""
         line, cells = self._held[0] if self._held else (0, [])
-        if line == self._last_row.line + 1 and self._has_words_for_numbers(cells):
+        if line == self._last_line + 1 and self._has_words_for_numbers(cells):
             return [], {line: "it has words where the rows above have numbers"}
-        undated = [self._held.pop(0).line] if self._lacks_time(cells) else []
-        notes = passed_over("a last row with no time, which may be totals", undated)
-        return notes + passed_over("closing notes or totals", [held.line for held in self._held]), {}
+        return passed_over("closing notes or totals", [held.line for held in self._held]), {}
 
     def _has_words_for_numbers(self, cells: list[str]) -> bool:
         """Whether a line has a cell for every number, and words in more of them than a caption takes."""
@@ -100,17 +98,8 @@ class Margins:
         return bool(words) and all(cells[at] for at in shape.numbers)
 
     def _end_of_rows(self, lines: list[SplitLine]) -> int:
-        def is_row_at(index: int) -> bool:
-            above, cells = (lines[index - 1] if index else self._last_row).cells, lines[index].cells
-            # One row of readings with no time may be totals, but two are rows whose clock has failed.
-            return self._is_row(cells) and (not self._lacks_time(cells) or self._lacks_time(above))
-
-        end = next(filter(is_row_at, reversed(range(len(lines)))), -1) + 1
+        end = next((at + 1 for at in reversed(range(len(lines))) if self._is_row(lines[at].cells)), 0)
         return end if len(lines) - end <= _MAX_FOOTER_LINES else len(lines)
-
-    def _lacks_time(self, cells: list[str]) -> bool:
-        kinds = {self.shape.kind_of(cells[at]) for at in self.shape.times if at < len(cells)}
-        return kinds == {"missing"} and len(cells) == self.shape.width and not self.shape.misfits(cells)
 
     def _around(self, lines: list[SplitLine], header: int) -> range:
         """A repeated header with its titles and units, and the footer of the table above it."""

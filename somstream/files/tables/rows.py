@@ -1,6 +1,5 @@
 """The selected columns of some rows of a file, as a batch for a model."""
 
-import math
 import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -110,7 +109,7 @@ class RowReader:
     def _missing(self) -> dict[str, list[float]]:
         missing = {key: list(numbers) for key, numbers in self.selection.needs.missing.items()}
         for place, key in enumerate(self.selection.keys):
-            if numbers := sorted(filter(math.isfinite, self._placeholders.found.get(place, ()))):
+            if numbers := sorted(self._placeholders.found.get(place, ())):
                 missing[key] = numbers
         return missing
 
@@ -163,7 +162,7 @@ class RowReader:
         numbers = {place: column for place, column in enumerate(by_column) if place not in levels}
         self._tell_of(self._placeholders.blank(numbers, is_all))
         bad = _first_bad_value(by_column.T, selection.needs.complete)
-        if bad and not selection.needs.complete and self._options.find_placeholders is not False:
+        if bad and not selection.needs.complete:
             self._blank_words(cells, numbers)
             bad = _first_bad_value(by_column.T, complete=False)
         if bad:
@@ -180,28 +179,24 @@ class RowReader:
         return Samples(by_column.T.copy(), selection.features, levels=levels or None)
 
     def _blank_words(self, cells: pd.DataFrame, numbers: Mapping[int, Array]) -> None:
-        """A word that repeats among numbers, such as `INF` or `MM`, is the logger's way to say missing."""
-        names, spellings, words = self.selection.columns, dict[str, str](), dict[int, list[str]]()
-        for place, values in numbers.items():
-            if (is_bad := np.isinf(values)).any():
-                texts = as_texts(cells[names[place]][is_bad]).tolist()
-                keys = {text: folded(text) for text in dict.fromkeys(texts)}
-                spellings = {word: text.strip() for text, word in keys.items()} | spellings
-                words[place] = list(map(keys.__getitem__, texts))
-        among_numbers = (own for place, own in words.items() if np.isfinite(numbers[place]).any())
-        for word, count in Counter(chain.from_iterable(among_numbers)).items():
-            text = spellings[word]
+        """`INF`, or a word such as `MM` that repeats among numbers, is the logger's way to say missing."""
+        names = self.selection.columns
+        bad = {place: rows for place, own in numbers.items() if len(rows := np.flatnonzero(np.isinf(own)))}
+        texts = {place: as_texts(cells[names[place]].iloc[rows]).tolist() for place, rows in bad.items()}
+        words = {text: folded(text) for text in dict.fromkeys(chain(*texts.values()))}
+        counts = Counter(words[text] for at in bad if np.isfinite(numbers[at]).any() for text in texts[at])
+        for text, word in words.items() if self._options.find_placeholders is not False else ():
             # With a digit it is a damaged reading, and a feature's name is a header that has changed.
-            is_word = not (any(map(str.isdigit, word)) or text in names or is_switch_word(word))
-            if count > 1 and is_word and word not in self._missing_words:
+            is_word = not (any(map(str.isdigit, word)) or text.strip() in names or is_switch_word(word))
+            if is_word and (counts[word] > 1 or is_number_like(word)) and word not in self._missing_words:
                 self._missing_words.add(word)
-                where = listed([names[place] for place, own in words.items() if word in own], 40)
-                self._say(
-                    f"{text!r:.40} is taken for missing in {where}, as by --missing {shlex.quote(text[:40])}."
-                )
-        for place, own in words.items():
-            rows = np.flatnonzero(np.isinf(numbers[place]))
-            numbers[place][rows[[word in self._missing_words for word in own]]] = np.nan
+                where = listed([names[at] for at in bad if word in map(words.get, texts[at])], 40)
+                shown = text.strip()[:40]
+                self._say(f"{shown!r} is taken for missing in {where}, as by --missing {shlex.quote(shown)}.")
+        for place, rows in bad.items():
+            is_given = self._forms[place].notation.is_missing
+            missing = {text for text in words if words[text] in self._missing_words or is_given(text)}
+            numbers[place][rows[[text in missing for text in texts[place]]]] = np.nan
 
     def _tell_of(self, placeholders: list[tuple[int, float, bool]]) -> None:
         for number, repeats in dict.fromkeys(found[1:] for found in placeholders):
@@ -255,12 +250,12 @@ def _describe_fault(cell: Any, form: NumberForm) -> str:
     if value is not None and (value != value or value in notation.missing_numbers):
         return "has no value, and a signal or an assom takes no gaps"
     shown = f"has {str(cell)[:40]!r}"
+    advice = f"if it means no reading, give --missing {shlex.quote(str(cell)[:40])}"
     if value is not None:
-        return f"{shown}, but the largest magnitude is {MAX_MAGNITUDE:g} (see --missing)"
+        return f"{shown}, but the largest magnitude is {MAX_MAGNITUDE:g} ({advice})"
     if form.unit and unit_of(cell) not in (None, form.unit):
         return f"{shown}, but its other cells are in {form.unit}; export it in one unit"
     if is_number_like(cell):
         plain = f"a plain number such as -1234{notation.decimal}5"
         return f"{shown}, which is not {plain} (see --decimal and --thousands)"
-    advice = f"if it means no reading, give --missing {shlex.quote(cell[:40])}; see also --ignore"
-    return f"{shown}, which is not a number ({advice})"
+    return f"{shown}, which is not a number ({advice}; see also --ignore)"

@@ -10,6 +10,9 @@ from somstream.files.spelling import SUMMARY, Notation, has_summary, is_comment,
 
 Kind = Literal["number", "quantity", "time", "word", "missing"]
 
+CAPTION = re.compile(r"(?:[^\d\n]|\d+%)*+")
+"""Such as `Highest` or `25%`. An id has digits, as has a time that is not understood."""
+
 _READINGS: list[Kind] = ["number", "quantity", "time"]
 _QUANTITY = re.compile(r"[-+]?\d+([.,]\d+)? ?[^\d\s,;|]{1,8}")  # a number with its unit
 _MIN_RISING_ROWS = 5
@@ -18,11 +21,6 @@ _MIN_RISING_ROWS = 5
 class SplitLine(NamedTuple):
     line: int
     cells: list[str]
-
-
-def is_caption(cell: str) -> bool:
-    """Whether a cell is like `Highest` or `25%`. An id has digits, as has a time that is not understood."""
-    return not re.search(r"\d(?!\d*%)", cell)
 
 
 class Shape:
@@ -79,7 +77,7 @@ class Shape:
         readings = sum(self.kind_of(cells[at]) == self.kinds[at] for at in self.typed if at < len(cells))
         if len(cells) != self.width:
             return readings > 0 and not misfits
-        has_caption = self.axes and all(is_caption(cells[at]) for at in self.axes)
+        has_caption = self.axes and all(CAPTION.fullmatch(cells[at]) for at in self.axes)
         has_caption = has_caption and (misfits if self.times else 0 in misfits)
         return readings >= len(misfits) and not has_caption
 

@@ -31,10 +31,9 @@ class ReadOptions:
     model_column: str | None = None
     from_line: int = 0
     wait_for_rows: bool = False
-    """Let a pipe's first block wait for 20 rows, but no longer than 30 s after the first.
-
-    Set it where columns are chosen for a new model: `replace(options, wait_for_rows=True)`.
-    """
+    """For a new model: a pipe's first block waits for 20 rows, but no longer than 30 s after the first."""
+    learning: bool = False
+    """Pass over a row that is likely to be totals. Otherwise it is kept, since it may also be a fault."""
 
     @property
     def notation(self) -> Notation:
@@ -61,7 +60,7 @@ class Block(NamedTuple):
     """To be said when the block is reached, even if it has no rows: footers and repeated headers."""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Source:
     """An open table in any format."""
 
@@ -79,6 +78,8 @@ class Source:
     """The column that the format itself keeps labels in."""
     sample_rate: int | None = None
     notes: list[str] = field(default_factory=list)
+    doubt: str = ""
+    """Why another line may hold the names. A model or --columns with these names settles it."""
 
 
 def passed_over(what: str, lines: Sequence[int]) -> list[str]:

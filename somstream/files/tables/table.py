@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, islice
 from pathlib import Path
 from queue import Empty, Queue
@@ -58,6 +58,7 @@ class Table:
 
     def __init__(self, file: Input, options: ReadOptions, say: Callable[[str], None]) -> None:
         self._file, self.name, self._say = file, file.name, say
+        self._tell_once = cache(say)
         self.options = TableOptions(**vars(options))
         self.is_pipe = file.size is None
         self.skipped = 0
@@ -66,7 +67,6 @@ class Table:
         self._readers: dict[ModelKey, RowReader] = {}
         self._survey: Survey | None = None
         self._selections: dict[str, Selection] = {}
-        self._told: set[str] = set()
 
     @cached_property
     def _start(self) -> _Start:
@@ -111,14 +111,13 @@ class Table:
         is_small = (self._file.size or BLOCK_BYTES) < BLOCK_BYTES and not (tags or self.options.only_new)
         return is_small and first is not None and source.rows in (None, len(first.cells))
 
+    @property
+    def tags(self) -> TagTable | None:
+        return self._start.tags
+
     def is_at(self, path: str) -> bool:
         """Whether `path` is the file that is being read."""
         return self._file.path is not None and Path(path).exists() and self._file.path.samefile(path)
-
-    def _tell_once(self, note: str) -> None:
-        if note not in self._told:
-            self._told.add(note)
-            self._say(note)
 
     def select(self, needs: ModelNeeds, rows: pd.DataFrame) -> Selection:
         """The columns for a model whose first rows these are."""
@@ -217,11 +216,9 @@ class Table:
             cells = rows[name].dropna().drop_duplicates().items()
             lines = (line for line, cell in cells if not self.source.notation.is_missing(str(cell)))
             if line := next(lines, None):
-                selection.left_out[name] = "not a feature of the model"
+                selection.left_out[name] = reason = "not a feature of the model"
                 self._say(how_to_add([name]))
-                self._say(
-                    f"Left out from {self.source.unit} {line} on: {name!r} (not a feature of the model)."
-                )
+                self._say(f"Left out from {self.source.unit} {line} on: {name!r} ({reason}).")
         return self._readers[key]
 
     def _read_ahead(self, items: Iterator[Item]) -> Iterator[Item]:

@@ -24,6 +24,7 @@ from somstream.files.tables.rows import time_fault
 from somstream.files.tables.source import Block, Source, find_column, find_columns, same_name
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest, TooLarge
+from somstream.protocol.samples import MAX_EXACT
 
 _NO_READING = ("unknown", "offline", "bad")
 _MAX_TAGS = 10_000
@@ -38,6 +39,7 @@ class TagTable:
         self, source: Source, first: Block, options: TableOptions, is_file: bool, say: Callable[[str], None]
     ) -> None:
         self._source, self._options, self._is_file, self._say = source, options, is_file, say
+        self._notation = replace(source.notation, missing=(*source.notation.missing, *_NO_READING))
         # The other flags name tags, which are not columns yet.
         own = TableOptions(
             time=options.time,
@@ -65,6 +67,8 @@ class TagTable:
         self._time_column = " ".join(self._clock.columns)
         self._tags: dict[str, dict[str, int]] = defaultdict(dict)
         """For each model, or for "" if there is but one, the place of each tag, in the order of the table."""
+        self._since: dict[tuple[str, int], float] = {}
+        """For `only_new`: the time of each model's and tag's first number."""
         self._rates: dict[tuple[str, int], Rate] = defaultdict(Rate)
         parts = filter(len, map(self._readings, chain([first], source.blocks)))
         readings = self._in_order(parts) if is_file else self._as_they_come(parts)
@@ -78,6 +82,17 @@ class TagTable:
             counter=(),
         )
         """The flags, as they apply to the joined table."""
+
+    def tags_from(self, time: float, rows: pd.DataFrame) -> list[str]:
+        """The columns of a model's `rows` whose numbers begin at `time` or later, if the table is older."""
+        model = rows[self._model].iloc[0] if self._model else ""
+        since = {name: self._since.get((model, tag)) for tag, name in enumerate(self._columns(model))}
+        late = [name for name, first in since.items() if first is not None and first >= time]
+        return late if any(first is not None and first < time for first in since.values()) else []
+
+    def _columns(self, model: str) -> list[str]:
+        tags = list(self._tags[model].items())
+        return [rate_name(name, timed=True) if (model, tag) in self._rates else name for name, tag in tags]
 
     def _readings(self, block: Block) -> pd.DataFrame:
         for note in block.notes:
@@ -111,6 +126,10 @@ class TagTable:
             if not is_numeric(cells[name]):
                 values = values.mask(cells[name].astype(str).str.match(r"(?i)\s*bad"))
         readings["value"] = self._values(values)
+        if self._options.only_new:
+            numbers = readings[np.isfinite(as_numbers(values, NumberForm(self._notation, is_switch=True)))]
+            for model, tag, time in numbers.groupby(["model", "tag"])["time"].min().reset_index().to_numpy():
+                self._since[model, tag] = min(time, self._since.get((model, tag), time))
         return readings
 
     def _names(self, cells: pd.DataFrame, column: str) -> Array:
@@ -130,12 +149,10 @@ class TagTable:
         return tags[tag]
 
     def _values(self, cells: Cells) -> Array:
-        """Numbers, with NaN for what is missing. Words stay, for the rules of a column to judge."""
-        notation = self._source.notation
-        values = as_numbers(cells, NumberForm(replace(notation, missing=(*notation.missing, *_NO_READING))))
-        if is_numeric(cells) or not np.isinf(values).any():
-            return values
-        return np.where(np.isinf(values), cells.to_numpy(object), values.astype(object))
+        """Numbers, with NaN for what is missing. Words and long numbers stay text, for a column's rules."""
+        values = as_numbers(cells, self._notation)
+        is_text = np.abs(values) >= MAX_EXACT
+        return np.where(is_text, as_texts(cells), values.astype(object)) if is_text.any() else values
 
     def _in_order(self, parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         # SQLite sorts in temporary files, so memory does not grow with the table.
@@ -212,7 +229,5 @@ class TagTable:
         times = np.strings.replace(np.datetime_as_string(ticks, timezone="UTC"), ".000000", "").astype(object)
         front = {self._time_column: times} | ({self._model: model} if self._model else {})
         # A tag whose first reading is still to come has a column too, so that a file's are all features.
-        tags = self._tags[model].items()
-        names = [rate_name(name, timed=True) if (model, tag) in self._rates else name for name, tag in tags]
-        columns = dict(zip_longest(names, joined.columns, fillvalue=np.nan))
+        columns = dict(zip_longest(self._columns(model), joined.columns, fillvalue=np.nan))
         return pd.DataFrame(front | columns).infer_objects()

@@ -37,6 +37,8 @@ _COUNT_NAME = re.compile(
     r"|(row|rec|record|seq|sequence|sample|scan|cycle|frame|step|line|packet)( (id|no|nr|num|number))?"
 )
 _COUNTER_WORDS = re.compile(r"hours|stunden|z.hler|\b(hrs|run ?time|count(er)?|cnt|cycles|starts|total)\b")
+_METER_WORDS = re.compile(r"energ|\b[kmg]? ?(wh|varh)\b")
+_MIN_COUNTS, _MAX_COUNT = 20, 10  # rises, and the usual size of one
 _ID_NAME = re.compile(r"id|unit|table|device|station|machine|asset|node|site|serial( (no|number))?")
 
 
@@ -55,8 +57,8 @@ def words_of(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))))
 
 
-def first_numbers(cells: Cells, notation: Notation) -> Array:
-    values = as_numbers(first_cells(cells), NumberForm.of(cells, notation))
+def first_numbers(cells: Cells, notation: Notation, whole: bool = False) -> Array:
+    values = as_numbers(cells if whole else first_cells(cells), NumberForm.of(cells, notation))
     return values[np.isfinite(values)].astype(np.float64)
 
 
@@ -76,12 +78,10 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
             for name in (name for name in numbers if roles[name] is Role.NUMBER):
                 if np.array_equal(np.diff(numbers[name]), restarts):
                     roles[name] = Role.ID
-    for name in numbers:
-        if roles[name] is Role.NUMBER and _is_slow_counter(name, numbers[name]):
-            # All the rows at hand, since a sensor that warms up falls again only later.
-            values = as_numbers(cells[name], NumberForm.of(cells[name], notation))
-            if _is_slow_counter(name, values[np.isfinite(values)].astype(np.float64)):
-                roles[name] = Role.COUNTER
+    for name in (name for name in numbers if roles[name] is Role.NUMBER):
+        # All the rows at hand, since a count may be slow, and a sensor that warms up falls again only later.
+        if _is_counter(name, first_numbers(cells[name], notation, whole=True)):
+            roles[name] = Role.COUNTER
     readings = [name for name in roles if roles[name] is Role.NUMBER]
     # A first column that goes up in equal steps, where nothing else does, is the axis of the others.
     may_have_axis = len(readings) > 1 and Role.TIME not in roles.values()
@@ -156,21 +156,24 @@ def _role_of_numbers(name: str, values: Array, has_clock: bool) -> Role:
     return Role.NUMBER
 
 
-def _is_slow_counter(name: str, values: Array) -> bool:
-    """Whether it stands still between ticks of one size, and falls only to start again.
+def _is_counter(name: str, values: Array) -> bool:
+    """Whether it goes up by one or a few, or in ticks of one size, and falls only to start again.
 
-    So may a coarse sensor on a ramp. It also takes a counter's name, or a high count that keeps a beat.
+    So may a coarse sensor on a ramp, but not for long. With few rises, it also takes a counter's name,
+    or a high count that keeps a beat.
     """
-    steps = np.diff(values)
+    steps, words = np.diff(values), words_of(name)
     ticks, falls = np.flatnonzero(steps > 0), np.flatnonzero(steps < 0)
-    if not 2 <= len(ticks) <= len(steps) / 2 or len(falls) > len(ticks) / 4:
+    if len(ticks) < max(2, 4 * len(falls)) or (values[falls + 1] > values[falls] / 10).any():
         return False
-    tick = steps[ticks].min()
-    if np.isclose(steps[ticks], tick).mean() < 0.75 or (values[falls + 1] > values[falls] / 10).any():
+    tick, pauses = steps[ticks].min(), np.diff(ticks)
+    is_long = len(ticks) >= _MIN_COUNTS and len(falls) <= 1  # A level or an angle starts again more often.
+    if is_long and tick == 1 and (steps == np.round(steps)).all() and np.median(steps[ticks]) <= _MAX_COUNT:
+        return not _METER_WORDS.search(words)
+    if len(ticks) > len(steps) / 2 or np.isclose(steps[ticks], tick).mean() < 0.75:
         return False
-    pauses = np.diff(ticks)
     keeps_beat = len(ticks) >= 4 and (np.abs(pauses / np.median(pauses) - 1) <= 0.02).mean() >= 0.75
-    return bool(_COUNTER_WORDS.search(words_of(name)) or (keeps_beat and tick == 1 and values[0] >= 1000))
+    return bool(_COUNTER_WORDS.search(words) or (keeps_beat and tick == 1 and values[0] >= 1000))
 
 
 def _is_plainly_time(name: str) -> bool:

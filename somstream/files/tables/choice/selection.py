@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.rates import counter_of, rate_name
 from somstream.files.spelling import read_label
@@ -93,6 +95,13 @@ class Selection:
 def select(survey: Survey, needs: ModelNeeds) -> Selection:
     source, options, roles = survey.source, survey.options, survey.roles
     chosen = [name for name in survey.named_in(options.columns, "--columns") if name in roles]
+    expected = needs.features or ",".join(options.columns).split(",")
+    if (
+        source.doubt
+        and (needs.features or needs.takes_names)
+        and not any(same_names(list(roles), expected).values())
+    ):
+        raise BadRequest(source.doubt)
     by_default = not chosen and needs.dim is None
     words = [name for name in survey.having(Role.TEXT) if name not in survey.kept]
     words = [name for name in words if _is_category(survey.cells[name], needs)]
@@ -304,10 +313,5 @@ def how_to_add(names: Sequence[str]) -> str:
 
 def _ranges(names: list[str]) -> str:
     """Column numbers as `1-4, 7`."""
-    runs: list[list[str]] = []
-    for name in names:
-        if runs and int(name) == int(runs[-1][-1]) + 1:
-            runs[-1][1:] = [name]
-        else:
-            runs.append([name])
-    return ", ".join(map("-".join, runs))
+    runs = np.split(np.array(names), np.flatnonzero(np.diff(list(map(int, names))) != 1) + 1)
+    return ", ".join("-".join(dict.fromkeys(run[[0, -1]])) for run in runs)

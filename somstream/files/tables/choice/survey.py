@@ -7,7 +7,6 @@ from functools import cached_property
 import pandas as pd
 
 from somstream.files.columns.clock import Clock, find_clock
-from somstream.files.spelling import Notation
 from somstream.files.tables.cells import NumberForm
 from somstream.files.tables.choice.flags import TableOptions
 from somstream.files.tables.choice.roles import Role, fields_among, first_numbers, roles_of
@@ -48,7 +47,6 @@ class Survey:
             self.roles = roles_of(cells, source.notation)
         self.roles |= {name: Role.NUMBER for name in (*self.types, *self.counters) if name in self.roles}
         self.roles |= {name: Role.TIME for name in self._times if name in self.roles}
-        self._forms: dict[str, NumberForm] = {}
 
     def named_in(self, given: tuple[str, ...], flag: str) -> list[str]:
         names = list(self.cells.columns)
@@ -60,14 +58,10 @@ class Survey:
     def having(self, *roles: Role) -> list[str]:
         return [name for name, role in self.roles.items() if role in roles]
 
-    def notation(self, name: str) -> Notation:
-        notation = self.source.notation
-        return replace(notation, missing=(*notation.missing, *self.missing.get(name, ())))
-
     def form(self, name: str) -> NumberForm:
-        if name not in self._forms:
-            self._forms[name] = NumberForm.of(self.cells.get(name, pd.Series()), self.notation(name))
-        return self._forms[name]
+        usual = self.source.notation
+        notation = replace(usual, missing=(*usual.missing, *self.missing.get(name, ())))
+        return NumberForm.of(self.cells.get(name, pd.Series()), notation)
 
     def new_clock(self) -> Clock | None:
         """A clock for one model's rows, if they have times."""
