@@ -19,6 +19,7 @@ _ENOUGH_HELD_ROWS = 1000  # to set the thresholds by themselves
 _MIN_CURVE_ROWS, _MAX_CURVE_ROWS, _CURVE_KNOTS = 32, 512, 6
 _CURVE_BUDGET = 2**25  # multiply-adds: under a learned metric, a row with gaps costs units x rank x gaps
 _YOUNG, _CURVE_SPAN = 1024, 16_384  # samples. One measurement of the curve serves until the next of these.
+_KEEP_OR_HIDE = np.array([0, np.nan])  # Adding these takes a third of the time of a random mask.
 _MIN_THRESHOLD = 1e-9
 # With categories or angles, a map may fit all but exactly. What is this near, in scaled units, is not novel.
 _MIN_TYPED_THRESHOLD = 0.05
@@ -114,8 +115,7 @@ def _shrinkage(space: Space, layout: Layout, rows: Floats) -> Floats:
     for count in counts:
         usable = missing <= count
         if np.count_nonzero(usable) >= len(rows) / 4:
-            hidden = rows.copy()
-            np.putmask(hidden, draws < ordered[:, count, None], np.nan)
+            hidden = rows + _KEEP_OR_HIDE.take(draws < ordered[:, count, None])
             distances = np.sort(space.match(Samples(hidden))[1][usable])
             # The mean of the top thirtieth, without outliers, is steadier than a quantile of so few rows.
             largest = distances[: distances.searchsorted(_high_quantile(distances) * 1.5, "right")]

@@ -118,6 +118,35 @@ def test_the_live_model_classifies_as_its_frozen_copy_does(options):
     assert_alike(model, twin)
 
 
+@pytest.mark.parametrize("distance", ["euclidean", "cosine"])
+@pytest.mark.parametrize("has_zero", [False, True])
+def test_a_map_answers_a_sample_alone_as_in_a_batch(distance, has_zero):
+    model = create_model("som", KINDS["som"] | {"distance": distance})
+    model.learn(X, Y)
+    book, x = model.codebook(model.publish()), with_gaps(X[:40], 0.1)
+    book.weights[0] *= not has_zero
+    x[3], x[4], x[5] = np.nan, 0, -X.mean(0)
+    encoder = Encoder(book)
+    questions = {encoder.encode: ("code", "distance", "novelty"), encoder.classify: ("label", "confidence")}
+    for ask, fields in questions.items():
+        for field in fields:
+            alone = [getattr(ask(row), field) for row in x]
+            assert alone == pytest.approx(getattr(ask(x), field).tolist(), abs=1e-12, nan_ok=True)
+        with pytest.raises(BadRequest, match="feature 1"):
+            ask([0, np.inf, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [("som", {}), ("som", {"distance": "cosine"}), ("lvq", {}), ("assom", {})]
+)
+def test_an_automatic_version_answers_as_its_stored_copy_does(kind, options):
+    model = create_model(kind, KINDS[kind] | options)
+    x = X if kind == "assom" else with_gaps(X, 0.05)
+    for start in range(0, len(X), 50):
+        model.learn(x[start : start + 50], Y[start : start + 50])
+        assert model.encode(x).to_wire() == Encoder(model.codebook()).encode(x).to_wire()
+
+
 def test_a_frozen_copy_does_not_follow_the_live_model():
     model = LVQ()
     model.learn(X[:300], Y[:300]), model.learn(X[300], Y[300])

@@ -71,26 +71,13 @@ def _fill_strips(tiles: Array, units: int, level: float, strips: Array) -> float
 
 
 @inline
-def _gaps_of(row: int, size: int) -> int:
-    """Where a row's missing features are listed in `rounded`, after all the rows' levels."""
-    return (ROWS + row) * size
-
-
-@inline
-def round_row(frame: Array, level: float, block: Array, row: int, rounded: Array, totals: Array) -> float:
-    """Round a row into [stride, row], with 0 for a missing value. Return how far it moved.
-
-    `totals` gets the rows' squared lengths, and after them how many features each lacks.
-    """
-    size, gain, gaps = block.shape[1], np.float32(1 / level), 0
+def round_row(frame: Array, level: float, block: Array, row: int, rounded: Array) -> tuple[int, float]:
+    """Round a row into [stride, row], with 0 for a gap. Return its squared length and how far it moved."""
+    size, gain = block.shape[1], np.float32(1 / level)
     norm = errors = lanes.splat(0, np.float32, STRIDE)
     for at in range(0, size, STRIDE):
         lanes.as_written()
         levels = lanes.clamp(in_frame(frame, load(block, row * size + at, STRIDE), at) * gain, BYTE_LEVELS)
-        missing = lanes.bits(levels != levels)
-        while missing:
-            put(rounded, _gaps_of(row, size) + gaps, at + lanes.lowest_bit(missing))
-            gaps, missing = gaps + 1, missing & (missing - 1)
         levels = lanes.where(levels == levels, levels, 0)
         biased = levels + (ROUNDER + _BIAS)
         store(
@@ -98,15 +85,32 @@ def round_row(frame: Array, level: float, block: Array, row: int, rounded: Array
         )
         whole = biased - (ROUNDER + _BIAS)
         norm, errors = lanes.fma(whole, whole, norm), lanes.fma(levels - whole, levels - whole, errors)
-    put(totals, row, lanes.total(lanes.convert(norm, np.int32)))
-    put(totals, ROWS + row, gaps)
-    return math.sqrt(lanes.total(errors))
+    return lanes.total(lanes.convert(norm, np.int32)), math.sqrt(lanes.total(errors))
 
 
 @inline
-def score_strip(strips: Array, strip: int, rows: int, rounded: Array, totals: Array, rough: Array) -> None:
-    """Put the rows' squared distances from a strip's units, in levels, into `rough`: [row, unit]."""
-    first, size = strip * strips.shape[1] * STRIP, 4 * (strips.shape[1] - 1)
+def list_gaps(block: Array, rows: int, gaps: Array) -> None:
+    """List each row's missing features, with -1 after its last."""
+    size, count = block.shape[1], 0
+    for row in range(rows):
+        for at in range(0, size, STRIDE):
+            lanes.as_written()
+            values = load(block, row * size + at, STRIDE)
+            missing = lanes.bits(values != values)
+            while missing:
+                put(gaps, count, at + lanes.lowest_bit(missing))
+                count, missing = count + 1, missing & (missing - 1)
+        put(gaps, count, -1)
+        count += 1
+
+
+@inline
+def score_strip(strips: Array, strip: int, rounded: Array, norms: Array, whole: bool, rough: Array) -> None:
+    """Put the rows' squared distances from a strip's units, in levels, into `rough`: [row, unit].
+
+    With `whole` they are left as integers for `take_out_gaps`, since float32 could lose what remains.
+    """
+    first = strip * strips.shape[1] * STRIP
     scores, place = repeated(load(strips, first, STRIP), ROWS), 0
     for at in range(first + STRIP, first + strips.shape[1] * STRIP, 2 * STRIP):
         lanes.as_written()
@@ -114,16 +118,24 @@ def score_strip(strips: Array, strip: int, rows: int, rounded: Array, totals: Ar
             rounded, place, load(strips, at, STRIP), load(strips, at + STRIP, STRIP), scores
         )
         place += 2 * ROWS
-    # They stay integers until the gaps are taken out, since float32 would lose what is left.
     for row in range(ROWS):
-        store(rough, (row * len(strips) + strip) * STRIP, scores[row] * 2 + item(totals, row))
+        squared = scores[row] * 2 + item(norms, row)
+        kept = lanes.reinterpret(squared, np.float32) if whole else lanes.convert(squared, np.float32)
+        store(rough, (row * len(strips) + strip) * STRIP, kept)
+
+
+@inline
+def take_out_gaps(strips: Array, strip: int, rows: int, gaps: Array, rough: Array) -> None:
+    """A gap was scored as 0, which added the square of each unit's own level."""
+    listed = 0
     for row in range(rows):
         place = (row * len(strips) + strip) * STRIP
         squared = lanes.reinterpret(load(rough, place, STRIP), np.int32)
-        for gap in range(item(totals, ROWS + row)):
+        while item(gaps, listed) >= 0:
             lanes.as_written()
-            feature = item(rounded, _gaps_of(row, size) + gap)
-            entry = load(strips, first + (1 + (feature >> 2)) * STRIP, STRIP)
+            feature, listed = item(gaps, listed), listed + 1
+            entry = load(strips, (strip * strips.shape[1] + 1 + (feature >> 2)) * STRIP, STRIP)
             levels = (entry << 24 - 8 * (feature & 3)) >> 24  # the feature's byte, with its sign
             squared = squared - levels * levels
         store(rough, place, lanes.convert(squared, np.float32))
+        listed += 1

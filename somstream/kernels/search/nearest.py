@@ -20,6 +20,14 @@ _MAX_SHARED_SIZES = 8
 _shared = threading.local()
 
 
+class _OneRow(threading.local):
+    def __init__(self) -> None:
+        self.answers = np.empty(1, np.int64), np.empty(1), np.empty(1)
+
+
+_one_row = _OneRow()
+
+
 class NearestUnit:
     """Finds the unit that minimizes |(x - w) / scale| over the features present, the lowest on a tie.
 
@@ -66,6 +74,13 @@ class NearestUnit:
             arguments = *self._fixed, scratch, any_floats(x), others, codes, distances, novelty
             self._search = partial(bound(search_all, type(self._fixed[1]), *arguments), *self._fixed)
         return self._search(scratch, by_type(x), others, codes, distances, novelty)
+
+    def search_one(self, x: Array) -> tuple[int, float, float] | None:
+        """`search` for one row, with no new arrays. None if it has no code, or is out of range."""
+        code, distance, novelty = _one_row.answers
+        if self.search(x, code, distance, novelty) and (unit := code.item()) >= 0:
+            return unit, distance.item(), novelty.item()
+        return None
 
     def _share_scratch(self) -> Scratch:
         """A thread's codebooks of one size share it, which saves memory with thousands of models."""

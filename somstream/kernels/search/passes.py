@@ -39,7 +39,7 @@ class Scratch(NamedTuple):
     """[row]: the unit that may not win, or -1."""
     rounded: Array
     lowest: Array
-    """Both are for `quick`. `coarse` borrows them for its rounded rows, their gaps and their totals."""
+    """Both are for `quick`. `coarse` borrows them for its rows, their gaps and their squared lengths."""
     rough: Array
     """Squared distances, from `coarse` or `careful`."""
 
@@ -96,18 +96,28 @@ def _search_quickly(
 
 @inline
 def _search_coarsely(
-    index: Index, in_bytes: coarse.ByteIndex, scratch: Scratch, x: AnyFloats, start: int, rows: int
+    index: Index,
+    in_bytes: coarse.ByteIndex,
+    scratch: Scratch,
+    x: AnyFloats,
+    start: int,
+    rows: int,
+    has_gaps: bool,
 ) -> tuple[int, int]:
     """Return the rows that it has settled, and the candidates of all."""
     weights, frame, tiles = index[:3]
-    block, per_row, winners, _, rounded, totals, rough = scratch
+    block, per_row, winners, _, rounded, norms, rough = scratch
     strips, dim, most = in_bytes.strips, tiles.shape[1], len(weights) // _UNITS_FOR_MOST
     for row in range(rows):
-        moved = coarse.round_row(frame, in_bytes.level, block, row, rounded, totals)
+        norm, moved = coarse.round_row(frame, in_bytes.level, block, row, rounded)
+        put(norms, row, norm)
         put(per_row, _LIMIT + row, (moved + in_bytes.slack) * 1.001 + 0.01)
+    gaps = rounded[coarse.ROWS * block.shape[1] :]
+    coarse.list_gaps(block, rows if has_gaps else 0, gaps)
     for strip in range(len(strips)):
         _fetch_part(x, (start + coarse.ROWS) * dim, coarse.ROWS * dim, strip, len(strips))
-        coarse.score_strip(strips, strip, rows, rounded, totals, rough)
+        coarse.score_strip(strips, strip, rounded, norms, has_gaps, rough)
+        coarse.take_out_gaps(strips, strip, rows if has_gaps else 0, gaps, rough)
     settled, candidates, step = 0, 0, index.step * in_bytes.level
     for row in range(rows):
         at, slack = row * len(tiles) * TILE, item(per_row, _LIMIT + row)
@@ -164,7 +174,7 @@ def search_all(
 
         unsettled, is_scored = (2 << rows - 1) - 1, rows >= _MIN_QUICK_ROWS and not is_coarse
         if in_bytes is not None and is_coarse:  # Numba does not compile this branch for None.
-            settled, candidates = _search_coarsely(index, in_bytes, scratch, x, start, rows)
+            settled, candidates = _search_coarsely(index, in_bytes, scratch, x, start, rows, has_gaps)
             unsettled &= blank | ~settled
             excess = max(excess + candidates - rows * (1 + len(weights) // _UNITS_FOR_USUAL), 0)
         elif is_scored:

@@ -87,6 +87,8 @@ class Encoder(SampleReader):
         """`encode`, for what `read` returned."""
         extras = self._checked_extras(with_, self._encode_extras) if with_ else ()
         columns = self.to_columns(samples)
+        if samples.single and not extras and self.codebook.parts is None:
+            return Encoded(self.version, *self.space.match_one(columns))
         codes, distances, novelty = self.match_columns(columns)
         if samples.single:
             result = Encoded(self.version, codes.item(), distances.item(), novelty.item())

@@ -33,6 +33,11 @@ class Space(ABC):
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         """Find each sample's unit, other than the one `excluded` for it. Refuse values out of range."""
 
+    def match_one(self, sample: Samples) -> tuple[int, float, float]:
+        """`match`, for just one sample or episode."""
+        codes, distances, novelty = self.match(sample)
+        return codes.item(), distances.item(), novelty.item()
+
     @abstractmethod
     def explain(self, extra: str, samples: Samples, codes: Integers) -> Any:
         """One of `extras`, with an entry for each sample or episode."""
@@ -109,6 +114,9 @@ class EuclideanSpace(PointSpace):
     def match(self, samples: Samples, excluded: Integers | None = None) -> Matches:
         return search(self._nearest, samples, excluded)
 
+    def match_one(self, sample: Samples) -> tuple[int, float, float]:
+        return self._nearest.search_one(sample.values) or super().match_one(sample)
+
 
 class CosineSpace(EuclideanSpace):
     """1 - cos over the features present. A vector of zeros is at distance 1 from all."""
@@ -138,6 +146,9 @@ class CosineSpace(EuclideanSpace):
             distances[part] = np.where(has_code, np.maximum(1 - cosines.max(1), 0), np.nan)
             novelty[part] = self.novelty(distances[part], missing)
         return codes, distances, novelty
+
+    def match_one(self, sample: Samples) -> tuple[int, float, float]:
+        return Space.match_one(self, sample) if self._has_zero else super().match_one(sample)
 
     def explain(self, extra: str, samples: Samples, codes: Integers) -> Floats:
         units = np.where(np.isnan(samples.values), np.nan, self.decode(codes, None))

@@ -111,6 +111,9 @@ class MapClassifier:
         self._classes, self._confidence = np.append(majority, -1), np.append(confidence, np.nan)
 
     def classify(self, samples: Samples, with_scores: bool) -> Predictions:
+        if samples.single and not with_scores:
+            code = self._space.match_one(samples)[0]
+            return Predictions(self._classes[code, None], self._confidence[code, None], None)
         codes = self._space.match(samples)[0]
         scores = self._scores(codes) if with_scores else None
         return Predictions(self._classes[codes], self._confidence[codes], scores)
