@@ -95,11 +95,7 @@ def confidence_at(calibration: Array, shares: Vector) -> Vector:
 def classify_rows(
     prototypes: Prototypes,
     query: Query,
-    size: int,
-    classes: int,
-    power: int,
-    calibration: Array,
-    largest: float,
+    terms: tuple[int, int, int, Array, float],
     x: AnyFloats,
     winners: Array,
     confidence: Array,
@@ -107,8 +103,10 @@ def classify_rows(
 ) -> float:
     """Fill in each row's class and confidence, and all votes if `votes` has rows.
 
-    Return the least share that a winner had, or -1 at once if a value's magnitude is over `largest`.
+    `terms` are the numbers of prototypes and classes, the power, the calibration and the largest magnitude.
+    Return the least share that a winner had, or -1 at once if a value's magnitude is larger.
     """
+    size, classes, power, calibration, largest = terms
     reach, least_share = vote_range(power), 1.0
     for sample in range(len(winners)):
         for at in range(0, query.sample.shape[1], STRIDE):

@@ -105,6 +105,7 @@ class Vote:
         """Take up what has changed in a live ballot, besides its arrays."""
         self._size, self._classes = size, classes
         self._power = NEAREST_DECIDES if power is None else int(power + 0.5) or 1
+        self._terms = size, classes, self._power, self._calibration, MAX_MAGNITUDE
 
     def count(self, samples: Samples, with_scores: bool) -> tuple[_Answers, bool]:
         """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
@@ -146,11 +147,11 @@ class Vote:
     def _vote_by_row(self, x: Array, answers: _Answers) -> float:
         if (query := getattr(self._scratch, "query", None)) is None:
             query = self._scratch.query = new_query(self._prototypes, x.shape[1], self._classes)
-        fixed = self._prototypes, query, self._size, self._classes, self._power, self._calibration
+        prototypes, (winners, confidence, votes) = self._prototypes, answers
         if self._classify_rows is None:
-            arguments = *fixed, MAX_MAGNITUDE, any_floats(x), *answers
+            arguments = prototypes, query, self._terms, any_floats(x), *answers
             self._classify_rows = cast(Callable[..., float], bound(classify_rows, None, *arguments))
-        return self._classify_rows(*fixed, MAX_MAGNITUDE, by_type(x), *answers)
+        return self._classify_rows(prototypes, query, self._terms, by_type(x), winners, confidence, votes)
 
 
 def scores_of(winners: Integers, confidence: Floats, votes: Floats) -> Floats:
