@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from somstream.models import ASSOM, LVQ, SOM, Encoder, Model, load
     from somstream.models.malsburg import WillshawMalsburg
     from somstream.protocol.codebook import Codebook
+    from somstream.protocol.incidents import Incident
     from somstream.protocol.signal import cut_episodes, spectra
 
 # Imported on first use, so that a client never pays for Numba.
@@ -33,6 +34,7 @@ _HOMES = {
     "models": ("ASSOM", "LVQ", "SOM", "Encoder", "Model", "load"),
     "models.malsburg": ("WillshawMalsburg",),
     "protocol.codebook": ("Codebook",),
+    "protocol.incidents": ("Incident",),
     "protocol.signal": ("cut_episodes", "spectra"),
 }
 
@@ -50,6 +52,7 @@ __all__ = [
     "Encoder",
     "Error",
     "Forbidden",
+    "Incident",
     "Model",
     "NotReady",
     "OutOfOrder",

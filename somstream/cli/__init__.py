@@ -25,6 +25,7 @@ _SECTIONS = {
         "decode": ("decode", "Write the readings that codes stand for as CSV."),
     },
     "Look": {
+        "incidents": ("incidents", "List when a machine was abnormal, how badly, and which sensor."),
         "models": ("catalog", "List the daemon's models."),
         "describe": ("catalog", "Show a model's options, progress and statistics."),
         "versions": ("catalog", "List a model's versions, oldest first."),
@@ -34,6 +35,7 @@ _SECTIONS = {
     "Control": {
         "publish": ("control", "Make a version of the live model, and print its name."),
         "pin": ("control", "Answer from one version while learning goes on."),
+        "accept": ("control", "Say that an incident was normal."),
         "rollback": ("control", "Forget all that was learned after a version."),
         "relabel": ("control", "Rename a class, merge it into another, or retire it."),
         "configure": ("control", "Change options of a running model, or add features."),

@@ -132,6 +132,27 @@ def pin(client: Client, model: str, version: str | None, off: bool) -> None:
 
 
 @_control
+@click.argument("incident", type=int)
+@with_yes
+def accept(client: Client, model: str, incident: int, yes: bool) -> None:
+    """Say that an incident was normal.
+
+    It ends, and its like raises none again. INCIDENT is an id from `somstream incidents MODEL`.
+    """
+
+    def take_as_normal(remote: RemoteModel) -> None:
+        remote.accept(incident)
+        tell(
+            f"{remote.name} takes incident {incident} for normal. A scan will too, from the next version on."
+        )
+
+    models = _Models(client, model)
+    if models.is_pattern:
+        confirm(f"Each model numbers its own incidents. Accept number {incident} of {models}?", yes)
+    models.change(take_as_normal)
+
+
+@_control
 @click.argument("version")
 @with_yes
 def rollback(client: Client, model: str, version: str, yes: bool) -> None:
@@ -187,7 +208,7 @@ def relabel(
 def configure(client: Client, model: str, options: dict[str, Any]) -> None:
     """Change options of a running model, or add features.
 
-    It takes `memory`, `publish` and `missing`, and new `features` with their `types`.
+    It takes `margin`, `monitor`, `memory`, `publish` and `missing`, and new `features` with their `types`.
     """
     if not options:
         raise click.UsageError("give --set OPTION=VALUE, such as memory=50000 or missing.heat=-9999")

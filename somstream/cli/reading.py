@@ -112,15 +112,24 @@ def take_read_options(arguments: dict[str, Any]) -> TableOptions:
     return options
 
 
-def with_table(command: Callable[..., None]) -> Callable[..., None]:
+def with_table(command: Callable[..., None], is_required: bool = True) -> Callable[..., None]:
     """Add the argument FILE and the flags for reading, and pass an open `table`."""
 
     @wraps(command)
-    def opened(file: str, **arguments: Any) -> None:
+    def opened(file: str | None, **arguments: Any) -> None:
         options = take_read_options(arguments)
+        if file is None:
+            if options != TableOptions():
+                raise click.UsageError("the flags for reading a table need FILE")
+            return command(table=None, **arguments)
         with (GrowingInput if options.only_new else Input)(file) as opened_file:
-            command(table=Table(opened_file, options, tell), **arguments)
+            return command(table=Table(opened_file, options, tell), **arguments)
 
-    for decorate in reversed([click.argument("file"), *_FLAGS, *_MODEL_FLAGS]):
+    for decorate in reversed([click.argument("file", required=is_required), *_FLAGS, *_MODEL_FLAGS]):
         opened = decorate(opened)
     return opened
+
+
+def with_optional_table(command: Callable[..., None]) -> Callable[..., None]:
+    """`with_table`, but without FILE, `table` is None."""
+    return with_table(command, is_required=False)

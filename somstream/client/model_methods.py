@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 
 from somstream.client.connection import Route
 from somstream.client.decoding import decode
@@ -20,11 +21,12 @@ from somstream.protocol.arrays import pack
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
+from somstream.protocol.incidents import Incident, Scanned, id_of
 from somstream.protocol.labels import Label, as_label, as_labels
 from somstream.protocol.options import ChangeableOptions, plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, R, VersionInfo, join
 from somstream.protocol.samples import Samples, is_in_range, require_numbers, require_suitable, within_range
-from somstream.protocol.times import NewRows, TimeMark
+from somstream.protocol.times import NewRows, TimeMark, seconds_of
 
 if TYPE_CHECKING:
     from somstream.models import Model
@@ -105,6 +107,36 @@ class ModelMethods:
         return self._answer("classify", Classified, x, episodes, features, version, with_)
 
     @Method
+    def scan(
+        self,
+        x: Any,
+        time: Any = None,
+        version: str | None = None,
+        *,
+        features: Sequence[str] | None = None,
+        cursor: bytes | None = None,
+    ) -> Plan[Scanned]:
+        """Each row's score, and the incidents, by what a version takes for normal. See `SOM.scan`."""
+        batch = read_batch(x, None, None, features, time)
+        parts, results = (yield from self._parts(batch, leaves_room=True)), []
+        request = {"op": "scan", "model": self.name, "packed": True, "version": version}
+        request["cursor"] = b"" if cursor is None and len(parts) > 1 else cursor
+        for part in parts:
+            results.append(Scanned.from_wire((yield from call(request | to_wire(part)))))
+            request |= {"version": results[0].version, "cursor": results[-1].cursor}
+        return results[0] if len(results) == 1 else Scanned.join(results, keeps_cursor=cursor is not None)
+
+    @Method
+    def incidents(self, since: Any = None) -> Plan[list[Incident]]:
+        """The incidents among the samples learned, oldest first; or those that changed `since` a time."""
+        return ask(ops.Incidents(self.name, None if since is None else seconds_of(since, "since")))
+
+    @Method
+    def accept(self, incident: int | Incident) -> Plan[None]:
+        """Say that an incident, or the one with this id, was normal. It ends, and its like raises no more."""
+        return ask(ops.Accept(self.name, id_of(incident)))
+
+    @Method
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Plan[Any]:
         """The samples that codes stand for, in their own units: an array, or a list of episodes."""
         request = {"op": "decode", "model": self.name, "version": version, "packed": True}
@@ -183,8 +215,11 @@ class ModelMethods:
             raise BadRequest("version goes with neither resume nor move, which take the whole live model")
         return {**request, "version": version}
 
-    def _parts(self, batch: Batch) -> Plan[list[Batch]]:
+    def _parts(self, batch: Batch, leaves_room: bool = False) -> Plan[list[Batch]]:
+        """With `leaves_room`, half of each message is left for other fields."""
         limits = yield from self._pool.session.limits()
+        if leaves_room:
+            limits = replace(limits, message_bytes=limits.message_bytes // 2)
         parts = [require_fit(part, limits) for part in split(batch, limits)]
         if len(parts) > 1 and not is_in_range(batch.samples.values):
             # Now, so that no part is learned, and an error names the row within the whole.

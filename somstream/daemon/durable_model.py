@@ -183,7 +183,9 @@ class DurableModel:
         self._batches.append(batch)
         self.model.note_times(batch, self._arrived)
         left, started = batch.count, time.thread_time()
-        for count, events in self.model.absorb_in_steps(batch, self._samples_before_pause):
+        for count, events in self.model.absorb_in_steps(
+            self._timed(batch, self._arrived), self._samples_before_pause
+        ):
             self._events += [ModelEvent(self.name, *event) for event in events]
             spent = time.thread_time() - started
             self.replay_seconds += spent
@@ -191,6 +193,10 @@ class DurableModel:
             if (left := left - count) > 0:
                 yield
             started = time.thread_time()
+
+    def _timed(self, batch: Batch, arrived: float) -> Batch:
+        """Incidents among rows that have no time go by their arrival, which a log of format 1 lacks."""
+        return batch.arrived_at(arrived) if arrived and self.model.kind == "som" else batch
 
     def _samples_before_pause(self) -> int:
         return max(int(_PAUSE_EVERY / self.sample_seconds), 1)
@@ -202,6 +208,8 @@ class DurableModel:
         result = self._once(call) if isinstance(request, Control) else call.handler.run(self, request, call)
         if self._model and (newer := self._model.history.latest) and newer != latest:
             self._events.append(ModelEvent(self.name, "version", self._model.history.infos[newer].to_wire()))
+        if self._model and isinstance(request, Control):
+            self._events += [ModelEvent(self.name, *event) for event in self._model.take_events()]
         return result
 
     def _once(self, call: Call) -> Any:
@@ -337,7 +345,7 @@ class DurableModel:
             self.producers.release(record.released)
             for batch in record.batches:
                 self.model.note_times(batch, record.arrived)
-            waiting += record.batches
+            waiting += [self._timed(batch, record.arrived) for batch in record.batches]
             values += sum(batch.samples.values.size for batch in record.batches)
             if record.latest or values > _JOINED_VALUES or number == len(records):
                 self._learn_again(waiting, record)

@@ -274,5 +274,8 @@ def _write_to_log(model: str, change: Change) -> None:
                 "drift in model %s at sample %d: %.0f %% of recent samples are novel to version %s",
                 *(model, event.fields["seen"], 100 * event.fields["novel_ratio"], event.fields["version"]),
             )
+        elif event.name == "incident":
+            number, outcome, features, sign = map(event.fields.get, ("id", "outcome", "features", "sign"))
+            log.warning("incident %d of model %s is %s: %s of %r", number, model, outcome, sign, features)
     if change.update and change.calls and isinstance((call := change.calls[0]).request, Control):
         log.info(f"{call.op.name} of model %s is committed", model)

@@ -5,12 +5,15 @@ Raise a number when an older release would misread what is written, and go on re
 
 from somstream.protocol.errors import Conflict
 
-VERSION_FORMAT = 2
-"""Since 2, it may have `types`, `missing` and `parts`. One that has none is still written in 1."""
-STATE_FORMAT = 2
+VERSION_FORMAT = 3
+"""Since 2, it may have `types`, `missing` and `parts`, and since 3 `monitor`. One with none is in 1."""
+MONITOR_FORMAT = 1
+"""A version's `monitor`, and a scan's cursor."""
+STATE_FORMAT = 3
 """A model without its versions' contents, as it lies in a snapshot or a model file.
 
 Since 2, it may have the latest time that it was given, and features that are not plain numbers.
+Since 3, it may have a monitor.
 """
 MODEL_FILE_FORMAT = 1
 COMPACT_FORMAT = 1

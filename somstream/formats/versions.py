@@ -25,7 +25,8 @@ def version_to_bytes(codebook: Codebook) -> bytes:
     fields.pop("version", None)
     if codebook.labels is not None:
         fields["labels"] = codebook.labels.tolist()
-    return seal(fields, VERSION_FORMAT if codebook.types or codebook.missing or codebook.parts else 1)
+    is_plain = not (codebook.types or codebook.missing or codebook.parts) and codebook.monitor is None
+    return seal(fields, 1 if is_plain else VERSION_FORMAT)
 
 
 def version_from_bytes(data: bytes, what: str = "the codebook") -> Codebook:

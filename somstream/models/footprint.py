@@ -10,9 +10,11 @@ from somstream.models.history import MOST_OPEN
 from somstream.models.intake import most_classes
 from somstream.models.kept_samples import RECENT_ROWS, KeptSamples
 from somstream.models.learner import Sizes
+from somstream.models.monitor.live import Monitor
 from somstream.models.reservoir import rows_within
+from somstream.protocol.incidents import MOST_FEATURES
 from somstream.protocol.limits import Limits
-from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions
+from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions, SomOptions
 
 Reserve = Callable[[int], None]
 """Is told the bytes that a model will hold when full, in place of any earlier figure. Raises to refuse."""
@@ -41,6 +43,7 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, lay
     encoder = _ENCODER_OBJECT_BYTES + sizes.encoder + _BYTES_PER_VOTE * min(voters, units * classes)
     names = _NAME_BYTES * (classes + len(layout.names or ()) + _NAMES_PER_PART * len(layout.parts or ()))
     given = len(options.weights or ()) * dim if isinstance(options, PointOptions) else 0
+    has_monitor = isinstance(options, SomOptions) and options.monitor and dim <= MOST_FEATURES
     size = (
         BASE_BYTES
         + sizes.rule
@@ -48,6 +51,7 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, lay
         + encoder * (MOST_OPEN + _LIVE_ENCODERS)
         + names * (MOST_OPEN + 1)
         + _LISTED_FLOAT_BYTES * given
+        + (Monitor.full_bytes(layout.width) if has_monitor else 0)
         + _answered_bytes(dim, isinstance(options, AssomOptions)) * (_CELL_OVER_FLOAT if layout.words else 1)
     )
     return size + size // 10  # for the scratch space of more threads, and what the allocator wastes

@@ -1,5 +1,6 @@
 """What every kind of model does: learn, answer, keep versions, and be saved."""
 
+import math
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -25,6 +26,8 @@ from somstream.models.footprint import BASE_BYTES, Reserve, full_bytes
 from somstream.models.history import History, Shelf
 from somstream.models.intake import Intake, require_room_for, require_size
 from somstream.models.learner import Learner, Sizes
+from somstream.models.monitor.live import Monitor
+from somstream.models.monitor.scanning import Standard
 from somstream.models.state import State, require
 from somstream.models.trainer import Event, Trainer
 from somstream.models.waiting import WaitingSamples
@@ -32,12 +35,20 @@ from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error
+from somstream.protocol.incidents import Incident, Scanned, id_of, unknown_incident
 from somstream.protocol.labels import Label, as_label, label_array
 from somstream.protocol.limits import DEFAULT_LIMITS, MAX_MAGNITUDE, Limits
-from somstream.protocol.options import CHANGEABLE, Options, PointOptions, options_to_wire, parse_options
+from somstream.protocol.options import (
+    CHANGEABLE,
+    Options,
+    PointOptions,
+    SomOptions,
+    options_to_wire,
+    parse_options,
+)
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
-from somstream.protocol.times import NewRows, TimeMark
+from somstream.protocol.times import NewRows, TimeMark, seconds_of
 
 
 class Model(ABC):
@@ -273,6 +284,52 @@ class Model(ABC):
         encoder = self.live_encoder("novelty" in (with_ or ()))
         return encoder.classify_samples(encoder.read(x, episodes, features), with_)
 
+    def scan(
+        self,
+        x: Any,
+        time: Any = None,
+        version: str | None = None,
+        *,
+        features: Sequence[str] | None = None,
+        cursor: bytes | None = None,
+    ) -> Scanned:
+        """Judge rows, in order, by what a version takes for normal: each one's `score`, and the `incidents`.
+
+        Rows and times are given as to `learn`, and nothing changes. The version is by default the pinned
+        one, or else the latest. To scan in parts, give `cursor=b""` with the first, and with each other the
+        `cursor` of the last result.
+        """
+        return self.history.encoder(version).scan(x, time, features=features, cursor=cursor)
+
+    def incidents(self, since: Any = None) -> list[Incident]:
+        """The incidents among the samples learned, oldest first; or those that changed `since` a time."""
+        seconds = seconds_of(since, "since")
+        with self._lock:
+            monitor = self._monitor()
+            return monitor.incidents(-math.inf if math.isnan(seconds) else seconds) if monitor else []
+
+    def accept(self, incident: int | Incident) -> None:
+        """Say that an incident, or the one with this id, was normal. It ends, and its like raises no more."""
+        number = id_of(incident)
+        with self._lock:
+            if (monitor := self._monitor()) is None:
+                raise unknown_incident(number)
+            monitor.accept(number)
+
+    def _monitor(self) -> Monitor | None:
+        """None until the first sample."""
+        if not isinstance(self.options, SomOptions):
+            raise BadRequest(f"only a som finds incidents, and this model is an {self.kind}")
+        if not ((monitor := self._trainer.monitor) or self.options.monitor):
+            self.options.require_room_for_monitor()
+            raise BadRequest("the model's option monitor is false; configure can turn it on")
+        return monitor
+
+    def take_events(self) -> list[Event]:
+        """Those that a control has caused."""
+        with self._lock:
+            return self._behind.take_incidents()
+
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Any:
         """What codes of a version stand for, in your units. An ASSOM needs `encode`'s coefficients too."""
         return self.history.encoder(self.history.require(version)).decode(code, coefficients)
@@ -337,7 +394,7 @@ class Model(ABC):
     def pin(self, version: str | None) -> None:
         """Answer from this version while learning goes on. None lets go."""
         with self._lock:
-            self.history.pinned = None if version is None else self.history.encoder(version).version
+            self._trainer.pin(version)
 
     def rollback(self, version: str) -> None:
         """Forget all that was learned after a version, and make it the latest. `seen` goes on counting."""
@@ -362,7 +419,7 @@ class Model(ABC):
             return self.history.prune(before)
 
     def configure(self, /, **options: Any) -> None:
-        """Change the options `memory`, `publish` and `missing` from now on. None gives one its default.
+        """Change the options `memory`, `publish`, `missing`, `monitor` and `margin`. None gives the default.
 
         `features` adds those that the model lacks, after its own, with their `types`. What was learned stays.
         """
@@ -376,18 +433,34 @@ class Model(ABC):
         with self._lock:
             self._caught_up()  # under the options that they came under
             placeholders = getattr(self.options, "missing", None)
+            if "monitor" in options:
+                self._reserve_for_monitor(options["monitor"])
             if of_features:
                 self._change_features(of_features)
             for name in options:
                 setattr(self.options, name, getattr(asked, name))
             self._fill_defaults(self.options)
             assert self.options.memory is not None
-            if options or not of_features:
+            if options.keys() - {"monitor", "margin"} or not (options or of_features):
                 self._trainer.set_memory(self.options.memory)
+            self._trainer.apply_monitor_options()
             # A version has its own placeholders, and a steady stream might not bring another for long.
             is_outdated = getattr(self.options, "missing", None) != placeholders
             if is_outdated and self.options.publish == "auto" and self._trainer.draft():
                 self.publish()
+
+    def _reserve_for_monitor(self, asked: bool | None) -> None:
+        """Refuse to turn it on, before anything has changed, if there is no room for it."""
+        options = self.options
+        assert isinstance(options, SomOptions)
+        if asked:
+            options.require_room_for_monitor()
+        before, options.monitor = options.monitor, asked
+        try:
+            self._fill_defaults(options)
+            self._reserve_for(None, len(self._trainer.classes), self._trainer.layout)
+        finally:
+            options.monitor = before
 
     def _change_features(self, given: Mapping[str, Any]) -> None:
         options, trainer = self.options, self._trainer
@@ -469,6 +542,8 @@ class Model(ABC):
         for version in self.history.infos:
             book = self._trainer.require_own(self.history.codebook(version))
             require_size(self.options, book.dim, self._limits)
+            if book.monitor is not None:
+                Standard.from_array(book.monitor, version)
 
     def __getstate__(self) -> bytes:
         """A model is pickled and copied as its file, which later releases can read."""

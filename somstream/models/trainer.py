@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from somstream.formats.versions import version_from_bytes, version_to_bytes
 from somstream.models.answers.encoder import Encoder
@@ -17,6 +18,8 @@ from somstream.models.features.layout import Layout
 from somstream.models.history import History
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
+from somstream.models.monitor.live import Monitor
+from somstream.models.monitor.scanning import Standard
 from somstream.models.novelty import novelty_thresholds
 from somstream.models.publisher import Publisher
 from somstream.models.reservoir import some_of
@@ -38,7 +41,7 @@ _DISTANCES_TO_RECALIBRATE = 1024  # measured after a restart, before its codeboo
 
 
 class Event(NamedTuple):
-    """Something that happened while learning: a new `version`, or `drift`."""
+    """Something that happened while learning: a new `version`, `drift`, or news of an `incident`."""
 
     topic: str
     fields: dict[str, Any]
@@ -53,6 +56,8 @@ class Trainer:
 
     learner: Learner | None
     kept: KeptSamples
+    monitor: Monitor | None
+    """Once it has been turned on, it stays to keep the incidents."""
     classifier: Encoder | None
     """What `labelled` returned, while that is up to date. Any thread may read this without the lock."""
     _draft: Encoder | None
@@ -70,7 +75,7 @@ class Trainer:
         layout: Layout | None,
     ) -> None:
         self.options, self.history, self._new_learner = options, history, new_learner
-        self.layout = layout
+        self.monitor, self.layout = None, layout
         self.seen = self.drifts = 0
         self.ordered = True
         self.publisher = Publisher()
@@ -85,6 +90,8 @@ class Trainer:
     @layout.setter
     def layout(self, layout: Layout | None) -> None:
         self.history.live.layout = layout
+        if self.monitor and layout:
+            self.monitor.set_layout(layout)
 
     @property
     def is_new(self) -> bool:
@@ -110,7 +117,7 @@ class Trainer:
         if not (batch.samples.levels or layout.parts or layout.blank) or not batch.count:
             return self._absorb(batch)
         growth, start, events = Growth(layout, batch.samples), 0, []
-        batch = Batch(require_numbers(batch.samples, growth.categories), batch.labels)
+        batch = replace(batch, samples=require_numbers(batch.samples, growth.categories))
         for row, wider in growth.steps():
             events += self._absorb(batch.part(start, row))
             self._widen(wider, batch.samples.part(row, row + 1))
@@ -126,7 +133,7 @@ class Trainer:
         events: list[Event] = []
         if count == 1 and self.seen + 1 < self.publisher.next_check:  # There is nothing to cut.
             self._learn(learner, layout, batch)
-            return events
+            return self.take_incidents()
         start, most = 0, max(_VALUES_AT_A_TIME * count // (len(batch.samples.values) * layout.width), 1)
         while start < count:
             stop = min(count, start + most, start + self.publisher.next_check - self.seen)
@@ -135,7 +142,34 @@ class Trainer:
             start = stop
             if self.seen == self.publisher.next_check:
                 events += self._check(learner, layout)
-        return events
+        return events + self.take_incidents()
+
+    def take_incidents(self) -> list[Event]:
+        """An event for each incident that has opened or ended since the last call."""
+        if not (self.monitor and self.monitor.news):
+            return []
+        news, self.monitor.news = self.monitor.news, []
+        return [Event("incident", incident.to_wire()) for incident in news]
+
+    def apply_monitor_options(self) -> None:
+        """Turn the monitor on or off, or give it another margin."""
+        if not (isinstance(options := self.options, SomOptions) and self.layout):
+            return
+        options.monitor = options.monitor and options.can_have_monitor
+        if options.monitor and self.learner:
+            self.monitor = self.monitor or Monitor(options, self.layout, self.seen)
+            if not self.monitor.is_on:
+                self.monitor.start(self.seen)
+                self.pin(self.history.pinned)
+            self.monitor.apply_margin()
+        elif self.monitor and self.monitor.is_on:
+            self.monitor.stop()
+
+    def pin(self, version: str | None) -> None:
+        standard = None if version is None else self.history.encoder(version).standard
+        self.history.pinned = version
+        if self.monitor and self.monitor.is_on:
+            self.monitor.pin(standard and standard.normal)
 
     def _begin(self, batch: Batch) -> None:
         """Take the features from the first batch, and make the rule. A lack of memory changes nothing."""
@@ -151,6 +185,7 @@ class Trainer:
         self.layout = layout
         if dim is None:
             options.features, self.ordered = samples.features, samples.ordered
+        self.apply_monitor_options()
 
     def _widen(self, layout: Layout, first: Samples) -> None:
         """Carry all that was learned over to more columns. A lack of memory changes nothing."""
@@ -180,7 +215,8 @@ class Trainer:
 
     def _learn(self, learner: Learner, layout: Layout, part: Batch) -> None:
         samples = layout.to_columns(part.samples)
-        values, count = samples.values, samples.count
+        values = columns = samples.values
+        count = samples.count
         if learner.is_cosine:
             values = directions(values)
         if values.dtype is not _FLOAT64 or not values.flags.aligned:
@@ -196,6 +232,8 @@ class Trainer:
         if layout.types:
             self.kept.recount_missing(layout.absent(samples.values).sum(1)[distances >= 0])
         self.seen += count
+        if self.monitor and self.monitor.is_on:
+            self.monitor.follow(columns if learner.is_cosine else values, part.times, self.seen - count)
 
     def _check(self, learner: Learner, layout: Layout) -> list[Event]:
         """Look for drift, and publish if that is due."""
@@ -274,7 +312,7 @@ class Trainer:
         draft, learner, kept = self.labelled(), self.learner, self.kept
         assert learner is not None
         # A copy, since other threads may be classifying with the draft. Its search is used again.
-        book = msgspec.structs.replace(draft.codebook, thresholds=self._inherited_thresholds)
+        book = replace(draft.codebook, thresholds=self._inherited_thresholds)
         if (rows := learner.remembered()) is None:
             rows = np.concatenate([kept.held.values, kept.recent()[0]])
         if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
@@ -289,14 +327,16 @@ class Trainer:
         if self.learner and (fields := self.learner.describe_improved()):
             self._discard_frozen()
             self._draft = self._encoder_with(fields)
-        return self._publish_draft()
+        return self._publish_draft(is_requested=True)
 
-    def _publish_draft(self, earlier: Codebook | None = None) -> Event:
+    def _publish_draft(self, earlier: Codebook | None = None, is_requested: bool = False) -> Event:
         """`earlier` is given by a check, since the next will search the new version too."""
         try:
             codebook, draft = self._complete_codebook(earlier), self._draft if earlier else None
         finally:
             self._discard_frozen()  # They are several times its size, and a model may now lie idle for long.
+        if self.monitor and self.monitor.is_on:
+            codebook.monitor = self.monitor.for_version(is_requested)
         return Event("version", self.history.add(codebook, draft).to_wire())
 
     def recent(self) -> Samples | None:
@@ -314,6 +354,8 @@ class Trainer:
             hits = served.codebook.hits
             stats |= {"units": len(hits), "dead_units": int(np.count_nonzero(hits == 0))}
             stats |= stats_on(served, recent) if recent.count else {}
+        if self.monitor and self.monitor.is_on:
+            stats |= self.monitor.stats()
         if self.learner:
             stats |= self.learner.stats(self.classes)
         if self.learner and self.history.pinned:
@@ -344,7 +386,8 @@ class Trainer:
         self, codebook: Codebook, remembered: Floats | None = None, held: Floats | None = None
     ) -> None:
         """Forget everything, and go on from a codebook, with real rows to remember and to hold out."""
-        layout = self._layout_at(codebook)
+        layout, stored = self._layout_at(codebook), codebook.monitor
+        standard = None if stored is None else Standard.from_array(stored, codebook.version)
         learner = self._new_learner(None, layout)
         learner.start_from(codebook, remembered)
         kept = self._new_kept(learner)
@@ -354,6 +397,9 @@ class Trainer:
         self.layout = layout
         self._inherited_thresholds = codebook.thresholds
         self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
+        self.apply_monitor_options()
+        if self.monitor and self.monitor.is_on:
+            self.monitor.go_back(codebook.seen, standard)
 
     def _layout_at(self, codebook: Codebook) -> Layout:
         assert self.layout is not None
@@ -386,7 +432,7 @@ class Trainer:
             live["new_features"] = self._new_features
         elif self.draft():
             codebook = version_to_bytes(self.complete().codebook)
-        return self._state_with(live, codebook)
+        return self._state_with(live, codebook) | {"monitor": self.monitor and self.monitor.state(resume)}
 
     def state_at(self, codebook: Codebook) -> State:
         """That of a model which has just been put back to this version, and knows of nothing else."""
@@ -430,8 +476,17 @@ class Trainer:
                 fill(self._inherited_thresholds, live["inherited"], "the thresholds", 1e-300, 1e149)
         elif state["codebook"] is not None:
             self.restart(self.require_own(version_from_bytes(state["codebook"])))
+        self._restore_monitor(state.get("monitor"))
         self.publisher = msgspec.convert(state["publisher"], Publisher)
         self.publisher.next_check = max(self.publisher.next_check, self.seen + 1)
+
+    def _restore_monitor(self, state: State | None) -> None:
+        if state is None:  # Unless it starts from a version, it was stored before there were monitors.
+            return self.apply_monitor_options()
+        if not (isinstance(self.options, SomOptions) and self.layout and self.learner):
+            raise ValueError("it has a monitor, and no map to follow")
+        self.monitor = Monitor(self.options, self.layout, self.seen)
+        return self.monitor.restore(state)
 
     def _new_kept(self, learner: Learner | None) -> KeptSamples:
         options, width = self.options, learner.width if learner else 1
@@ -470,7 +525,7 @@ class Trainer:
 def _with_values(batch: Batch, layout: Layout) -> Batch:
     """Without placeholders, and without the samples that then have no value."""
     if layout.missing:
-        batch = Batch(layout.without_placeholders(batch.samples), batch.labels)
+        batch = replace(batch, samples=layout.without_placeholders(batch.samples))
     values = batch.samples.values
     # An empty sample lacks its first value, and that column is much quicker to look through than all.
     if not values.size or not math.isnan(values.item(0) if len(values) == 1 else values[:, 0].min()):

@@ -4,6 +4,8 @@ A call through all the layers costs several times what the rule takes for a samp
 not depend on how samples are batched, so it can put them off until anything could tell the difference.
 """
 
+import math
+
 import numpy as np
 
 from somstream.models.trainer import Trainer
@@ -25,6 +27,7 @@ class WaitingSamples:
         """How many wait, and the model's sample count with the last that was added."""
         self._rows: Floats = np.empty((0, 0))
         self._labels: list[Label | None] = []
+        self._times = np.empty(_MOST_ROWS)
         self._room = 0
         self.follows_learn = False
         """Whether the last call was a `learn`. Where a read follows each, waiting only adds to the cost."""
@@ -44,7 +47,7 @@ class WaitingSamples:
         # A sample with no values does not count as seen, and such a one lacks its first.
         if (first := values.item(0)) != first:
             return False
-        self._rows[count] = values
+        self._rows[count], self._times[count] = values, math.nan if batch.times is None else batch.times[0]
         self._labels.append(batch.labels[0] if batch.labels else None)
         self.count, self.seen = count + 1, trainer.seen + count + 1
         return True
@@ -63,8 +66,10 @@ class WaitingSamples:
         """Have them learned. If that is interrupted, the rest go on waiting."""
         count, labels, seen = self.count, self._labels, trainer.seen
         try:
-            trainer.absorb(Batch(Samples(self._rows[:count]), labels if labels.count(None) < count else None))
+            given = labels if labels.count(None) < count else None
+            trainer.absorb(Batch(Samples(self._rows[:count]), given, self._times[:count]))
         finally:
             done = trainer.seen - seen
             self._rows[: count - done] = self._rows[done:count]
+            self._times[: count - done] = self._times[done:count]
             self._labels, self._room, self.count = labels[done:], 0, count - done

@@ -17,7 +17,10 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import parse_options
 
 _MODELS: dict[str, list[dict[str, Any]]] = {
-    "som": [{"shape": 4, "dim": 2}, {"shape": 4, "dim": 20, "rule": "kohonen", "distance": "cosine"}],
+    "som": [
+        {"shape": 4, "dim": 2, "monitor": True},
+        {"shape": 4, "dim": 20, "rule": "kohonen", "distance": "cosine"},
+    ],
     "lvq": [{"units": 4, "dim": 65}, {"units": 4, "dim": 2, "rule": "lvq1", "distance": "cosine"}],
     "assom": [{"shape": 4, "dim": 4}],
 }
@@ -67,6 +70,9 @@ def _use_kernels(kind: str) -> None:
             model.encode(x.astype(dtype), with_=["second"])
             model.classify(x.astype(dtype))
         model.classify(x[0])
+        if options.get("monitor"):
+            model.learn(x)
+            model.scan(x, version=model.publish())
     if kind != "assom":
         _use_search()
     note_cached(kind)

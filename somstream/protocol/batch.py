@@ -78,6 +78,15 @@ class Batch(Struct):
             None if times is None else times[rows],
         )
 
+    def arrived_at(self, time: float) -> "Batch":
+        """With this time for the rows that have none."""
+        times = (
+            np.full(self.count, time)
+            if self.times is None
+            else np.where(np.isnan(self.times), time, self.times)
+        )
+        return Batch(self.samples, self.labels, times)
+
     def newer_than(self, known: NewRows) -> "Batch":
         """Without the rows that were learned before."""
         rows = known.among(self.samples, self.times)

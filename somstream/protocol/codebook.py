@@ -25,6 +25,7 @@ _ARRAY_TYPES = {
     "votes": np.float64,
     "credit": np.float64,
     "calibration": np.float64,
+    "monitor": np.uint8,
 }
 
 Part = tuple[int, str | None]
@@ -105,6 +106,8 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
     """How fast a prototype's vote fades with its distance. None if the nearest decides alone."""
     calibration: Any = None
     """[points, 2]: the winning class's share of a vote, and the chance that it is then right."""
+    monitor: Any = None
+    """[bytes]: what is normal, the margin and the acceptances, in a form that only `scan` reads."""
 
     @property
     def dim(self) -> int:
@@ -173,6 +176,7 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
             "votes": (None, 3),
             "credit": (units,),
             "calibration": (None, 2),
+            "monitor": (None,),
         }
         for name, shape in optional.items():
             if (array := getattr(self, name)) is not None:

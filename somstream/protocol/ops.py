@@ -14,6 +14,7 @@ from msgspec import Meta, Raw, Struct, field
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.incidents import Incident, Scanned
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.limits import Count
 from somstream.protocol.results import (
@@ -137,6 +138,16 @@ class Classify(Question):
     pass
 
 
+class Scan(SampleRequest):
+    time: Any = None
+    version: str | None = None
+    cursor: bytes | None = None
+
+
+class Incidents(ModelRequest):
+    since: Any = None
+
+
 class Decode(ModelRequest):
     code: Any
     version: str
@@ -204,6 +215,10 @@ class Prune(Control):
 
 class Configure(Control):
     options: dict[str, Any]
+
+
+class Accept(Control):
+    incident: int
 
 
 class Drop(Control):
@@ -277,6 +292,8 @@ OPS = {
         Op(Learn, Role.WRITE, Learned, ingest=True),
         Op(Encode, Role.READ, Encoded, read_only=True, ingest=True),
         Op(Classify, Role.READ, Classified, read_only=True, ingest=True),
+        Op(Scan, Role.READ, Scanned, read_only=True),
+        Op(Incidents, Role.READ, list[Incident], "incidents", read_only=True),
         Op(Decode, Role.READ, Any, "x", read_only=True),
         Op(GetCodebook, Role.READ, Codebook, read_only=True),
         Op(Versions, Role.READ, list[VersionInfo], "versions", read_only=True),
@@ -288,6 +305,7 @@ OPS = {
         Op(Relabel, Role.ADMIN, bool, "changed"),
         Op(Prune, Role.ADMIN, int, "removed"),
         Op(Configure, Role.ADMIN),
+        Op(Accept, Role.ADMIN),
         Op(Drop, Role.ADMIN),
         Op(Export, Role.READ, Offer, slow=True),
         Op(Import, Role.ADMIN, slow=True),

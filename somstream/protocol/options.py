@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.incidents import MOST_FEATURES
 from somstream.protocol.inputs import as_features
 from somstream.protocol.labels import Label, as_labels
 from somstream.protocol.limits import MAX_MAGNITUDE, Count
@@ -179,6 +180,8 @@ class PointOptions(Options, kw_only=True):
                 raise BadRequest(f"features cannot be added to a model {cause}; make a new model")
             changed.features = (*(known or ()), *added)
             changed.dim = len(changed.features)
+            if isinstance(changed, SomOptions) and not changed.can_have_monitor:
+                changed.monitor = False
         changed.settle()
         return changed
 
@@ -193,14 +196,28 @@ class SomOptions(PointOptions, kw_only=True):
     neighborhood: Literal["gaussian", "bubble"] = "gaussian"
     sigma: Width | None = None
     sigma_start: Width | None = None
+    monitor: bool | None = None
+    margin: Annotated[float, Meta(ge=0.1, le=1000)] | None = None
 
     @property
     def unit_count(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def can_have_monitor(self) -> bool:
+        return max(self.dim or 0, len(self.features or ())) <= MOST_FEATURES
+
+    def require_room_for_monitor(self) -> None:
+        if not self.can_have_monitor:
+            raise BadRequest(
+                f"option monitor is for up to {MOST_FEATURES} features, and the model has {self.dim}"
+            )
+
     def settle(self) -> None:
         super().settle()
         _settle_lattice(self)
+        if self.monitor:
+            self.require_room_for_monitor()
         if self.weights is not None and len(self.weights) != self.unit_count:
             raise BadRequest(
                 f"option weights has {len(self.weights)} rows, but shape {list(self.shape)} "
@@ -274,6 +291,8 @@ class ChangeableOptions(TypedDict, total=False):
     features: Sequence[str] | None
     types: TypesOption | None
     missing: MissingOption | None
+    monitor: bool | None
+    margin: float | None
 
 
 class AnyOptions(ChangeableOptions, total=False):

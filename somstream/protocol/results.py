@@ -114,7 +114,7 @@ class Learned(Result):
         )
 
 
-class _Plain(Struct):
+class PlainResult(Struct):
     """A result that has no arrays."""
 
     def to_wire(self, packed: bool = False) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class _Plain(Struct):
         return msgspec.convert(reply, cls)
 
 
-class VersionInfo(_Plain):
+class VersionInfo(PlainResult):
     """A version, how many samples had been learned by then, and when that was, in Unix time."""
 
     version: str
@@ -133,7 +133,7 @@ class VersionInfo(_Plain):
     time: float
 
 
-class Description(_Plain):
+class Description(PlainResult):
     """The answer of `describe`. It holds plain values only, so it prints as JSON."""
 
     kind: str
@@ -144,14 +144,14 @@ class Description(_Plain):
     stats: dict[str, Any]
 
 
-class Offer(_Plain):
+class Offer(PlainResult):
     """A file that the daemon has prepared for `download`."""
 
     transfer: str
     size: int
 
 
-class Pong(_Plain):
+class Pong(PlainResult):
     """The answer of `ping`. `events` is where the daemon's event socket is bound, if it has one."""
 
     protocol: int

@@ -44,6 +44,9 @@ class SOM(Map):
     ) -> None:
         self._store(locals())
 
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"monitor": False}  # The rows of a table are no stream.
+
     @property
     def cluster_centers_(self) -> Array:
         """The units' weights, in the units of X: [units, features]. With categories, an array of objects."""

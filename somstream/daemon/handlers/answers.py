@@ -12,13 +12,16 @@ from somstream.daemon.stacking import is_quick
 from somstream.models import Encoder
 from somstream.protocol import ops
 from somstream.protocol.arrays import is_packed, unpack
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import Busy, TooLarge
+from somstream.protocol.incidents import Scanned
 from somstream.protocol.results import Classified, Encoded, R, join
 from somstream.protocol.samples import Samples, require_in_range
 
 _PACKED_BYTES, _LISTED_BYTES = 8, 48  # of memory, for each value in a reply
 _SMALL_REPLY = 2**20  # bytes, up to which a reply's memory is not worth counting
+_PART_VALUES = 2**18  # that a scan takes some milliseconds for
 _PART_WORK = 2**30  # multiply-adds, which take some milliseconds
 
 
@@ -30,6 +33,28 @@ def encode(committed: Committed, encoder: Encoder, request: ops.Encode, call: Ca
 @handles(ops.Classify, Place.VERSION)
 def classify(committed: Committed, encoder: Encoder, request: ops.Classify, call: Call) -> Classified | None:
     return _ask(encoder.classify_samples, committed, encoder, request, call)
+
+
+@handles(ops.Scan, Place.VERSION)
+def scan(committed: Committed, encoder: Encoder, request: ops.Scan, call: Call) -> Scanned | None:
+    batch = Batch.of(encoder.arranged(request.samples()), None, request.time)
+    _reserve(batch.count, call, committed)
+    step = max(_PART_VALUES // encoder.codebook.dim, 1)
+    if batch.count <= step:
+        return encoder.scan_batch(batch, request.cursor)
+    require_in_range(batch.samples)  # Now, so that an error names the row within the whole.
+    parts: list[Scanned] = []
+
+    def scan_next_part() -> Scanned | None:
+        start, cursor = step * len(parts), parts[-1].cursor if parts else request.cursor
+        is_last = start + step >= batch.count
+        parts.append(encoder.scan_batch(batch.part(start, start + step), cursor or b""))
+        if not is_last:
+            call.rest = scan_next_part
+            return None
+        return Scanned.join(parts, keeps_cursor=request.cursor is not None)
+
+    return scan_next_part()
 
 
 @handles(ops.Decode, Place.VERSION)

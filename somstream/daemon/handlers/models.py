@@ -10,6 +10,7 @@ from somstream.daemon.handlers.registry import handles
 from somstream.models import Model
 from somstream.protocol import ops
 from somstream.protocol.errors import Busy, Conflict, Damaged
+from somstream.protocol.incidents import Incident
 from somstream.protocol.options import parse_options
 from somstream.protocol.results import Description, Offer, VersionInfo
 from somstream.protocol.times import TimeMark
@@ -58,6 +59,16 @@ def describe(durable: DurableModel, request: ops.Describe) -> Description:
 @handles(ops.Mark)
 def mark(durable: DurableModel, request: ops.Mark) -> TimeMark:
     return durable.model.mark()
+
+
+@handles(ops.Incidents)
+def incidents(durable: DurableModel, request: ops.Incidents) -> list[Incident]:
+    return durable.model.incidents(request.since)
+
+
+@handles(ops.Accept)
+def accept(durable: DurableModel, request: ops.Accept) -> None:
+    durable.writable().accept(request.incident)
 
 
 @handles(ops.Publish)

@@ -63,6 +63,11 @@ class AnsweredSamples:
             parts.insert(0, (numbers[skipped:], learned.part(skipped, learned.count)))
         return _latest([(stamps, _with_width(samples, width)) for stamps, samples in parts])
 
+    def are_all_of_the_latest(self, seen: int) -> bool:
+        """Whether they have filled their ring since the model last learned, which was up to `seen`."""
+        with self._lock:
+            return 0 < self._size <= self._written and bool(self._stamps.min() >= seen)
+
     def _keep_rows(self, samples: Samples, seen: int) -> None:
         if not self._size:
             dim = samples.values.shape[1]

@@ -159,6 +159,8 @@ class Measurer:
         samples = model.status.answered.among(learned, description.seen)
         if served is not None and samples is not None and samples is not learned:
             description = replace(description, stats=description.stats | quality.stats_on(served, samples))
+        if "normal" in description.stats:  # A monitor does not see the samples that are only asked about.
+            description.stats["monitored"] = not model.status.answered.are_all_of_the_latest(description.seen)
         measurement = Measurement(description, served, samples)
         with self._lock:
             # Two threads may measure one model, and the older measurement may finish last.

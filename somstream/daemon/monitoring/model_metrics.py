@@ -22,6 +22,12 @@ _HELP = {
     "versions_published_total": "Versions that the model has ever published.",
     "versions": "Versions that the model keeps.",
     "pinned": "1 if answers come from a pinned version.",
+    "monitored": "1 while a monitor follows the model's stream, and 0 if of late it has only been asked.",
+    "incidents_total": "Incidents that the model has ever had.",
+    "incidents_absorbed_total": "Changes that lasted, and so became normal.",
+    "incidents_open": "Incidents that are open.",
+    "incident_score": "An open incident's score over the latest samples, with its worst feature.",
+    "incident_ended": "1 for the last incident that passed, and for the last that was absorbed.",
     "drifting": "1 while the learned stream differs from what the latest version knows.",
     "drifts_total": "Times that the learned stream has begun to drift.",
     "units": "Units or prototypes in the version being served.",
@@ -62,17 +68,32 @@ def _largest(values: Iterable[float]) -> list[tuple[int, float]]:
     return heapq.nlargest(DETAILS_PER_MODEL, positive, key=lambda entry: entry[1])
 
 
+def _labels_of(incident: dict[str, Any]) -> dict[str, Any]:
+    return {"incident": incident["id"], "feature": incident["feature"], "sign": incident["sign"]}
+
+
 def lines_of(model: str, description: Description, stuck: list[int] | None) -> Lines:
     stats, classes = description.stats, description.stats["classes"]
     missing = stats.get("missing_by_feature", ())
     values = {key + end: value for key, value in stats.items() for end in _SUFFIXES if key + end in _HELP}
     values |= {"pinned": description.pinned is not None, "classes": len(classes) or None}
+    if "open_incidents" in stats:
+        values["incidents_open"] = len(stats["open_incidents"])
     if missing:
         values["dead_features"] = sum(share >= _DEAD_FEATURE_MISSING_SHARE for share in missing)
     if stuck is not None:
         values["stuck_features"] = len(stuck)
     lines = {metric: [_line(metric, model, value)] for metric, value in values.items() if value is not None}
     lines["model_info"] = [_line("model_info", model, 1, kind=description.kind)]
+
+    lines["incident_score"] = [
+        _line("incident_score", model, each["score"], **_labels_of(each))
+        for each in stats.get("open_incidents", ())
+    ]
+    ended = {"passed": stats.get("last_passed"), "absorbed": stats.get("last_absorbed")}
+    lines["incident_ended"] = [
+        _line("incident_ended", model, 1, **_labels_of(each), how=how) for how, each in ended.items() if each
+    ]
 
     names = description.options.get("features") or range(description.options.get("dim", 0))
     by_feature = {

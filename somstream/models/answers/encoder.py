@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from somstream.models.answers.metric import MetricSpace
 from somstream.models.answers.prototype_vote import Ballot, PrototypeClassifier
@@ -13,11 +14,15 @@ from somstream.models.answers.space import CosineSpace, EuclideanSpace, Matches,
 from somstream.models.answers.subspace import SubspaceSpace
 from somstream.models.answers.votes import Labels, MapClassifier, pick
 from somstream.models.features.layout import Layout, LiveLayout, as_objects
+from somstream.models.monitor.fitting import MIN_ROWS
+from somstream.models.monitor.scanning import Scanner, Standard
 from somstream.protocol.arrays import Integers, is_packed, unpack
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
+from somstream.protocol.incidents import Scanned
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.samples import Samples
+from somstream.protocol.samples import Samples, require_in_range
 
 
 def _space_of(codebook: Codebook) -> Space:
@@ -121,6 +126,32 @@ class Encoder(SampleReader):
         if "novelty" in extras:
             result.novelty = _shaped(self.match_columns(samples)[2], samples)
         return result
+
+    def scan(
+        self, x: Any, time: Any = None, *, features: Sequence[str] | None = None, cursor: bytes | None = None
+    ) -> Scanned:
+        """Judge rows, in order, by what this version takes for normal. See `SOM.scan`."""
+        batch = Batch.read(x, None, None, features, time, self.layout.names)
+        return self.scan_batch(replace(batch, samples=self.arranged(batch.samples)), cursor)
+
+    def scan_batch(self, batch: Batch, cursor: bytes | None) -> Scanned:
+        """`scan`, for samples that are `arranged`."""
+        if self.standard is None:
+            raise NotReady(
+                f"version {self.version} does not know what is normal; only a SOM with option monitor does, "
+                f"in the versions that it publishes after {MIN_ROWS} samples or more"
+            )
+        require_in_range(batch.samples)
+        scanner = Scanner(self.standard, self.layout, self.version, cursor)
+        scores, incidents = scanner.scan(self.to_columns(batch.samples).values, batch.times)
+        score = scores.item() if batch.samples.single else scores
+        return Scanned(self.version, score, incidents, None if cursor is None else scanner.cursor())
+
+    @cached_property
+    def standard(self) -> Standard | None:
+        """What the version takes for normal, if it knows."""
+        stored = self.codebook.monitor
+        return None if stored is None else Standard.from_array(stored, self.version)
 
     def decode(self, code: Any, coefficients: Any = None) -> Any:
         """What a code, or each of a batch, stands for, in the user's units. Code -1 gives missing values.

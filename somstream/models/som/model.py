@@ -11,6 +11,7 @@ from somstream.models.model import Model
 from somstream.models.som.auto import AutoSomLearner
 from somstream.models.som.kohonen import KohonenLearner
 from somstream.models.som.learner import SomLearner
+from somstream.protocol.incidents import DEFAULT_MARGIN
 from somstream.protocol.labels import Label
 from somstream.protocol.options import MissingOption, SomOptions, TypesOption
 from somstream.protocol.samples import Samples
@@ -46,6 +47,9 @@ class SOM(Model):
             and needs them shuffled.
         sigma_start, rate_start, rate, steps: Under "kohonen", the width falls from half the longest side,
             and the rate from 0.5 to 0.02, over 40 samples for each unit, and at least 1,000.
+        monitor: Whether to follow the samples that are learned, in order, and find `incidents`. By default
+            it does under the "auto" rule with Euclidean distance. It takes up to 256 features.
+        margin: The monitor's one dial, 1.5 by default. Higher gives fewer incidents.
         window, hop, sample_rate: The file commands then read a signal as `somstream.spectra` of it.
 
     None gives an option its default. One that is unknown or does not apply raises `BadRequest`.
@@ -95,6 +99,8 @@ class SOM(Model):
         rate_start: float | None = None,
         rate: float | None = None,
         steps: int | None = None,
+        monitor: bool | None = None,
+        margin: float | None = None,
         window: int | None = None,
         hop: int | None = None,
         sample_rate: float | None = None,
@@ -106,6 +112,10 @@ class SOM(Model):
     def _fill_defaults(options: SomOptions) -> None:
         units, side = options.unit_count, max(options.shape)
         options.fill(memory=_MEMORY_PER_UNIT * max(units, 64))
+        options.fill(
+            monitor=options.rule == "auto" and options.distance == "euclidean", margin=DEFAULT_MARGIN
+        )
+        options.monitor = options.monitor and options.can_have_monitor
         if options.rule == "auto":
             options.fill(sigma=0.48 if options.neighborhood == "gaussian" else 0.0)
         else:

@@ -1,0 +1,178 @@
+"""What a small map leaves unexplained of a sample: each column's level, and its relation to the others."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somstream.kernels.jit import Array, inline, kernel
+from somstream.kernels.vectors import lanes
+from somstream.kernels.vectors.lanes import bits, fma, item, load, lowest_bit, splat, store, where
+from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
+
+UNITS, UNIT_ROOM = 36, 48
+"""The search takes them in three vectors of 16."""
+
+_MOST_TERM = 10.0
+
+
+class Scaling(NamedTuple):
+    """From readings to standard values."""
+
+    frame: Array
+    """[2, column]: the center, and the gain."""
+    bounds: Array
+    """[2, column]: the least and the greatest standard value."""
+
+
+class SmallMap(NamedTuple):
+    by_column: Array
+    """[column, UNIT_ROOM], for the search."""
+    by_unit: Array
+    """[unit, column]"""
+    influence: Array
+    """[column]: its weight in the choice of the winner."""
+    links: Array
+    """[column, column]: row k is what column k's level adds to each relation. The diagonal is 1."""
+
+
+class Explained(NamedTuple):
+    """Each is [row, column]."""
+
+    values: Array
+    """Standard ones."""
+    levels: Array
+    """The values, less their winner."""
+    relations: Array
+
+
+@inline
+def standardize(scaling: Scaling, x: Array, sample: int, out: Array, start: int) -> None:
+    """Write a sample's standard values at offset `start`. Missing ones stay NaN."""
+    room = scaling.bounds.shape[1]
+    for at in range(0, room, STRIDE):
+        values = in_frame(scaling.frame, stride_of(x, sample, at), at)
+        values = lanes.maximum(load(scaling.bounds, at, STRIDE), values)
+        store(out, start + at, lanes.minimum(load(scaling.bounds, room + at, STRIDE), values))
+
+
+@inline
+def _terms(by_column: Array, at: int, value: float, weight: float) -> lanes.Vector:
+    offsets = load(by_column, at, 16) - value
+    return lanes.minimum(offsets * offsets * weight, _MOST_TERM)
+
+
+@inline
+def _find_winner(by_column: Array, influence: Array, values: Array, start: int) -> int:
+    """The unit with the least sum of influence * (value - unit)^2, over the values present.
+
+    Each term is capped. Otherwise a sensor that is far off would choose the winner, and put the others off.
+    """
+    first = second = splat(0, np.float32, 16)
+    third = where(lanes.lane_numbers(16) < UNITS - 32, first, np.inf)
+    for column in range(len(by_column)):
+        value, weight, at = item(values, start + column), item(influence, column), column * UNIT_ROOM
+        if value == value:
+            first = first + _terms(by_column, at, value, weight)
+            second = second + _terms(by_column, at + 16, value, weight)
+            third = third + _terms(by_column, at + 32, value, weight)
+    least = lanes.least(lanes.minimum(first, lanes.minimum(second, third)))
+    return int(lowest_bit(bits(first == least) | bits(second == least) << 16 | bits(third == least) << 32))
+
+
+@inline
+def find_levels(small: SmallMap, rows: Explained, start: int) -> None:
+    room = small.by_unit.shape[1]
+    unit = room * _find_winner(small.by_column, small.influence, rows.values, start)
+    for at in range(0, room, STRIDE):
+        values = load(rows.values, start + at, STRIDE)
+        store(rows.levels, start + at, values - load(small.by_unit, unit + at, STRIDE))
+
+
+@inline
+def _add_link(links: Array, column: int, amount: float, relations: Array, start: int) -> None:
+    room = links.shape[1]
+    for at in range(0, room, STRIDE):
+        own = load(links, column * room + at, STRIDE)
+        store(relations, start + at, fma(own, amount, load(relations, start + at, STRIDE)))
+
+
+@inline
+def relate(links: Array, levels: Array, relations: Array, start: int) -> None:
+    """relations = levels @ links: what the other columns' levels do not predict of each.
+
+    A missing level is given the value that the others predict, so that it puts no blame on them.
+    """
+    columns, room = links.shape
+    for at in range(0, room, STRIDE):
+        even = odd = splat(0, np.float32, STRIDE)
+        for column in range(columns):
+            level = splat(item(levels, start + column), np.float32, STRIDE)
+            # Two sums in turn, since each addition must wait for the last.
+            even, odd = (
+                odd,
+                fma(load(links, column * room + at, STRIDE), where(level == level, level, 0), even),
+            )
+        store(relations, start + at, even + odd)
+    for at in range(0, room, STRIDE):
+        own = load(levels, start + at, STRIDE)
+        if bits(own == own) != 2**STRIDE - 1:
+            _fill_gaps(links, levels, relations, start)
+            break
+
+
+@inline
+def _fill_gaps(links: Array, levels: Array, relations: Array, start: int) -> None:
+    """Gauss-Seidel sweeps, which bring the relations of the missing columns towards zero."""
+    for _ in range(4):
+        lanes.as_written()
+        for column in range(len(links)):
+            if item(levels, start + column) != item(levels, start + column):
+                _add_link(links, column, -item(relations, start + column), relations, start)
+
+
+@kernel
+def standardize_rows(scaling: Scaling, x: Array, out: Array) -> None:
+    for sample in range(len(x)):
+        standardize(scaling, x, sample, out, sample * out.shape[1])
+
+
+@kernel
+def explain_rows(small: SmallMap, rows: Explained) -> None:
+    """Fill in the levels, and the relations unless that array is empty."""
+    for start in range(0, rows.values.size, rows.values.shape[1]):
+        find_levels(small, rows, start)
+        if len(rows.relations):
+            relate(small.links, rows.levels, rows.relations, start)
+
+
+@kernel
+def fit_small_map(small: SmallMap, rows: Array, neighborhoods: Array, cells: Array) -> None:
+    """The batch SOM, from cells that are stretches of time. A step's neighborhood is [unit, unit].
+
+    `cells` is scratch space: [2, unit, column], for the sum and the count of each cell's values.
+    """
+    units, room = small.by_unit.shape
+    for step in range(len(neighborhoods)):
+        for at in range(0, cells.size, STRIDE):
+            store(cells, at, splat(0, np.float32, STRIDE))
+        for row in range(len(rows)):
+            unit = row * units // len(rows)
+            if step:
+                unit = _find_winner(small.by_column, small.influence, rows, row * room)
+            for at in range(0, room, STRIDE):
+                values, cell = load(rows, row * room + at, STRIDE), unit * room + at
+                store(cells, cell, load(cells, cell, STRIDE) + where(values == values, values, 0))
+                counts = load(cells, units * room + cell, STRIDE)
+                store(cells, units * room + cell, where(values == values, counts + 1, counts))
+        for unit in range(units):
+            for at in range(0, room, STRIDE):
+                sums, counts = splat(0, np.float32, STRIDE), splat(1e-12, np.float32, STRIDE)
+                for other in range(units):
+                    pull = item(neighborhoods, (step * units + unit) * units + other)
+                    sums = fma(load(cells, other * room + at, STRIDE), pull, sums)
+                    counts = fma(load(cells, (units + other) * room + at, STRIDE), pull, counts)
+                store(small.by_unit, unit * room + at, sums / counts)
+            for column in range(len(small.by_column)):
+                lanes.put(
+                    small.by_column, column * UNIT_ROOM + unit, item(small.by_unit, unit * room + column)
+                )

@@ -1,0 +1,132 @@
+"""The rows from which the monitor learns what is normal: all of the latest, and ever fewer of older ones."""
+
+import numpy as np
+from msgspec import Struct
+
+from somstream.models.state import State, fill, fill_samples, require, whole
+from somstream.protocol.arrays import Array, Floats, Integers
+
+ABSENT, ABNORMAL, NORMAL = range(3)
+
+_BLOCK = 128  # rows, which are kept or dropped together, since averages need rows that follow each other
+_MOST_BLOCKS, _MIN_BLOCKS, _MOST_VALUES = 96, 24, 2**20
+_LATEST_BLOCKS = 12  # are never dropped: they hold a change until it is absorbed
+_HALF_LIVES = 4  # after which a row is forgotten
+_PLACES = np.arange(_BLOCK)
+
+
+class _Block(Struct):
+    first: int
+    """The number of its first row."""
+    rows: Floats
+    kinds: Array
+    """[row]: `ABSENT`, `ABNORMAL` or `NORMAL`."""
+    is_wanted: bool = True
+    """Whether most of its rows are normal."""
+
+    def recount(self) -> None:
+        self.is_wanted = bool(2 * np.count_nonzero(self.kinds == NORMAL) > _BLOCK)
+
+
+class PastRows:
+    """Old blocks are thinned so that the gaps between them grow with their age. So a few hundred kilobytes
+    hold both the last hour and the last week of a sensor that reports each second."""
+
+    def __init__(self, width: int) -> None:
+        self._width, self._blocks = width, list[_Block]()
+
+    @staticmethod
+    def _capacity(width: int) -> int:
+        return min(max(_MOST_VALUES // (_BLOCK * width), _MIN_BLOCKS), _MOST_BLOCKS)
+
+    @property
+    def most_rows(self) -> int:
+        return _BLOCK * self._capacity(self._width)
+
+    @classmethod
+    def full_bytes(cls, width: int) -> int:
+        return cls._capacity(width) * (_BLOCK * (8 * width + 1) + 400)
+
+    def add(self, rows: Floats, first: int, kind: int, half_life: float) -> None:
+        """Keep rows that come after all others, the first of which has the number `first`."""
+        blocks, done = self._blocks, 0
+        while done < len(rows):
+            number = first + done
+            place = number % _BLOCK
+            if not blocks or blocks[-1].first != number - place:
+                self._begin_block(number - place, half_life)
+            block, count = blocks[-1], min(_BLOCK - place, len(rows) - done)
+            block.rows[place : place + count], block.kinds[place : place + count] = (
+                rows[done : done + count],
+                kind,
+            )
+            done += count
+
+    def _begin_block(self, first: int, half_life: float) -> None:
+        blocks = self._blocks
+        if blocks:
+            blocks[-1].recount()
+        while len(blocks) > _MIN_BLOCKS and first - blocks[0].first > _HALF_LIVES * half_life:
+            # Through a long incident under a pin, the normal rows must stay however old they are.
+            if not blocks[-1].is_wanted:
+                break
+            del blocks[0]
+        while len(blocks) >= self._capacity(self._width):
+            del blocks[self._least_needed(first)]
+        blocks.append(_Block(first, np.zeros((_BLOCK, self._width)), np.zeros(_BLOCK, np.int8)))
+
+    def _least_needed(self, now: int) -> int:
+        older = self._blocks[: 1 - _LATEST_BLOCKS]
+        if not all(wanted := [block.is_wanted for block in older[:-1]]):
+            return wanted.index(False)
+        firsts = np.array([block.first for block in older])
+        return 1 + int(np.argmin((firsts[2:] - firsts[:-2]) / (now - firsts[1:-1])))
+
+    def mark(self, start: int, stop: int, kind: int) -> None:
+        """Give a kind to the rows with these numbers. Those that are absent stay so."""
+        for block in reversed(self._blocks):
+            if block.first + _BLOCK <= start:
+                break
+            if block.first < stop:
+                kinds = block.kinds[max(start - block.first, 0) : stop - block.first]
+                kinds[kinds != ABSENT] = kind
+                if kind == ABSENT:
+                    block.rows[block.kinds == ABSENT] = 0
+                block.recount()
+
+    def rows(self, least_kind: int = NORMAL, blocks: int = _MOST_BLOCKS) -> tuple[Floats, Integers]:
+        """The normal rows of the latest blocks, or with `ABNORMAL` all of them, and their numbers."""
+        if not (own := self._blocks[-blocks:]):
+            return np.empty((0, self._width)), np.empty(0, np.int64)
+        places = np.flatnonzero(np.concatenate([block.kinds for block in own]) >= least_kind)
+        numbers = (np.array([block.first for block in own])[:, None] + _PLACES).take(places)
+        return np.concatenate([block.rows for block in own]).take(places, axis=0), numbers
+
+    def move_columns(self, places: Integers, siblings: Integers) -> None:
+        """Take up other columns. `places` has each one's old place, or -1.
+
+        A new word is 0 in the rows that had another, whose old column is in `siblings`. The rest is missing.
+        """
+        self._width, new = len(places), np.flatnonzero(places < 0)
+        for block in self._blocks:
+            rows = block.rows.take(places, axis=1)
+            rows[:, new] = np.where(siblings[new] < 0, np.nan, 0 * block.rows[:, siblings[new]])
+            block.rows = rows
+
+    def state(self) -> State:
+        return {
+            "firsts": [block.first for block in self._blocks],
+            "rows": np.array([block.rows for block in self._blocks]).reshape(-1, _BLOCK, self._width),
+            "kinds": np.array([block.kinds for block in self._blocks], np.int8).reshape(-1, _BLOCK),
+        }
+
+    def restore(self, state: State, seen: int) -> None:
+        firsts = [whole(first, "a past row's number", 0, seen) for first in state["firsts"]]
+        require(len(firsts) <= _MOST_BLOCKS and firsts == sorted(set(firsts)), "the order of the past rows")
+        require(not any(first % _BLOCK for first in firsts), "a past row's number")
+        rows, kinds = np.empty((len(firsts), _BLOCK, self._width)), np.empty((len(firsts), _BLOCK), np.int8)
+        fill_samples(rows, state["rows"], "the past rows")
+        fill(kinds, state["kinds"], "the kinds of the past rows", ABSENT, NORMAL)
+        self._blocks = [_Block(first, rows[at].copy(), kinds[at].copy()) for at, first in enumerate(firsts)]
+        for block in self._blocks:
+            block.recount()

@@ -1,0 +1,104 @@
+"""What a version holds of the monitor, and judging rows by that alone."""
+
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from somstream.formats.numbers import MONITOR_FORMAT
+from somstream.formats.sealed import seal, unseal
+from somstream.models.features.layout import Layout
+from somstream.models.monitor.blame import require_pattern
+from somstream.models.monitor.normal import MOST_COLUMNS, Normal
+from somstream.models.monitor.watcher import NO_TIMES, Watcher
+from somstream.models.state import real, require, whole
+from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.errors import BadRequest, Conflict, Damaged
+from somstream.protocol.incidents import MOST_ACCEPTED, Incident, latest_of
+
+MALFORMED = (ValueError, TypeError, LookupError, msgspec.ValidationError)
+
+_ROWS_AT_A_TIME = 2**14  # are converted together, so that memory does not grow with the input
+_OTHER_WORD = ""  # which no category can be
+
+
+class Standard(NamedTuple):
+    """All by which a version judges rows."""
+
+    normal: Normal
+    margin: float
+    accepted: tuple[bytes, ...]
+
+    def to_array(self) -> Array:
+        """For `Codebook.monitor`."""
+        fields = {"normal": self.normal.state(), "margin": self.margin, "accepted": self.accepted}
+        return np.frombuffer(seal(fields, MONITOR_FORMAT), np.uint8)
+
+    @classmethod
+    def from_array(cls, array: Array, version: str) -> Self:
+        what = f"what is normal in version {version}"
+        fields = unseal(array.tobytes(), MONITOR_FORMAT, what)
+        try:
+            margin = real(fields["margin"], "the margin", 1e-3, 1e6)
+            return cls(Normal.restored(fields["normal"]), margin, accepted_from(fields["accepted"]))
+        except MALFORMED as error:
+            raise Damaged(f"{what} is malformed: {error}") from None
+
+
+def accepted_from(saved: object) -> tuple[bytes, ...]:
+    accepted = tuple(map(require_pattern, msgspec.convert(saved, list[bytes])))
+    require(len(accepted) <= MOST_ACCEPTED, "the number of accepted incidents")
+    return accepted
+
+
+def watched_columns(columns: Array) -> Floats:
+    if columns.shape[1] <= MOST_COLUMNS and columns.dtype == np.float64 and columns.flags.carray:
+        return columns
+    return np.require(columns[:, :MOST_COLUMNS], np.float64, ["C", "A"])
+
+
+class Scanner:
+    """One scan, which may come in parts. Rows are in the columns of the version's `layout`."""
+
+    def __init__(self, standard: Standard, layout: Layout, version: str, cursor: bytes | None) -> None:
+        self._version, self._position = version, 0
+        # A word that the version has no column for gets one that all such words of its feature share.
+        self._categories = {feature: list(words.values()) for feature, words in layout.words.items() if words}
+        others = ((feature, _OTHER_WORD) for feature in self._categories)
+        self._watcher = Watcher((*layout.all_parts[:MOST_COLUMNS], *others), layout.names)
+        self._watcher.judge_by(*standard)
+        if cursor:
+            self._resume(cursor)
+
+    def _resume(self, cursor: bytes) -> None:
+        try:
+            fields = unseal(cursor, MONITOR_FORMAT, "it")
+            if (version := fields["version"]) != self._version:
+                raise BadRequest(f"cursor is from a scan by version {version!s:.40}; go on with that version")
+            self._position = whole(fields["position"], "its position", 0, 2**52)
+            self._watcher.restore(fields["watcher"])
+        except (Damaged, Conflict, *MALFORMED) as error:
+            raise BadRequest(f"cursor is not one that scan returned: {error}") from None
+
+    def cursor(self) -> bytes:
+        fields = {"version": self._version, "position": self._position, "watcher": self._watcher.state()}
+        return seal(fields, MONITOR_FORMAT)
+
+    def scan(self, columns: Array, times: Floats | None) -> tuple[Floats, list[Incident]]:
+        """The rows' scores, and the incidents that ended among them or are still open."""
+        scores, reports = np.empty(len(columns)), []
+        for start in range(0, len(columns), _ROWS_AT_A_TIME):
+            part = slice(start, start + _ROWS_AT_A_TIME)
+            own_times = NO_TIMES if times is None else times[part]
+            scores[part], new = self._watcher.watch_all(
+                self._rows(columns[part]), own_times, self._position + start
+            )
+            reports += new
+        self._position += len(columns)
+        return scores, latest_of(report.incident for report in reports + self._watcher.open_reports())
+
+    def _rows(self, columns: Array) -> Floats:
+        if not self._categories:
+            return watched_columns(columns)
+        others = [1 - columns[:, own].sum(1) for own in self._categories.values()]
+        return np.column_stack([watched_columns(columns), *others])
