@@ -237,11 +237,55 @@ tests:
         eval_time: 90m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
+  - name: SomstreamIncident
+    interval: 1m
+    input_series:
+      - {series: 'somstream_incident_score{model="m",incident="1",feature="flow",sign="level",instance="bad"}', values: _x8 4x11}
+      - {series: 'somstream_incident_score{model="m",incident="1",feature="flow",sign="level",instance="good"}', values: _x8 4x3 stale}
+    alert_rule_test:
+      - {alertname: SomstreamIncident, eval_time: 7m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance, feature) (ALERTS{alertname="SomstreamIncident",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad",feature="flow"}', value: 1}]
+
+  - name: SomstreamBriefIncident
+    interval: 1m
+    input_series:
+      - {series: 'somstream_incidents_total{model="m",instance="bad"}', values: 0x12 1x20}
+      - {series: 'somstream_incident_ended{model="m",incident="1",how="passed",instance="bad"}', values: _x13 1x20}
+      - {series: 'somstream_incidents_total{model="m",instance="good"}', values: 0x11 1x20}
+      - {series: 'somstream_incident_score{model="m",incident="1",instance="good"}', values: _x12 4 stale}
+      - {series: 'somstream_incident_ended{model="m",incident="1",how="passed",instance="good"}', values: _x13 1x20}
+    alert_rule_test:
+      - {alertname: SomstreamBriefIncident, eval_time: 20m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamBriefIncident",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: SomstreamChangeAbsorbed
+    interval: 1m
+    input_series:
+      - {series: 'somstream_incidents_absorbed_total{model="m",instance="bad"}', values: 0x9 1x80}
+      - {series: 'somstream_incident_ended{model="m",incident="1",how="absorbed",instance="bad"}', values: _x10 1x80}
+      - {series: 'somstream_incidents_absorbed_total{model="m",instance="good"}', values: 1x90}
+      - {series: 'somstream_incident_ended{model="m",incident="1",how="absorbed",instance="good"}', values: 1x90}
+    alert_rule_test:
+      - {alertname: SomstreamChangeAbsorbed, eval_time: 75m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamChangeAbsorbed",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
   - name: SomstreamNovelSamples
     interval: 1m
     input_series:
       - {series: 'somstream_novel_ratio{instance="bad"}', values: 0.01x8 0.6x11}
       - {series: 'somstream_novel_ratio{instance="good"}', values: 0.01x11 0.6x2 0.02x6}
+      - {series: 'somstream_monitored{instance="bad"}', values: 0x20}
+      - {series: 'somstream_novel_ratio{instance="monitored"}', values: 0.6x20}
+      - {series: 'somstream_monitored{instance="monitored"}', values: 1x20}
     alert_rule_test:
       - {alertname: SomstreamNovelSamples, eval_time: 12m, exp_alerts: []}
     promql_expr_test:
@@ -254,6 +298,8 @@ tests:
     input_series:
       - {series: 'somstream_drifting{instance="bad"}', values: 1x45}
       - {series: 'somstream_drifting{instance="good"}', values: 1x20 0x25}
+      - {series: 'somstream_drifting{instance="monitored"}', values: 1x45}
+      - {series: 'somstream_monitored{instance="monitored"}', values: 1x45}
     alert_rule_test:
       - {alertname: SomstreamModelDrifting, eval_time: 25m, exp_alerts: []}
     promql_expr_test:
@@ -266,6 +312,8 @@ tests:
     input_series:
       - {series: 'somstream_feature_missing_ratio{feature="flow",instance="bad"}', values: 1x20}
       - {series: 'somstream_feature_missing_ratio{feature="flow",instance="good"}', values: 0.3x20}
+      - {series: 'somstream_feature_missing_ratio{feature="flow",instance="monitored"}', values: 1x20}
+      - {series: 'somstream_monitored{instance="monitored"}', values: 1x20}
     alert_rule_test:
       - {alertname: SomstreamSensorDead, eval_time: 5m, exp_alerts: []}
     promql_expr_test:
@@ -278,6 +326,8 @@ tests:
     input_series:
       - {series: 'somstream_stuck_features{instance="bad"}', values: 2x9 3x40}
       - {series: 'somstream_stuck_features{instance="good"}', values: 2x50}
+      - {series: 'somstream_stuck_features{instance="monitored"}', values: 2x9 3x40}
+      - {series: 'somstream_monitored{instance="monitored"}', values: 1x50}
     alert_rule_test:
       - {alertname: SomstreamSensorStuck, eval_time: 25m, exp_alerts: []}
     promql_expr_test:

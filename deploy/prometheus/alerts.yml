@@ -185,9 +185,40 @@ groups:
           summary: "{{ $labels.model }} has stopped getting samples."
           runbook: docs/runbook.md#somstreammodelsilent
 
+      # Without its sign, which may change while it is open.
+      - alert: SomstreamIncident
+        expr: |
+          max without (sign) (somstream_incident_score)
+          or max without (alert) (alert:somstream_held{alert="SomstreamIncident"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.feature }} of {{ $labels.model }} is not normal (incident {{ $labels.incident }})."
+          runbook: docs/runbook.md#somstreamincident
+
+      # On a fast stream, an incident can open and end between two looks.
+      - alert: SomstreamBriefIncident
+        expr: |
+          max without (how) (somstream_incident_ended{how="passed"} unless somstream_incident_ended offset 5m)
+          and on (job, instance, model) increase(somstream_incidents_total[5m]) > 0
+          unless on (job, instance, model, incident) last_over_time(ALERTS{alertname="SomstreamIncident"}[10m])
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.feature }} of {{ $labels.model }} was briefly not normal (incident {{ $labels.incident }})."
+          runbook: docs/runbook.md#somstreambriefincident
+
+      - alert: SomstreamChangeAbsorbed
+        expr: |
+          max without (how) (somstream_incident_ended{how="absorbed"})
+          and on (job, instance, model) increase(somstream_incidents_absorbed_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.feature }} of {{ $labels.model }} has not recovered, and now counts as normal (incident {{ $labels.incident }})."
+          runbook: docs/runbook.md#somstreamchangeabsorbed
+
+      # The next four are for models whose stream no monitor follows. Where one does, incidents say it better.
       - alert: SomstreamNovelSamples
         expr: |
-          somstream_novel_ratio > 0.2
+          somstream_novel_ratio > 0.2 unless on (job, instance, model) somstream_monitored == 1
           or max without (alert) (alert:somstream_held{alert="SomstreamNovelSamples"})
         for: 5m
         labels: {severity: warning}
@@ -197,7 +228,7 @@ groups:
 
       - alert: SomstreamModelDrifting
         expr: |
-          somstream_drifting == 1
+          somstream_drifting == 1 unless on (job, instance, model) somstream_monitored == 1
           or max without (alert) (alert:somstream_held{alert="SomstreamModelDrifting"})
         for: 30m
         labels: {severity: info}
@@ -207,7 +238,7 @@ groups:
 
       - alert: SomstreamSensorDead
         expr: |
-          somstream_feature_missing_ratio >= 0.99
+          somstream_feature_missing_ratio >= 0.99 unless on (job, instance, model) somstream_monitored == 1
           or max without (alert) (alert:somstream_held{alert="SomstreamSensorDead"})
         for: 10m
         labels: {severity: warning}
@@ -226,6 +257,7 @@ groups:
       - alert: SomstreamSensorStuck
         expr: |
           somstream_stuck_features > model:somstream_stuck_features:usual
+            unless on (job, instance, model) somstream_monitored == 1
           or max without (alert) (alert:somstream_held{alert="SomstreamSensorStuck"})
         for: 30m
         labels: {severity: warning}

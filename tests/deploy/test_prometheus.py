@@ -1,14 +1,14 @@
 import json
 import re
-from urllib.parse import urlencode
 
 import numpy as np
-import yaml
 
 import somstream
-from tests.daemon.monitoring.programs import program, run
+from tests.daemon.monitoring.programs import run
 from tests.daemon.monitoring.scraping import eventually, get
-from tests.deploy.recipes import DEPLOY, ROOT, load, running
+from tests.deploy.prometheus import watching
+from tests.deploy.recipes import DEPLOY, ROOT, load
+from tests.machines import SENSORS, pump, troubled, with_step
 
 RULES = [rule for group in load("prometheus/alerts.yml")["groups"] for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
@@ -42,21 +42,7 @@ def filled_in(query):
 
 
 def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_path):
-    prometheus, daemon = program("prometheus"), start_daemon()
-    config = load("prometheus/prometheus.yml")
-    config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
-    [rule_file] = config["rule_files"]
-    (tmp_path / rule_file).write_text(
-        (DEPLOY / "prometheus" / rule_file).read_text().replace("interval: 1m", "interval: 250ms")
-    )
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [daemon.http.removeprefix("http://")]}]
-    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
-    command = [
-        prometheus,
-        f"--config.file={tmp_path}/prometheus.yml",
-        f"--storage.tsdb.path={tmp_path}/tsdb",
-        "--web.listen-address=127.0.0.1:0",
-    ]
+    daemon = start_daemon()
     panels = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
     variables = [
         re.sub(r"label_values\((.*), (\w+)\)", r"count by (\2) (\1)", variable["query"])
@@ -71,25 +57,22 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
 
     x = np.random.default_rng(0).normal(size=(600, 4))
     with (
-        running(command, tmp_path / "prometheus.log") as (_, logged),
+        watching(daemon, tmp_path) as prometheus,
         somstream.Client(daemon.endpoint, timeout=120) as client,
     ):
-        pump, sorter = client.create("pump", "som", shape=(4, 4)), client.create("sorter", "lvq")
+        plain, sorter = client.create("pump", "som", shape=(4, 4)), client.create("sorter", "lvq")
         sorter.learn(x, np.where(x[:, 0] > 0, "right", "left"))
         sorter.pin(sorter.publish())
         sorter.learn(x, np.where(x[:, 0] > 0, "right", "left"))
         client.snapshot()
-        url = "http://" + logged(r'msg="Listening on" .*?address=(\S+)')
-        eventually(lambda: get(url, "/-/ready").status == 200)
+        client.create("troubled", shape=2).learn(with_step(troubled(), "heat", 20, 8900))
 
         def has_data(query):
-            reply = json.loads(get(url, "/api/v1/query?" + urlencode({"query": query})).text)
-            assert reply["status"] == "success", (query, reply)
-            return any(series["value"][1] != "NaN" for series in reply["data"]["result"])
+            return any(series["value"][1] != "NaN" for series in prometheus.query(query))
 
         def all_have_data():
-            pump.learn(x)
-            pump.encode(x * [np.nan, 0, 1, 1])
+            plain.learn(x)
+            plain.encode(x * [np.nan, 0, 1, 1])
             empty.difference_update([query for query in empty if has_data(query)])
             return not empty
 
@@ -97,5 +80,25 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
             eventually(all_have_data)
         finally:
             assert empty == set()
-        groups = json.loads(get(url, "/api/v1/rules").text)["data"]["groups"]
+        groups = json.loads(get(prometheus.url, "/api/v1/rules").text)["data"]["groups"]
         assert "err" not in {rule["health"] for group in groups for rule in group["rules"]}
+
+
+def test_the_alert_comes_with_a_fault_names_its_sensor_and_goes_with_it(start_daemon, tmp_path):
+    daemon = start_daemon()
+    with watching(daemon, tmp_path) as prometheus, somstream.Client(daemon.endpoint, timeout=120) as client:
+        model = client.create("pump", shape=(4, 4), features=SENSORS)
+
+        def alerts_after(x):
+            firing = prometheus.firing_after("pump", model.learn(x).seen)
+            return {(labels["alertname"], labels["feature"]) for labels in firing}
+
+        assert alerts_after(pump(5000)) == set()
+        assert alerts_after(with_step(pump(200, 1), "heat", 10, 0)) == {("SomstreamIncident", "heat")}
+        assert alerts_after(pump(200, 2)) == set()
+        brief = ("SomstreamBriefIncident", "shake")
+        assert alerts_after(with_step(pump(400, 3), "shake", 10, 0, 200)) == {brief}
+        assert alerts_after(with_step(pump(4000, 4), "volts", 10, 0)) == {
+            brief,
+            ("SomstreamChangeAbsorbed", "volts"),
+        }
