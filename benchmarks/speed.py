@@ -23,6 +23,7 @@ from benchmarks import (
     speed_real_encode,
     speed_real_learn,
 )
+from benchmarks.incidents.speed import monitor
 from benchmarks.timing import Row
 from somstream.models import warm_up
 
@@ -35,6 +36,7 @@ REAL_SECTIONS = (
     lvq_speed.classify,
     speed_one_sample.classify_then_learn,
     speed_one_sample.maps,
+    monitor,
 )
 """Each takes the data's folder."""
 GENERATED_SECTIONS = (

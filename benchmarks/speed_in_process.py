@@ -111,7 +111,7 @@ def learn_auto() -> Iterator[Row]:
     first, steady = [], []
     with one_core():
         for shape in SHAPES[:4]:
-            x, som = readings(1_000_000, shape[2]), somstream.SOM(shape=shape[:2])
+            x, som = readings(1_000_000, shape[2]), somstream.SOM(shape=shape[:2], monitor=False)
             peer = numbasom_seconds(shape, x)
             for rows, when in ((first, "the first million"), (steady, "the second million")):
                 ours = seconds_of(partial(som.learn, x)) / len(x)

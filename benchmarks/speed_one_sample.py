@@ -57,7 +57,7 @@ def maps(data: Path) -> Iterator[Row]:
         for name in ("skab", "letter"):
             x = table(data, name)[0]
             rows, samples = list(x[-_TIMED:]), as_maps(x[-_TIMED:])
-            som = somstream.SOM(features=list(samples[0]))
+            som = somstream.SOM(features=list(samples[0]), monitor=False)
             som.learn(x[:-_TIMED])
             for op, call, target in (("encode", som.encode, 1.5), ("learn", som.learn, None)):
                 ours, peer = race(repeated(call, samples), repeated(call, rows), rounds=9)

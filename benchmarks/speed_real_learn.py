@@ -25,7 +25,7 @@ def _beside_numbasom(data: Path, what: str, target: float, **options: object) ->
             deviation = x.std(0)
             standardized = (x - x.mean(0)) / np.where(deviation > 0, deviation, 1)
             works = (
-                partial(learned, x, **options),
+                partial(learned, x, monitor=False, **options),
                 partial(numbasom.SOM((16, 16)).train, standardized, len(x)),
             )
             with contextlib.redirect_stdout(io.StringIO()):
