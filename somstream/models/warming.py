@@ -13,14 +13,13 @@ from somstream.kernels.jit import awaits_caching, note_cached
 from somstream.machine import usable_cores
 from somstream.models.answers.encoder import Encoder
 from somstream.models.kinds import create_model
+from somstream.models.monitor.fitting import fit_normal
+from somstream.models.monitor.watcher import NO_TIMES, Watcher
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import parse_options
 
 _MODELS: dict[str, list[dict[str, Any]]] = {
-    "som": [
-        {"shape": 4, "dim": 2, "monitor": True},
-        {"shape": 4, "dim": 20, "rule": "kohonen", "distance": "cosine"},
-    ],
+    "som": [{"shape": 4, "dim": 2}, {"shape": 4, "dim": 20, "rule": "kohonen", "distance": "cosine"}],
     "lvq": [{"units": 4, "dim": 65}, {"units": 4, "dim": 2, "rule": "lvq1", "distance": "cosine"}],
     "assom": [{"shape": 4, "dim": 4}],
 }
@@ -50,9 +49,9 @@ def warm_up(*kinds: str) -> None:
 
 @contextmanager
 def _other_process(kinds: list[str]) -> Iterator[None]:
-    """Numba compiles on one thread, so this caches `kinds` meanwhile, or with none the search."""
-    calls = [f"_use_kernels({kind!r})" for kind in kinds] or ["_use_search()"]
-    program = "; ".join([f"from {__name__} import _use_kernels, _use_search", *calls])
+    """Numba compiles on one thread, so this caches `kinds` meanwhile, or with none what a SOM uses last."""
+    calls = [f"_use_kernels({kind!r})" for kind in kinds] or ["_use_search()", "_use_monitor()"]
+    program = "; ".join([f"from {__name__} import _use_kernels, _use_monitor, _use_search", *calls])
     quiet = subprocess.DEVNULL
     with subprocess.Popen([sys.executable, "-P", "-c", program], stdin=quiet, stdout=quiet, stderr=quiet):
         yield
@@ -70,13 +69,19 @@ def _use_kernels(kind: str) -> None:
             model.encode(x.astype(dtype), with_=["second"])
             model.classify(x.astype(dtype))
         model.classify(x[0])
-        if options.get("monitor"):
-            model.learn(x)
-            model.scan(x, version=model.publish())
     if kind != "assom":
         _use_search()
+    if kind == "som" and kind not in _ready:
+        _use_monitor()
     note_cached(kind)
     _ready.add(kind)
+
+
+def _use_monitor() -> None:
+    rows, parts = np.random.default_rng(0).normal(size=(_ROWS, 1)), ((0, None),)
+    watcher = Watcher(parts, None)
+    watcher.judge_by(fit_normal(rows, np.arange(_ROWS), parts, (), 0), 1.0, ())
+    watcher.watch_all(rows, NO_TIMES, 0)
 
 
 def _use_search() -> None:

@@ -17,7 +17,7 @@ def table(x, start="2026-03-04"):
 def name(run):
     """A model that has learned healthy.csv. In today.csv, heat is off from 06:05 to 06:10."""
     table(pump(6000)).to_csv("healthy.csv")
-    table(with_step(pump(1200, 1), "heat", 40, 300, 600), "2026-03-05 06:00").to_csv("today.csv")
+    table(with_step(pump(1200, 1), "heat", 60, 300, 600), "2026-03-05 06:00").to_csv("today.csv")
     run(f"feed {(name := new_name())} healthy.csv")
     return name
 

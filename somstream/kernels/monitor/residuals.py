@@ -155,20 +155,24 @@ def fit_small_map(small: SmallMap, rows: Array, neighborhoods: Array, cells: Arr
     for step in range(len(neighborhoods)):
         for at in range(0, cells.size, STRIDE):
             store(cells, at, splat(0, np.float32, STRIDE))
+        used = last = 0
         for row in range(len(rows)):
             unit = row * units // len(rows)
             if step:
                 unit = _find_winner(small.by_column, small.influence, rows, row * room)
+            used, last = used | 1 << unit, unit
             for at in range(0, room, STRIDE):
                 values, cell = load(rows, row * room + at, STRIDE), unit * room + at
                 store(cells, cell, load(cells, cell, STRIDE) + where(values == values, values, 0))
                 counts = load(cells, units * room + cell, STRIDE)
                 store(cells, units * room + cell, where(values == values, counts + 1, counts))
         for unit in range(units):
+            # In the end, a unit that won nothing copies another: between two states, nothing is normal.
+            like = unit if step + 1 < len(neighborhoods) or used >> unit & 1 else last
             for at in range(0, room, STRIDE):
                 sums, counts = splat(0, np.float32, STRIDE), splat(1e-12, np.float32, STRIDE)
                 for other in range(units):
-                    pull = item(neighborhoods, (step * units + unit) * units + other)
+                    pull = item(neighborhoods, (step * units + like) * units + other)
                     sums = fma(load(cells, other * room + at, STRIDE), pull, sums)
                     counts = fma(load(cells, (units + other) * room + at, STRIDE), pull, counts)
                 store(small.by_unit, unit * room + at, sums / counts)
