@@ -312,8 +312,6 @@ tests:
     input_series:
       - {series: 'somstream_feature_missing_ratio{feature="flow",instance="bad"}', values: 1x20}
       - {series: 'somstream_feature_missing_ratio{feature="flow",instance="good"}', values: 0.3x20}
-      - {series: 'somstream_feature_missing_ratio{feature="flow",instance="monitored"}', values: 1x20}
-      - {series: 'somstream_monitored{instance="monitored"}', values: 1x20}
     alert_rule_test:
       - {alertname: SomstreamSensorDead, eval_time: 5m, exp_alerts: []}
     promql_expr_test:

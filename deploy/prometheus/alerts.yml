@@ -215,7 +215,7 @@ groups:
           summary: "{{ $labels.feature }} of {{ $labels.model }} has not recovered, and now counts as normal (incident {{ $labels.incident }})."
           runbook: docs/runbook.md#somstreamchangeabsorbed
 
-      # The next four are for models whose stream no monitor follows. Where one does, incidents say it better.
+      # Where a monitor follows the stream, incidents replace this and the alerts for drift and stuck sensors.
       - alert: SomstreamNovelSamples
         expr: |
           somstream_novel_ratio > 0.2 unless on (job, instance, model) somstream_monitored == 1
@@ -238,7 +238,7 @@ groups:
 
       - alert: SomstreamSensorDead
         expr: |
-          somstream_feature_missing_ratio >= 0.99 unless on (job, instance, model) somstream_monitored == 1
+          somstream_feature_missing_ratio >= 0.99
           or max without (alert) (alert:somstream_held{alert="SomstreamSensorDead"})
         for: 10m
         labels: {severity: warning}

@@ -51,9 +51,11 @@ def test_averages_and_wander_on_rows_of_the_past(width):
     limits = np.random.default_rng(0).uniform(0.1, 1, (averages.AVERAGES, room)).astype(np.float32)
     running = np.zeros((averages.RUNNING_ROWS, room), np.float32)
     sampled = np.empty((130, averages.AVERAGES, room), np.float32)
-    run(averages.measure_averages, running, limits, rows, numbers, 3, sampled)
+    peaks = np.zeros_like(sampled[:4])
+    run(averages.measure_averages, running, limits, rows, numbers, 3, sampled, peaks)
     expected = naive.averages(values, levels, relations, limits[:, :width], restarts=[150])
     np.testing.assert_allclose(sampled[..., :width], expected[12::3], atol=1e-5)
+    np.testing.assert_allclose(peaks[..., :width], np.abs(np.split(expected, 4)).max(1), atol=1e-5)
 
     sums = np.empty((4, room), np.float32)
     run(averages.measure_wander, rows.levels, rows.relations, np.full(room, 2, np.float32), sums)

@@ -100,11 +100,12 @@ def fourth_power(ratio: Vector) -> Vector:
 
 @kernel
 def measure_averages(
-    running: Array, limits: Array, rows: Explained, numbers: Array, every: int, sampled: Array
+    running: Array, limits: Array, rows: Explained, numbers: Array, every: int, sampled: Array, peaks: Array
 ) -> None:
     """Run through rows with these `numbers`, and note the averages after one in `every`.
 
-    `sampled` is [row, average, column], and its last row is that of the last row given.
+    `sampled` is [row, average, column], and its last row is that of the last row given. `peaks` is
+    [stretch, average, column] of zeros, for the greatest size of each in equal stretches of the rows.
     """
     room = running.shape[1]
     due, taken = len(rows.values) - 1 - (len(sampled) - 1) * every, 0
@@ -114,6 +115,10 @@ def measure_averages(
             for at in range(LAST_RELATION * room, GAP * room, STRIDE):
                 store(running, at, splat(np.nan, np.float32, STRIDE))
         advance(running, limits, rows, row * room)
+        start = row * len(peaks) // len(rows.values) * AVERAGES * room
+        for at in range(0, AVERAGES * room, STRIDE):
+            size = absolute(load(running, at, STRIDE))
+            store(peaks, start + at, lanes.maximum(size, load(peaks, start + at, STRIDE)))
         if row == due:
             for at in range(0, AVERAGES * room, STRIDE):
                 store(sampled, taken * AVERAGES * room + at, load(running, at, STRIDE))

@@ -198,14 +198,14 @@ def greatest(vector: Vector) -> float:
 def excuse(table: Array, accepted: Array) -> None:
     """Take off the signs what an accepted incident had of them. `accepted` is [incident, 2, sign, column].
 
-    Each has how far every sign may go, and 1 for those that led it. It applies while one of those
-    shows, so that it hides nothing at other times.
+    Each has how far every sign may go, and for those that led it, one over the size from which they show.
+    It applies while one of those does, so that it hides nothing at other times.
     """
     size = table.size
     for start in range(0, accepted.size, 2 * size):
         applies = 0
         for at in range(0, size, STRIDE):
             signs = load(table, at, STRIDE)
-            applies |= bits(signs * load(accepted, start + size + at, STRIDE) > 0.5)
+            applies |= bits(signs * load(accepted, start + size + at, STRIDE) > 1)
         for at in range(0, size if applies else 0, STRIDE):
             store(table, at, lanes.maximum(0, load(table, at, STRIDE) - load(accepted, start + at, STRIDE)))

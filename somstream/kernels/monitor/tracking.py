@@ -161,13 +161,13 @@ def _follow_layer(
     if not own[ID]:
         own[EXCESS] += (greatest(risen) if layer else own_score) - 1
     if own_score <= max(QUIET, own[TOP_LEVEL] / _FALL):
-        if not own[LOW_ROWS]:
+        if np.isnan(own[NEXT_TIME]):
             own[NEXT_TIME] = time
         own[LOW_ROWS] += 1
         if own[LOW_ROWS] == ROWS_TO_END // 2:  # The mean of a huge score would outlast the wait.
             own[LEVEL] = min(own[LEVEL], own_score)
         return
-    own[HIGH_ROWS], own[LOW_ROWS] = own[HIGH_ROWS] + 1, 0
+    own[HIGH_ROWS], own[LOW_ROWS], own[NEXT_TIME] = own[HIGH_ROWS] + 1, 0, np.nan
     own[LAST], own[LAST_TIME], own[PEAK] = number, time, max(own[PEAK], own_score)
     for at in range(0, size, STRIDE):
         share = _share(progress, layer, table, at)
@@ -202,9 +202,9 @@ def _track(progress: Progress, table: Array, score: float, number: int, time: fl
         if own[ID]:
             is_due |= own[LOW_ROWS] >= ROWS_TO_END
             is_due |= _has_lasted(own[LAST] - own[START], own[TOP_LEVEL], longest)
-        elif own[EXCESS] > EXCESS_TO_OPEN:
+        elif own[EXCESS] > EXCESS_TO_OPEN and not own[LOW_ROWS]:
             is_due = True
-        elif own[EXCESS] <= 0:
+        elif own[EXCESS] <= 0 or own[LOW_ROWS] >= ROWS_TO_END:
             counters[LAYER_COUNT] = layer
     return is_due
 

@@ -5,18 +5,21 @@ from typing import Annotated, NamedTuple, get_args
 
 import msgspec
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from somstream.kernels.monitor.signs import MISSING, NOISE, SIGNS, STUCK
-from somstream.models.monitor.normal import Parts, room_for
-from somstream.protocol.arrays import Array
-from somstream.protocol.incidents import Sign
+from somstream.models.monitor.normal import Normal, Parts, room_for
+from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.incidents import Incident, Sign
 
 _LINKED_SHARE = 0.1  # of the worst relation, from which a column may be the one that broke it
 _LISTED_SHARE, _MOST_LISTED = 0.25, 16
 _CLEAR = 0.6  # mean squared sign, from which one that needs no other sensor is the better explanation
 _LEAST_PEAK = 0.4  # A lower sign is normal, and is left out of a pattern.
 _SLACK = 1.5  # by which the like of an accepted incident may be worse than it was
+_SHOWS_FROM = 0.5
+_SPIKE_ROWS, _SPIKE_RANGE = 3, 10
+_MEAN_ROWS = 8
 _KINDS: tuple[Sign, ...] = get_args(Sign)
 
 
@@ -51,8 +54,21 @@ def overdue_sign(sign: Sign) -> int | None:
     return {"stuck": STUCK, "missing": MISSING}.get(sign)
 
 
-_Entry = tuple[int, str | None, Annotated[int, Meta(ge=0, lt=len(SIGNS))], Annotated[float, Meta(ge=0)], bool]
-"""A column's part, a row of the table, its peak times the margin, and whether it was ever the worst."""
+class _Entry(Struct, array_like=True, omit_defaults=True):
+    """One sign of one column."""
+
+    feature: int
+    part: str | None
+    row: Annotated[int, Meta(ge=0, lt=len(SIGNS))]
+    peak: Annotated[float, Meta(ge=0)]
+    """Times the margin."""
+    has_led: bool
+    """Whether it was ever the worst."""
+    reading: float | None = None
+    """In place of a sign: the column's mean over some rows of an accepted incident."""
+    is_spike: bool = False
+
+
 _decode = msgspec.msgpack.Decoder(list[_Entry]).decode
 
 
@@ -61,8 +77,23 @@ def pattern_of(peaks: Array, led: Array, parts: Parts, margin: float) -> bytes:
     rows, columns = np.nonzero(np.maximum(peaks, led)[:, : len(parts)] > _LEAST_PEAK)
     entries = zip(rows.tolist(), columns.tolist(), peaks[rows, columns].tolist(), strict=True)
     return msgspec.msgpack.encode(
-        [(*parts[column], row, peak * margin, bool(led[row, column])) for row, column, peak in entries]
+        [_Entry(*parts[column], row, peak * margin, bool(led[row, column])) for row, column, peak in entries]
     )
+
+
+def acceptance_of(incident: Incident, pattern: bytes, rows: Floats, parts: Parts) -> bytes:
+    """What is kept of an incident that is accepted, given those of its rows that are at hand."""
+    entries = _decode(pattern)
+    for entry in entries:
+        entry.is_spike = (incident.end or 0) - incident.start < _SPIKE_ROWS
+    if incident.sign == "level" and len(middle := rows[len(rows) // 2 :][:_MEAN_ROWS]) == _MEAN_ROWS:
+        counts, sums = (~np.isnan(middle)).sum(0).tolist(), np.nansum(middle, 0).tolist()
+        means = zip(parts, sums, counts, strict=True)
+        entries = [
+            *(_Entry(*part, 0, 0, False, total / count) for part, total, count in means if count),
+            *entries,
+        ]
+    return msgspec.msgpack.encode(entries)
 
 
 def require_pattern(pattern: bytes) -> bytes:
@@ -73,13 +104,22 @@ def require_pattern(pattern: bytes) -> bytes:
     return pattern
 
 
-def envelopes_of(patterns: Sequence[bytes], parts: Parts, margin: float) -> Array:
+def envelopes_of(accepted: Sequence[bytes], normal: Normal, margin: float) -> Array:
     """For the kernel `excuse`."""
-    envelopes = np.zeros((len(patterns), 2, len(SIGNS), room_for(len(parts))), np.float32)
-    columns = {part: column for column, part in enumerate(parts)} if patterns else {}
-    for envelope, pattern in zip(envelopes, patterns, strict=True):
-        for feature, part, row, peak, has_led in _decode(pattern):
-            if (column := columns.get((feature, part))) is not None:
-                reach = 1e30 if row >= STUCK else min(_SLACK * peak / margin, 1e30)
-                envelope[:, row, column] = reach, has_led
+    envelopes = np.zeros((len(accepted), 2, len(SIGNS), room_for(len(normal.parts))), np.float32)
+    columns = {part: column for column, part in enumerate(normal.parts)} if accepted else {}
+    for envelope, pattern in zip(envelopes, accepted, strict=True):
+        known = [
+            (each, columns[part])
+            for each in _decode(pattern)
+            if (part := (each.feature, each.part)) in columns
+        ]
+        # Once the map has learned those readings, the same allowance on top would hide real faults.
+        is_learned = normal.has_unit_at({at: each.reading for each, at in known if each.reading is not None})
+        for entry, column in known:
+            peak = min(entry.peak / margin, 1e29)
+            reach = 1e30 if entry.row >= STUCK else 0 if is_learned and entry.row < NOISE else _SLACK * peak
+            # A much smaller fault is not like a spike, though it may be how a longer incident begins.
+            shows_from = max(peak / _SPIKE_RANGE if entry.is_spike else 0, _SHOWS_FROM)
+            envelope[:, entry.row, column] = reach, entry.has_led / shows_from
     return envelopes

@@ -25,7 +25,6 @@ from somstream.models.monitor.columns import Survey, picks
 from somstream.models.monitor.limits import maturity, usual_sizes, weights_for
 from somstream.models.monitor.normal import (
     ANY_CHANGE,
-    CONSTANT_REACH,
     FARTHEST,
     Normal,
     Parts,
@@ -45,6 +44,9 @@ _LAGS_IN_THE_PAST = 200
 _NOISE_DISCOUNT = 0.75
 _ROUNDING = 0.05  # of a reading, up to which a change may be one step of its last digit
 _MIN_USUAL = 0.02  # standard deviations
+_FROM_ZERO = (
+    2.0  # the score of any reading in a column that was always 0, where nothing tells how large it is
+)
 _CHANGED_ROWS = 1024
 _NO_ROWS = np.empty((0, 0), np.float32)
 
@@ -79,8 +81,8 @@ def fit_normal(rows: Floats, numbers: Integers, parts: Parts, words: Sequence[in
     is_constant = survey.is_known & ~survey.varies
     of_constants = 1 / np.maximum(_ROUNDING * np.abs(center), 1 / ANY_CHANGE)
     normal.frame[:] = center, np.where(is_constant, of_constants, gain)
-    normal.reach[:] = np.where(survey.varies, FARTHEST, CONSTANT_REACH)
-    normal.weights[LEVEL + 1, is_constant] = 1
+    normal.reach[:] = np.where(is_constant & (center == 0), _FROM_ZERO, FARTHEST)
+    normal.weights[LEVEL, is_constant] = 1
     survey.fill_habits(normal.habits, words)
     return normal
 

@@ -25,6 +25,7 @@ _ALLOWANCE = 2.4  # from the top to the limit, under the default margin
 _IMPORTANCE = np.array([0.8, 1, 1, 0.8, 1, 1, 1, 0.7, 0.85])[:, None]  # of each average
 _WANDER = 300.0  # independent values. A residual that has shown no more gets limits 1.4 times as wide.
 _DRIFT = 30.0
+_PEAK_SHARE = 0.8
 _OWN_NOISE = 0.75  # of the mean jump, which is 1.13 deviations for white noise
 _LONG_PAST = 8000  # rows
 _OF_WHITE_NOISE = np.tile(np.sqrt(1 / (2 * np.array(SPANS) - 1)), 2)[:, None]
@@ -36,21 +37,19 @@ def maturity(rows: int) -> float:
     return min(rows / _LONG_PAST, 1)
 
 
-def _sample_averages(rows: Explained, numbers: Integers) -> Array:
-    """[stretch, row, average, column], at evenly spaced rows."""
+def _sample_averages(rows: Explained, numbers: Integers) -> tuple[Array, Array]:
+    """[stretch, row, average, column] at evenly spaced rows, and the peaks: [stretch, average, column]."""
     count, room = rows.values.shape
     every = -(-count // min(_MOST_ROWS, _MOST_VALUES // (AVERAGES * room)))
     sampled = np.empty((count // every // STRETCHES * STRETCHES, AVERAGES, room), np.float32)
-    no_limits = np.full((AVERAGES, room), 1e30, np.float32)
-    run(
-        measure_averages, np.zeros((RUNNING_ROWS, room), np.float32), no_limits, rows, numbers, every, sampled
-    )
-    return sampled.reshape(STRETCHES, -1, AVERAGES, room)
+    running, peaks = np.zeros((RUNNING_ROWS, room), np.float32), np.zeros_like(sampled[:STRETCHES])
+    run(measure_averages, running, np.full_like(sampled[0], 1e30), rows, numbers, every, sampled, peaks)
+    return sampled.reshape(STRETCHES, -1, AVERAGES, room), peaks
 
 
 def usual_sizes(rows: Explained, numbers: Integers) -> Array:
     """[average, column]: its root mean square."""
-    return np.asarray(np.sqrt(np.square(_sample_averages(rows, numbers)).mean((0, 1))))
+    return np.asarray(np.sqrt(np.square(_sample_averages(rows, numbers)[0]).mean((0, 1))))
 
 
 def _recurring(by_stretch: Array) -> Array:
@@ -60,7 +59,7 @@ def _recurring(by_stretch: Array) -> Array:
 
 def weights_for(rows: Explained, numbers: Integers, least: Array, varies: Array) -> Array:
     """[average, column]: one over its limit. No average's usual size is taken to be under `least`."""
-    sampled = _sample_averages(rows, numbers)
+    sampled, peaks = _sample_averages(rows, numbers)
     count = sampled.shape[1]
     # A column may have had no reading yet in the first stretches.
     present = np.count_nonzero(sampled[:, :, JUMP], axis=1)[:, None]
@@ -89,7 +88,8 @@ def weights_for(rows: Explained, numbers: Integers, least: Array, varies: Array)
         drift = _ALLOWANCE * _DRIFT * means[:, first].std(0) / len(residuals) ** 0.5
         own[:] = np.hypot(own * wander, drift)
         limits[SPREAD] *= wander if first == LEVEL else 1
-    return np.asarray(varies * _IMPORTANCE / limits)
+    # Spikes that are too rare to reach the top may still come again and again.
+    return np.asarray(varies / np.maximum(limits / _IMPORTANCE, _PEAK_SHARE * _recurring(peaks)))
 
 
 def _wander(levels: Array, residuals: Array, reach: Array) -> Array:

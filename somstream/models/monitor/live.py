@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from somstream.models.features.layout import Layout
+from somstream.models.monitor.blame import acceptance_of
 from somstream.models.monitor.fitting import MIN_ROWS, fit_normal
 from somstream.models.monitor.log import Entry, IncidentLog, time_or_now
 from somstream.models.monitor.normal import MOST_COLUMNS, Normal, places_of
@@ -28,6 +29,8 @@ _MIN_LASTING = 100.0
 _SETTLED = 4000  # rows, from which a `Normal` serves to show slow changes
 _SLOW_CHANGE = 2.0  # the score under it from which one is reported
 _LATEST_ROWS = 128
+_LEAD_IN = 96  # rows before an incident, in which its fault may have begun
+_BRIEF_PEAK = 30.0  # A spike beyond this is never learned, since it would blind its sensor.
 _BRIEF = 50  # high rows. A briefer incident is learned, and so becomes normal if its like keeps coming.
 _NEVER = 2**62
 _ENTRY_BYTES, _PATTERN_BYTES_PER_COLUMN = 640, 64
@@ -94,34 +97,40 @@ class Monitor:
         return math.inf if self._pinned or not self._own else max(_LASTING * self._own.rows, _MIN_LASTING)
 
     def _note(self, reports: list[Report], fits: bool = True) -> None:
-        absorbed = []
+        ended = []
         for incident, pattern, high_rows in reports:
             self.news.append(replace(incident))
             if incident.outcome == "open":
                 self._log.make_room(self._watcher.open_count)
                 if not self._is_young():
-                    self._past.mark(incident.start, self._seen, ABNORMAL)
+                    self._past.mark(incident.start - _LEAD_IN, self._seen, ABNORMAL)
                 continue
-            entry = Entry(incident, pattern, time_or_now(self._time), self._seen)
-            self._log.add(entry, self._watcher.open_count)
-            absorbed += [entry] if incident.outcome == "absorbed" else []
-            if high_rows < _BRIEF and incident.outcome == "recovered":
+            is_spike = high_rows < _BRIEF and incident.peak < _BRIEF_PEAK and incident.outcome == "recovered"
+            is_fault = not (is_spike or incident.outcome == "absorbed" or self._is_young())
+            ended.append(Entry(incident, pattern, time_or_now(self._time), self._seen, is_fault))
+            self._log.add(ended[-1], self._watcher.open_count)
+        for entry in ended:
+            if not entry.is_fault:
                 self._take_as_normal(entry)
-        for entry in absorbed:
-            self._take_as_normal(entry)
+        absorbed = [entry for entry in ended if entry.incident.outcome == "absorbed"]
         if absorbed and fits:
             self._fit_change(min(entry.incident.start for entry in absorbed))
 
     def _take_as_normal(self, entry: Entry) -> None:
-        """Learn an incident's rows, but not those that it shares with a later one."""
-        start = entry.incident.start
-        self._past.mark(start, entry.noticed, NORMAL)
+        """Learn an incident's rows, but not those that it shares with a fault.
+
+        A change that is absorbed takes with it one that began earlier and is still open.
+        """
+        start, stop = entry.incident.start - _LEAD_IN, entry.noticed
+        self._past.mark(start, stop, NORMAL)
         for other in self._log:
-            if other.incident.start > start and other.incident.outcome in ("recovered", "superseded"):
-                self._past.mark(other.incident.start, min(other.noticed, entry.noticed), ABNORMAL)
+            if other.is_fault and other.noticed > start:
+                self._past.mark(
+                    max(other.incident.start - _LEAD_IN, start), min(other.noticed, stop), ABNORMAL
+                )
         for incident, *_ in self._watcher.open_reports():
-            if incident.start > start or entry.noticed < self._seen:
-                self._past.mark(incident.start, self._seen, ABNORMAL)
+            if incident.start > entry.incident.start or entry.incident.outcome != "absorbed":
+                self._past.mark(incident.start - _LEAD_IN, self._seen, ABNORMAL)
 
     def _fit(self, least: float) -> Normal | None:
         """From the past, if that has this many normal rows."""
@@ -189,6 +198,8 @@ class Monitor:
         """Judge by this, or with None by the stream."""
         if normal or self._pinned:
             self._own, self._pinned, self._earlier = self._own or self._pinned, normal, None
+            if normal:
+                self._watcher.count_anew()
             self._judge_anew()
 
     def go_back(self, seen: int, standard: Standard | None) -> None:
@@ -198,6 +209,7 @@ class Monitor:
                 self._accepted = self._accepted or standard.accepted
             self._set_own(standard.normal)
         self._past.mark(seen, self._seen, ABSENT)
+        self._watcher.count_anew()
         self._earlier, self._changed = None, self._changed if self._changed < seen else _NEVER
         if standard:
             return
@@ -247,10 +259,12 @@ class Monitor:
             )
         if incident in layers:
             ended = watcher.end(layers[incident], "accepted")
-            self._log.add(Entry(ended.incident, ended.pattern, 0, self._seen), watcher.open_count)
+            self._log.add(Entry(ended.incident, ended.pattern, 0, self._seen, True), watcher.open_count)
         entry = self._log.find(incident)
         entry.incident.outcome, entry.changed = "accepted", max(time.time(), time_or_now(self._time))
-        self._accepted += (entry.pattern,)
+        entry.is_fault, (rows, numbers) = False, self._past.rows(ABNORMAL)
+        own = rows[(entry.incident.start <= numbers) & (numbers <= (entry.incident.end or 0))]
+        self._accepted += (acceptance_of(entry.incident, entry.pattern, own, watcher.parts),)
         self.news.append(replace(entry.incident))
         self._take_as_normal(entry)
         self._earlier, self._changed = None, entry.incident.start

@@ -18,7 +18,9 @@ class Entry(Struct, array_like=True):
     changed: float
     """The time of the row at which it last changed, or else of the clock."""
     noticed: int
-    """The number of the row after that at which it was seen to have ended. Up to there it is not normal."""
+    """The number of the row after that at which it was seen to have ended."""
+    is_fault: bool
+    """Whether its rows, up to there, are kept out of what is normal."""
 
 
 class IncidentLog:

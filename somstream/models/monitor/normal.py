@@ -1,6 +1,6 @@
 """What is normal for a stream. It is fitted once, and never changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import msgspec
@@ -24,11 +24,10 @@ MOST_COLUMNS = 512
 """That are watched. Only categories with many words make more."""
 FARTHEST = 1e9
 """The greatest standard value."""
-CONSTANT_REACH = 3.0
-"""The same for a column that never varied, and its score when it does."""
 ANY_CHANGE = 1e30
 """The gain of a column that was always zero."""
 
+_NEW_WORD = 6.0  # its score, which is enough for one row to be an incident
 _NO_HABITS = np.array([np.nan, np.nan, np.inf, np.inf, 1, 1, 0, 0])[:, None]
 
 
@@ -79,12 +78,20 @@ class Normal(Struct, frozen=True):
         unseen = [
             column for column, (feature, _) in enumerate(parts) if places[column] < 0 and feature in judged
         ]
-        wider.frame[1, unseen], wider.reach[unseen], wider.weights[LEVEL + 1, unseen] = (
+        wider.frame[1, unseen], wider.reach[unseen], wider.weights[LEVEL, unseen] = (
             ANY_CHANGE,
-            CONSTANT_REACH,
+            _NEW_WORD,
             1,
         )
         return wider
+
+    def has_unit_at(self, readings: Mapping[int, float]) -> bool:
+        """Whether some readings, by column, are well within the limits of one unit. False if there are none."""
+        columns = list(readings)
+        center, gain = self.frame[:, columns]
+        offsets = (np.array(list(readings.values())) - center) * gain - self.units[:, columns]
+        is_within = np.abs(offsets) * self.weights[LEVEL, columns] < 0.5
+        return bool(columns and is_within.all(1).any())
 
     def laid_out(self, margin: float) -> tuple[Scaling, SmallMap, Limits]:
         """For the kernels."""

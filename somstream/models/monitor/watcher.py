@@ -87,8 +87,14 @@ class Watcher:
         return 4 * room_for(width) * (len(SIGNS) * (MOST_LAYERS * tracking.LAYER_TABLES + 4) + 40)
 
     def judge_by(self, normal: Normal, margin: float, accepted: Sequence[bytes]) -> None:
-        laid_out = normal.in_columns(self.parts).laid_out(margin)
-        self._judge, self._margin = Judge(*laid_out, envelopes_of(accepted, self.parts, margin)), margin
+        normal, self._margin = normal.in_columns(self.parts), margin
+        self._judge = Judge(*normal.laid_out(margin), envelopes_of(accepted, normal, margin))
+
+    def count_anew(self) -> None:
+        """Look again at the sensors that were stuck or silent for so long that it was absorbed."""
+        for counted, _, _ in _COUNTS.values():
+            counts = self._progress.readings[counted]
+            counts[counts < 0] = 0
 
     def forget_averages(self) -> None:
         """They are measured from one `Normal`, and mean nothing under another."""
@@ -124,7 +130,11 @@ class Watcher:
     def _settle(self, longest: float) -> list[Report]:
         layers, reports = self._progress.layers, []
         top = int(self._progress.counters[LAYER_COUNT]) - 1
-        if not layers[top, ID] and layers[top, EXCESS] > tracking.EXCESS_TO_OPEN:
+        if (
+            not layers[top, ID]
+            and layers[top, EXCESS] > tracking.EXCESS_TO_OPEN
+            and not layers[top, LOW_ROWS]
+        ):
             reports += self._open(top)
         for layer in reversed(range(self.open_count)):
             if layers[layer, LOW_ROWS] >= tracking.ROWS_TO_END:
@@ -171,8 +181,10 @@ class Watcher:
         if before and incident.end is not None and incident.end >= before.start:
             incident.end, incident.end_time = max(before.start - 1, incident.start), before.start_time
         if outcome == "absorbed":  # A sensor that has stopped may stay so, until it moves again.
+            is_beyond = progress.tables[:count, PEAKS] > 1
+            is_its_own = is_beyond[layer] & ~is_beyond[layer + 1 :].any(0)
             for sign, (counted, _, _) in _COUNTS.items():
-                progress.readings[counted, progress.tables[layer, PEAKS, sign] > 1] = -np.inf
+                progress.readings[counted, is_its_own[sign]] = -np.inf
         if layer + 1 < count:
             progress.tables[layer + 1, FLOOR] = progress.tables[layer, FLOOR]
         for kept in (progress.layers, progress.tables):
@@ -225,9 +237,13 @@ class Watcher:
         return [
             self.end(layer, "absorbed")
             for layer in reversed(range(self.open_count))
-            if self._progress.layers[layer, LOW_ROWS] < _STILL_HIGH
-            and shown[self._blame(layer).columns].max() < tracking.QUIET
+            if self._is_still_high(layer) and shown[self._blame(layer).columns].max() < tracking.QUIET
         ]
+
+    def _is_still_high(self, layer: int) -> bool:
+        """A score may dip for some rows, but a sensor that reports again has recovered."""
+        most = _STILL_HIGH if overdue_sign(self._blame(layer).sign) is None else 1
+        return bool(self._progress.layers[layer, LOW_ROWS] < most)
 
     def watch_all(self, rows: Floats, times: Floats, first: int) -> tuple[Floats, list[Report]]:
         """The scores of all the rows, and each opening and ending."""

@@ -1,5 +1,6 @@
 """What is normal as the stream goes on: unattended, under a pin, and after `accept` or a rollback."""
 
+import copy
 import time
 
 import numpy as np
@@ -267,3 +268,84 @@ def test_what_cannot_have_one_says_so():
     with pytest.raises(somstream.BadRequest, match="does not apply"):
         somstream.LVQ().configure(margin=2)
     assert somstream.SOM().incidents() == []
+
+
+def test_a_mild_fault_that_keeps_coming_is_not_learned_from_its_first_rows():
+    random = np.random.default_rng(0)
+
+    def readings(count):
+        return random.choice([0.5, 1.0], (count, 1)) * [300, 2e5, 30] + random.normal(
+            0, [4, 3000, 0.5], (count, 3)
+        )
+
+    model = somstream.SOM(shape=2, memory=150_000)
+    model.learn(readings(20_000))
+    for _ in range(40):
+        model.learn(np.vstack([readings(250) + np.array([0, 0, 6]), readings(2000)]))
+    assert [(each.features[0], each.outcome) for each in model.incidents()] == [(2, "recovered")] * 40
+
+
+def test_glitches_that_keep_coming_do_not_blind_their_sensor(model):
+    x = pump(40_000, 1)
+    x[1000::1500, 2] = 9999
+    model.learn(x)
+    known = len(model.incidents())
+    model.learn(fault())
+    assert known == 26 and brief(model.incidents()[known:]) == [("heat", "level", "recovered")]
+
+
+@pytest.mark.parametrize("kind", ["counts", "heavy tail"])
+def test_rare_large_values_that_belong_to_a_stream_soon_raise_none(kind):
+    random = np.random.default_rng(0)
+    rare = random.poisson(0.002, 60_000) if kind == "counts" else random.lognormal(size=60_000)
+    (model := somstream.SOM(shape=2)).learn(np.column_stack([pump(60_000), rare]))
+    assert sum(each.start > 20_000 for each in model.incidents()) <= 12
+
+
+def test_an_accepted_change_that_stays_does_not_hide_the_next(model):
+    model.learn(with_step(pump(600, 1), "volts", 40, 300))
+    model.accept(1)
+    model.learn(with_step(with_step(pump(30_000, 2), "volts", 40, 0), "volts", 12, 29_000, 29_300))
+    assert [(each.features[0], each.outcome) for each in model.incidents()] == [
+        ("volts", "accepted"),
+        ("volts", "recovered"),
+    ]
+
+
+def test_an_accepted_glitch_does_not_hide_a_fault(pinned):
+    pinned.learn(with_step(pump(400, 1), "heat", 20_000, 100, 101))
+    pinned.accept(1)
+    pinned.learn(np.vstack([with_step(pump(400, 2), "heat", 20_000, 100, 101), fault()]))
+    assert brief(pinned.incidents()) == [("heat", "level", "accepted"), ("heat", "level", "recovered")]
+
+
+@pytest.mark.parametrize("control", ["pin", "rollback"])
+@pytest.mark.parametrize("change", [silent, stuck])
+def test_an_earlier_version_sees_again_a_sensor_whose_death_was_absorbed(model, change, control):
+    healthy = model.publish()
+    change(x := pump(4000, 1))
+    model.learn(x[:3800])
+    getattr(model, control)(healthy)
+    model.learn(x[3800:])
+    assert [(each.features, each.outcome) for each in model.incidents()] == [
+        (["shake"], "absorbed"),
+        (["shake"], "open"),
+    ]
+
+
+def test_a_sensor_that_dies_during_a_change_is_not_absorbed_with_it(model):
+    x, twin = with_step(pump(4000, 1), "volts", 10, 0), copy.deepcopy(model)
+    twin.learn(x)
+    absorbed_at = twin.incidents()[0].end - model.seen
+    x[absorbed_at - 150 :, 0] = np.nan
+    model.learn(x[: absorbed_at + 100])
+    assert brief(model.incidents()) == [("volts", "level", "absorbed"), ("flow", "missing", "open")]
+
+
+def test_a_pin_just_after_a_sensor_is_back_leaves_it_a_recovery(model):
+    healthy = model.publish()
+    silent((x := pump(600, 1))[100:300])
+    model.learn(x[:305])
+    model.pin(healthy)
+    model.learn(x[305:])
+    assert brief(model.incidents()) == [("shake", "missing", "recovered")]

@@ -214,3 +214,12 @@ def test_a_higher_margin_gives_lower_scores_and_fewer_incidents(model):
     assert np.median(before.score / after.score) == pytest.approx(4, rel=1e-3)
     model.learn(x)
     assert brief(model.incidents()) == brief(after.incidents)
+
+
+def test_a_reading_that_never_varied_or_a_new_word_needs_few_rows():
+    table = pd.DataFrame(pump(6000), columns=SENSORS).assign(zero=0.0, set=50.0)
+    table["mode"] = np.where(table["flow"] > 220, "full", "half")
+    model = learned(table[:5000])
+    table.loc[5100:5111, "zero"], table.loc[5400, "set"], table.loc[5700, "mode"] = 1e6, 1e9, "trip"
+    expected = [(name, "level", "recovered") for name in ("zero", "set", "mode")]
+    assert brief(model.scan(table[5000:]).incidents) == expected
