@@ -163,7 +163,7 @@ def main() -> None:
     for measure in (each for each in MEASURES if each.__name__ in (arguments.only or [each.__name__])):
         for peer in [None, *peers.PEERS] if arguments.peers else [None]:
             for name, figure in measure(Trial(arguments.data, arguments.skip, peer)).items():
-                print(f"{measure.__name__:18} {peer or 'somstream':18} {name:36} {figure:.3f}", flush=True)
+                print(f"{measure.__name__:18} {peer or 'somstream':18} {name:36} {figure:.4f}", flush=True)
 
 
 if __name__ == "__main__":

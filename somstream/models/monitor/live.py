@@ -24,10 +24,10 @@ from somstream.protocol.options import SomOptions
 _FIRST_FIT = 400  # rows
 _GROWTH = 0.3  # of the rows last fitted, after which they are fitted again
 _GROWN = 1000  # rows. With fewer, an incident is more likely something new that is normal, and is learned.
-_LASTING = 0.05  # of the rows last fitted, after which a mild change is absorbed
+_LASTING = 0.045  # of the rows last fitted, after which a mild change is absorbed
 _MIN_LASTING = 100.0
 _SETTLED = 4000  # rows, from which a `Normal` serves to show slow changes
-_SLOW_CHANGE = 2.0  # the score under it from which one is reported
+_SLOW_CHANGE = 1.2  # the score under it from which one is reported
 _LATEST_ROWS = 128
 _LEAD_IN = 96  # rows before an incident, in which its fault may have begun
 _BRIEF_PEAK = 30.0  # A spike beyond this is never learned, since it would blind its sensor.

@@ -86,7 +86,7 @@ class Normal(Struct, frozen=True):
         return wider
 
     def has_unit_at(self, readings: Mapping[int, float]) -> bool:
-        """Whether some readings, by column, are well within the limits of one unit. False if there are none."""
+        """Whether some readings, by column, are well within the limits of one unit. False with none."""
         columns = list(readings)
         center, gain = self.frame[:, columns]
         offsets = (np.array(list(readings.values())) - center) * gain - self.units[:, columns]
