@@ -23,6 +23,7 @@ from somstream.protocol.options import SomOptions
 
 _FIRST_FIT = 400  # rows
 _GROWTH = 0.3  # of the rows last fitted, after which they are fitted again
+_MOST_CALM = 3  # times that this wait is doubled, on a stream that does not change
 _GROWN = 1000  # rows. With fewer, an incident is more likely something new that is normal, and is learned.
 _LASTING = 0.045  # of the rows last fitted, after which a mild change is absorbed
 _MIN_LASTING = 100.0
@@ -53,6 +54,8 @@ class Monitor:
         """What was normal after the last change that was reported."""
         self._accepted: tuple[bytes, ...] = ()
         self.is_on, self._seen, self._due, self._changed = False, seen, _NEVER, _NEVER
+        self._calm = 0
+        """How many fits in a row, of a full past, have changed next to nothing."""
         self._time = math.nan
         """Of the last row."""
         self._packed: Array | None = None
@@ -148,7 +151,8 @@ class Monitor:
         self._report_slow_change()
         if normal := self._fit(self._enough_rows()):
             self._earlier = self._earlier or (normal if normal.rows >= _SETTLED else None)
-            self._set_own(normal)
+            is_steady = self._past.is_full and self._own is not None and normal.is_like(self._own)
+            self._set_own(normal, min(self._calm + 1, _MOST_CALM) if is_steady else 0)
         else:
             self._due = self._seen + _FIRST_FIT
 
@@ -158,8 +162,9 @@ class Monitor:
         if normal := self._fit(0):
             self._set_own(normal)
 
-    def _set_own(self, normal: Normal) -> None:
-        self._own, self._due, self._packed = normal, self._seen + int(_GROWTH * normal.rows) + 1, None
+    def _set_own(self, normal: Normal, calm: int = 0) -> None:
+        self._own, self._calm, self._packed = normal, calm, None
+        self._due = self._seen + int(_GROWTH * normal.rows * 2**calm) + 1
         if not self._pinned:
             self._judge_anew()
 
@@ -168,10 +173,13 @@ class Monitor:
         if self._pinned or not self._earlier:
             return
         rows, numbers = self._past.rows(blocks=2)
+        if len(rows) < _LATEST_ROWS:
+            return
         trial = Watcher(self._watcher.parts, self._layout.names)
         trial.judge_by(self._earlier, self._margin, self._accepted)
+        trial.stop_counting(rows[-1])
         scores, _ = trial.watch_all(rows[-_LATEST_ROWS:], NO_TIMES, 0)
-        if len(scores) < _LATEST_ROWS or np.median(scores) < _SLOW_CHANGE or not trial.open_count:
+        if np.median(scores) < _SLOW_CHANGE or not trial.open_count:
             return
         incident, pattern, _ = trial.report(0, "absorbed")
         self._watcher.last_id += 1
@@ -304,6 +312,7 @@ class Monitor:
             "normals": [normal and normal.state() for normal in (self._own, self._pinned, self._earlier)],
             "accepted": self._accepted,
             "due": self._due,
+            "calm": self._calm,
             "changed": self._changed,
             "time": None if math.isnan(self._time) else self._time,
             "log": self._log.state(),
@@ -321,6 +330,7 @@ class Monitor:
             whole(state["changed"], "the last change"),
         )
         self._time = math.nan if state["time"] is None else real(state["time"], "the last time", -1e12, 1e12)
+        self._calm = whole(state["calm"], "the calm fits", 0, _MOST_CALM)
         self._watcher.restore(state["watcher"])
         require(self._normal or not self._watcher.open_count, "an open incident")
         self._log.restore(state["log"], self._watcher.last_id)

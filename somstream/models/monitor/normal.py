@@ -27,6 +27,7 @@ FARTHEST = 1e9
 ANY_CHANGE = 1e30
 """The gain of a column that was always zero."""
 
+_ALIKE = 0.1  # of a deviation
 _NEW_WORD = 6.0  # its score, which is enough for one row to be an incident
 _NO_HABITS = np.array([np.nan, np.nan, np.inf, np.inf, 1, 1, 0, 0])[:, None]
 
@@ -84,6 +85,13 @@ class Normal(Struct, frozen=True):
             1,
         )
         return wider
+
+    def is_like(self, other: "Normal") -> bool:
+        """Whether every column has much the same mean and spread."""
+        if self.parts != other.parts:
+            return False
+        gain, (center_change, gain_change) = self.frame[1], np.abs(self.frame - other.frame)
+        return bool(((center_change * gain <= _ALIKE) & (gain_change <= _ALIKE * gain)).all())
 
     def has_unit_at(self, readings: Mapping[int, float]) -> bool:
         """Whether some readings, by column, are well within the limits of one unit. False with none."""

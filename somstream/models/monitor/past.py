@@ -43,6 +43,10 @@ class PastRows:
     def most_rows(self) -> int:
         return _BLOCK * self._capacity(self._width)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._blocks) >= self._capacity(self._width)
+
     @classmethod
     def full_bytes(cls, width: int) -> int:
         return cls._capacity(width) * (_BLOCK * (8 * width + 1) + 400)

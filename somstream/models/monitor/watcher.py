@@ -90,6 +90,11 @@ class Watcher:
         normal, self._margin = normal.in_columns(self.parts), margin
         self._judge = Judge(*normal.laid_out(margin), envelopes_of(accepted, normal, margin))
 
+    def stop_counting(self, row: Floats) -> None:
+        """Find no fault with a sensor that stays as it is in this row, be it stuck or silent."""
+        self._progress.readings[signs.READING, : len(row)] = row
+        self._progress.readings[[counted for counted, _, _ in _COUNTS.values()]] = -np.inf
+
     def count_anew(self) -> None:
         """Look again at the sensors that were stuck or silent for so long that it was absorbed."""
         for counted, _, _ in _COUNTS.values():
