@@ -132,6 +132,8 @@ class _Parser:
             low_memory=False,
         )
         # A gap makes floats of integers, which would merge long serial numbers.
-        floats = cells.select_dtypes(float)
-        long = floats.columns[np.fmax.reduce(floats.to_numpy(), initial=0) >= MAX_EXACT]
-        return self._parse(data, types | dict.fromkeys(long, "object")) if len(long) else cells
+        floats = {name: column.to_numpy() for name, column in cells.items() if column.dtype.kind == "f"}
+        long = [
+            str(name) for name, values in floats.items() if np.fmax.reduce(values, initial=0) >= MAX_EXACT
+        ]
+        return self._parse(data, types | dict.fromkeys(long, "object")) if long else cells

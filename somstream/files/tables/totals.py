@@ -49,7 +49,11 @@ class _Finder:
     def find(self, cells: pd.DataFrame) -> tuple[list[int], int]:
         """The lines of a block's totals, and how many of its last rows may be a footer."""
         shape, has_words = self._shape, _may_have_words(cells.iloc[:, self._first])
-        cells = cells.iloc[-_NEAR_ROWS:] if shape.times and not has_words else cells
+        if not has_words:  # Only its last rows can be totals, so of the others their sums are enough.
+            if not shape.times:
+                columns = (as_numbers(cells.iloc[:-_NEAR_ROWS, at], self._notation) for at in shape.numbers)
+                self._sums += list(map(_finite_sum, columns))
+            cells = cells.iloc[-_NEAR_ROWS:]
         new = np.array([as_numbers(cells.iloc[:, at], self._notation) for at in shape.numbers])
         new[np.isinf(new)] = np.nan
         texts = as_texts(cells.iloc[:, self._first]) if has_words else np.full(len(cells), "0", object)
@@ -65,6 +69,12 @@ class _Finder:
             if count := _rows_from_sum(new, values, self._sums):
                 found[-count], closing = True, max(closing, count)
         return list(cells.index[found]), closing
+
+
+def _finite_sum(values: Array) -> float:
+    with np.errstate(invalid="ignore"):
+        total = float(values.sum(dtype=np.float64))
+    return total if np.isfinite(total) else float(values.sum(dtype=np.float64, where=np.isfinite(values)))
 
 
 def _may_have_words(cells: Cells) -> bool:
