@@ -78,7 +78,7 @@ def many_models(models: int, samples: int) -> list[bool]:
             peak = max(peak, resident_mib(daemon))
         print(f"{models:,} models, {samples:,} samples each")
         return [
-            report("resident memory, MiB", peak, 1024 + 1000)  # with 1 MiB for each monitor,
+            report("resident memory, MiB", peak, 1024 + 1000),  # with 1 MiB for each monitor
             report("recovery after kill -9, s", recovery_seconds(daemon, f"m{models - 1}", samples), 10),
         ]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,7 +30,7 @@ from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook, parts_fit
-from somstream.protocol.errors import NotReady
+from somstream.protocol.errors import Damaged, NotReady
 from somstream.protocol.labels import Label
 from somstream.protocol.options import AssomOptions, Options, SomOptions
 from somstream.protocol.samples import Samples, require_numbers
@@ -160,7 +161,8 @@ class Trainer:
             self.monitor = self.monitor or Monitor(options, self.layout, self.seen)
             if not self.monitor.is_on:
                 self.monitor.start(self.seen)
-                self.pin(self.history.pinned)
+                with suppress(Damaged):  # The model must still load, so that the pin can be moved.
+                    self.pin(self.history.pinned)
             self.monitor.apply_margin()
         elif self.monitor and self.monitor.is_on:
             self.monitor.stop()

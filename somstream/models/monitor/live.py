@@ -34,6 +34,7 @@ _LEAD_IN = 96  # rows before an incident, in which its fault may have begun
 _BRIEF_PEAK = 30.0  # A spike beyond this is never learned, since it would blind its sensor.
 _BRIEF = 50  # high rows. A briefer incident is learned, and so becomes normal if its like keeps coming.
 _NEVER = 2**62
+_PASSED = ("recovered", "superseded")
 _ENTRY_BYTES, _PATTERN_BYTES_PER_COLUMN = 640, 64
 
 
@@ -325,10 +326,8 @@ class Monitor:
         self.is_on = bool(self._options.monitor)
         self._own, self._pinned, self._earlier = (each and Normal.restored(each) for each in state["normals"])
         self._accepted = accepted_from(state["accepted"])
-        self._due, self._changed = (
-            whole(state["due"], "the next fit"),
-            whole(state["changed"], "the last change"),
-        )
+        self._due = whole(state["due"], "the next fit")
+        self._changed = whole(state["changed"], "the last change")
         self._time = math.nan if state["time"] is None else real(state["time"], "the last time", -1e12, 1e12)
         self._calm = whole(state["calm"], "the calm fits", 0, _MOST_CALM)
         self._watcher.restore(state["watcher"])
@@ -338,9 +337,6 @@ class Monitor:
             self._past.restore(state["past"], self._seen)
         if normal := self._normal:
             self._watcher.judge_by(normal, self._margin, self._accepted)
-
-
-_PASSED = ("recovered", "superseded")
 
 
 def _in_brief(incident: Incident) -> dict[str, Any]:
