@@ -68,7 +68,7 @@ def scores(normal, x):
     pooled = ((means * normal.weights * (silences < 8)[:, None]) ** 4).sum((1, 2)) ** 0.25
     mean, steadied = 0.0, []
     for score in pooled:
-        believed = min(score, 3 * max(mean, 1))
+        believed = min(score, 1.5 * max(mean, 1))
         mean = min(mean + (believed - mean) / 16, 2 * score)
         steadied.append(score + (mean - believed) / 2)
     return np.maximum(steadied, np.where(overdue > 1, np.minimum(overdue**2, 3), 0))

@@ -184,7 +184,7 @@ def scores_of(table: Array) -> tuple[float, float]:
 @inline
 def steadied(score: float, mean: Array) -> float:
     """Halfway between a score and the running `mean` of the latest, though a spike keeps its height."""
-    believed = min(score, 3 * max(mean[0], 1.0))
+    believed = min(score, 1.5 * max(mean[0], 1.0))
     mean[0] = min(mean[0] + (believed - mean[0]) / _SCORE_SPAN, 2 * score)
     return score + (mean[0] - believed) / 2  # type: ignore[no-any-return]
 

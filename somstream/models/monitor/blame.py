@@ -86,7 +86,10 @@ def acceptance_of(incident: Incident, pattern: bytes, rows: Floats, parts: Parts
     entries = _decode(pattern)
     for entry in entries:
         entry.is_spike = (incident.end or 0) - incident.start < _SPIKE_ROWS
-    if incident.sign == "level" and len(middle := rows[len(rows) // 2 :][:_MEAN_ROWS]) == _MEAN_ROWS:
+    if incident.sign == "level" and len(rows) >= _MEAN_ROWS:
+        # The rows most like the middle one, so that they are all of one state.
+        offsets = np.nan_to_num(rows - rows[len(rows) // 2])
+        middle = rows[np.argsort(np.square(offsets / (offsets.std(0) + 1e-100)).sum(1))[:_MEAN_ROWS]]
         counts, sums = (~np.isnan(middle)).sum(0).tolist(), np.nansum(middle, 0).tolist()
         means = zip(parts, sums, counts, strict=True)
         entries = [
@@ -115,7 +118,8 @@ def envelopes_of(accepted: Sequence[bytes], normal: Normal, margin: float) -> Ar
             if (part := (each.feature, each.part)) in columns
         ]
         # Once the map has learned those readings, the same allowance on top would hide real faults.
-        is_learned = normal.has_unit_at({at: each.reading for each, at in known if each.reading is not None})
+        readings = {at: each.reading for each, at in known if each.reading is not None}
+        is_learned = normal.has_unit_at(readings, {at for each, at in known if each.has_led})
         for entry, column in known:
             peak = min(entry.peak / margin, 1e29)
             reach = 1e30 if entry.row >= STUCK else 0 if is_learned and entry.row < NOISE else _SLACK * peak

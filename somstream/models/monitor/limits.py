@@ -16,13 +16,13 @@ from somstream.kernels.monitor.averages import (
     measure_wander,
 )
 from somstream.kernels.monitor.residuals import Explained
-from somstream.models.monitor.columns import RECURRING, STRETCHES
+from somstream.models.monitor.columns import RECURRING, STRETCHES, picks
 from somstream.protocol.arrays import Array, Integers
 
 _MOST_ROWS, _MOST_VALUES = 2048, 2**20  # at which the averages are sampled
 _TOP_SHARE, _TOP_ROWS = 0.05, 5  # A stretch's top has this share of its rows above it, but at most so many.
-_ALLOWANCE = 2.4  # from the top to the limit, under the default margin
-_IMPORTANCE = np.array([0.8, 1, 1, 0.8, 1, 1, 1, 0.7, 0.85])[:, None]  # of each average
+_ALLOWANCE = 2.42  # from the top to the limit, under the default margin
+_IMPORTANCE = np.array([1, 1, 1, 1, 1, 1, 1, 0.7, 0.85])[:, None]  # of each average
 _WANDER = 300.0  # independent values. A residual that has shown no more gets limits 1.4 times as wide.
 _DRIFT = 30.0
 _PEAK_SHARE = 0.8
@@ -68,7 +68,7 @@ def weights_for(rows: Explained, numbers: Integers, least: Array, varies: Array)
     sizes = np.sqrt((ones @ np.square(flat, out=flat)).reshape(means.shape) / np.maximum(present, 1))
     usual = np.where(present[STRETCHES // 2] > 0, _recurring(sizes), sizes.max(0))
     # Some of the map's units lie along a column's own noise, but none does in a rare state.
-    own_noise = _OWN_NOISE * maturity(len(numbers)) * usual[JUMP]
+    own_noise = _OWN_NOISE * maturity(len(numbers)) * np.fmin(usual[JUMP], _jump_within_a_state(rows.values))
     usual[:JUMP] *= np.maximum(own_noise / (usual[LEVEL] + 1e-9), 1)
     # A short past can be quieter than chance would have it.
     by_chance = usual[[LEVEL, RELATION]].repeat(len(SPANS), 0) * _OF_WHITE_NOISE
@@ -90,6 +90,14 @@ def weights_for(rows: Explained, numbers: Integers, least: Array, varies: Array)
         limits[SPREAD] *= wander if first == LEVEL else 1
     # Spikes that are too rare to reach the top may still come again and again.
     return np.asarray(varies / np.maximum(limits / _IMPORTANCE, _PEAK_SHARE * _recurring(peaks)))
+
+
+def _jump_within_a_state(values: Array) -> Array:
+    """[column]: about the mean jump, but from the small ones, which a change of state is not among."""
+    earlier = picks(len(values) - 1, 256)
+    jumps = np.sort(np.abs(values.take(earlier + 1, axis=0) - values.take(earlier, axis=0)).T)
+    lower_quartile = jumps[np.arange(len(jumps)), (jumps == jumps).sum(1) // 4]
+    return np.asarray(3 * lower_quartile)
 
 
 def _wander(levels: Array, residuals: Array, reach: Array) -> Array:

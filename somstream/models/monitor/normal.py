@@ -1,6 +1,6 @@
 """What is normal for a stream. It is fitted once, and never changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Self
 
 import msgspec
@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from somstream.kernels.monitor import signs
-from somstream.kernels.monitor.averages import AVERAGES, LEVEL
+from somstream.kernels.monitor.averages import AVERAGES, LEVEL, RELATION
 from somstream.kernels.monitor.residuals import UNIT_ROOM, UNITS, Scaling, SmallMap
 from somstream.kernels.monitor.signs import HABIT_ROWS, Limits
 from somstream.kernels.vectors.lanes import round_up
@@ -93,13 +93,17 @@ class Normal(Struct, frozen=True):
         gain, (center_change, gain_change) = self.frame[1], np.abs(self.frame - other.frame)
         return bool(((center_change * gain <= _ALIKE) & (gain_change <= _ALIKE * gain)).all())
 
-    def has_unit_at(self, readings: Mapping[int, float]) -> bool:
-        """Whether some readings, by column, are well within the limits of one unit. False with none."""
+    def has_unit_at(self, readings: Mapping[int, float], closely: Container[int]) -> bool:
+        """Whether readings, by column, are within the limits of one unit. False if there are none.
+
+        Those of the columns in `closely` must be so near that even their longest average would stay quiet.
+        """
         columns = list(readings)
         center, gain = self.frame[:, columns]
         offsets = (np.array(list(readings.values())) - center) * gain - self.units[:, columns]
-        is_within = np.abs(offsets) * self.weights[LEVEL, columns] < 0.5
-        return bool(columns and is_within.all(1).any())
+        lone, longest = self.weights[LEVEL, columns], self.weights[RELATION - 1, columns]
+        weights = np.where([column in closely for column in columns], 2 * np.maximum(lone, longest), lone)
+        return bool(columns and (np.abs(offsets) * weights < 1).all(1).any())
 
     def laid_out(self, margin: float) -> tuple[Scaling, SmallMap, Limits]:
         """For the kernels."""

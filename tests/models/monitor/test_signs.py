@@ -223,3 +223,13 @@ def test_a_reading_that_never_varied_or_a_new_word_needs_few_rows():
     table.loc[5100:5111, "zero"], table.loc[5400, "set"], table.loc[5700, "mode"] = 1e6, 1e9, "trip"
     expected = [(name, "level", "recovered") for name in ("zero", "set", "mode")]
     assert brief(model.scan(table[5000:]).incidents) == expected
+
+
+def test_a_machine_that_changes_state_at_every_row_is_judged_as_closely():
+    random = np.random.default_rng(0)
+    x = random.choice([0.5, 1.0], (12_000, 1)) * [300, 2e5, 30] + random.normal(
+        0, [4, 3000, 0.5], (12_000, 3)
+    )
+    x[11_000:11_300, 2] += 4
+    [incident] = learned(x[:10_000]).scan(x[10_000:]).incidents
+    assert incident.features[0] == 2 and 1000 <= incident.start < 1005 and incident.peak > 4
