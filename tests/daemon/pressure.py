@@ -24,8 +24,8 @@ def rows(count, dim):
     return np.random.default_rng(0).random((count, dim), np.float32)
 
 
-def taught(daemon, name, shape, dim):
-    daemon.ask("create", name, kind="som", options={"shape": shape})
+def taught(daemon, name, shape, dim, **options):
+    daemon.ask("create", name, kind="som", options={"shape": shape, **options})
     daemon.ask("learn", name, x=pack(rows(300, dim)))
     return daemon.ask("publish", name)["version"]
 

@@ -52,7 +52,7 @@ def test_a_polite_client_is_served_whatever_the_others_do(start_daemon):
 def test_senders_to_the_ingest_socket_are_held_up_and_lose_nothing(start_daemon, tmp_path, scheme):
     ingest = ("--ingest", f"ipc://{tmp_path}/in") if scheme == "ipc" else ()
     daemon = start_daemon(*SMALL_LIMITS, *ingest)
-    taught(daemon, "m", [8, 8], 256)
+    taught(daemon, "m", [8, 8], 256, monitor=False)  # whose memory would count as that of the messages
     message, before, peak = zmq.Frame(body("learn", "m", x=rows(3000, 256))), resident(daemon), 0
     for _ in range(10):  # Each sends all that it has, and goes. Each can have one message half received.
         with daemon.connected(zmq.PUSH, daemon.ingest, linger=120_000) as push:
