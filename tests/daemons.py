@@ -59,7 +59,7 @@ class Daemon:
             stdin=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            env=inherited | self.env,
+            env=inherited | {"PYTHONFAULTHANDLER": "1"} | self.env,
             process_group=0,
         )
         self._reader = threading.Thread(target=self._read_log, daemon=True)
@@ -114,7 +114,11 @@ class Daemon:
             for name, value in options.items():
                 setattr(socket, name, value)
             socket.connect(endpoint or self.endpoint)
-            yield socket
+            try:
+                yield socket
+            except zmq.Again as error:
+                error.add_note(f"The daemon's exit status is {self.process.poll()}, and its log:\n{self.log}")
+                raise
 
     def _end(self, number):
         if self.process.poll() is None:
