@@ -196,7 +196,8 @@ class DurableModel:
 
     def _timed(self, batch: Batch, arrived: float) -> Batch:
         """Incidents among rows that have no time go by their arrival, which a log of format 1 lacks."""
-        return batch.arrived_at(arrived) if arrived and self.model.kind == "som" else batch
+        is_watched = getattr(self.model.options, "monitor", False)
+        return batch.arrived_at(arrived) if arrived and is_watched else batch
 
     def _samples_before_pause(self) -> int:
         return max(int(_PAUSE_EVERY / self.sample_seconds), 1)

@@ -91,19 +91,19 @@ class Worker:
         with self._lock:
             if not self._has_thread and self.state not in (State.IDLE, State.AWAITING_COMMIT):
                 self._has_thread = True
-                threads = self._services.bulk_learners if self._is_bulk_next() else self._services.learners
-                threads.submit(self._next_sender(), self._step)
+                sender, is_bulk = self._next_step()
+                threads = self._services.bulk_learners if is_bulk else self._services.learners
+                threads.submit(sender, self._step)
 
-    def _is_bulk_next(self) -> bool:
-        """Whether its next step is part of a long turn, or begins a large request."""
-        item = self._queue.peek() if self._queue else self.inbox[0] if self.inbox else None
-        return self._turn is not None or (type(item) is Call and item.size >= BULK)
+    def _next_step(self) -> tuple[Sender | None, bool]:
+        """Whose turn it uses up, and whether it is part of a long turn or begins a large request.
 
-    def _next_sender(self) -> Sender | None:
-        """Whose turn its next step uses up, so that one who feeds many models gets no more than another."""
+        Turns go by sender, so that one who feeds many models gets no more than another.
+        """
         if self._turn is not None:
-            return self._turn_sender
-        return self._queue.peek().sender if self._queue else self.inbox[0].sender if self.inbox else None
+            return self._turn_sender, True
+        item = self._queue.peek() if self._queue else self.inbox[0] if self.inbox else None
+        return item.sender if item else None, type(item) is Call and item.size >= BULK
 
     def is_vacant(self) -> bool:
         """Whether it has no model and nothing to do."""

@@ -12,7 +12,6 @@ from somstream.models.kept_samples import RECENT_ROWS, KeptSamples
 from somstream.models.learner import Sizes
 from somstream.models.monitor.live import Monitor
 from somstream.models.reservoir import rows_within
-from somstream.protocol.incidents import MOST_FEATURES
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions, SomOptions
 
@@ -43,7 +42,7 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, lay
     encoder = _ENCODER_OBJECT_BYTES + sizes.encoder + _BYTES_PER_VOTE * min(voters, units * classes)
     names = _NAME_BYTES * (classes + len(layout.names or ()) + _NAMES_PER_PART * len(layout.parts or ()))
     given = len(options.weights or ()) * dim if isinstance(options, PointOptions) else 0
-    has_monitor = isinstance(options, SomOptions) and options.monitor and dim <= MOST_FEATURES
+    has_monitor = isinstance(options, SomOptions) and options.monitor and options.has_room_for_monitor(dim)
     size = (
         BASE_BYTES
         + sizes.rule

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from somstream.formats.model_file import ParsedModel, SavedModel
 from somstream.formats.numbers import STATE_FORMAT
 from somstream.formats.sealed import unseal
@@ -16,6 +14,7 @@ from somstream.models.history import Shelf
 from somstream.models.lvq.model import LVQ
 from somstream.models.model import Model
 from somstream.models.som.model import SOM
+from somstream.models.state import MALFORMED
 from somstream.protocol.errors import BadRequest, Damaged
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import parse_options
@@ -50,7 +49,7 @@ def restore_model(
     try:
         options = parse_options(fields["kind"], fields["options"])
         return _CLASSES[options.kind].create(options, limits, shelf, fields, reserve)
-    except (BadRequest, msgspec.ValidationError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except (BadRequest, *MALFORMED) as error:
         raise Damaged(f"{what} is malformed: {error}") from None
 
 

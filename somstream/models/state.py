@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from somstream.protocol.arrays import Array
 from somstream.protocol.limits import MAX_MAGNITUDE
 
 State = dict[str, Any]
-"""Plain values and arrays. Whatever restores one raises ValueError, TypeError or KeyError if it is wrong."""
+"""Plain values and arrays. Whatever restores one raises one of `MALFORMED` if it is wrong."""
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, msgspec.ValidationError)
 
 
 def require(condition: object, what: str) -> None:

@@ -156,7 +156,7 @@ class Trainer:
         """Turn the monitor on or off, or give it another margin."""
         if not (isinstance(options := self.options, SomOptions) and self.layout):
             return
-        options.monitor = options.monitor and options.can_have_monitor
+        options.fit_to_width()
         if options.monitor and self.learner:
             self.monitor = self.monitor or Monitor(options, self.layout, self.seen)
             if not self.monitor.is_on:

@@ -161,6 +161,9 @@ class PointOptions(Options, kw_only=True):
         if self.weights is not None:
             self._refuse(("types",), "a model that starts from weights, which are plain numbers")
 
+    def fit_to_width(self) -> None:
+        """Turn off what the model has come to have too many features for."""
+
     def with_changes(self, given: Mapping[str, Any]) -> "PointOptions":
         """A copy with the `features` and `types` that are given added, and `missing` replaced."""
         asked = parse_options(self.kind, {name: given.get(name) for name in ("types", "missing")})
@@ -180,8 +183,7 @@ class PointOptions(Options, kw_only=True):
                 raise BadRequest(f"features cannot be added to a model {cause}; make a new model")
             changed.features = (*(known or ()), *added)
             changed.dim = len(changed.features)
-            if isinstance(changed, SomOptions) and not changed.can_have_monitor:
-                changed.monitor = False
+            changed.fit_to_width()
         changed.settle()
         return changed
 
@@ -203,12 +205,15 @@ class SomOptions(PointOptions, kw_only=True):
     def unit_count(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def can_have_monitor(self) -> bool:
-        return max(self.dim or 0, len(self.features or ())) <= MOST_FEATURES
+    def has_room_for_monitor(self, dim: int = 0) -> bool:
+        """`dim` is the number of features that it is about to have."""
+        return max(dim, self.dim or 0, len(self.features or ())) <= MOST_FEATURES
+
+    def fit_to_width(self) -> None:
+        self.monitor = self.monitor and self.has_room_for_monitor()
 
     def require_room_for_monitor(self) -> None:
-        if not self.can_have_monitor:
+        if not self.has_room_for_monitor():
             raise BadRequest(
                 f"option monitor is for up to {MOST_FEATURES} features, and the model has {self.dim}"
             )

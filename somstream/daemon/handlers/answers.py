@@ -1,7 +1,7 @@
 """The ops that a version answers. They change no model, so any thread may run them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,6 @@ from somstream.protocol.samples import Samples, require_in_range
 
 _PACKED_BYTES, _LISTED_BYTES = 8, 48  # of memory, for each value in a reply
 _SMALL_REPLY = 2**20  # bytes, up to which a reply's memory is not worth counting
-_PART_VALUES = 2**18  # that a scan takes some milliseconds for
 _PART_WORK = 2**30  # multiply-adds, which take some milliseconds
 
 
@@ -39,22 +38,13 @@ def classify(committed: Committed, encoder: Encoder, request: ops.Classify, call
 def scan(committed: Committed, encoder: Encoder, request: ops.Scan, call: Call) -> Scanned | None:
     batch = Batch.of(encoder.arranged(request.samples()), None, request.time)
     _reserve(batch.count, call, committed)
-    step = max(_PART_VALUES // encoder.codebook.dim, 1)
-    if batch.count <= step:
-        return encoder.scan_batch(batch, request.cursor)
-    require_in_range(batch.samples)  # Now, so that an error names the row within the whole.
-    parts: list[Scanned] = []
+    return _take_step(encoder.scan_in_steps(batch, request.cursor), call)
 
-    def scan_next_part() -> Scanned | None:
-        start, cursor = step * len(parts), parts[-1].cursor if parts else request.cursor
-        is_last = start + step >= batch.count
-        parts.append(encoder.scan_batch(batch.part(start, start + step), cursor or b""))
-        if not is_last:
-            call.rest = scan_next_part
-            return None
-        return Scanned.join(parts, keeps_cursor=request.cursor is not None)
 
-    return scan_next_part()
+def _take_step(steps: Iterator[Scanned | None], call: Call) -> Scanned | None:
+    if (scanned := next(steps)) is None:
+        call.rest = partial(_take_step, steps, call)
+    return scanned
 
 
 @handles(ops.Decode, Place.VERSION)

@@ -35,9 +35,11 @@ QUIET = 0.7
 """An incident ends after `ROWS_TO_END` rows under this, or under its highest level over `_FALL`."""
 
 ID, START, START_TIME, LAST, LAST_TIME, NEXT_TIME, HIGH_ROWS, LOW_ROWS = range(8)
-EXCESS, LEVEL, TOP_LEVEL, PEAK, LAYER_FIELDS = range(8, 13)
+EXCESS, LEVEL, TOP_LEVEL, PEAK, DUE, LAYER_FIELDS = range(8, 14)
 """A layer's fields. `ID` is 0 until it is an incident. `LAST` is its last high row, `NEXT_TIME` is the time
 of the row after, and `LOW_ROWS` counts those since. `LEVEL` is its score, averaged."""
+NOTHING, TO_OPEN, TO_FALL, TO_ABSORB = range(4)
+"""What is `DUE` for a layer after the last row."""
 FLOOR, EVIDENCE, PEAKS, LED, LAYER_TABLES = range(5)
 """A layer's tables. `EVIDENCE` sums the squared signs, and `LED` is 1 for those that were ever the worst."""
 LAYER_COUNT, FIRST_ROW, LAST_RISE, COUNTERS = range(4)
@@ -179,12 +181,15 @@ def _follow_layer(
             store(tables, led, where(share == most, 1, load(tables, led, STRIDE)))
 
 
-def has_lasted(rows: float, level: float, longest: float) -> bool:
-    """Whether an incident is to be absorbed. One that is severe is given up to six times as long."""
-    return rows >= longest * min(max(level * level / 4, 1.0), 6.0)
-
-
-_has_lasted = inline(has_lasted)
+@inline
+def _due(own: Array, longest: float) -> int:
+    if not own[ID]:
+        return TO_OPEN if own[EXCESS] > EXCESS_TO_OPEN and not own[LOW_ROWS] else NOTHING
+    if own[LOW_ROWS] >= ROWS_TO_END:
+        return TO_FALL
+    # An incident that is severe is given up to six times as long.
+    patience = min(max(own[TOP_LEVEL] * own[TOP_LEVEL] / 4, 1.0), 6.0)
+    return TO_ABSORB if own[LAST] - own[START] >= longest * patience else NOTHING
 
 
 @inline
@@ -199,12 +204,9 @@ def _track(progress: Progress, table: Array, score: float, number: int, time: fl
     for layer in range(counters[LAYER_COUNT]):
         _follow_layer(progress, layer, table, score, number, time)
         own = layers[layer]
-        if own[ID]:
-            is_due |= own[LOW_ROWS] >= ROWS_TO_END
-            is_due |= _has_lasted(own[LAST] - own[START], own[TOP_LEVEL], longest)
-        elif own[EXCESS] > EXCESS_TO_OPEN and not own[LOW_ROWS]:
-            is_due = True
-        elif own[EXCESS] <= 0 or own[LOW_ROWS] >= ROWS_TO_END:
+        own[DUE] = _due(own, longest)
+        is_due |= own[DUE] != NOTHING
+        if not own[ID] and (own[EXCESS] <= 0 or own[LOW_ROWS] >= ROWS_TO_END):
             counters[LAYER_COUNT] = layer
     return is_due
 

@@ -1,6 +1,6 @@
 """A version's answers, with no model and no daemon behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,8 @@ from somstream.protocol.errors import BadRequest, NotReady
 from somstream.protocol.incidents import Scanned
 from somstream.protocol.results import Classified, Encoded
 from somstream.protocol.samples import Samples, require_in_range
+
+_SCANNED_VALUES = 2**18  # at a time, which take some milliseconds and little memory
 
 
 def _space_of(codebook: Codebook) -> Space:
@@ -132,10 +134,12 @@ class Encoder(SampleReader):
     ) -> Scanned:
         """Judge rows, in order, by what this version takes for normal. See `SOM.scan`."""
         batch = Batch.read(x, None, None, features, time, self.layout.names)
-        return self.scan_batch(replace(batch, samples=self.arranged(batch.samples)), cursor)
+        *_, scanned = self.scan_in_steps(replace(batch, samples=self.arranged(batch.samples)), cursor)
+        assert scanned is not None
+        return scanned
 
-    def scan_batch(self, batch: Batch, cursor: bytes | None) -> Scanned:
-        """`scan`, for samples that are `arranged`."""
+    def scan_in_steps(self, batch: Batch, cursor: bytes | None) -> Iterator[Scanned | None]:
+        """`scan`, for samples that are `arranged`. It yields None every few milliseconds, then the result."""
         if self.standard is None:
             raise NotReady(
                 f"version {self.version} does not know what is normal; only a SOM with option monitor does, "
@@ -143,9 +147,14 @@ class Encoder(SampleReader):
             )
         require_in_range(batch.samples)
         scanner = Scanner(self.standard, self.layout, self.version, cursor)
-        scores, incidents = scanner.scan(self.to_columns(batch.samples).values, batch.times)
+        scores, step = np.empty(batch.count), max(_SCANNED_VALUES // self.layout.width, 1)
+        for start in range(0, batch.count, step):
+            if start:
+                yield None
+            part = batch.part(start, start + step)
+            scores[start : start + step] = scanner.scan(self.to_columns(part.samples).values, part.times)
         score = scores.item() if batch.samples.single else scores
-        return Scanned(self.version, score, incidents, None if cursor is None else scanner.cursor())
+        yield Scanned(self.version, score, scanner.incidents(), None if cursor is None else scanner.cursor())
 
     @cached_property
     def standard(self) -> Standard | None:

@@ -3,6 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
+from somstream.models.features.layout import Layout
+from somstream.models.monitor.normal import MOST_COLUMNS, places_of
 from somstream.models.state import State, fill, fill_samples, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 
@@ -32,8 +34,9 @@ class PastRows:
     """Old blocks are thinned so that the gaps between them grow with their age. So a few hundred kilobytes
     hold both the last hour and the last week of a sensor that reports each second."""
 
-    def __init__(self, width: int) -> None:
-        self._width, self._blocks = width, list[_Block]()
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.parts = layout, layout.all_parts[:MOST_COLUMNS]
+        self._width, self._blocks = len(self.parts), list[_Block]()
 
     @staticmethod
     def _capacity(width: int) -> int:
@@ -106,12 +109,15 @@ class PastRows:
         numbers = (np.array([block.first for block in own])[:, None] + _PLACES).take(places)
         return np.concatenate([block.rows for block in own]).take(places, axis=0), numbers
 
-    def move_columns(self, places: Integers, siblings: Integers) -> None:
-        """Take up other columns. `places` has each one's old place, or -1.
-
-        A new word is 0 in the rows that had another, whose old column is in `siblings`. The rest is missing.
-        """
-        self._width, new = len(places), np.flatnonzero(places < 0)
+    def set_layout(self, layout: Layout) -> None:
+        """In a new column, a word is 0 in the rows that had another word. All else that is new is missing."""
+        old_words, parts, self.layout = self.layout.words, layout.all_parts[:MOST_COLUMNS], layout
+        if parts == self.parts:
+            return
+        places, self.parts, self._width = places_of(parts, self.parts), parts, len(parts)
+        siblings = np.array([next(iter(old_words.get(feature, {}).values()), -1) for feature, _ in parts])
+        siblings[siblings >= MOST_COLUMNS] = -1
+        new = np.flatnonzero(places < 0)
         for block in self._blocks:
             rows = block.rows.take(places, axis=1)
             rows[:, new] = np.where(siblings[new] < 0, np.nan, 0 * block.rows[:, siblings[new]])

@@ -11,14 +11,11 @@ from somstream.models.features.layout import Layout
 from somstream.models.monitor.blame import require_pattern
 from somstream.models.monitor.normal import MOST_COLUMNS, Normal
 from somstream.models.monitor.watcher import NO_TIMES, Watcher
-from somstream.models.state import real, require, whole
+from somstream.models.state import MALFORMED, real, require, whole
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.errors import BadRequest, Conflict, Damaged
 from somstream.protocol.incidents import MOST_ACCEPTED, Incident, latest_of
 
-MALFORMED = (ValueError, TypeError, LookupError, msgspec.ValidationError)
-
-_ROWS_AT_A_TIME = 2**14  # are converted together, so that memory does not grow with the input
 _OTHER_WORD = ""  # which no category can be
 
 
@@ -67,6 +64,7 @@ class Scanner:
         others = ((feature, _OTHER_WORD) for feature in self._categories)
         self._watcher = Watcher((*layout.all_parts[:MOST_COLUMNS], *others), layout.names)
         self._watcher.judge_by(*standard)
+        self._ended: list[Incident] = []
         if cursor:
             self._resume(cursor)
 
@@ -84,18 +82,17 @@ class Scanner:
         fields = {"version": self._version, "position": self._position, "watcher": self._watcher.state()}
         return seal(fields, MONITOR_FORMAT)
 
-    def scan(self, columns: Array, times: Floats | None) -> tuple[Floats, list[Incident]]:
-        """The rows' scores, and the incidents that ended among them or are still open."""
-        scores, reports = np.empty(len(columns)), []
-        for start in range(0, len(columns), _ROWS_AT_A_TIME):
-            part = slice(start, start + _ROWS_AT_A_TIME)
-            own_times = NO_TIMES if times is None else times[part]
-            scores[part], new = self._watcher.watch_all(
-                self._rows(columns[part]), own_times, self._position + start
-            )
-            reports += new
+    def scan(self, columns: Array, times: Floats | None) -> Floats:
+        """The scores of the next rows."""
+        own_times = NO_TIMES if times is None else times
+        scores, reports = self._watcher.watch_all(self._rows(columns), own_times, self._position)
+        self._ended += [incident for incident, *_ in reports if incident.outcome != "open"]
         self._position += len(columns)
-        return scores, latest_of(report.incident for report in reports + self._watcher.open_reports())
+        return scores
+
+    def incidents(self) -> list[Incident]:
+        """Those that have ended since its cursor, or are still open."""
+        return latest_of(self._ended + self._watcher.open_incidents())
 
     def _rows(self, columns: Array) -> Floats:
         if not self._categories:

@@ -12,6 +12,7 @@ from somstream.kernels.monitor.averages import GAP, LAST_RELATION, RELATION, RUN
 from somstream.kernels.monitor.residuals import Explained
 from somstream.kernels.monitor.signs import READING_ROWS, SIGNS
 from somstream.kernels.monitor.tracking import (
+    DUE,
     EVIDENCE,
     EXCESS,
     FLOOR,
@@ -51,11 +52,11 @@ _COUNTS = {
 
 
 class Report(NamedTuple):
-    """An incident that has just opened or ended, or an open one as it is now."""
+    """An incident that has just opened or ended. The rest is for one that has ended."""
 
     incident: Incident
-    pattern: bytes
-    high_rows: int
+    pattern: bytes = b""
+    high_rows: int = 0
 
 
 class Watcher:
@@ -130,23 +131,18 @@ class Watcher:
             longest,
             scores,
         )
-        return (len(rows), []) if done < 0 else (done, self._settle(longest))
+        return (len(rows), []) if done < 0 else (done, self._settle())
 
-    def _settle(self, longest: float) -> list[Report]:
+    def _settle(self) -> list[Report]:
+        """Do what the kernel found due."""
         layers, reports = self._progress.layers, []
         top = int(self._progress.counters[LAYER_COUNT]) - 1
-        if (
-            not layers[top, ID]
-            and layers[top, EXCESS] > tracking.EXCESS_TO_OPEN
-            and not layers[top, LOW_ROWS]
-        ):
+        if layers[top, DUE] == tracking.TO_OPEN:
             reports += self._open(top)
         for layer in reversed(range(self.open_count)):
-            if layers[layer, LOW_ROWS] >= tracking.ROWS_TO_END:
+            if layers[layer, DUE] == tracking.TO_FALL:
                 reports += self._fall(layer)
-            elif tracking.has_lasted(
-                layers[layer, LAST] - layers[layer, START], layers[layer, TOP_LEVEL], longest
-            ):
+            elif layers[layer, DUE] == tracking.TO_ABSORB:
                 reports.append(self.end(layer, "absorbed"))
         return reports
 
@@ -158,12 +154,12 @@ class Watcher:
             _, start, time = self._progress.readings[list(_COUNTS[sign]), blame.columns[0]]
             if own[START] - _MOST_BACKDATED <= start < own[START]:
                 own[START], own[START_TIME] = start, time
-        opened, ended = self.report(layer), []
+        opened, ended = self._incident(layer, "open"), []
         feature = self.parts[blame.columns[0]][0]
         same = [below for below in range(layer) if self.parts[self._blame(below).columns[0]][0] == feature]
         if same or layer + 1 == MOST_LAYERS:
-            ended.append(self.end(same[-1] if same else 0, "superseded", before=opened.incident))
-        return [*ended, opened]
+            ended.append(self.end(same[-1] if same else 0, "superseded", before=opened))
+        return [*ended, Report(opened)]
 
     def _fall(self, layer: int) -> list[Report]:
         """An incident has long been well under its height, but what is left of it may not be normal."""
@@ -173,7 +169,7 @@ class Watcher:
         own[TOP_LEVEL], own[LOW_ROWS] = own[LEVEL], 0
         if layer + 1 < counters[LAYER_COUNT]:
             return []
-        report = self.report(layer, "superseded")
+        report = self._report(layer, "superseded")
         own[START], own[START_TIME] = own[LAST] + 1, own[tracking.NEXT_TIME]
         own[ID], own[EXCESS], own[PEAK], own[HIGH_ROWS] = 0, tracking.EXCESS_TO_OPEN, 0, 0
         self._progress.tables[layer, [EVIDENCE, PEAKS, LED]] = 0
@@ -181,7 +177,7 @@ class Watcher:
 
     def end(self, layer: int, outcome: Outcome, before: Incident | None = None) -> Report:
         """End an incident, at its last high row or else where another begins."""
-        progress, report = self._progress, self.report(layer, outcome)
+        progress, report = self._progress, self._report(layer, outcome)
         incident, count = report.incident, int(progress.counters[LAYER_COUNT])
         if before and incident.end is not None and incident.end >= before.start:
             incident.end, incident.end_time = max(before.start - 1, incident.start), before.start_time
@@ -203,15 +199,11 @@ class Watcher:
         limits = self._judge.limits.limits[RELATION - 1, : len(self.parts)]  # of the longest mean level
         return blame_for(tables[EVIDENCE], tables[PEAKS], own[HIGH_ROWS], limits)
 
-    def report(self, layer: int, outcome: Outcome = "open") -> Report:
-        own, tables, blame = (
-            self._progress.layers[layer].tolist(),
-            self._progress.tables[layer],
-            self._blame(layer),
-        )
+    def _incident(self, layer: int, outcome: Outcome) -> Incident:
+        own, blame = self._progress.layers[layer].tolist(), self._blame(layer)
         features = dict.fromkeys(self.parts[column][0] for column in blame.columns)
         has_ended = outcome != "open"
-        incident = Incident(
+        return Incident(
             int(own[ID]),
             int(own[START]),
             int(own[LAST]) if has_ended else None,
@@ -222,12 +214,15 @@ class Watcher:
             blame.sign,
             outcome,
         )
-        return Report(
-            incident, pattern_of(tables[PEAKS], tables[LED], self.parts, self._margin), int(own[HIGH_ROWS])
-        )
 
-    def open_reports(self) -> list[Report]:
-        return [self.report(layer) for layer in range(self.open_count)]
+    def _report(self, layer: int, outcome: Outcome) -> Report:
+        own, tables = self._progress.layers[layer], self._progress.tables[layer]
+        pattern = pattern_of(tables[PEAKS], tables[LED], self.parts, self._margin)
+        return Report(self._incident(layer, outcome), pattern, int(own[HIGH_ROWS]))
+
+    def open_incidents(self) -> list[Incident]:
+        """As they are now, by layer."""
+        return [self._incident(layer, "open") for layer in range(self.open_count)]
 
     def level(self, layer: int) -> float:
         """An open incident's score now, averaged over the latest rows."""

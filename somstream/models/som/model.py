@@ -115,7 +115,7 @@ class SOM(Model):
         options.fill(
             monitor=options.rule == "auto" and options.distance == "euclidean", margin=DEFAULT_MARGIN
         )
-        options.monitor = options.monitor and options.can_have_monitor
+        options.fit_to_width()
         if options.rule == "auto":
             options.fill(sigma=0.48 if options.neighborhood == "gaussian" else 0.0)
         else:
