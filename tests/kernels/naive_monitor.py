@@ -59,7 +59,8 @@ def counts_up_to(flags):
 
 def scores(normal, x):
     """For readings that are not rounded, under the default margin, with nothing accepted."""
-    values = ((x - normal.frame[0]) * normal.frame[1]).clip(-normal.reach, normal.reach)
+    values = (x - normal.frame[0]) * normal.frame[1]
+    values = np.sign(values) * np.abs(values).clip(*normal.sizes)
     explained = [explain(normal.units, normal.influence, normal.links, row) for row in values]
     means = averages(values, *np.swapaxes(explained, 0, 1), 1 / np.maximum(normal.weights, 1e-30))
     silences = np.column_stack([counts_up_to(np.isnan(column)) for column in x.T])

@@ -21,7 +21,7 @@ class Scaling(NamedTuple):
     frame: Array
     """[2, column]: the center, and the gain."""
     bounds: Array
-    """[2, column]: the least and the greatest standard value."""
+    """[3, column]: the least and the greatest standard value, and the least size of one that is not 0."""
 
 
 class SmallMap(NamedTuple):
@@ -51,6 +51,9 @@ def standardize(scaling: Scaling, x: Array, sample: int, out: Array, start: int)
     room = scaling.bounds.shape[1]
     for at in range(0, room, STRIDE):
         values = in_frame(scaling.frame, stride_of(x, sample, at), at)
+        size = load(scaling.bounds, 2 * room + at, STRIDE)
+        values = where(values > 0, lanes.maximum(size, values), values)
+        values = where(values < 0, lanes.minimum(0 - size, values), values)
         values = lanes.maximum(load(scaling.bounds, at, STRIDE), values)
         store(out, start + at, lanes.minimum(load(scaling.bounds, room + at, STRIDE), values))
 

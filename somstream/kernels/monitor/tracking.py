@@ -41,7 +41,8 @@ of the row after, and `LOW_ROWS` counts those since. `LEVEL` is its score, avera
 NOTHING, TO_OPEN, TO_FALL, TO_ABSORB = range(4)
 """What is `DUE` for a layer after the last row."""
 FLOOR, EVIDENCE, PEAKS, LED, LAYER_TABLES = range(5)
-"""A layer's tables. `EVIDENCE` sums the squared signs, and `LED` is 1 for those that were ever the worst."""
+"""A layer's tables. `EVIDENCE` sums the squares of the signs' heights above the floor, and `LED` is 1 for
+those that were ever the worst."""
 LAYER_COUNT, FIRST_ROW, LAST_RISE, COUNTERS = range(4)
 
 _FALL = 3.0
@@ -138,7 +139,7 @@ def _share(progress: Progress, layer: int, table: Array, at: int) -> lanes.Vecto
     """A stride of the signs, as far as they are this layer's."""
     size, signs = table.size, load(table, at, STRIDE)
     floor = (layer * LAYER_TABLES + FLOOR) * size + at
-    if layer + 1 < progress.counters[LAYER_COUNT] and progress.layers[layer + 1, ID]:
+    if layer + 1 < progress.counters[LAYER_COUNT]:
         ceiling = load(progress.tables, floor + LAYER_TABLES * size, STRIDE)
         # Of a sign that the next layer took over, this one keeps only what was beyond the limit before.
         signs = where(signs > _ABOVE_FLOOR * ceiling, where(ceiling > 1, ceiling, 0), signs)
@@ -174,7 +175,8 @@ def _follow_layer(
     for at in range(0, size, STRIDE):
         share = _share(progress, layer, table, at)
         evidence, peaks = start + EVIDENCE * size + at, start + PEAKS * size + at
-        store(tables, evidence, lanes.fma(share, share, load(tables, evidence, STRIDE)))
+        added = lanes.maximum(0, share - load(tables, start + FLOOR * size + at, STRIDE))
+        store(tables, evidence, lanes.fma(added, added, load(tables, evidence, STRIDE)))
         store(tables, peaks, lanes.maximum(load(tables, peaks, STRIDE), share))
         if own_score > 1:
             led = start + LED * size + at

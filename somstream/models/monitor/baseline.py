@@ -11,6 +11,7 @@ from somstream.models.state import State, whole
 _FIRST_FIT = 400  # rows
 _GROWTH = 0.3  # of the rows last fitted, after which they are fitted again
 _MOST_CALM = 3  # times that this wait is doubled, on a stream that does not change
+_SOON = 1000  # rows
 _GROWN = 1000  # rows. With fewer, an incident is more likely something new that is normal, and is learned.
 _LASTING = 0.045  # of the rows last fitted, after which a mild change is absorbed
 _MIN_LASTING = 100.0
@@ -77,6 +78,10 @@ class Baseline:
         is_steady = self.past.is_full and self.own is not None and normal.is_like(self.own)
         self.take_up(normal, seen, min(self._calm + 1, _MOST_CALM) if is_steady else 0)
         return True
+
+    def fit_soon(self, seen: int) -> None:
+        """Something new has been taken as normal, and would be reported each time until the next fit."""
+        self.due = min(self.due, seen + _SOON)
 
     def note_change(self, start: int) -> None:
         """The rows from `start` on have become normal."""

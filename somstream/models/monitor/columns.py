@@ -39,7 +39,11 @@ class Survey:
         self._rows, width = rows, rows.shape[1]
         self._sorted = np.sort(rows.take(picks(len(rows), _SORTED_ROWS), axis=0).T)
         self._last_sorted = (self._sorted == self._sorted).sum(1) - 1
-        self.bounds = self._bounds()
+        run(found.find_extremes, rows, extremes := np.empty((2, STRETCHES, width)))
+        extremes.sort(1)
+        self.largest = np.maximum(-extremes[0, 0], extremes[1, -1])
+        """The size of the largest reading, even if that was a glitch."""
+        self.bounds = self._bounds(extremes)
         """[2, column]: outside these lie only glitches, which are clipped."""
         habits = np.zeros((width, found.HABITS))
         run(found.survey, rows, numbers, self.bounds, habits)
@@ -48,20 +52,20 @@ class Survey:
         self.varies = self.is_known & (habits[found.DEVIATION] > 1e-100)
         self.center, self.move, self.step = habits[found.MEAN], habits[found.MOVE], habits[found.STEP]
         self.gain = self.varies / np.where(self.varies, habits[found.DEVIATION], 1)
-        inner = self._sorted.clip(*self._range_without(0.02)[:, :, None])
+        low, high = self._range_without(0.02)
+        self.inner_range = np.nan_to_num(high - low)
+        """Without the rarest readings at either end."""
+        inner = self._sorted.clip(low[:, None], high[:, None])
         self.widest_gap = np.fmax.reduce(np.diff(inner), 1, initial=0)
-        """Between readings that are neighbors in size."""
+        """Within that range, between readings that are neighbors in size."""
 
     def _range_without(self, share: float) -> Floats:
         """[2, column]: the least and the greatest reading, but for this share at each end."""
         left_out = (share * (self._last_sorted + 1)).astype(np.int64)
         return self._sorted[np.arange(len(left_out)), [left_out, self._last_sorted - left_out]]
 
-    def _bounds(self) -> Floats:
+    def _bounds(self, extremes: Floats) -> Floats:
         """The usual range has the readings that lasted, and those that came again."""
-        extremes = np.empty((2, STRETCHES, self._rows.shape[1]))
-        run(found.find_extremes, self._rows, extremes)
-        extremes.sort(1)
         low, high = self._range_without(0.01)
         low, high = np.fmin(low, extremes[0, RECURRING - 1]), np.fmax(high, extremes[1, -RECURRING])
         reach = _GLITCH_RANGES * (high - low)

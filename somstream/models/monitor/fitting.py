@@ -6,7 +6,7 @@ each is measured against a map of the other three.
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from somstream.models.monitor.limits import maturity, usual_sizes, weights_for
 from somstream.models.monitor.normal import (
     ANY_CHANGE,
     FARTHEST,
+    FIRST_OF_ITS_KIND,
     Normal,
     Parts,
     empty_map,
@@ -44,9 +45,7 @@ _LAGS_IN_THE_PAST = 200
 _NOISE_DISCOUNT = 0.75
 _ROUNDING = 0.05  # of a reading, up to which a change may be one step of its last digit
 _MIN_USUAL = 0.02  # standard deviations
-_FROM_ZERO = (
-    2.0  # the score of any reading in a column that was always 0, where nothing tells how large it is
-)
+_FROM_ZERO = 2.0  # the least score of a reading in a column that was almost always 0. It needs about 10 rows.
 _CHANGED_ROWS = 1024
 _NO_ROWS = np.empty((0, 0), np.float32)
 
@@ -58,13 +57,17 @@ def fit_normal(rows: Floats, numbers: Integers, parts: Parts, words: Sequence[in
     """
     normal, width, survey = Normal.blank(parts, len(rows)), len(parts), Survey(rows, numbers)
     center, gain = survey.center, survey.gain
-    bounds = ((survey.bounds - center) * gain).clip(-FARTHEST, FARTHEST).astype(np.float32)
+    bounds = np.zeros((3, width), np.float32)
+    bounds[:2] = ((survey.bounds - center) * gain).clip(-FARTHEST, FARTHEST)
     values = np.empty((len(rows), room_for(width)), np.float32)
     run(standardize_rows, Scaling(padded(np.array([center, gain])), padded(bounds)), rows, values)
 
-    normal.influence[:] = survey.varies * _influence(values, survey)
+    # A map is fitted to too few rows to know a rare reading, so that may neither choose the winner nor
+    # explain another column. Otherwise one map would happen to explain it, and the next not.
+    commonness = np.minimum(survey.inner_range * gain, 1) ** 2
+    normal.influence[:] = commonness * _influence(values, survey)
     cuts = [len(rows) * fold // _FOLDS for fold in range(_FOLDS + 1)]
-    whole, *others = _fit_maps(values, normal.influence, cuts)
+    whole, *others = _fit_maps(values, normal.influence, commonness, cuts)
     normal.units[:], normal.links[:] = whole.by_unit[:, :width], whole.links[:, :width]
     held_out = _unexplained(values)
     for small, (start, stop) in zip(others, pairwise(cuts), strict=True):
@@ -77,14 +80,28 @@ def fit_normal(rows: Floats, numbers: Integers, parts: Parts, words: Sequence[in
         run(explain_rows, whole, latest := _unexplained(values[since:][:_CHANGED_ROWS]))
         least = np.maximum(least, usual_sizes(latest, numbers[since:]))
     normal.weights[:] = weights_for(held_out, numbers, least, padded(survey.varies))[:, :width]
-
-    is_constant = survey.is_known & ~survey.varies
-    of_constants = 1 / np.maximum(_ROUNDING * np.abs(center), 1 / ANY_CHANGE)
-    normal.frame[:] = center, np.where(is_constant, of_constants, gain)
-    normal.reach[:] = np.where(is_constant & (center == 0), _FROM_ZERO, FARTHEST)
-    normal.weights[LEVEL, is_constant] = 1
+    _share_limits(normal, [column for column in words if survey.varies[column]], gain)
+    normal.frame[:], normal.sizes[1] = (center, gain), FARTHEST
+    _judge_constants(normal, survey)
     survey.fill_habits(normal.habits, words)
     return normal
+
+
+def _share_limits(normal: Normal, words: Sequence[int], gain: Floats) -> None:
+    """An unexpected word also shows in the column of the word that was expected, which may be any."""
+    for _, group in groupby(sorted(words, key=normal.parts.__getitem__), lambda at: normal.parts[at][0]):
+        own = list(group)
+        normal.weights[:, own] = (normal.weights[:, own] * gain[own]).min(1, keepdims=True) / gain[own]
+
+
+def _judge_constants(normal: Normal, survey: Survey) -> None:
+    """A column that did not vary has no deviation to measure a change by."""
+    is_constant = survey.is_known & ~survey.varies
+    is_zero = is_constant & (survey.center == 0)
+    unit = np.where(is_zero, survey.largest, _ROUNDING * np.abs(survey.center))
+    normal.frame[1, is_constant] = 1 / np.maximum(unit[is_constant], 1 / ANY_CHANGE)
+    normal.weights[LEVEL, is_constant] = 1
+    normal.sizes[0, is_zero], normal.sizes[1, is_zero & (survey.largest == 0)] = _FROM_ZERO, FIRST_OF_ITS_KIND
 
 
 def _unexplained(values: Array) -> Explained:
@@ -119,7 +136,7 @@ def _neighborhoods() -> Array:
     return np.asarray(np.exp(-apart / (2 * widths**2)) + 1e-9, np.float32)
 
 
-def _fit_maps(values: Array, influence: Array, cuts: list[int]) -> list[SmallMap]:
+def _fit_maps(values: Array, influence: Array, commonness: Floats, cuts: list[int]) -> list[SmallMap]:
     """A map of all the rows, and one without each fold. A column's links are its regression on the others."""
     width, maps, covariances = len(influence), [], []
     cells = np.empty((2, UNITS, values.shape[1]), np.float32)
@@ -132,7 +149,9 @@ def _fit_maps(values: Array, influence: Array, cuts: list[int]) -> list[SmallMap
         rows[rows != rows] = 0
         covariances.append((rows.T @ rows)[:width, :width] / len(rows))
     stacked, diagonal = np.array(covariances, np.float64), np.arange(width)
-    stacked[:, diagonal, diagonal] = stacked[:, diagonal, diagonal] * (1 + _RIDGE) + 1e-4
+    variances = stacked[:, diagonal, diagonal]
+    stacked *= np.outer(commonness, commonness)
+    stacked[:, diagonal, diagonal] = variances * (1 + _RIDGE) + 1e-4
     for small, precision in zip(maps, np.linalg.inv(stacked), strict=True):
         small.links[:, :width] = precision / precision.diagonal()
     return maps

@@ -22,6 +22,7 @@ from somstream.protocol.incidents import DEFAULT_MARGIN, MOST_ACCEPTED, MOST_INC
 from somstream.protocol.options import SomOptions
 
 _SLOW_CHANGE = 1.2  # the score under `Baseline.earlier` from which one is reported
+_SLOW_CHECK_EVERY = 512  # rows
 _LATEST_ROWS = 128
 _LEAD_IN = 96  # rows before an incident, in which its fault may have begun
 _BRIEF_PEAK = 30.0  # A spike beyond this is never learned, since it would blind its sensor.
@@ -61,7 +62,8 @@ class Monitor:
         scores, half_life, start = np.empty(len(rows)), self._options.memory or math.inf, 0
         while start < len(rows):
             is_calm, first, reports = not watcher.open_count, self._seen, list[Report]()
-            part = rows[start : start + max(baseline.due - first, 1)] if is_calm else rows[start:]
+            pause = min(baseline.due - first, _SLOW_CHECK_EVERY - first % _SLOW_CHECK_EVERY)
+            part = rows[start : start + max(pause, 1)] if is_calm else rows[start:]
             if baseline.normal:
                 own_times = NO_TIMES if times is None else times[start:]
                 done, reports = watcher.watch(part, own_times, first, scores, baseline.longest_incident)
@@ -73,10 +75,12 @@ class Monitor:
                 baseline.note_change(min(incident.start for incident in absorbed))
                 if baseline.fit(self._seen):
                     self._take_up_fit()
-            if self._seen >= baseline.due and not watcher.open_count:
+            if watcher.open_count:
+                continue
+            if self._seen >= baseline.due or not self._seen % _SLOW_CHECK_EVERY:
                 self._report_slow_change()
-                if baseline.fit_on_schedule(self._seen):
-                    self._take_up_fit()
+            if self._seen >= baseline.due and baseline.fit_on_schedule(self._seen):
+                self._take_up_fit()
 
     def _note(self, reports: list[Report]) -> list[Incident]:
         """Log the incidents, and mark their rows. Return those that were absorbed."""
@@ -95,6 +99,7 @@ class Monitor:
         for entry in ended:
             if not entry.is_fault:
                 self._take_as_normal(entry)
+                self._baseline.fit_soon(self._seen)
         return [entry.incident for entry in ended if entry.incident.outcome == "absorbed"]
 
     def _take_as_normal(self, entry: Entry) -> None:
@@ -114,7 +119,7 @@ class Monitor:
     def _report_slow_change(self) -> None:
         """One that is too slow to open an incident is learned bit by bit. That must not go without a word."""
         baseline = self._baseline
-        if baseline.pinned or not baseline.earlier:
+        if baseline.pinned or not baseline.earlier or baseline.earlier is baseline.own:
             return
         rows, numbers = baseline.past.rows(blocks=2)
         if len(rows) < _LATEST_ROWS:
@@ -129,7 +134,7 @@ class Monitor:
         self._watcher.last_id += 1
         incident.id, incident.start, incident.end = self._watcher.last_id, int(numbers[-1]), int(numbers[-1])
         incident.start_time = incident.end_time = None if math.isnan(self._time) else self._time
-        baseline.earlier = None
+        baseline.earlier, baseline.due = None, self._seen
         self._note([Report(incident, pattern, _LATEST_ROWS)])
 
     def _take_up_fit(self) -> None:

@@ -26,9 +26,10 @@ FARTHEST = 1e9
 """The greatest standard value."""
 ANY_CHANGE = 1e30
 """The gain of a column that was always zero."""
+FIRST_OF_ITS_KIND = 6.0
+"""The score of a new word, or of a reading in a column that was always zero. One row of it is an incident."""
 
 _ALIKE = 0.1  # of a deviation
-_NEW_WORD = 6.0  # its score, which is enough for one row to be an incident
 _NO_HABITS = np.array([np.nan, np.nan, np.inf, np.inf, 1, 1, 0, 0])[:, None]
 
 
@@ -40,7 +41,8 @@ class Normal(Struct, frozen=True):
     """From how many it was fitted."""
     frame: Floats
     """The center, and the gain, which is 0 for a column that had too few readings to be judged."""
-    reach: Array
+    sizes: Array
+    """The least size of a standard value that is not 0, and the greatest."""
     units: Array
     influence: Array
     links: Array
@@ -56,7 +58,7 @@ class Normal(Struct, frozen=True):
             parts,
             rows,
             np.zeros((2, width)),
-            np.zeros(width, np.float32),
+            np.zeros((2, width), np.float32),
             np.zeros((UNITS, width), np.float32),
             np.zeros(width, np.float32),
             np.eye(width, dtype=np.float32),
@@ -70,7 +72,7 @@ class Normal(Struct, frozen=True):
             return self
         places, wider = places_of(parts, self.parts), Normal.blank(parts, self.rows)
         known = np.flatnonzero(places >= 0)
-        for name in ("frame", "reach", "units", "influence", "weights", "habits"):
+        for name in ("frame", "sizes", "units", "influence", "weights", "habits"):
             getattr(wider, name)[..., known] = getattr(self, name)[..., places[known]]
         wider.links[np.ix_(known, known)] = self.links[np.ix_(places[known], places[known])]
         judged = {
@@ -79,11 +81,8 @@ class Normal(Struct, frozen=True):
         unseen = [
             column for column, (feature, _) in enumerate(parts) if places[column] < 0 and feature in judged
         ]
-        wider.frame[1, unseen], wider.reach[unseen], wider.weights[LEVEL, unseen] = (
-            ANY_CHANGE,
-            _NEW_WORD,
-            1,
-        )
+        wider.frame[1, unseen], wider.sizes[1, unseen] = ANY_CHANGE, FIRST_OF_ITS_KIND
+        wider.weights[LEVEL, unseen] = 1
         return wider
 
     def is_like(self, other: "Normal") -> bool:
@@ -116,7 +115,8 @@ class Normal(Struct, frozen=True):
         small = empty_map(self.influence)
         small.by_column[:, :UNITS], small.by_unit[:, : len(self.parts)] = self.units.T, self.units
         small.links[:, : len(self.parts)] = self.links
-        return Scaling(padded(self.frame), padded(np.array([-self.reach, self.reach]))), small, limits
+        least, greatest = self.sizes
+        return Scaling(padded(self.frame), padded(np.array([-greatest, greatest, least]))), small, limits
 
     def state(self) -> State:
         return msgspec.structs.asdict(self)
@@ -127,7 +127,7 @@ class Normal(Struct, frozen=True):
         require(0 < len(parts) <= MOST_COLUMNS, "the monitor's columns")
         normal = cls.blank(parts, whole(state["rows"], "the rows of what is normal"))
         fill(normal.frame, state["frame"], "the monitor's frame", -1e200, 1e200)
-        fill(normal.reach, state["reach"], "the monitor's reach", 0, FARTHEST)
+        fill(normal.sizes, state["sizes"], "the monitor's sizes", 0, FARTHEST)
         fill(normal.units, state["units"], "the monitor's units", -FARTHEST, FARTHEST)
         fill(normal.influence, state["influence"], "the monitor's influence", 0, 1)
         fill(normal.links, state["links"], "the monitor's links", -1e12, 1e12)

@@ -4,6 +4,7 @@ import copy
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from msgspec.structs import replace
 
@@ -301,6 +302,29 @@ def test_rare_large_values_that_belong_to_a_stream_soon_raise_none(kind):
     rare = random.poisson(0.002, 60_000) if kind == "counts" else random.lognormal(size=60_000)
     (model := somstream.SOM(shape=2)).learn(np.column_stack([pump(60_000), rare]))
     assert sum(each.start > 20_000 for each in model.incidents()) <= 12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_word_that_comes_seldom_soon_raises_none(seed):
+    random, table = np.random.default_rng(seed), pd.DataFrame(pump(100_000, seed), columns=SENSORS)
+    table["mode"] = random.choice(["heat", "cool", "defrost"], len(table), p=[0.499, 0.499, 0.002])
+    (model := somstream.SOM(shape=2)).learn(table)
+    assert sum(each.start > 20_000 for each in model.incidents()) <= 2
+
+
+def test_counts_that_begin_on_a_long_steady_stream_are_learned_before_the_usual_fit():
+    x = np.column_stack([pump(130_000), np.zeros(130_000)])
+    x[90_000::400, -1] = 1
+    (model := somstream.SOM(shape=2, memory=10**6)).learn(x)
+    assert 1 <= len(model.incidents()) <= 4 and model.incidents()[0].start == 90_000
+
+
+@pytest.mark.parametrize("start", [4500, 5000, 5500, 6000])
+def test_a_ramp_that_a_fit_has_half_learned_is_reported_while_it_lasts(start):
+    x = pump(start + 4000)
+    x[start:, 4] += np.linspace(0, 4, 4000)
+    (model := somstream.SOM(shape=2)).learn(x)
+    assert {each.features[0] for each in model.incidents()} == {4}
 
 
 def test_an_accepted_change_that_stays_does_not_hide_the_next(model):

@@ -216,13 +216,28 @@ def test_a_higher_margin_gives_lower_scores_and_fewer_incidents(model):
     assert brief(model.incidents()) == brief(after.incidents)
 
 
-def test_a_reading_that_never_varied_or_a_new_word_needs_few_rows():
+def test_a_reading_that_never_varied_or_a_new_word_needs_one_row():
     table = pd.DataFrame(pump(6000), columns=SENSORS).assign(zero=0.0, set=50.0)
     table["mode"] = np.where(table["flow"] > 220, "full", "half")
     model = learned(table[:5000])
-    table.loc[5100:5111, "zero"], table.loc[5400, "set"], table.loc[5700, "mode"] = 1e6, 1e9, "trip"
+    table.loc[5100, "zero"], table.loc[5400, "set"], table.loc[5700, "mode"] = 1e6, 1e9, "trip"
     expected = [(name, "level", "recovered") for name in ("zero", "set", "mode")]
     assert brief(model.scan(table[5000:]).incidents) == expected
+
+
+@pytest.mark.parametrize("unit", [1e-6, -1, 1e6])
+def test_among_rare_counts_only_a_much_larger_or_a_lasting_one_is_an_incident(unit):
+    x = np.column_stack([pump(7000), np.zeros(7000)])
+    x[[300, 5200], -1], x[5600, -1], x[6000:6050, -1] = unit, 100 * unit, unit / 100
+    assert [each.start for each in learned(x[:5000]).scan(x[5000:]).incidents] == [600, 1000]
+
+
+def test_a_second_fault_leaves_the_first_its_own_peak_and_sensor(model):
+    first = with_step(pump(1500, 1), "heat", 10, 200, 1200)
+    [alone] = model.scan(first).incidents
+    beneath, spike = model.scan(with_step(first, "shake", 3000, 700, 701)).incidents
+    assert (beneath.features, spike.features[0]) == (["heat"], "shake")
+    assert beneath.peak < 1.5 * alone.peak < spike.peak / 10
 
 
 def test_a_machine_that_changes_state_at_every_row_is_judged_as_closely():
