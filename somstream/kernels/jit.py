@@ -1,13 +1,14 @@
 """How kernels are compiled and cached."""
 
+import gc
 import hashlib
 import os
 import pickle
 import shutil
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -144,6 +145,10 @@ class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     Numba would also optimize each part with all that it calls, and make machine code that never runs.
     """
 
+    def _optimize_functions(self, module: Any) -> None:
+        """Numba's passes here only take out reference counts, and kernels have none."""
+        module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -206,6 +211,18 @@ def _type_of(value: Any) -> Any:
     return kind.copy(readonly=False) if isinstance(kind, types.Array) else kind
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes so many objects that looking for garbage among them takes a tenth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def bound(function: Function, variant: object, *arguments: Any) -> Function:
     """A kernel's code for arguments like these. It does not check their types, which saves microseconds.
 
@@ -213,7 +230,9 @@ def bound(function: Function, variant: object, *arguments: Any) -> Function:
     is read-only makes no difference.
     """
     if (compiled := _compiled.get((function, variant))) is None:
-        compiled = _compiled[function, variant] = cast(Any, function).compile(tuple(map(_type_of, arguments)))
+        with _without_collections():
+            compiled = cast(Any, function).compile(tuple(map(_type_of, arguments)))
+        _compiled[function, variant] = compiled
     return compiled  # type: ignore[return-value]
 
 
