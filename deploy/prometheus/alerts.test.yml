@@ -240,7 +240,8 @@ tests:
   - name: SomstreamIncident
     interval: 1m
     input_series:
-      - {series: 'somstream_incident_score{model="m",incident="1",feature="flow",sign="level",instance="bad"}', values: _x8 4x11}
+      - {series: 'somstream_incident_score{model="m",incident="1",feature="flow",sign="level",instance="bad"}', values: _x8 4x3 stale}
+      - {series: 'somstream_incident_score{model="m",incident="1",feature="heat",sign="noise",instance="bad"}', values: _x12 4x7}
       - {series: 'somstream_incident_score{model="m",incident="1",feature="flow",sign="level",instance="good"}', values: _x8 4x3 stale}
     alert_rule_test:
       - {alertname: SomstreamIncident, eval_time: 7m, exp_alerts: []}

@@ -185,10 +185,12 @@ groups:
           summary: "{{ $labels.model }} has stopped getting samples."
           runbook: docs/runbook.md#somstreammodelsilent
 
-      # Without its sign, which may change while it is open.
+      # An incident's sign and worst feature may change while it is open, and new labels would page again.
       - alert: SomstreamIncident
         expr: |
-          max without (sign) (somstream_incident_score)
+          max without (alertname, alertstate, severity) (ALERTS{alertname="SomstreamIncident"})
+            and on (job, instance, model, incident) somstream_incident_score
+          or on (job, instance, model, incident) max without (sign) (somstream_incident_score)
           or max without (alert) (alert:somstream_held{alert="SomstreamIncident"})
         labels: {severity: critical}
         annotations:

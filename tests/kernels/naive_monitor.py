@@ -5,8 +5,8 @@ from itertools import groupby
 import numpy as np
 
 
-def winner(units, influence, row):
-    return np.nansum(np.minimum(influence * (units - row) ** 2, 10), axis=1).argmin()
+def winner(units, influence, row, most=10):
+    return np.nansum(np.minimum(influence * (units - row) ** 2, most), axis=1).argmin()
 
 
 def batch_som(rows, influence, neighborhoods):
@@ -19,8 +19,8 @@ def batch_som(rows, influence, neighborhoods):
     return units
 
 
-def explain(units, influence, links, row):
-    level = row - units[winner(units, influence, row)]
+def explain(units, influence, links, row, most=10):
+    level = row - units[winner(units, influence, row, most)]
     filled = np.nan_to_num(level)
     for _ in range(4):
         for column in np.flatnonzero(np.isnan(level)):
@@ -61,8 +61,13 @@ def scores(normal, x):
     """For readings that are not rounded, under the default margin, with nothing accepted."""
     values = (x - normal.frame[0]) * normal.frame[1]
     values = np.sign(values) * np.abs(values).clip(*normal.sizes)
-    explained = [explain(normal.units, normal.influence, normal.links, row) for row in values]
-    means = averages(values, *np.swapaxes(explained, 0, 1), 1 / np.maximum(normal.weights, 1e-30))
+    # Which sensors are doubted depends on the rows before, so this goes on until nothing changes.
+    most, before = np.full(x.shape, 10), None
+    while not np.array_equal(most, before):
+        pairs, before = zip(values, most, strict=True), most.copy()
+        explained = [explain(normal.units, normal.influence, normal.links, *pair) for pair in pairs]
+        means = averages(values, *np.swapaxes(explained, 0, 1), 1 / np.maximum(normal.weights, 1e-30))
+        most[1:] = np.where(np.abs(means[:-1, 2]) * normal.weights[2] > 10, 3, 10)
     silences = np.column_stack([counts_up_to(np.isnan(column)) for column in x.T])
     runs = np.column_stack([counts_up_to(np.diff(column, prepend=np.nan) == 0) for column in x.T])
     overdue = np.maximum(runs / normal.habits[2], silences / normal.habits[3]).max(1)

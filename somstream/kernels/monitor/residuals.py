@@ -12,7 +12,8 @@ from somstream.kernels.vectors.rows import STRIDE, in_frame, stride_of
 UNITS, UNIT_ROOM = 36, 48
 """The search takes them in three vectors of 16."""
 
-_MOST_TERM = 10.0
+MOST_TERM = 10.0
+"""That one column adds to a unit's distance."""
 
 
 class Scaling(NamedTuple):
@@ -31,6 +32,8 @@ class SmallMap(NamedTuple):
     """[unit, column]"""
     influence: Array
     """[column]: its weight in the choice of the winner."""
+    most_terms: Array
+    """[column]"""
     links: Array
     """[column, column]: row k is what column k's level adds to each relation. The diagonal is 1."""
 
@@ -59,25 +62,27 @@ def standardize(scaling: Scaling, x: Array, sample: int, out: Array, start: int)
 
 
 @inline
-def _terms(by_column: Array, at: int, value: float, weight: float) -> lanes.Vector:
+def _terms(by_column: Array, at: int, value: float, weight: float, most: float) -> lanes.Vector:
     offsets = load(by_column, at, 16) - value
-    return lanes.minimum(offsets * offsets * weight, _MOST_TERM)
+    return lanes.minimum(offsets * offsets * weight, most)
 
 
 @inline
-def _find_winner(by_column: Array, influence: Array, values: Array, start: int) -> int:
+def _find_winner(small: SmallMap, values: Array, start: int) -> int:
     """The unit with the least sum of influence * (value - unit)^2, over the values present.
 
     Each term is capped. Otherwise a sensor that is far off would choose the winner, and put the others off.
     """
+    by_column, influence = small.by_column, small.influence
     first = second = splat(0, np.float32, 16)
     third = where(lanes.lane_numbers(16) < UNITS - 32, first, np.inf)
     for column in range(len(by_column)):
         value, weight, at = item(values, start + column), item(influence, column), column * UNIT_ROOM
         if value == value:
-            first = first + _terms(by_column, at, value, weight)
-            second = second + _terms(by_column, at + 16, value, weight)
-            third = third + _terms(by_column, at + 32, value, weight)
+            most = item(small.most_terms, column)
+            first = first + _terms(by_column, at, value, weight, most)
+            second = second + _terms(by_column, at + 16, value, weight, most)
+            third = third + _terms(by_column, at + 32, value, weight, most)
     least = lanes.least(lanes.minimum(first, lanes.minimum(second, third)))
     return int(lowest_bit(bits(first == least) | bits(second == least) << 16 | bits(third == least) << 32))
 
@@ -85,7 +90,7 @@ def _find_winner(by_column: Array, influence: Array, values: Array, start: int) 
 @inline
 def find_levels(small: SmallMap, rows: Explained, start: int) -> None:
     room = small.by_unit.shape[1]
-    unit = room * _find_winner(small.by_column, small.influence, rows.values, start)
+    unit = room * _find_winner(small, rows.values, start)
     for at in range(0, room, STRIDE):
         values = load(rows.values, start + at, STRIDE)
         store(rows.levels, start + at, values - load(small.by_unit, unit + at, STRIDE))
@@ -162,7 +167,7 @@ def fit_small_map(small: SmallMap, rows: Array, neighborhoods: Array, cells: Arr
         for row in range(len(rows)):
             unit = row * units // len(rows)
             if step:
-                unit = _find_winner(small.by_column, small.influence, rows, row * room)
+                unit = _find_winner(small, rows, row * room)
             used, last = used | 1 << unit, unit
             for at in range(0, room, STRIDE):
                 values, cell = load(rows, row * room + at, STRIDE), unit * room + at

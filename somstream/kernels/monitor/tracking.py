@@ -9,8 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.monitor.averages import advance
-from somstream.kernels.monitor.residuals import Explained, Scaling, SmallMap, find_levels, relate, standardize
+from somstream.kernels.monitor.averages import RELATION, advance
+from somstream.kernels.monitor.residuals import (
+    MOST_TERM,
+    Explained,
+    Scaling,
+    SmallMap,
+    find_levels,
+    relate,
+    standardize,
+)
 from somstream.kernels.monitor.signs import (
     NOISE,
     RELATIONS,
@@ -51,6 +59,7 @@ _ABOVE_FLOOR = 1.25
 _BLOCK, _FADE = 32, 0.85  # The recent past is the greatest signs up to the block before the last, fading.
 _SETTLING = 2 * _BLOCK + 16  # rows after a rise, in which a further one is part of the same fault
 _LEVEL_SPAN = 16
+_FAR_OFF, _DOUBTED_TERM = 10.0, 3.0
 
 
 class Judge(NamedTuple):
@@ -214,6 +223,20 @@ def _track(progress: Progress, table: Array, score: float, number: int, time: fl
 
 
 @inline
+def _doubt_those_far_off(judge: Judge, running: Array) -> None:
+    """Give less say in the choice of the winner to a sensor whose longest mean level is far past its limit.
+
+    Its wrong reading may fit another state, and in that the healthy sensors would seem to be at fault.
+    """
+    room = running.shape[1]
+    for at in range(0, room, STRIDE):
+        longest = (RELATION - 1) * room + at
+        size = lanes.absolute(load(running, longest, STRIDE)) * load(judge.limits.weights, longest, STRIDE)
+        doubted = splat(_DOUBTED_TERM, np.float32, STRIDE)
+        store(judge.small.most_terms, at, where(size > _FAR_OFF, doubted, MOST_TERM))
+
+
+@inline
 def _is_empty(x: Array, sample: int) -> bool:
     column = 0
     while column < x.shape[1] and np.isnan(x[sample, column]):
@@ -245,6 +268,7 @@ def watch_rows(
             put(scores, sample, np.nan)
             continue
         standardize(judge.scaling, x, sample, row.values, 0)
+        _doubt_those_far_off(judge, progress.running)
         find_levels(judge.small, row, 0)
         relate(judge.small.links, row.levels, row.relations, 0)
         advance(progress.running, judge.limits.limits, row, 0)

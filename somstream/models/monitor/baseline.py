@@ -15,7 +15,8 @@ _SOON = 1000  # rows
 _GROWN = 1000  # rows. With fewer, an incident is more likely something new that is normal, and is learned.
 _LASTING = 0.045  # of the rows last fitted, after which a mild change is absorbed
 _MIN_LASTING = 100.0
-_SETTLED = 4000  # rows, from which a `Normal` serves to show slow changes
+_SHOWS_SLOW_CHANGES = 2500  # rows, from which a `Normal` does. Every past has room for more.
+_SETTLED = 4000  # rows, from which its limits are narrow enough to keep for that
 _NEVER = 2**62
 
 
@@ -74,7 +75,9 @@ class Baseline:
         if (normal := self.fitted_now()) is None:
             self.due = seen + _FIRST_FIT
             return False
-        self.earlier = self.earlier or (normal if normal.rows >= _SETTLED else None)
+        is_first = self.earlier is None or self.earlier.rows < _SETTLED <= normal.rows
+        if is_first and normal.rows >= _SHOWS_SLOW_CHANGES:
+            self.earlier = normal
         is_steady = self.past.is_full and self.own is not None and normal.is_like(self.own)
         self.take_up(normal, seen, min(self._calm + 1, _MOST_CALM) if is_steady else 0)
         return True

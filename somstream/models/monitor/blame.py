@@ -67,6 +67,8 @@ class _Entry(Struct, array_like=True, omit_defaults=True):
     reading: float | None = None
     """In place of a sign: the column's mean over some rows of an accepted incident."""
     is_spike: bool = False
+    largest: Annotated[float, Meta(ge=0)] = 0
+    """The size of the column's largest reading in an accepted incident."""
 
 
 _decode = msgspec.msgpack.Decoder(list[_Entry]).decode
@@ -81,22 +83,46 @@ def pattern_of(peaks: Array, led: Array, parts: Parts, margin: float) -> bytes:
     )
 
 
-def acceptance_of(incident: Incident, pattern: bytes, rows: Floats, parts: Parts) -> bytes:
+def acceptance_of(
+    incident: Incident, pattern: bytes, rows: Floats, parts: Parts, raised_by: Normal | None
+) -> bytes:
     """What is kept of an incident that is accepted, given those of its rows that are at hand."""
-    entries = _decode(pattern)
+    entries, columns = _decode(pattern), {part: column for column, part in enumerate(parts)}
+    largest = np.fmax.reduce(np.abs(rows), initial=0).tolist()
     for entry in entries:
         entry.is_spike = (incident.end or 0) - incident.start < _SPIKE_ROWS
-    if incident.sign == "level" and len(rows) >= _MEAN_ROWS:
-        # The rows most like the middle one, so that they are all of one state.
-        offsets = np.nan_to_num(rows - rows[len(rows) // 2])
-        middle = rows[np.argsort(np.square(offsets / (offsets.std(0) + 1e-100)).sum(1))[:_MEAN_ROWS]]
-        counts, sums = (~np.isnan(middle)).sum(0).tolist(), np.nansum(middle, 0).tolist()
-        means = zip(parts, sums, counts, strict=True)
-        entries = [
-            *(_Entry(*part, 0, 0, False, total / count) for part, total, count in means if count),
-            *entries,
-        ]
-    return msgspec.msgpack.encode(entries)
+        entry.largest = largest[columns[part]] if (part := (entry.feature, entry.part)) in columns else 0
+    if incident.sign != "level" or len(rows) < _MEAN_ROWS:
+        return msgspec.msgpack.encode(entries)
+    # The rows most like the middle one, so that they are all of one state.
+    offsets = np.nan_to_num(rows - rows[len(rows) // 2])
+    middle = rows[np.argsort(np.square(offsets / (offsets.std(0) + 1e-100)).sum(1))[:_MEAN_ROWS]]
+    counts, sums = (~np.isnan(middle)).sum(0).tolist(), np.nansum(middle, 0).tolist()
+    means = zip(parts, sums, counts, strict=True)
+    readings = [_Entry(*part, 0, 0, False, total / count) for part, total, count in means if count]
+    # Most rows of an incident of spikes are normal, and those say nothing of whether it has been learned.
+    if raised_by and _is_learned(_in_columns(readings + entries, raised_by), raised_by):
+        return msgspec.msgpack.encode(entries)
+    return msgspec.msgpack.encode(readings + entries)
+
+
+def _in_columns(entries: list[_Entry], normal: Normal) -> list[tuple[_Entry, int]]:
+    columns = {part: column for column, part in enumerate(normal.parts)}
+    return [(each, columns[part]) for each in entries if (part := (each.feature, each.part)) in columns]
+
+
+def _is_learned(entries: list[tuple[_Entry, int]], normal: Normal) -> bool:
+    readings = {at: each.reading for each, at in entries if each.reading is not None}
+    return normal.has_unit_at(readings, {at for each, at in entries if each.has_led})
+
+
+def with_accepted_sizes(accepted: Sequence[bytes], normal: Normal) -> Normal:
+    """In a column that was always 0 all readings score alike, so to accept one would be to accept any."""
+    largest = np.zeros(len(normal.parts))
+    for pattern in accepted:
+        for entry, column in _in_columns(_decode(pattern), normal):
+            largest[column] = max(largest[column], entry.largest)
+    return normal.with_sizes_for_zeros(largest) if accepted else normal
 
 
 def require_pattern(pattern: bytes) -> bytes:
@@ -110,16 +136,10 @@ def require_pattern(pattern: bytes) -> bytes:
 def envelopes_of(accepted: Sequence[bytes], normal: Normal, margin: float) -> Array:
     """For the kernel `excuse`."""
     envelopes = np.zeros((len(accepted), 2, len(SIGNS), room_for(len(normal.parts))), np.float32)
-    columns = {part: column for column, part in enumerate(normal.parts)} if accepted else {}
     for envelope, pattern in zip(envelopes, accepted, strict=True):
-        known = [
-            (each, columns[part])
-            for each in _decode(pattern)
-            if (part := (each.feature, each.part)) in columns
-        ]
+        known = _in_columns(_decode(pattern), normal)
         # Once the map has learned those readings, the same allowance on top would hide real faults.
-        readings = {at: each.reading for each, at in known if each.reading is not None}
-        is_learned = normal.has_unit_at(readings, {at for each, at in known if each.has_led})
+        is_learned = _is_learned(known, normal)
         for entry, column in known:
             peak = min(entry.peak / margin, 1e29)
             reach = 1e30 if entry.row >= STUCK else 0 if is_learned and entry.row < NOISE else _SLACK * peak

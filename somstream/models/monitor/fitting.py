@@ -39,8 +39,10 @@ MIN_ROWS = 128
 
 _FOLDS = 4
 _MAP_ROWS, _MAP_STEPS = 1024, 6
+_RARE_ROWS, _FAR = 128, 4.5  # that a map gets of rare states, and the deviations from which a row is in one
 _RIDGE = 0.005
 _MIN_INFLUENCE = 0.0025
+_LONE_MOVES = 0.6  # variances. Readings that stay for n rows have squared changes of 2 / n.
 _LAGS_IN_THE_PAST = 200
 _NOISE_DISCOUNT = 0.75
 _ROUNDING = 0.05  # of a reading, up to which a change may be one step of its last digit
@@ -62,12 +64,14 @@ def fit_normal(rows: Floats, numbers: Integers, parts: Parts, words: Sequence[in
     values = np.empty((len(rows), room_for(width)), np.float32)
     run(standardize_rows, Scaling(padded(np.array([center, gain])), padded(bounds)), rows, values)
 
-    # A map is fitted to too few rows to know a rare reading, so that may neither choose the winner nor
-    # explain another column. Otherwise one map would happen to explain it, and the next not.
-    commonness = np.minimum(survey.inner_range * gain, 1) ** 2
+    stays = survey.varies & (np.square(survey.move * gain) < _LONE_MOVES)
+    # A map is fitted to too few rows to know rare, lone readings. If they chose the winner or explained
+    # another column, one map would happen to explain them, and the next not.
+    commonness = np.maximum(np.minimum(survey.inner_range * gain, 1) ** 2, stays)
     normal.influence[:] = commonness * _influence(values, survey)
+    rare = _rows_of_rare_states(values, stays)
     cuts = [len(rows) * fold // _FOLDS for fold in range(_FOLDS + 1)]
-    whole, *others = _fit_maps(values, normal.influence, commonness, cuts)
+    whole, *others = _fit_maps(values, normal.influence, commonness, rare, cuts)
     normal.units[:], normal.links[:] = whole.by_unit[:, :width], whole.links[:, :width]
     held_out = _unexplained(values)
     for small, (start, stop) in zip(others, pairwise(cuts), strict=True):
@@ -108,6 +112,18 @@ def _unexplained(values: Array) -> Explained:
     return Explained(values, np.empty_like(values), np.empty_like(values))
 
 
+def _rows_of_rare_states(values: Array, stays: Array) -> Integers:
+    """Those that lie far out in a column which owes most of its variance to them, and `stays` there.
+
+    An even choice of rows would have too few of them for a unit, and the column's limits would be wide.
+    """
+    squares = np.square(values[:, np.flatnonzero(stays)])
+    is_far = squares > _FAR**2
+    if not is_far.any():
+        return np.empty(0, np.int64)
+    return np.flatnonzero(is_far[:, 2 * np.where(is_far, squares, 0).sum(0) > np.nansum(squares, 0)].any(1))
+
+
 def _influence(values: Array, survey: Survey) -> Floats:
     """[column]: its weight in the choice of the winner.
 
@@ -136,13 +152,16 @@ def _neighborhoods() -> Array:
     return np.asarray(np.exp(-apart / (2 * widths**2)) + 1e-9, np.float32)
 
 
-def _fit_maps(values: Array, influence: Array, commonness: Floats, cuts: list[int]) -> list[SmallMap]:
+def _fit_maps(
+    values: Array, influence: Array, commonness: Floats, rare: Integers, cuts: list[int]
+) -> list[SmallMap]:
     """A map of all the rows, and one without each fold. A column's links are its regression on the others."""
     width, maps, covariances = len(influence), [], []
     cells = np.empty((2, UNITS, values.shape[1]), np.float32)
     for start, stop in [(0, 0), *pairwise(cuts)]:
         chosen = picks(len(values) - (stop - start), _MAP_ROWS)
-        rows = values.take(chosen + (chosen >= start) * (stop - start), axis=0)
+        chosen, extra = chosen + (chosen >= start) * (stop - start), rare[(rare < start) | (rare >= stop)]
+        rows = values.take(np.sort(np.append(chosen, extra[picks(len(extra), _RARE_ROWS)])), axis=0)
         maps.append(small := empty_map(influence))
         run(fit_small_map, small, rows, _neighborhoods(), cells)
         run(explain_rows, small, Explained(rows, rows, _NO_ROWS))  # which leaves their levels

@@ -119,7 +119,7 @@ class Monitor:
     def _report_slow_change(self) -> None:
         """One that is too slow to open an incident is learned bit by bit. That must not go without a word."""
         baseline = self._baseline
-        if baseline.pinned or not baseline.earlier or baseline.earlier is baseline.own:
+        if baseline.pinned or not baseline.earlier:
             return
         rows, numbers = baseline.past.rows(blocks=2)
         if len(rows) < _LATEST_ROWS:
@@ -219,10 +219,11 @@ class Monitor:
             ended = watcher.end(layers[incident], "accepted")
             self._log.add(Entry(ended.incident, ended.pattern, 0, self._seen, True), watcher.open_count)
         entry = self._log.find(incident)
+        normal = None if entry.incident.outcome == "absorbed" else self._baseline.normal
         entry.incident.outcome, entry.changed = "accepted", max(time.time(), time_or_now(self._time))
         entry.is_fault, (rows, numbers) = False, self._baseline.past.rows(ABNORMAL)
         own = rows[(entry.incident.start <= numbers) & (numbers <= (entry.incident.end or 0))]
-        self._accepted += (acceptance_of(entry.incident, entry.pattern, own, watcher.parts),)
+        self._accepted += (acceptance_of(entry.incident, entry.pattern, own, watcher.parts, normal),)
         self.news.append(replace(entry.incident))
         self._take_as_normal(entry)
         self._baseline.note_change(entry.incident.start)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from somstream.kernels.monitor import signs
 from somstream.kernels.monitor.averages import AVERAGES, LEVEL, RELATION
-from somstream.kernels.monitor.residuals import UNIT_ROOM, UNITS, Scaling, SmallMap
+from somstream.kernels.monitor.residuals import MOST_TERM, UNIT_ROOM, UNITS, Scaling, SmallMap
 from somstream.kernels.monitor.signs import HABIT_ROWS, Limits
 from somstream.kernels.vectors.lanes import round_up
 from somstream.kernels.vectors.rows import STRIDE
@@ -85,6 +85,13 @@ class Normal(Struct, frozen=True):
         wider.weights[LEVEL, unseen] = 1
         return wider
 
+    def with_sizes_for_zeros(self, largest: Floats) -> "Normal":
+        """In a column that was always 0, measure readings by this one, unless it is 0 too."""
+        columns = (self.sizes[0] > 0) & (self.sizes[1] < FARTHEST) & (largest > 0)
+        frame, sizes = self.frame.copy(), self.sizes.copy()
+        frame[1, columns], sizes[1, columns] = 1 / np.maximum(largest[columns], 1 / ANY_CHANGE), FARTHEST
+        return msgspec.structs.replace(self, frame=frame, sizes=sizes)
+
     def is_like(self, other: "Normal") -> bool:
         """Whether every column has much the same mean and spread."""
         if self.parts != other.parts:
@@ -156,7 +163,8 @@ def padded(array: Array) -> Array:
 def empty_map(influence: Array) -> SmallMap:
     width, room = len(influence), room_for(len(influence))
     by_column, by_unit = np.zeros((width, UNIT_ROOM), np.float32), np.zeros((UNITS, room), np.float32)
-    return SmallMap(by_column, by_unit, influence, np.zeros((width, room), np.float32))
+    most_terms = np.full(room, MOST_TERM, np.float32)
+    return SmallMap(by_column, by_unit, influence, most_terms, np.zeros((width, room), np.float32))
 
 
 def places_of(parts: Sequence[Part], among: Sequence[Part]) -> Integers:

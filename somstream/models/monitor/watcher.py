@@ -34,7 +34,14 @@ from somstream.kernels.monitor.tracking import (
     Progress,
     Scratch,
 )
-from somstream.models.monitor.blame import Blame, blame_for, envelopes_of, overdue_sign, pattern_of
+from somstream.models.monitor.blame import (
+    Blame,
+    blame_for,
+    envelopes_of,
+    overdue_sign,
+    pattern_of,
+    with_accepted_sizes,
+)
 from somstream.models.monitor.normal import Normal, Parts, places_of, room_for
 from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats
@@ -88,7 +95,7 @@ class Watcher:
         return 4 * room_for(width) * (len(SIGNS) * (MOST_LAYERS * tracking.LAYER_TABLES + 4) + 40)
 
     def judge_by(self, normal: Normal, margin: float, accepted: Sequence[bytes]) -> None:
-        normal, self._margin = normal.in_columns(self.parts), margin
+        normal, self._margin = with_accepted_sizes(accepted, normal.in_columns(self.parts)), margin
         self._judge = Judge(*normal.laid_out(margin), envelopes_of(accepted, normal, margin))
 
     def stop_counting(self, row: Floats) -> None:

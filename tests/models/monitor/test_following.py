@@ -327,6 +327,41 @@ def test_a_ramp_that_a_fit_has_half_learned_is_reported_while_it_lasts(start):
     assert {each.features[0] for each in model.incidents()} == {4}
 
 
+@pytest.mark.parametrize("share", [0.005, 0.01, 0.03])
+def test_a_brief_state_that_comes_regularly_is_normal_and_blinds_no_sensor(share):
+    heater = np.arange(61_000) % 1000 < 1000 * share
+    amps = 5 + 20 * heater + np.random.default_rng(0).normal(0, 0.2, len(heater))
+    amps[60_300:60_550] += 3
+    (model := somstream.SOM(shape=2)).learn(np.column_stack([pump(len(heater)), heater, amps]))
+    assert [each.features[0] for each in model.incidents() if each.start > 20_000] == [6]
+
+
+def test_a_slow_fault_is_reported_however_short_the_memory():
+    x = pump(60_000, 3)
+    x[20_000:, 4] += np.linspace(0, 16, 40_000)
+    (model := somstream.SOM(shape=2, memory=500)).learn(x)
+    assert {(each.features[0], each.outcome) for each in model.incidents()} == {(4, "absorbed")}
+
+
+@pytest.mark.parametrize("rows", [2, 3, 4, 6, 10])
+def test_an_accepted_spike_raises_none_when_it_comes_again(pinned, rows):
+    pinned.learn(x := with_step(pump(600, 1), "shake", 40, 300, 300 + rows))
+    pinned.accept(1)
+    pinned.learn(x)
+    assert [each.outcome for each in pinned.incidents()] == ["accepted"]
+
+
+def test_an_accepted_count_in_a_column_that_was_always_zero_hides_no_large_one():
+    x = np.column_stack([pump(8000), np.zeros(8000)])
+    x[[5300, 6300], -1], x[7300, -1] = 1, 100
+    (model := somstream.SOM(shape=2)).learn(x[:5000])
+    model.pin(model.publish())
+    model.learn(x[5000:6000])
+    model.accept(1)
+    model.learn(x[6000:])
+    assert [each.start for each in model.incidents()] == [5300, 7300]
+
+
 def test_an_accepted_change_that_stays_does_not_hide_the_next(model):
     model.learn(with_step(pump(600, 1), "volts", 40, 300))
     model.accept(1)

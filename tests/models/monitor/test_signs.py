@@ -240,6 +240,12 @@ def test_a_second_fault_leaves_the_first_its_own_peak_and_sensor(model):
     assert beneath.peak < 1.5 * alone.peak < spike.peak / 10
 
 
+@pytest.mark.parametrize(("sensor", "size"), [("heat", 40), ("flow", 60), ("flow", -60), ("pressure", -60)])
+def test_a_wrong_reading_that_fits_another_state_puts_no_blame_on_healthy_sensors(model, sensor, size):
+    scans = [model.scan(with_step(pump(1500, seed), sensor, size, 300, 900)) for seed in range(50, 60)]
+    assert {each.features[0] for scanned in scans for each in scanned.incidents} == {sensor}
+
+
 def test_a_machine_that_changes_state_at_every_row_is_judged_as_closely():
     random = np.random.default_rng(0)
     x = random.choice([0.5, 1.0], (12_000, 1)) * [300, 2e5, 30] + random.normal(
