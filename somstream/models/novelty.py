@@ -3,6 +3,7 @@
 import numpy as np
 
 from somstream.models.answers.space import Space
+from somstream.models.features.contexts import Contexts
 from somstream.models.features.layout import Layout
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
@@ -33,10 +34,12 @@ def novelty_thresholds(
     kept: KeptSamples,
     layout: Layout,
     has_new_feature: bool,
+    contexts: Contexts | None,
     earlier: Codebook | None = None,
 ) -> Floats | None:
     """The 99th percentile of the distances of samples not yet learned, by the number of features missing.
 
+    It is a higher one by the share of normal samples that the version's `contexts` call novel.
     With `has_new_feature`, most held rows lack a feature that samples now have. How thresholds shrink with
     missing features is costly to measure and slow to change, so it is taken from an `earlier` version, if
     that is of about the same age.
@@ -55,11 +58,13 @@ def novelty_thresholds(
         rows = held if len(held) >= MIN_DISTANCES and not has_new_feature else kept.recent()[0]
         curve = _shrinkage(space, layout, some_of(rows, most)).take(np.arange(book.dim), mode="clip")
 
+    quantile = _QUANTILE + (contexts.false_alarms if contexts else 0)
+
     def as_if_complete(distances: Floats, missing: Array) -> float:
         if missing.any():
             counts = missing.sum(1) if missing.ndim == 2 else missing.astype(np.int64)
             distances = distances / curve.take(counts, mode="clip")
-        return _high_quantile(np.sort(distances))
+        return _high_quantile(np.sort(distances), quantile)
 
     level = 0.0
     for rows in (held, kept.recent()[0]) if has_new_feature else (held,):
@@ -83,13 +88,13 @@ def _are_alike(a: Codebook, b: Codebook) -> bool:
     return spans[0] == spans[1]
 
 
-def _high_quantile(ordered: Floats) -> float:
+def _high_quantile(ordered: Floats, quantile: float = _QUANTILE) -> float:
     """Of sorted distances, in which NaNs lie last."""
     if not (count := int(ordered.searchsorted(np.inf, "right"))):
         return 0.0
     if usual := ordered.item(count * 9 // 10):
         count = int(ordered.searchsorted(_GLITCH_FACTOR * usual, "right"))
-    below, share = divmod(min(_QUANTILE * (count + 1), count) - 1, 1)
+    below, share = divmod(min(quantile * (count + 1), count) - 1, 1)
     low, high = ordered.item(int(below)), ordered.item(min(int(below) + 1, count - 1))
     return float(low + share * (high - low))
 

@@ -14,6 +14,7 @@ from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
 from somstream.models.answers.votes import count_votes, majority_labels
+from somstream.models.context_fitting import are_contexts_stale, fit_contexts
 from somstream.models.features.growth import Growth, Widening
 from somstream.models.features.layout import Layout
 from somstream.models.history import History
@@ -257,11 +258,13 @@ class Trainer:
         return events
 
     def _has_outgrown(self, version: Encoder, layout: Layout) -> bool:
-        """Whether it lacks a column, a placeholder, or the scale of an added feature."""
+        """Whether it lacks a column, a placeholder or the scale of an added feature, or misjudges words."""
         if version.layout.missing != layout.missing or version.layout.parts != layout.parts:
             return True
         if layout.parts is None or not isinstance(self.learner, RoundLearner):
             return False
+        if are_contexts_stale(version, self.kept, self.seen, self.options.memory or 0):
+            return True
         return bool(((version.codebook.scale == UNSCALED) & (self.learner.frame.scale < UNSCALED)).any())
 
     def draft(self) -> Encoder | None:
@@ -320,8 +323,14 @@ class Trainer:
         if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
             book.hits = np.bincount(self._winners(draft, rows) + 1, minlength=book.units + 1)[1:]
         if book.thresholds is None or kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
-            is_wider = bool(self._new_features)
-            book.thresholds = novelty_thresholds(draft.space, learner, kept, draft.layout, is_wider, earlier)
+            is_wider, layout = bool(self._new_features), draft.layout
+            contexts = fit_contexts(learner, kept, layout, min(self.seen, self.options.memory or 0))
+            book.contexts = contexts and contexts.to_array()
+            book.thresholds = novelty_thresholds(
+                draft.space, learner, kept, layout, is_wider, contexts, earlier
+            )
+        elif (latest := self.history.latest_if_sound()) and latest.layout.parts == draft.layout.parts:
+            book.contexts = latest.codebook.contexts
         return book
 
     def publish(self) -> Event:

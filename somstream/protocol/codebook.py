@@ -25,6 +25,7 @@ _ARRAY_TYPES = {
     "votes": np.float64,
     "credit": np.float64,
     "calibration": np.float64,
+    "contexts": np.uint8,
     "monitor": np.uint8,
 }
 
@@ -95,6 +96,8 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
     """[units]: how many of the remembered samples each unit wins."""
     thresholds: Any = None
     """[dim]: the distance at which novelty is 1, by the number of features that are missing."""
+    contexts: Any = None
+    """[bytes]: the values that rule out each word of a category, in a form that only an `Encoder` reads."""
     classes: tuple[Label, ...] = ()
     labels: Any = None
     """[units]: each unit's class, or None where it has none."""
@@ -172,6 +175,7 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         optional = {
             "projection": (None, dim),
             "thresholds": (dim,),
+            "contexts": (None,),
             "labels": (units,),
             "votes": (None, 3),
             "credit": (units,),

@@ -13,6 +13,7 @@ from somstream.models.answers.reader import SampleReader
 from somstream.models.answers.space import CosineSpace, EuclideanSpace, Matches, Space
 from somstream.models.answers.subspace import SubspaceSpace
 from somstream.models.answers.votes import Labels, MapClassifier, pick
+from somstream.models.features.contexts import RULED_OUT_NOVELTY, Contexts
 from somstream.models.features.layout import Layout, LiveLayout, as_objects
 from somstream.models.monitor.fitting import MIN_ROWS
 from somstream.models.monitor.scanning import Scanner, Standard
@@ -61,7 +62,7 @@ class Encoder(SampleReader):
         super().__init__(codebook.kind, layout, codebook.ordered, live or LiveLayout())
         self.codebook = codebook
         self.version = codebook.version
-        self.space = _space_of(codebook)
+        self.space, self.contexts = _space_of(codebook), Contexts.of(codebook)
         if draft:
             self.space.take_over(draft.space)
         self._ballot = ballot
@@ -75,6 +76,8 @@ class Encoder(SampleReader):
             return self.space.match(samples)
         codes, distances, _ = self.space.match(samples)
         novelty = self.space.novelty(distances, self.layout.absent(samples.values).sum(1))
+        if self.contexts:
+            np.maximum(novelty, RULED_OUT_NOVELTY, out=novelty, where=self.contexts.rule_out(samples.values))
         # An unseen word is novel however little its feature weighs among the others.
         unseen = self.layout.count_unseen(samples.values)
         return codes, distances, np.where(unseen > 0, np.maximum(novelty, 1) + unseen, novelty)

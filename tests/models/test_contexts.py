@@ -1,0 +1,159 @@
+"""A known word is novel where the rest of its row rules it out."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import somstream
+from somstream import LVQ, SOM, Encoder
+from somstream.models.features.contexts import RULED_OUT_NOVELTY, Contexts
+from somstream.protocol.errors import Damaged
+
+WORDS = np.array(["idle", "run", "purge", "fill"])
+LEARNED = 5000
+
+
+def plant(heat, noisy=10, others=0, modes=None):
+    """Three modes, and a sensor that `heat(modes, noise, table)` gives."""
+    rng = np.random.default_rng(0)
+    modes = rng.integers(3, size=9000) if modes is None else modes
+    x = pd.DataFrame(rng.normal(size=(len(modes), noisy))).add_prefix("s")
+    x["heat"], x["mode"] = heat(modes, rng.normal(size=len(modes)), x), WORDS[modes]
+    return x.assign(**{f"other{at}": WORDS[rng.integers(4, size=len(x))] for at in range(others)})
+
+
+def at_gap(gap):
+    return lambda modes, noise, _: gap * modes + noise
+
+
+def learned(x, model=None):
+    model = model or SOM(shape=(4, 4))
+    model.learn(x[:LEARNED], (x.s0[:LEARNED] > 0).to_numpy(int) if isinstance(model, LVQ) else None)
+    model.publish()
+    return model
+
+
+def with_next_mode(x):
+    return x.assign(mode=x["mode"].map({"idle": "run", "run": "purge", "purge": "idle"}))
+
+
+def novel(model, x):
+    return np.mean(model.encode(x).novelty > 1)
+
+
+@pytest.mark.parametrize("make", [SOM, lambda: SOM(shape=(3, 3)), lambda: SOM(rule="kohonen"), LVQ])
+@pytest.mark.parametrize(("noisy", "others"), [(60, 0), (5, 6)])
+def test_neither_the_model_nor_the_other_features_hide_a_wrong_word(make, noisy, others):
+    x = plant(at_gap(6), noisy, others)
+    model = learned(x, make())
+    assert novel(model, x[LEARNED:]) < 0.015
+    assert novel(model, with_next_mode(x[LEARNED:])) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("heat", "least"),
+    [
+        (at_gap(4), 0.85),
+        (lambda modes, noise, x: 6 * modes + noise + 20 * x.s1, 0.97),  # Only two sensors together tell.
+        (lambda modes, noise, x: 8 * (modes + 3 * (x.s1 > 0)) + noise, 0.95),  # Each mode has two levels.
+        (lambda modes, noise, _: 1e-20 * (6 * modes + noise), 0.98),
+        (lambda modes, noise, _: 1e9 + 6 * modes + noise, 0.98),
+    ],
+)
+def test_ways_in_which_a_sensor_follows_the_word(heat, least):
+    x = plant(heat)
+    model = learned(x)
+    assert novel(model, x[LEARNED:]) < 0.015
+    assert novel(model, with_next_mode(x[LEARNED:])) > least
+
+
+def test_two_words_that_never_meet():
+    x = plant(at_gap(0), others=3)
+    x["valve"] = np.where((x["mode"] == "idle") | (x.s0 > 0), "shut", "open")
+    model, later = learned(x), x[LEARNED:]
+    assert novel(model, later) < 0.015
+    assert novel(model, later.assign(mode="idle", valve="open")) == 1
+
+
+def test_gaps_and_glitches_do_not_spoil_it_and_a_gap_rules_nothing_out():
+    x = plant(at_gap(6))
+    x.loc[:LEARNED:10, "heat"], x.loc[1:LEARNED:10, "mode"], x.loc[2:LEARNED:1000, "heat"] = (
+        np.nan,
+        None,
+        1e12,
+    )
+    x["dead"], x["constant"] = np.nan, 7.0
+    model, wrong = learned(x), with_next_mode(x[LEARNED:])
+    assert novel(model, wrong) > 0.95
+    assert novel(model, wrong.assign(s1=np.nan)) > 0.95
+    assert novel(model, wrong.assign(heat=np.nan)) < 0.03
+    assert novel(model, wrong.assign(mode=None)) < 0.03
+
+
+def test_a_word_that_nothing_follows_is_never_ruled_out():
+    assert learned(plant(at_gap(0), others=3)).codebook().contexts is None
+
+
+@pytest.mark.parametrize("run", [200, 700, 2000])
+def test_long_runs_of_a_word_are_told_by_a_sensor_that_follows_and_not_by_those_that_wander(run):
+    modes = np.arange(9000) // run % 3
+    x = plant(at_gap(6), modes=modes)
+    x.iloc[:, :10] = lfilter([1], [1, -0.999], x.iloc[:, :10], axis=0)
+    encoder = Encoder(learned(x).codebook())
+
+    def ruled_out(rows):
+        return encoder.contexts.rule_out(encoder.to_columns(encoder.read(rows)).values).mean()
+
+    assert ruled_out(x[LEARNED:]) < 0.01
+    assert ruled_out(with_next_mode(x[LEARNED:])) > 0.95
+
+
+def test_a_word_that_has_moved_into_the_range_of_another_gets_a_new_version():
+    x = plant(at_gap(4), noisy=40, modes=np.random.default_rng(1).integers(3, size=40_000))
+    som = learned(x, SOM(shape=(3, 3), memory=5000))
+    som.learn(x[LEARNED:20_000])
+    x.loc[x["mode"] == "idle", "heat"] += 2
+    assert novel(som, x[35_000:]) > 0.05
+    som.learn(x[20_000:35_000])
+    assert novel(som, x[35_000:]) < 0.02
+
+
+def test_every_way_to_a_version_gives_the_same_answers(tmp_path):
+    x = plant(at_gap(4))
+    som, wrong = learned(x), with_next_mode(x[LEARNED:][:200])
+    novelty = som.encode(wrong).novelty
+    assert np.mean(novelty == RULED_OUT_NOVELTY) > 0.3
+    assert [som.encode(row).novelty for row in wrong.to_dict("records")] == novelty.tolist()
+    som.save(tmp_path / "model")
+    for other in (somstream.load(tmp_path / "model"), Encoder(som.codebook())):
+        assert other.encode(wrong).novelty.tolist() == novelty.tolist()
+    in_parts = SOM(shape=(4, 4))
+    for start in range(0, LEARNED, 1250):
+        in_parts.learn(x[start : start + 1250])
+    assert in_parts.publish() == som.codebook().version
+
+
+def test_it_lasts_through_a_rollback():
+    x = plant(at_gap(6), noisy=40)
+    som = learned(x)
+    version = som.codebook().version
+    som.learn(x[LEARNED:6000].assign(mode="fill"))
+    som.rollback(version)
+    for stop in (6100, 8000):
+        som.learn(x[6000:stop])
+        som.publish()
+        assert novel(som, x[8000:]) < 0.02
+        assert novel(som, with_next_mode(x[8000:])) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("columns", np.array([99])), ("weights", np.zeros((1, 2))), ("limit", "high")]
+)
+def test_malformed_contexts_are_refused(field, value):
+    book = learned(plant(at_gap(6), noisy=1)).codebook()
+    contexts = Contexts.of(book)
+    setattr(contexts.discriminants[0], field, value)
+    with pytest.raises(Damaged, match="knows of its words is malformed"):
+        Encoder(msgspec.structs.replace(book, contexts=contexts.to_array()))
