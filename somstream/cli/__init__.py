@@ -1,6 +1,9 @@
 """The `somstream` command: arguments in, text out."""
 
 import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -52,6 +55,23 @@ _SECTIONS = {
 _MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
 
 
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    # Keep the garbage collector from searching pandas' many objects, while they are made and at exit.
+    gc.disable()
+    # pandas loads pyarrow wherever it is installed, which adds half to its start-up time. Only a Parquet file
+    # needs it, and that reader imports it itself. None in `sys.modules` makes an import fail.
+    if hides_pyarrow := "pyarrow" not in sys.modules:
+        sys.modules["pyarrow"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hides_pyarrow:
+            del sys.modules["pyarrow"]
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyGroup(click.Group):
     """Imports a command only when it is run, so that none pays for another's libraries."""
 
@@ -61,13 +81,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        # Keep the garbage collector from searching pandas' many objects, while they are made and at exit.
-        gc.disable()
-        try:
+        with _quick_imports():
             module = import_module(f"somstream.cli.{_MODULES[cmd_name]}")
-        finally:
-            gc.freeze()
-            gc.enable()
         command: click.Command = getattr(module, "import_" if cmd_name == "import" else cmd_name)
         return command
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from somstream.cli.confusion import LabelPairs, confusion_report
 from somstream.cli.options import model_command
-from somstream.cli.printing import counted, tell
+from somstream.cli.printing import NO_NOVELTY, counted, tell
 from somstream.cli.reading import with_table
 from somstream.cli.router import Router, Target
 from somstream.client import Client
@@ -24,11 +24,6 @@ from somstream.protocol.results import Classified, Encoded
 _FIELDS = {"encode": ("version", "code", "distance", "novelty"), "classify": ("label", "confidence")}
 _WIDE_EXTRAS = {"scores", "energy"}  # Each may add thousands of columns.
 _MAX_WIDE_ROWS = 2048
-
-SAMPLES_FOR_NOVELTY = 200
-NO_NOVELTY = (
-    f"`novelty` is blank for a version that has learned under about {SAMPLES_FOR_NOVELTY} samples; feed more."
-)
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")

@@ -10,11 +10,10 @@ import click
 import numpy as np
 import pandas as pd
 
-from somstream.cli.answer import NO_NOVELTY, SAMPLES_FOR_NOVELTY
 from somstream.cli.only_new import OnlyNew
 from somstream.cli.options import model_command, with_settings
 from somstream.cli.pace import Pace
-from somstream.cli.printing import counted, showing_progress, tell
+from somstream.cli.printing import NO_NOVELTY, SAMPLES_FOR_NOVELTY, counted, showing_progress, tell
 from somstream.cli.reading import with_table
 from somstream.cli.router import ModelState, Router, Target
 from somstream.cli.stopping import Stop, Stopped, with_stop

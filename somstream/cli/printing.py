@@ -13,6 +13,11 @@ import numpy as np
 
 from somstream.protocol.arrays import to_list
 
+SAMPLES_FOR_NOVELTY = 200
+NO_NOVELTY = (
+    f"`novelty` is blank for a version that has learned under about {SAMPLES_FOR_NOVELTY} samples; feed more."
+)
+
 _SECONDS_BETWEEN_PROGRESS_LINES = 10
 
 with_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

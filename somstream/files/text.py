@@ -30,6 +30,7 @@ NOT_TEXT = "it is not UTF-8, UTF-16 or Windows text; give --encoding"
 
 _OTHER_ENCODING = "it has bytes of another encoding than the lines above; give --encoding"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ASCII_SAMPLE_BYTES = 2**16  # More of it tells no more of the encoding.
 _GATHER_SECONDS = 0.02
 _PAUSE_SECONDS = 0.001
 
@@ -86,12 +87,14 @@ class Input:
         """The next `count` bytes, or all that are left, which stay to be read."""
         while len(self._ahead) < count and (more := self._read()):
             self._ahead += more
-        return bytes(self._ahead[:count])
+        return bytes(memoryview(self._ahead)[:count])
 
     def first_lines(self) -> bytes:
         """What has arrived, to the end of the first line that is not ASCII. An even length suits UTF-16."""
         self.peek(4)
-        line = None if self._ahead.isascii() else re.search(rb"[\x80-\xff][^\r\n]*", self._ahead)
+        if self._ahead.isascii() and len(self._ahead) > _ASCII_SAMPLE_BYTES:
+            return self.peek(_ASCII_SAMPLE_BYTES)
+        line = re.search(rb"[\x80-\xff][^\r\n]*", self._ahead)
         end = (
             line.end()
             if line and line.end() < len(self._ahead)

@@ -5,11 +5,13 @@ import sys
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 import somstream
 from somstream.cli import main
+from tests.cli.tables import new_name
 
 ROWS = np.random.default_rng(0).normal(size=(600, 2))
 SOMSTREAM = [sys.executable, "-m", "somstream"]
@@ -29,6 +31,23 @@ def test_help_and_client_commands_load_neither_numba_nor_pandas():
         "assert not {'numba', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_only_a_parquet_file_loads_pyarrow(run, form):
+    pytest.importorskip("pyarrow")
+    table = pd.DataFrame(ROWS).add_prefix("s").assign(mode=np.resize(["idle", "run", None], len(ROWS)))
+    table.insert(0, "time", pd.date_range("2025-03-14", periods=len(table), freq="s", tz="UTC"))
+    getattr(table, f"to_{form}")("table", index=False)
+    script = (
+        "import sys; from somstream.cli import main; main(standalone_mode=False);"
+        "print('pyarrow' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script, "feed", new_name(), "table", "--category", "mode"]
+    alone = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert alone.stdout.strip() == str(form == "parquet")
+    # This process has loaded pandas with pyarrow, and must publish the same version.
+    assert run(f"feed {new_name()} table --category mode").stderr.split()[-1] == alone.stderr.split()[-1]
 
 
 def test_help_gives_each_command_the_first_sentence_of_its_own_help():

@@ -229,6 +229,6 @@ def test_midnight_may_lack_its_time_of_day():
 
 
 def test_one_damaged_cell_does_not_hide_the_clock():
-    texts = TIMES.astype(str).to_numpy(object)
+    texts = TIMES.astype(str).to_numpy(object, copy=True)
     texts[50] = "??" + texts[50]
     assert np.flatnonzero(np.isnan(read_times({"t": texts}))).tolist() == [50]

@@ -10,6 +10,7 @@ from somstream.files.text import Lines
 from somstream.protocol.errors import BadRequest
 
 _OTHER_MARK = {".": ",", ",": "."}
+_MARK = re.compile("[.,]")
 _MAX_LATER_CELLS = 1000
 _MIN_CELLS_WITH_THOUSANDS = 3  # Fewer may be typing errors.
 
@@ -27,7 +28,7 @@ def find_notation(columns: list[list[str]], head: Lines, sep: str, options: Read
     decimals: Counter[str] = Counter()
     groups: Counter[str] = Counter()
     for cell in cells:
-        marks = re.findall(r"[.,]", cell)
+        marks = _MARK.findall(cell)
         if len(marks) > 1:
             groups[marks[0]] += _MIN_CELLS_WITH_THOUSANDS
             decimals[_OTHER_MARK[marks[0]]] += 1
