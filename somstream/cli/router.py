@@ -1,6 +1,6 @@
 """The way from a table's rows to models: one model, or one for each value of a column."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from somstream.files.tables.choice.selection import ModelNeeds, Selection
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.signals import Cutter, cutter_for, takes_signal
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, ModelKey, Table
-from somstream.protocol.errors import BadRequest
+from somstream.protocol.errors import BadRequest, Damaged, TooLarge
 from somstream.protocol.labels import Label
 
 
@@ -25,6 +25,7 @@ class ModelState(NamedTuple):
     options: dict[str, Any]
     classes: Sequence[Label] = ()
     seen: int = 0
+    words: Mapping[str, Sequence[str]] | None = None
     is_new: bool = False
 
 
@@ -109,7 +110,9 @@ class Router:
     def _describe(self, model: RemoteModel, cells: pd.DataFrame) -> ModelState:
         """`feed` chooses the kind and options of a new model from `cells`, its first rows."""
         found = model.describe()
-        return ModelState(found.kind, found.options, found.stats.get("classes", ()), found.seen)
+        has_words = found.version and "category" in (found.options.get("types") or {}).values()
+        words = _words_of(model) if has_words else {}
+        return ModelState(found.kind, found.options, found.stats.get("classes", ()), found.seen, words)
 
     def _check(self, selection: Selection, state: ModelState) -> None:
         """Refuse flags that the model contradicts."""
@@ -165,8 +168,21 @@ class Router:
             types=options.get("types") or {},
             missing=options.get("missing") or {},
             classes=state.classes,
+            words=state.words or {},
             takes_names=state.is_new or not options.get("dim"),
             takes_categories=kind != "assom" and options.get("distance") != "cosine",
             takes_words=kind == "lvq",
             timed=self._timed,
         )
+
+
+def _words_of(model: RemoteModel) -> dict[str, list[str]]:
+    try:
+        book = model.codebook()
+    except (Damaged, TooLarge):  # They serve only a hint, and the model may still learn and answer.
+        return {}
+    words: dict[str, list[str]] = {}
+    for feature, word in book.parts or ():
+        if word is not None:
+            words.setdefault(book.features[feature] if book.features else str(feature), []).append(word)
+    return words

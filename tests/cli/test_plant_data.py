@@ -212,6 +212,21 @@ def test_angles_categories_and_kept_columns(feed, encode):
     assert "learned 'heat' as a number" in feed(make_log(), "--angle heat", feed(make_log()), status=1).said
 
 
+@pytest.mark.parametrize("flags", ["--category gear", "--label gear"])
+@pytest.mark.parametrize("odd", ["Slow", "slow.", "\N{FULLWIDTH LATIN SMALL LETTER S}low"])
+def test_a_word_that_looks_like_another_is_pointed_out(run, flags, odd):
+    name, log = new_name(), make_log().assign(gear=["slow", "fast"] * 150)
+    log.to_csv("even.csv", index=False)
+    log.replace("slow", odd).to_csv("odd.csv", index=False)
+    log.assign(gear=["slow", "fast", odd] * 100).to_csv("mixed.csv", index=False)
+    note = f"Column 'gear' has {odd!r}, which counts as another word than 'slow'"
+    assert "another word" not in run(f"feed {name} even.csv {flags}").stderr
+    assert run(f"encode {name} odd.csv {flags}").stderr.count(note) == 1
+    assert run(f"feed {new_name()} mixed.csv {flags}").stderr.count(note) == 1
+    run(f"feed {name} mixed.csv {flags}")
+    assert "another word" not in run(f"encode {name} mixed.csv {flags}").stderr
+
+
 def test_an_lvq_takes_a_few_words_as_a_category(feed, run):
     log = make_log().assign(oil=["new", "old", "old"] * 100, label=["ok", "worn", "worn"] * 100)
     model = feed(log, "--kind lvq --label label")

@@ -12,6 +12,7 @@ import pandas as pd
 
 from somstream.files.columns.classes import Classes
 from somstream.files.columns.clock import Clock
+from somstream.files.columns.lookalikes import Lookalikes
 from somstream.files.columns.placeholders import Placeholders
 from somstream.files.columns.rates import Rate
 from somstream.files.spelling import Notation, folded, is_number_like
@@ -93,10 +94,13 @@ class RowReader:
         self._classes = Classes(selection.needs.classes)
         self._rates = {selection.columns.index(name): Rate() for name in selection.counters}
         self._needs_times = any(selection.counters.values())
-        self._categories = {
-            place for place, name in enumerate(selection.columns) if selection.types.get(name) == "category"
-        }
         needs, given = selection.needs, notation.missing_numbers
+        self._categories = {
+            place: Lookalikes(needs.words.get(key, ()))
+            for place, (name, key) in enumerate(zip(selection.columns, selection.keys, strict=True))
+            if selection.types.get(name) == "category"
+        }
+        self._label_lookalikes = Lookalikes(needs.classes)
         known = {
             place: {*needs.missing.get(key, ()), *(set(form.notation.missing_numbers) - set(given))}
             for place, (key, form) in enumerate(zip(selection.keys, self._forms, strict=True))
@@ -155,6 +159,7 @@ class RowReader:
         for place, (name, form) in enumerate(zip(selection.columns, self._forms, strict=True)):
             if place in self._categories:
                 places, levels[place] = as_levels(cells[name], form.notation)
+                self._tell_of_lookalikes(self._categories[place].first_pair(levels[place]), name)
                 columns.append(places)
             else:
                 columns.append(as_numbers(cells[name], form))
@@ -209,6 +214,14 @@ class RowReader:
                 "if it is a reading, give --no-placeholders."
             )
 
+    def _tell_of_lookalikes(self, pair: tuple[str, str] | None, column: str | None) -> None:
+        if pair:
+            where = "--label-value" if column is None else f"Column {self.selection.shown(column)}"
+            self._say(
+                f"{where} has {pair[0]!r:.40}, which counts as another word than {pair[1]!r:.40}; "
+                "if they mean the same, spell them alike."
+            )
+
     def _labels(self, cells: pd.DataFrame, faults: dict[int, str]) -> list[Label | None] | None:
         selection = self.selection
         if selection.label_value is not None:
@@ -217,7 +230,9 @@ class RowReader:
             labels = as_label_cells(cells[selection.label], self._classes)
         else:
             return None
-        for long in (text for text in set(labels) if len(str(text)) > MAX_NAME_LENGTH):
+        distinct = dict.fromkeys(labels.tolist())
+        self._tell_of_lookalikes(self._label_lookalikes.first_pair(distinct), selection.label)
+        for long in (text for text in distinct if len(str(text)) > MAX_NAME_LENGTH):
             faults[cells.index[(labels == long).argmax()]] = (
                 f"its label is over {MAX_NAME_LENGTH} characters long"
             )

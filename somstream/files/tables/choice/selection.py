@@ -35,6 +35,8 @@ class ModelNeeds(NamedTuple):
     missing: Mapping[str, Sequence[float]] = {}
     """Both are the model's options, by feature."""
     classes: Sequence[Label] = ()
+    words: Mapping[str, Sequence[str]] = {}
+    """Those that its version knows, by feature."""
     takes_names: bool = True
     """False if the model has learned features with no names, or takes a signal."""
     takes_categories: bool = False
