@@ -23,7 +23,8 @@ _OPTIMISM = 1.5  # Tests catch about this many times more of new rows than of th
 _RATIOS = np.geomspace(8, 2048, 33)
 _LIMITS = np.geomspace(np.log(_RATIOS[0]), 2e4, 128)  # that a discriminant may be given
 _MIN_ROWS, _MAX_ROWS = 128, 4096
-_MAX_VALUES = 2**22  # rows x columns x categories, which bounds the time that a version takes
+_MAX_VALUES = 2**20  # rows x columns, which bounds the memory that a version takes to make
+_MAX_WORK = 2**22  # rows x columns x categories, which bounds the time
 _BINS, _MAX_EXCLUSIONS = 16, 256
 _STALE_SHARE = 0.02  # of the recent rows
 _STALE_AGE = 0.125  # of the samples that are remembered
@@ -44,20 +45,20 @@ def are_contexts_stale(version: Encoder, kept: KeptSamples, seen: int, memory: f
 def fit_contexts(learner: Learner, kept: KeptSamples, layout: Layout, span: float) -> Contexts | None:
     """None if no word can be told from the other values. The remembered rows stand for `span` samples."""
     categories = [np.array(list(words.values())) for words in layout.words.values() if len(words) > 1]
-    categories = categories[: _MAX_VALUES // (_MIN_ROWS * layout.width)]
+    categories = categories[: _MAX_WORK // (_MIN_ROWS * layout.width)]
     if not categories or (rows := learner.remembered()) is None:
         return None
-    rows = np.concatenate([rows, kept.held.values]) if learner.holds_out else rows
+    most = min(min(_MAX_VALUES, _MAX_WORK // len(categories)) // layout.width, _MAX_ROWS)
+    rows = some_of(np.concatenate([rows, kept.held.values]) if learner.holds_out else rows, most)
     words = rows[:, layout.word_columns]
     rows = rows[~((words != 0) & (words != 1) & (words == words)).any(1)]  # A rollback makes up blurred rows.
-    rows = some_of(rows, min(_MAX_VALUES // (layout.width * len(categories)), _MAX_ROWS))
     if len(rows) < _MIN_ROWS:
         return None
     columns, recent = Columns.of(rows), kept.recent()[0]
     ranges, found, trials = _Ranges(rows, layout), [], []
     for own in categories:
         if by_word := ByWord.of(rows, columns, own, recent, span):
-            found.append(ranges.rare_for(own, by_word.independent_share))
+            found.append(ranges.rare_for(own, by_word))
             if discriminant := discriminant_of(by_word, columns):
                 trials.append(_Trial.of(discriminant, rows))
     return _best_within_budget(rows, *ranges.best_of(found), trials) if found else None
@@ -109,7 +110,7 @@ def _best_within_budget(
     return None
 
 
-_Rare = tuple[Integers, Integers, Floats, Floats]
+_Rare = tuple[Integers, Integers, Floats, Integers]
 """A word's column, a range, how many rows there would have the word by chance, and how many have it."""
 
 
@@ -122,20 +123,25 @@ class _Ranges:
         self._columns = np.repeat(np.arange(layout.width), [len(own) + 1 for own in cuts])
         self._low = np.concatenate([[-np.inf, *own] for own in cuts])
         self._high = np.concatenate([[*own, np.inf] for own in cuts])
-        self._rows, self._present = rows, (rows == rows).astype(np.float32)
-        values = rows[:, self._columns]
-        self._inside = ((values > self._low) & (values <= self._high)).astype(np.float32)
+        self._rows, self._starts = rows, self._columns.searchsorted(np.arange(layout.width))
+        # [row, column]: the range that a value is in, or one past the last if it is missing.
+        self._places = np.column_stack(list(map(np.searchsorted, cuts, rows.T))) + self._starts
+        self._places[np.isnan(rows)] = len(self._columns)
 
-    def rare_for(self, own: Integers, independent_share: Floats) -> _Rare:
+    def rare_for(self, own: Integers, by_word: ByWord) -> _Rare:
         """For the category that has these columns."""
-        members = (self._rows[:, own] == 1).T.astype(np.float32)
-        # Products of 0 and 1 add up exactly, on any number of threads.
-        counts, totals = (members @ self._inside).astype(float), (members @ self._present).astype(float)
-        shares = totals / totals.sum(0).clip(1) * independent_share
+        groups, order = np.nonzero(self._rows[:, by_word.words].T == 1)
+        size = len(self._columns) + 1
+        counts = np.bincount(
+            (self._places[order] + size * groups[:, None]).ravel(), None, size * len(by_word.words)
+        )
+        counts = counts.reshape(-1, size)[:, :-1]
+        totals = np.add.reduceat(counts, self._starts, axis=1)
+        shares = totals / totals.sum(0).clip(1) * by_word.independent_share
         shares[:, own] = 0
         expected = counts.sum(0) * shares[:, self._columns]
         word, at = np.nonzero(expected >= _RATIOS[0] * counts.clip(1))
-        return own[word], at, expected[word, at], counts[word, at]
+        return by_word.words[word], at, expected[word, at], counts[word, at]
 
     def best_of(self, found: list[_Rare]) -> tuple[Exclusions, Floats, Floats]:
         words, at, expected, counts = map(np.concatenate, zip(*found, strict=True))
