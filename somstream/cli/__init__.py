@@ -1,6 +1,7 @@
 """The `somstream` command: arguments in, text out."""
 
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,19 +54,26 @@ _SECTIONS = {
     },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
+_COMPUTING_MODULES = ("demo", "serve", "plot")  # The others leave the work on matrices to the daemon.
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @contextmanager
-def _quick_imports() -> Iterator[None]:
+def _quick_imports(computes: bool) -> Iterator[None]:
     # Keep the garbage collector from searching pandas' many objects, while they are made and at exit.
     gc.disable()
     # pandas loads pyarrow wherever it is installed, which adds half to its start-up time. Only a Parquet file
     # needs it, and that reader imports it itself. None in `sys.modules` makes an import fail.
     if hides_pyarrow := "pyarrow" not in sys.modules:
         sys.modules["pyarrow"] = None  # type: ignore[assignment]
+    # As NumPy loads, OpenBLAS starts a thread for each core, and these spin for a while.
+    if limits_threads := not computes and _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
     try:
         yield
     finally:
+        if limits_threads:
+            del os.environ[_BLAS_THREADS]
         if hides_pyarrow:
             del sys.modules["pyarrow"]
         gc.freeze()
@@ -81,7 +89,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        with _quick_imports():
+        with _quick_imports(computes=_MODULES[cmd_name] in _COMPUTING_MODULES):
             module = import_module(f"somstream.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, "import_" if cmd_name == "import" else cmd_name)
         return command

@@ -1,4 +1,5 @@
 import json
+import os
 import stat
 import subprocess
 import sys
@@ -31,6 +32,14 @@ def test_help_and_client_commands_load_neither_numba_nor_pandas():
         "assert not {'numba', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("given", [None, "3"])
+def test_loading_a_command_leaves_the_environment_as_it_was(monkeypatch, given):
+    name = "OPENBLAS_NUM_THREADS"
+    monkeypatch.setenv(name, given) if given else monkeypatch.delenv(name, raising=False)
+    main.get_command(None, "feed")
+    assert os.environ.get(name) == given
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
