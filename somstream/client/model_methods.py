@@ -75,7 +75,7 @@ class ModelMethods:
                 request["time"] = time
             return (yield from self._learn([request], [1]))
         batch = read_batch(x, y, episodes, features, time)
-        parts = yield from self._parts(batch)
+        parts = yield from self._parts(batch, to_learn=True)
         if len(parts) == 1:
             return (yield from self._learn([to_wire(batch) | flags], [batch.count]))
         return (yield from self._learn_parts(batch, parts, only_new, encode))
@@ -215,12 +215,12 @@ class ModelMethods:
             raise BadRequest("version goes with neither resume nor move, which take the whole live model")
         return {**request, "version": version}
 
-    def _parts(self, batch: Batch, leaves_room: bool = False) -> Plan[list[Batch]]:
+    def _parts(self, batch: Batch, leaves_room: bool = False, to_learn: bool = False) -> Plan[list[Batch]]:
         """With `leaves_room`, half of each message is left for other fields."""
         limits = yield from self._pool.session.limits()
         if leaves_room:
             limits = replace(limits, message_bytes=limits.message_bytes // 2)
-        parts = [require_fit(part, limits) for part in split(batch, limits)]
+        parts = [require_fit(part, limits) for part in split(batch, limits, to_learn)]
         if len(parts) > 1 and not is_in_range(batch.samples.values):
             # Now, so that no part is learned, and an error names the row within the whole.
             described = yield from ask(ops.Describe(self.name))
@@ -266,7 +266,7 @@ class ModelMethods:
                 encoded = yield from self._answer_parts(request, Encoded, questions)
         if only_new:
             new = batch.newer_than(NewRows((yield from ask(ops.Mark(self.name)))))
-            parts, skipped = (yield from self._parts(new)), batch.count - new.count
+            parts, skipped = (yield from self._parts(new, to_learn=True)), batch.count - new.count
         learned = yield from self._learn(list(map(to_wire, parts)), [part.count for part in parts])
         learned.skipped = skipped
         if encode:

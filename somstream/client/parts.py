@@ -23,6 +23,8 @@ from somstream.protocol.samples import (
 PART_BYTES = 2**20
 """Small enough for client and daemon to overlap, and large enough to be worth a request."""
 PART_ROWS = 8192
+LEARN_BYTES, LEARN_ROWS = 2**21, 32_768
+"""Of a `learn`, whose parts each cost the daemon a commit, and have no large replies."""
 EPISODE_BYTES = 48
 """A packed array's header."""
 
@@ -43,19 +45,20 @@ def read_batch(x: Any, y: Any, episodes: Any, features: Sequence[str] | None, ti
     return batch
 
 
-def split(batch: Batch, limits: Limits) -> list[Batch]:
-    """CodebookViews that each fit a request, unless one sample or episode alone does not."""
+def split(batch: Batch, limits: Limits, to_learn: bool = False) -> list[Batch]:
+    """Parts that each fit a request, unless one sample or episode alone does not."""
     samples, extra = batch.samples, _bytes_beside_values(batch)
+    most_bytes, most_rows = (LEARN_BYTES, LEARN_ROWS) if to_learn else (PART_BYTES, PART_ROWS)
     room = min(
-        PART_BYTES,
+        most_bytes,
         _room(samples, limits),
-        limits.list_bytes if batch.labels or samples.levels else PART_BYTES,
+        limits.list_bytes if batch.labels or samples.levels else most_bytes,
     )
-    if batch.count <= 1 or (batch.count <= PART_ROWS and samples.values.nbytes + extra * batch.count <= room):
+    if batch.count <= 1 or (batch.count <= most_rows and samples.values.nbytes + extra * batch.count <= room):
         return [batch]
     row_bytes = samples.values.itemsize * samples.values.shape[1]
     if samples.offsets is None:
-        rows = min(max(room // (row_bytes + extra + 1), 1), PART_ROWS)
+        rows = min(max(room // (row_bytes + extra + 1), 1), most_rows)
         bounds = [*range(0, batch.count, rows), batch.count]
     else:
         bounds = cuts(np.diff(samples.offsets) * row_bytes + extra, room)

@@ -17,14 +17,14 @@ import pytest
 import somstream
 from somstream import AsyncClient, Client
 from somstream.client import AsyncRemoteModel, RemoteModel
-from somstream.client.parts import PART_ROWS
+from somstream.client.parts import LEARN_ROWS
 from somstream.formats.versions import version_to_bytes
 from somstream.protocol.labels import label_array
 from somstream.protocol.options import KINDS, AnyOptions
 from somstream.protocol.results import Classified, join
 from tests.client.peers import CUT, Peer, eventually
 
-ROWS = np.random.default_rng(0).normal([0, 1e9, 5], [1, 0.01, 3], size=(2 * PART_ROWS + 7, 3))
+ROWS = np.random.default_rng(0).normal([0, 1e9, 5], [1, 0.01, 3], size=(2 * LEARN_ROWS + 7, 3))
 LABELS = [0 if value < 0 else "0" for value in ROWS[:, 0]]
 SMALL = {"shape": (4, 4)}
 

@@ -16,10 +16,10 @@ import pytest
 
 import somstream
 from somstream import AsyncClient, Client
-from somstream.client.parts import PART_ROWS
+from somstream.client.parts import LEARN_ROWS
 from tests.client.peers import CUT, Ledger, eventually, once, refusal
 
-ROWS = np.random.default_rng(0).normal(size=(3 * PART_ROWS + 5, 2))
+ROWS = np.random.default_rng(0).normal(size=(3 * LEARN_ROWS + 5, 2))
 SETBACKS = {
     "busy": (refusal("busy"), False),
     "starting": (refusal("not_ready", starting=True), False),
@@ -143,7 +143,7 @@ def test_a_bad_value_in_a_late_part_stops_the_whole_batch(ledger, scripted):
 def test_a_refused_part_says_how_many_rows_were_learned(peer, ledger, scripted):
     peer.script = once(ledger, 2, refusal("too_large"))
     model = scripted()
-    with pytest.raises(somstream.TooLarge, match=f"first {PART_ROWS} of") as raised:
+    with pytest.raises(somstream.TooLarge, match=f"first {LEARN_ROWS} of") as raised:
         model.learn(ROWS)
     model.learn(ROWS[raised.value.details["learned"] :])
     np.testing.assert_array_equal(ledger.rows, ROWS)
