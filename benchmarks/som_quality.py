@@ -7,6 +7,7 @@ DATA has a folder for each data set, holding `data.npz` with `X` (and `y` and `f
 
 import argparse
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -20,7 +21,8 @@ import somstream
 STREAMS = ("skab", "occupancy", "eeg_eye_state", "noaa_weather", "air_quality")
 STOPS = (0.55, 0.70, 0.85, 1.0)
 MINISOM_SETTINGS = ((1.0, 0.5), (2.0, 0.5), (4.0, 0.5), (1.0, 0.1), (3.0, 0.1))  # sigma, rate
-UNITS, CAP = 256, 10.0
+CHANGES = ((2, 2, 3), (2, 8, 0), (8, 2, 0), (4, 4, 3), (8, 8, 3), (3, 5, 100))  # dimensions, and the shift
+UNITS, CAP, SEEDS = 256, 10.0, 8
 
 
 def streams(data: Path) -> Iterator[tuple[str, np.ndarray]]:
@@ -127,31 +129,36 @@ def peers(data: Path) -> None:
         print(f"{name}: geometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
 
 
+def after_a_change(seed: int, before: int, after: int, shift: float) -> tuple[np.ndarray, float]:
+    """The latest version's errors [on the new regime, on the old] at 0, 500, ... 50,000 samples of the new.
+
+    They are over that of k-means, and over what it was. Also return how many samples halved the first.
+    """
+    rng, ones = np.random.default_rng(seed), np.ones(8)
+    old, new = regime(rng, before), regime(rng, after, shift)
+    som, old_rows, new_rows = somstream.SOM(), old(10_000), new(10_000)
+    som.learn(old(1_000_000))
+    measured = cache(
+        lambda version: [error(rows, som.codebook(version).weights, ones) for rows in (new_rows, old_rows)]
+    )
+    errors = [measured(som.versions()[-1].version)]
+    for _ in range(100):
+        som.learn(new(500))
+        errors.append(measured(som.versions()[-1].version))
+    ratios = np.divide(errors, [kmeans_error(new_rows, ones), errors[0][1]])
+    return ratios, 500 * min(np.flatnonzero(ratios[:, 0] <= ratios[0, 0] / 2), default=np.inf)
+
+
 def ageing(_: Path) -> None:
-    ones = np.ones(8)
-    for seed, (before, after, shift) in enumerate(
-        [(2, 2, 3), (2, 8, 0), (8, 2, 0), (4, 4, 3), (8, 8, 3), (3, 5, 100)]
-    ):
-        rng = np.random.default_rng(seed)
-        old, new = regime(rng, before), regime(rng, after, shift)
-        som, old_rows, new_rows = somstream.SOM(), old(10_000), new(10_000)
-        som.learn(old(1_000_000))
-        was, best = error(old_rows, som.codebook().weights, ones), kmeans_error(new_rows, ones)
-        start, halved = error(new_rows, som.codebook().weights, ones), None
-        for count in range(500, 50_001, 500):
-            som.learn(new(500))
-            if (
-                halved is None
-                and count <= 10_000
-                and error(new_rows, som.codebook().weights, ones) <= start / 2
-            ):
-                halved = count
-        weights = som.codebook().weights
+    """One run's figures hang on when its last version came, so they are also averaged over runs and time."""
+    for first, change in enumerate(CHANGES):
+        seeds = range(first, SEEDS * len(CHANGES), len(CHANGES))
+        runs, halved = map(np.array, zip(*(after_a_change(seed, *change) for seed in seeds), strict=True))
+        views = {"first run": runs[0, -1], "all runs": runs[:, -1].mean(0), "all along": runs[:, 1:].mean((0, 1))}
         print(
-            f"{before} to {after} dimensions, {shift} apart: "
-            f"new {error(new_rows, weights, ones) / best:.2f} x k-means, "
-            f"old {error(old_rows, weights, ones) / was:.2f} x before; "
-            f"began at {start / best:.1f}, halved by {halved}"
+            "{} to {} dimensions, {} apart, new x k-means and old x before:".format(*change),
+            *(f"{name} {new:.2f} and {old:.2f};" for name, (new, old) in views.items()),
+            f"began at {runs[:, 0, 0].mean():.1f}, median halved by {np.median(halved):.0f}",
         )
 
 
@@ -217,7 +224,7 @@ def dirt(data: Path) -> None:
         return x
 
     def mean_error(x: np.ndarray, fed: np.ndarray, factor: object = 1.0, offset: object = 0.0) -> float:
-        maps = [learned(fed * factor + offset, seed=seed).codebook().weights for seed in range(3)]
+        maps = [learned(fed * factor + offset, seed=seed).codebook().weights for seed in range(SEEDS)]
         return float(
             np.mean([error(x, (weights - offset) / factor, winsorized(x).std(0)) for weights in maps])
         )

@@ -31,6 +31,9 @@ from somstream.protocol.options import SomOptions
 
 _LIVE_MEMORY = 1.2  # times the reservoir's rows: the samples over which the live map's past fades
 _LIVE_FADING, _MARGIN = 0.8, 1.5  # as in `Step`
+_SAMPLES_PER_ROW, _MOST_INERTIA = 4, 9.0  # Inertia rises once a remembered row stands for more samples.
+_MOST_HASTE = 2.5  # for samples that lie farther from the units than those of the past
+_FAR, _FIRST_SHARE = 4.0, 0.15  # Beyond so many usual squared distances, haste lasts for this share of units.
 _WORN = 1 / 16  # jumps for each unit, after which the map needs ordering
 _MIN_AGE = 256  # samples, before which the live map is not annealed
 _GROWTH, _RENEWAL = 0.9, 0.08  # New samples between orderings: times the age, or this share of the horizon.
@@ -53,6 +56,9 @@ class AutoSomLearner(SomLearner):
         """How many rows the reservoir had been offered when units were given, and when last ordered."""
         self._usual: float | None = 0.0
         """The mean squared distance of remembered rows. None until given units have been measured."""
+        self._inertia = 1.0
+        """How slow the reservoir is to show a change, from 1 in a young model. Meanwhile it is for jumps to
+        serve the present, so they may be that much readier, and the other units that much harder to move."""
 
     @classmethod
     def sizes(cls, options: SomOptions, dim: int) -> Sizes:
@@ -66,17 +72,30 @@ class AutoSomLearner(SomLearner):
             live.stand_for(self.reservoir.values, frame)
             self._usual = live.usual
         fixed = live.arrays, frame.table, live.row, self.reservoir.rows, frame.glitch_limit, self.options.seed
-        step = self._live_step()
         while start < len(x):
             stop = min(start + self._anneal(self._annealing, start), len(x)) if self._annealing else len(x)
             part = self._usual, seen + start, x[start:stop], distances[start:stop]
             taken, is_full = run(take_samples, *fixed, *part)
             start += taken
             if is_full:
-                live.learn_batch(frame, step)
+                live.learn_batch(frame, self._live_step())
 
     def _live_step(self, least_gain: float = math.inf) -> Step:
-        return Step(self._sigma, _LIVE_FADING, 1.0, _MARGIN, least_gain, _LIVE_MEMORY * self.reservoir.slots)
+        margin = _MARGIN / min(self._haste(), self._inertia) if self._inertia > 1 else _MARGIN
+        return Step(self._sigma, _LIVE_FADING, 1.0, margin, least_gain, _LIVE_MEMORY * self.reservoir.slots)
+
+    def _haste(self) -> float:
+        """How much more readily units jump, because the latest samples lie nearer or farther than the past.
+
+        It is about 1 on a steady stream, where a jump would only wear down the order. It ends for a regime
+        that stays far from the units after many jumps, which could use them all and wipe out the past.
+        """
+        live = self._live
+        if not (self._usual and (ratio := live.usual / self._usual)):
+            return 1.0
+        if ratio < 1:
+            return 1 / math.cbrt(ratio)
+        return min(ratio, _MOST_HASTE) if ratio < _FAR or live.jumps < _FIRST_SHARE * self.units else 1.0
 
     def _anneal(self, under_way: Annealing, start: int) -> int:
         """Do any part that is due before this sample of the call. Return how many may follow it."""
@@ -85,7 +104,7 @@ class AutoSomLearner(SomLearner):
             searches = max(_SEARCHES_PER_TURN, _WORK_PER_TURN // self.tiles.size, within_round)
             if under_way.advance(searches, self.reservoir.values, self.frame):
                 under_way.keep_rare_states(*self._present(), self.frame)
-                self._live.replace_with(under_way.map)
+                self._live.replace_with(under_way.map, self._inertia)
                 self._usual, self._annealing = under_way.map.usual, None
         return _TURN - into_turn if self._annealing else self.left
 
@@ -101,6 +120,7 @@ class AutoSomLearner(SomLearner):
     def begin_round(self, spread: Spread) -> None:
         super().begin_round(spread)
         reservoir, frame, self._annealing = self.reservoir, self.frame, None
+        self._inertia = min(max(reservoir.age() / (_SAMPLES_PER_ROW * reservoir.slots), 1.0), _MOST_INERTIA)
         if self._usual is None or not frame.radius or reservoir.age() < min(_MIN_AGE, reservoir.slots):
             return
         new, weights = reservoir.offered - self._ordered_at, from_tiles(self.tiles, self.units)
@@ -169,7 +189,7 @@ class AutoSomLearner(SomLearner):
     def state(self) -> State:
         maps = {"live": self._live.state(), "annealing": self._annealing and self._annealing.state()}
         counts = {"given_at": self._given_at, "ordered_at": self._ordered_at}
-        return super().state() | maps | counts | {"usual": self._usual}
+        return super().state() | maps | counts | {"usual": self._usual, "inertia": self._inertia}
 
     def widened(self, state: State, widening: Widening) -> State:
         live = BatchMap.widened(state["live"], widening)
@@ -185,6 +205,7 @@ class AutoSomLearner(SomLearner):
         self._ordered_at = whole(state["ordered_at"], "the age of the order")
         is_unmeasured = state["usual"] is None and reservoir.size
         self._usual = None if is_unmeasured else real(state["usual"], "the usual distance")
+        self._inertia = real(state["inertia"], "the inertia", 1, _MOST_INERTIA)
         self._live.restore(state["live"])
         if (saved := state["annealing"]) is not None:
             plan = annealing.QUICK_ORDER if saved["orders"] else annealing.QUICK_FIT

@@ -106,10 +106,11 @@ class BatchMap:
         run(learn_batch, copy, self.grid, self._scratch, frame.glitch_limit, step)
         return copy
 
-    def replace_with(self, other: Self) -> None:
-        """Take over the units of a map whose batch is empty, and what is known of them."""
+    def replace_with(self, other: Self, weight: float) -> None:
+        """Take over the units of a map whose batch is empty, with `weight` times their standing."""
         own, theirs = self.arrays, other.arrays
         own.tiles[:], own.cells[:], own.partners[:] = theirs.tiles, theirs.cells, theirs.partners
+        own.cells[STANDING] *= weight
         jumps = self.jumps
         own.sums[:] = own.pooled[:] = own.totals[:] = 0
         self.jumps = jumps
