@@ -23,6 +23,7 @@ STOPS = (0.55, 0.70, 0.85, 1.0)
 MINISOM_SETTINGS = ((1.0, 0.5), (2.0, 0.5), (4.0, 0.5), (1.0, 0.1), (3.0, 0.1))  # sigma, rate
 CHANGES = ((2, 2, 3), (2, 8, 0), (8, 2, 0), (4, 4, 3), (8, 8, 3), (3, 5, 100))  # dimensions, and the shift
 UNITS, CAP, SEEDS = 256, 10.0, 8
+DIRTY_SEEDS = 32  # A map's error varies by up to 1 % with its seed, which is more than glitches cost.
 
 
 def streams(data: Path) -> Iterator[tuple[str, np.ndarray]]:
@@ -154,7 +155,11 @@ def ageing(_: Path) -> None:
     for first, change in enumerate(CHANGES):
         seeds = range(first, SEEDS * len(CHANGES), len(CHANGES))
         runs, halved = map(np.array, zip(*(after_a_change(seed, *change) for seed in seeds), strict=True))
-        views = {"first run": runs[0, -1], "all runs": runs[:, -1].mean(0), "all along": runs[:, 1:].mean((0, 1))}
+        views = {
+            "first run": runs[0, -1],
+            "all runs": runs[:, -1].mean(0),
+            "all along": runs[:, 1:].mean((0, 1)),
+        }
         print(
             "{} to {} dimensions, {} apart, new x k-means and old x before:".format(*change),
             *(f"{name} {new:.2f} and {old:.2f};" for name, (new, old) in views.items()),
@@ -223,23 +228,27 @@ def dirt(data: Path) -> None:
         )
         return x
 
-    def mean_error(x: np.ndarray, fed: np.ndarray, factor: object = 1.0, offset: object = 0.0) -> float:
-        maps = [learned(fed * factor + offset, seed=seed).codebook().weights for seed in range(SEEDS)]
-        return float(
-            np.mean([error(x, (weights - offset) / factor, winsorized(x).std(0)) for weights in maps])
-        )
+    def errors(x: np.ndarray, seed: int) -> dict[str, float]:
+        rng, first, deviation = np.random.default_rng(seed), np.arange(x.shape[1]) == 0, winsorized(x).std(0)
+
+        def after(fed: np.ndarray, factor: object = 1.0, offset: object = 0.0) -> float:
+            weights = learned(fed * factor + offset, seed=seed, monitor=False).codebook().weights
+            return error(x, (weights - offset) / factor, deviation)
+
+        return {
+            "clean": after(x),
+            "x 1000": after(x, factor=np.where(first, 1000, 1)),
+            "+ 1e6": after(x, offset=first * 1e6),
+            "0.2 % glitches": after(glitched(x, 0.002, rng)),
+            "5 % glitches": after(glitched(x, 0.05, rng)),
+            "20 % missing": after(np.where(rng.random(x.shape) < 0.2, np.nan, x)),
+        }
 
     for name, x in streams(data):
-        rng, first = np.random.default_rng(0), np.arange(x.shape[1]) == 0
-        clean = mean_error(x, x)
-        cases = {
-            "x 1000": mean_error(x, x, factor=np.where(first, 1000, 1)),
-            "+ 1e6": mean_error(x, x, offset=first * 1e6),
-            "0.2 % glitches": mean_error(x, glitched(x, 0.002, rng)),
-            "5 % glitches": mean_error(x, glitched(x, 0.05, rng)),
-            "20 % missing": mean_error(x, np.where(rng.random(x.shape) < 0.2, np.nan, x)),
-        }
-        valve = rng.random(len(x)) < 0.001
+        runs = [errors(x, seed) for seed in range(DIRTY_SEEDS)]
+        cases = {case: np.mean([run[case] for run in runs]) for case in runs[0]}
+        clean = cases.pop("clean")
+        valve = np.random.default_rng(0).random(len(x)) < 0.001
         units = np.count_nonzero(learned(np.c_[x, valve]).codebook().weights[:, -1] > 0.5)
         print(
             f"{name:14}",

@@ -146,6 +146,22 @@ def test_an_old_model_takes_up_a_new_regime_and_keeps_the_old(center):
     assert error(som.codebook().weights, old(1000)) < 1.5 * was
 
 
+def test_an_old_model_gives_a_new_regime_units_before_its_reservoir_has_turned_over():
+    old, new = source(0), source(10, center=4)
+    som = SOM(monitor=False)
+    som.learn(old(250_000))
+    was, cut, x = error(som.codebook().weights, old(1000)), som.to_bytes(resume=True), new(5000)
+    som.learn(x)
+    weights = som.live_encoder().codebook.weights
+    assert error(weights, new(1000)) < 2.35 * best_error(new(4000), 256)
+    assert error(weights, old(1000)) < 1.2 * was
+    for part in np.array_split(x, 7):
+        resumed = from_bytes(cut)
+        resumed.learn(part)
+        cut = resumed.to_bytes(resume=True)
+    assert np.array_equal(resumed.live_encoder().codebook.weights, weights)
+
+
 def test_a_short_memory_forgets():
     old, new = source(0), source(1, center=10)
     som = learned(old(20_000))
