@@ -4,6 +4,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from somstream.kernels.search.block import directions
+from somstream.kernels.search.cosines import cosines
 from somstream.kernels.search.nearest import NearestUnit
 from tests import naive
 
@@ -176,3 +177,15 @@ def test_a_value_out_of_range_is_reported(dim, value):
     x[41, -1] = value
     nearest = NearestUnit(np.random.default_rng(0).normal(size=(64, dim)), np.ones(dim), largest=1e30)
     assert not nearest.search(x, np.empty(500, np.int64), np.empty(500), np.empty(500))
+
+
+@pytest.mark.parametrize("dim", [1, 3, 8, 45, 300])
+def test_cosines_over_the_features_present_are_the_same_bits_alone_and_in_a_batch(dim):
+    rng = np.random.default_rng(dim)
+    weights, x = rng.normal(size=(37, dim)), rng.normal(size=(50, dim))
+    x[rng.random(x.shape) < 0.3] = np.nan
+    weights[0] = weights[1, 1:] = x[0] = 0
+    units, rows = directions(weights), directions(x)
+    table = cosines(rows, units)
+    np.testing.assert_allclose(1 - table, naive.cosine_distances(weights, x), atol=1e-14)
+    assert [cosines(directions(row[None]), units)[0].tolist() for row in x] == table.tolist()
