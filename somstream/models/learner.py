@@ -45,7 +45,7 @@ class Learner(ABC):
 
     @abstractmethod
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
-        """Learn float64 samples, the first of which has the number `seen`. None is wholly missing.
+        """Learn contiguous float64 samples, the first of which has the number `seen`. None is wholly missing.
 
         `classes` has each one's class index (int32), or -1. Fill in each one's distance from just before
         it was learned, or NaN if there was nothing to measure it against, or -1 if it holds nothing to
@@ -114,7 +114,7 @@ class Learner(ABC):
 
     def as_rows(self, samples: Samples) -> Floats:
         """One row of `width` values for each sample or episode: the form in which it is remembered."""
-        return np.asarray(samples.values)
+        return samples.values
 
     def as_samples(self, rows: Floats) -> Samples:
         """The samples or episodes that remembered rows stand for."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from somstream.formats.versions import version_from_bytes, version_to_bytes
+from somstream.kernels.jit import read_only
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
@@ -113,10 +115,13 @@ class Trainer:
         """Learn any part of a checked batch. Columns are added at the very row that first needs them."""
         if self.learner is None and batch.count:
             self._begin(batch)
-        if self.learner is None or (layout := self.layout) is None:
+        if (learner := self.learner) is None or (layout := self.layout) is None:
             return []
         batch = _with_values(batch, layout)
         if not (batch.samples.levels or layout.parts or layout.blank) or not batch.count:
+            if len(batch.samples.values) == 1 and self.seen + 1 < self.publisher.next_check:
+                self._learn(learner, layout, batch)  # There is nothing to cut.
+                return self.take_incidents()
             return self._absorb(batch)
         growth, start, events = Growth(layout, batch.samples), 0, []
         batch = replace(batch, samples=require_numbers(batch.samples, growth.categories))
@@ -133,9 +138,6 @@ class Trainer:
         if not (count := batch.count) or (learner := self.learner) is None or (layout := self.layout) is None:
             return []
         events: list[Event] = []
-        if count == 1 and self.seen + 1 < self.publisher.next_check:  # There is nothing to cut.
-            self._learn(learner, layout, batch)
-            return self.take_incidents()
         start, most = 0, max(_VALUES_AT_A_TIME * count // (len(batch.samples.values) * layout.width), 1)
         while start < count:
             stop = min(count, start + most, start + self.publisher.next_check - self.seen)
@@ -222,11 +224,11 @@ class Trainer:
         count = samples.count
         if learner.is_cosine:
             values = directions(values)
-        if values.dtype is not _FLOAT64 or not values.flags.aligned:
-            values = values.astype(np.float64)
+        if values.dtype is not _FLOAT64 or not ((flags := values.flags).aligned and flags.c_contiguous):
+            values = values.astype(np.float64, order="C")
         samples = Samples(values, offsets=samples.offsets)
         classes = self._class_indices(part.labels) if part.labels else np.full(count, -1, np.int32)
-        if part.labels and self.classes and learner.labels_by_vote:
+        if learner.labels_by_vote and part.labels and self.classes:
             self.kept.make_room_for_labelled()
         distances = np.empty(count)
         self._discard_frozen()
@@ -525,12 +527,18 @@ class Trainer:
         """Each label's place in `classes`, to which new ones are added, or -1 for None."""
         index = self._class_index
         if len(labels) == 1 and labels[0] in index:
-            return np.array([index[labels[0]]], np.int32)
+            return _as_array(index[labels[0]])
         for label in dict.fromkeys(labels):
             if label is not None and label not in index:
                 index[label] = len(self.classes)
                 self.classes.append(label)
         return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
+
+
+@lru_cache(1024)
+def _as_array(class_index: int) -> Array:
+    """It is shared, since making one takes as long as a small rule's step."""
+    return read_only(np.array([class_index], np.int32))
 
 
 def _with_values(batch: Batch, layout: Layout) -> Batch:

@@ -125,6 +125,8 @@ class Encoder(SampleReader):
 
     def classify_columns(self, samples: Samples, with_: Sequence[str] = ()) -> Classified:
         """`classify`, for what `to_columns` returned."""
+        if samples.single and not with_ and (one := self._classifier.classify_one(samples)):
+            return self._labels.one(one, self.version or None, self.codebook.seen)
         extras = self._checked_extras(with_, ("novelty", "scores")) if with_ else ()
         found = self._classifier.classify(samples, "scores" in extras)
         result = self._labels.classified(found, samples.single, self.version or None, self.codebook.seen)

@@ -18,7 +18,7 @@ from somstream.kernels.vectors.tiles import TILE
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.metric import parts_of, prototypes_bytes, prototypes_of
 from somstream.models.answers.space import Space, directions
-from somstream.models.answers.votes import Predictions
+from somstream.models.answers.votes import Prediction, Predictions
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
@@ -33,6 +33,14 @@ _CLEAR_SHARE = 0.51  # of the vote, which float32's rounding cannot have given t
 
 _Answers = tuple[Integers, Floats, Floats]
 """Each sample's class and confidence, and its votes if they are wanted."""
+
+
+class _OneRow(threading.local):
+    def __init__(self) -> None:
+        self.answers = np.empty(1, np.int64), np.empty(1), _NO_ROWS
+
+
+_one_row = _OneRow()
 
 
 def classes_of(codebook: Codebook) -> Array:
@@ -90,6 +98,10 @@ class PrototypeClassifier:
             winners, confidence, scores_of(winners, confidence, votes) if with_scores else None
         )
 
+    def classify_one(self, sample: Samples) -> Prediction | None:
+        """None if it takes `classify`."""
+        return None if self._always_searches else self._vote.count_one(sample)
+
 
 class Vote:
     """Counts the votes on samples. Any thread may use it, unless it is lent a `query` as scratch space."""
@@ -104,13 +116,22 @@ class Vote:
     def follow(self, size: int, classes: int, power: float | None) -> None:
         """Take up what has changed in a live ballot, besides its arrays."""
         self._size, self._classes = size, classes
+        self._clear_share = _CLEAR_SHARE if power is None else 0.0
         self._power = NEAREST_DECIDES if power is None else int(power + 0.5) or 1
         self._terms = size, classes, self._power, self._calibration, MAX_MAGNITUDE
 
     def count(self, samples: Samples, with_scores: bool) -> tuple[_Answers, bool]:
         """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
+        answers = self._new_answers(len(samples.values), with_scores)
+        return answers, self._count_into(samples, answers)
+
+    def count_one(self, sample: Samples) -> Prediction | None:
+        """`count` for one sample, with no new arrays. None if its winner may not stand."""
+        winner, confidence, _ = answers = _one_row.answers
+        return (winner.item(), confidence.item()) if self._count_into(sample, answers) else None
+
+    def _count_into(self, samples: Samples, answers: _Answers) -> bool:
         x, prototypes = samples.values, self._prototypes
-        answers = self._new_answers(len(x), with_scores)
         if prototypes.cosine:
             require_in_range(samples)
             x = directions(x)
@@ -121,7 +142,7 @@ class Vote:
             least_share = min(in_parts(partial(self._vote_by_block, x, answers), len(x), cost))
         if least_share < 0:
             require_in_range(samples)  # which names the value
-        return answers, self._power != NEAREST_DECIDES or least_share >= _CLEAR_SHARE
+        return least_share >= self._clear_share
 
     def _new_answers(self, count: int, with_scores: bool) -> _Answers:
         votes = np.full((count, self._classes), np.nan) if with_scores else _NO_ROWS
@@ -145,9 +166,11 @@ class Vote:
         return blocks.to_voters(self._prototypes, self._size, self._classes)
 
     def _vote_by_row(self, x: Array, answers: _Answers) -> float:
-        if (query := getattr(self._scratch, "query", None)) is None:
-            query = self._scratch.query = new_query(self._prototypes, x.shape[1], self._classes)
         prototypes, (winners, confidence, votes) = self._prototypes, answers
+        try:
+            query = self._scratch.query
+        except AttributeError:
+            query = self._scratch.query = new_query(prototypes, x.shape[1], self._classes)
         if self._classify_rows is None:
             arguments = prototypes, query, self._terms, any_floats(x), *answers
             self._classify_rows = cast(Callable[..., float], bound(classify_rows, None, *arguments))

@@ -15,6 +15,10 @@ from somstream.protocol.samples import Samples
 _PRIOR_STRENGTHS = 2.0 ** np.arange(-6, 7)
 
 
+Prediction = tuple[int, float]
+"""One sample's class and confidence, as in `Predictions`."""
+
+
 class Predictions(msgspec.Struct):
     """For a sample with no values, the class is -1 and the rest NaN."""
 
@@ -30,12 +34,13 @@ class Labels:
     def __init__(self, classes: Sequence[Label]) -> None:
         self._classes = classes
 
+    def one(self, found: Prediction, version: str | None, seen: int) -> Classified:
+        winner, confidence = found
+        return Classified(None if winner < 0 else self._classes[winner], confidence, version, seen)
+
     def classified(self, found: Predictions, single: bool, version: str | None, seen: int) -> Classified:
         if single:
-            winner = found.classes.item()
-            result = Classified(
-                None if winner < 0 else self._classes[winner], found.confidence.item(), version, seen
-            )
+            result = self.one((found.classes.item(), found.confidence.item()), version, seen)
         else:
             result = Classified(pick(self._array, found.classes), found.confidence, version, seen)
         if found.scores is not None:
@@ -111,12 +116,13 @@ class MapClassifier:
         self._classes, self._confidence = np.append(majority, -1), np.append(confidence, np.nan)
 
     def classify(self, samples: Samples, with_scores: bool) -> Predictions:
-        if samples.single and not with_scores:
-            code = self._space.match_one(samples)[0]
-            return Predictions(self._classes[code, None], self._confidence[code, None], None)
         codes = self._space.match(samples)[0]
         scores = self._scores(codes) if with_scores else None
         return Predictions(self._classes[codes], self._confidence[codes], scores)
+
+    def classify_one(self, sample: Samples) -> Prediction:
+        code = self._space.match_one(sample)[0]
+        return self._classes.item(code), self._confidence.item(code)
 
     def _scores(self, codes: Integers) -> Floats:
         tally, scores = self._tally, self._tally.table(codes)

@@ -1,10 +1,12 @@
 """The LVQ `auto` rule, which needs no run length and takes classes in any order."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from somstream.kernels.jit import run
+from somstream.kernels.jit import bound
 from somstream.kernels.lvq.auto import CLEAN_POWER, CLEANNESS_EXPONENT, NOISY_POWER, learn_auto
 from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, GROUPS, LEAD, RATE_WINDOW, Recent
 from somstream.kernels.lvq.step import CLASSES
@@ -43,6 +45,7 @@ class AutoLvqLearner(LvqLearner):
             squared=aligned(TILE, np.float32),
         )
         self.unit_arrays = {"doubt": self._recent.error_run, "accusers": self._recent.error_class}
+        self._learn_auto: Callable[..., None] | None = None
 
     @staticmethod
     def wanted_rows(units: int) -> int:
@@ -54,8 +57,11 @@ class AutoLvqLearner(LvqLearner):
         return sizes._replace(rule=sizes.rule + images + 24 * options.units)
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
-        parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
-        run(learn_auto, *parts, self.glitch_limit, self.options.seed, x, classes, distances)
+        if self._learn_auto is None:
+            parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
+            compiled = bound(learn_auto, None, *parts, 0.0, self.options.seed, x, classes, distances)
+            self._learn_auto = partial(compiled, *parts)
+        self._learn_auto(self.glitch_limit, self.options.seed, x, classes, distances)
 
     def saved_arrays(self) -> dict[str, SavedArray]:
         recent = self._recent
@@ -79,7 +85,7 @@ class AutoLvqLearner(LvqLearner):
     @property
     def power(self) -> float:
         cleanness = (1 - self._recent.levels.item(ERROR_RATE)) ** CLEANNESS_EXPONENT
-        return float(NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness)
+        return NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness  # type: ignore[no-any-return]
 
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
         fields, credit = super().describe(classes), self.credit.astype(np.float64)

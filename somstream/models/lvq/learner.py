@@ -1,5 +1,6 @@
 """What the LVQ rules share: prototypes, their metric, and the reservoir that the scale follows."""
 
+import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Trainin
 from somstream.kernels.vectors.lanes import aligned, round_up
 from somstream.kernels.vectors.rows import STRIDE
 from somstream.models.answers.encoder import Encoder
-from somstream.models.answers.metric import MetricSpace, as_float64, prototypes_bytes
+from somstream.models.answers.metric import MetricSpace, prototypes_bytes
 from somstream.models.answers.prototype_vote import Ballot, PrototypeClassifier, classes_of
 from somstream.models.answers.space import PointSpace, directions
 from somstream.models.features.growth import Widening
@@ -115,11 +116,11 @@ class LvqLearner(RoundLearner):
 
     @property
     def size(self) -> int:
-        return int(self.training.tally.item(PROTOTYPES))
+        return self.training.tally.item(PROTOTYPES)  # type: ignore[no-any-return]
 
     @property
     def age(self) -> int:
-        return int(self.training.tally.item(AGE))
+        return self.training.tally.item(AGE)  # type: ignore[no-any-return]
 
     @property
     def weights(self) -> Floats:
@@ -145,10 +146,10 @@ class LvqLearner(RoundLearner):
     @property
     def glitch_limit(self) -> float:
         """The distance in the frame beyond which a sample may be a glitch."""
-        return np.inf if self.is_cosine else _GLITCH_RADII * self.frame.radius * self.zoom or np.inf
+        return math.inf if self.is_cosine else _GLITCH_RADII * self.frame.radius * self.frame.zoom or math.inf
 
     def learn(self, samples: Samples, classes: Array, seen: int, distances: Floats) -> None:
-        x = as_float64(samples.values)
+        x = samples.values
         if (self.is_cosine or -1 in classes.tolist()) and not (usable := self._usable(x, classes)).all():
             distances[:] = np.nan
             if len(measured := distances[usable]):

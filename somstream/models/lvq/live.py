@@ -4,8 +4,6 @@ A stream that is classified and then learned, one sample at a time, would otherw
 for each sample. The answers are those of the frozen model, to the bit.
 """
 
-from typing import cast
-
 from somstream.kernels.lvq.metric import Prototypes
 from somstream.models.answers.prototype_vote import BLOCKS_FROM, Vote, scores_of
 from somstream.models.answers.reader import SampleReader
@@ -33,18 +31,21 @@ class LiveVoter:
         self._seen, self._calls = seen, self._calls + 1 if seen == self._seen else 1
         if self._calls > _CALLS_BEFORE_FREEZING or len(samples.values) >= BLOCKS_FROM or trainer.is_published:
             return None
-        learner = cast(LvqLearner, trainer.learner)
+        learner: LvqLearner = trainer.learner  # type: ignore[assignment]
         if not ((size := learner.size) and layout):
             return None
         if learner.prototypes is not self._prototypes or layout is not self._layout:
             self._reader = SampleReader("lvq", layout, trainer.ordered, trainer.history.live)
             self._vote = Vote(learner.live_ballot(len(classes)), learner.query)
             self._prototypes, self._layout = learner.prototypes, layout
-        self._vote.follow(size, len(classes), learner.power)
-        answers, is_settled = self._vote.count(
-            self._reader.to_columns(self._reader.arranged(samples)), with_scores
-        )
+        vote, reader, labels = self._vote, self._reader, Labels(classes)
+        vote.follow(size, len(classes), learner.power)
+        samples = reader.to_columns(reader.arranged(samples))
+        if samples.single and not with_scores:
+            one = vote.count_one(samples)
+            return one and labels.one(one, None, seen)
+        answers, is_settled = vote.count(samples, with_scores)
         if not is_settled:
             return None
         found = Predictions(answers[0], answers[1], scores_of(*answers) if with_scores else None)
-        return Labels(classes).classified(found, samples.single, None, seen)
+        return labels.classified(found, samples.single, None, seen)
