@@ -83,6 +83,8 @@ class PrototypeClassifier:
         # The label must be that of the exact nearest prototype. Preparing the exact search is slow, so the
         # live model, which soon changes, does it only when the vote was close.
         self._always_searches = ballot.power is None and bool(space.codebook.version)
+        self.classify_one = (lambda _: None) if self._always_searches else self._vote.count_one
+        """One sample's answer, or None if that takes `classify`."""
 
     @staticmethod
     def full_bytes(units: int, dim: int, rank: int | None, is_cosine: bool) -> int:
@@ -98,16 +100,12 @@ class PrototypeClassifier:
             winners, confidence, scores_of(winners, confidence, votes) if with_scores else None
         )
 
-    def classify_one(self, sample: Samples) -> Prediction | None:
-        """None if it takes `classify`."""
-        return None if self._always_searches else self._vote.count_one(sample)
-
 
 class Vote:
     """Counts the votes on samples. Any thread may use it, unless it is lent a `query` as scratch space."""
 
     def __init__(self, ballot: Ballot, query: Query | None = None) -> None:
-        self._prototypes = ballot.prototypes
+        self._prototypes, self._is_cosine = ballot.prototypes, ballot.prototypes.cosine
         self._calibration = _NO_ROWS if ballot.calibration is None else ballot.calibration
         self._scratch: Any = threading.local() if query is None else SimpleNamespace(query=query)
         self._classify_rows: Callable[..., float] | None = None
@@ -131,14 +129,14 @@ class Vote:
         return (winner.item(), confidence.item()) if self._count_into(sample, answers) else None
 
     def _count_into(self, samples: Samples, answers: _Answers) -> bool:
-        x, prototypes = samples.values, self._prototypes
-        if prototypes.cosine:
+        x = samples.values
+        if self._is_cosine:
             require_in_range(samples)
             x = directions(x)
         if len(x) < BLOCKS_FROM:
             least_share = self._vote_by_row(x, answers)
         else:
-            cost = prototypes.tiles.size + prototypes.matrix.size
+            cost = self._prototypes.tiles.size + self._prototypes.matrix.size
             least_share = min(in_parts(partial(self._vote_by_block, x, answers), len(x), cost))
         if least_share < 0:
             require_in_range(samples)  # which names the value

@@ -146,7 +146,7 @@ class LVQ(Model):
             with self._lock:
                 if result := self._voter.classify(self._caught_up(), x, bool(with_)):
                     return result
-        return super()._classify_live(x, episodes, features, with_)
+        return Model._classify_live(self, x, episodes, features, with_)  # `super()` would cost more
 
     @cached_property
     def _voter(self) -> LiveVoter:
