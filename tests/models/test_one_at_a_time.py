@@ -131,7 +131,7 @@ def test_a_map_answers_a_sample_alone_as_in_a_batch(distance, has_zero):
     for ask, fields in questions.items():
         for field in fields:
             alone = [getattr(ask(row), field) for row in x]
-            assert alone == pytest.approx(getattr(ask(x), field).tolist(), abs=1e-12, nan_ok=True)
+            np.testing.assert_equal(alone, getattr(ask(x), field).tolist())
         with pytest.raises(BadRequest, match="feature 1"):
             ask([0, np.inf, 0, 0])
 

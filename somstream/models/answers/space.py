@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from somstream.kernels.search.block import directions as directions
+from somstream.kernels.search.cosines import cosines
 from somstream.kernels.search.nearest import NearestUnit
 from somstream.kernels.search.nearest import search_bytes as search_bytes
 from somstream.models.answers.cores import MIN_WORK_PER_THREAD, in_parts
@@ -138,12 +139,12 @@ class CosineSpace(EuclideanSpace):
         others = np.flatnonzero((codes < 0) | self._has_zero)
         for part in np.array_split(others, 1 + len(others) * self.codebook.units // 2**20):
             x = directions(samples.values[part])
-            cosines, missing = self._cosines(x), np.count_nonzero(np.isnan(x), axis=1)
+            table, missing = cosines(x, self._directions), np.count_nonzero(np.isnan(x), axis=1)
             if excluded is not None:
-                cosines[np.arange(len(part)), excluded[part]] = -np.inf
-            has_code = (missing < x.shape[1]) & (cosines.max(1) > -np.inf)
-            codes[part] = np.where(has_code, cosines.argmax(1), -1)
-            distances[part] = np.where(has_code, np.maximum(1 - cosines.max(1), 0), np.nan)
+                table[np.arange(len(part)), excluded[part]] = -np.inf
+            has_code = (missing < x.shape[1]) & (table.max(1) > -np.inf)
+            codes[part] = np.where(has_code, table.argmax(1), -1)
+            distances[part] = np.where(has_code, np.maximum(1 - table.max(1), 0), np.nan)
             novelty[part] = self.novelty(distances[part], missing)
         return codes, distances, novelty
 
@@ -153,8 +154,3 @@ class CosineSpace(EuclideanSpace):
     def explain(self, extra: str, samples: Samples, codes: Integers) -> Floats:
         units = np.where(np.isnan(samples.values), np.nan, self.decode(codes, None))
         return directions(samples.values) - directions(units)
-
-    def _cosines(self, x: Floats) -> Floats:
-        """[row, unit], with each unit's length taken over the features that the row has."""
-        lengths = np.sqrt(~np.isnan(x) @ np.square(self._directions).T)
-        return np.asarray(np.nan_to_num(x) @ self._directions.T / np.where(lengths > 0, lengths, 1))
