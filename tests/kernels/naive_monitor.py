@@ -67,7 +67,7 @@ def scores(normal, x):
         pairs, before = zip(values, most, strict=True), most.copy()
         explained = [explain(normal.units, normal.influence, normal.links, *pair) for pair in pairs]
         means = averages(values, *np.swapaxes(explained, 0, 1), 1 / np.maximum(normal.weights, 1e-30))
-        most[1:] = np.where(np.abs(means[:-1, 2]) * normal.weights[2] > 10, 3, 10)
+        most[1:] = np.where(np.abs(means[:-1, 2]) * normal.weights[2] > 4, 1, 10)
     silences = np.column_stack([counts_up_to(np.isnan(column)) for column in x.T])
     runs = np.column_stack([counts_up_to(np.diff(column, prepend=np.nan) == 0) for column in x.T])
     overdue = np.maximum(runs / normal.habits[2], silences / normal.habits[3]).max(1)

@@ -59,7 +59,7 @@ _ABOVE_FLOOR = 1.25
 _BLOCK, _FADE = 32, 0.85  # The recent past is the greatest signs up to the block before the last, fading.
 _SETTLING = 2 * _BLOCK + 16  # rows after a rise, in which a further one is part of the same fault
 _LEVEL_SPAN = 16
-_FAR_OFF, _DOUBTED_TERM = 10.0, 3.0
+_FAR_OFF, _DOUBTED_TERM = 4.0, 1.0
 
 
 class Judge(NamedTuple):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import somstream
+from somstream.cli.pump import simulate
 from tests.machines import NOISE, SENSORS, brief, pump, with_step
 
 
@@ -244,6 +245,12 @@ def test_a_second_fault_leaves_the_first_its_own_peak_and_sensor(model):
 def test_a_wrong_reading_that_fits_another_state_puts_no_blame_on_healthy_sensors(model, sensor, size):
     scans = [model.scan(with_step(pump(1500, seed), sensor, size, 300, 900)) for seed in range(50, 60)]
     assert {each.features[0] for scanned in scans for each in scanned.incidents} == {sensor}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nor_does_it_where_states_shade_into_each_other(seed):
+    x = simulate(60_000, seed, fault_at=58_000)
+    assert {each.features[0] for each in learned(x[:50_000]).scan(x[50_000:]).incidents} == {7}
 
 
 def test_a_machine_that_changes_state_at_every_row_is_judged_as_closely():
