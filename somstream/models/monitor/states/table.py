@@ -1,0 +1,114 @@
+"""The states that one fit found. A table never changes."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from somstream.kernels.jit import run
+from somstream.kernels.monitor import states as kernels
+from somstream.kernels.monitor.states import AXES, CENTER, GAIN, TAILS, Contest, Rule
+from somstream.models.monitor.normal import FARTHEST, MOST_COLUMNS, Parts, places_of
+from somstream.models.monitor.watcher import NO_TIMES
+from somstream.models.state import State, fill, fill_samples, real, require
+from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.states import MOST_STATES
+
+MOST_ID = 2**31 - 1
+
+
+class Table(Struct, frozen=True):
+    """Each state is a Student distribution, on a few axes that all share. See `Rule` for the arrays."""
+
+    parts: Parts
+    ids: tuple[int, ...]
+    centers: Floats
+    """[state, column], in the user's units. NaN for a column that had no readings."""
+    spreads: Floats
+    """[state, column]: the deviation of the mean of a few rows."""
+    frame: Floats
+    axes: Array
+    shapes: Array
+    """Upper triangles, with zeros for the axes that are not used."""
+    patience: float
+    """The lead in evidence that a switch needs."""
+
+    def rule(self) -> Rule:
+        centers = np.nan_to_num((self.centers - self.frame[CENTER]) * self.frame[GAIN])
+        return rule_for(self.frame, self.axes, centers.clip(-FARTHEST, FARTHEST), self.shapes)
+
+    def states_of(self, rows: Floats) -> Integers:
+        """Each row's likeliest id, with no regard to the other rows. -1 for one that has no values."""
+        ids = np.array(self.ids)[path_of(self.rule(), rows, 0.0)]
+        return np.where(np.isnan(rows).all(1), -1, ids)
+
+    def in_columns(self, parts: Parts) -> "Table":
+        """For other columns of the same model. Those that it does not know count for nothing."""
+        if parts == self.parts:
+            return self
+        places = places_of(parts, self.parts)
+        is_known = places >= 0
+        return replace(
+            self,
+            parts=parts,
+            centers=np.where(is_known, self.centers[:, places], np.nan),
+            spreads=self.spreads[:, places] * is_known,
+            frame=self.frame[:, places] * is_known,
+            axes=self.axes[places] * is_known[:, None],
+        )
+
+    def state(self) -> State:
+        return msgspec.structs.asdict(self)
+
+    @classmethod
+    def restored(cls, state: State) -> Self:
+        parts, ids = msgspec.convert(state["parts"], Parts), msgspec.convert(state["ids"], tuple[int, ...])
+        width, count = len(parts), len(ids)
+        require(0 < width <= MOST_COLUMNS, "the states' columns")
+        require(0 < len(set(ids)) == count <= MOST_STATES and 0 < min(ids) <= max(ids) <= MOST_ID, "a state")
+        table = cls(
+            parts,
+            ids,
+            np.empty((count, width)),
+            np.empty((count, width)),
+            np.empty((4, width)),
+            np.empty((width, AXES), np.float32),
+            np.empty((count, AXES, AXES), np.float32),
+            real(state["patience"], "the states' patience", 0, 1e6),
+        )
+        fill_samples(table.centers, state["centers"], "a state's center")
+        fill(table.spreads, state["spreads"], "a state's spread", 0, 1e200)
+        fill(table.frame, state["frame"], "the states' frame", -1e200, 1e200)
+        fill(table.axes, state["axes"], "the states' axes", -1e6, 1e6)
+        fill(table.shapes, state["shapes"], "a state's shape", -1e6, 1e6)
+        return table
+
+    @staticmethod
+    def full_bytes(width: int) -> int:
+        return MOST_STATES * (16 * width + 4 * AXES**2) + width * (32 + 4 * AXES) + 1000
+
+
+def rule_for(frame: Floats, axes: Array, centers: Array, shapes: Array) -> Rule:
+    """`centers` are standard values."""
+    axes, centers, shapes = (np.ascontiguousarray(each, np.float32) for each in (axes, centers, shapes))
+    gains = shapes.diagonal(0, 1, 2).astype(np.float64)
+    heights, power = np.log(np.where(gains > 0, gains, 1)).sum(1), (TAILS + np.count_nonzero(gains[0])) / 2
+    return Rule(np.ascontiguousarray(frame), axes, centers, centers @ axes, shapes, heights, float(power))
+
+
+def new_contest(states: int, current: int = -1, time: float = np.nan) -> Contest:
+    rivals, offsets = np.zeros((states, kernels.RIVAL_FIELDS)), np.empty((states, AXES), np.float32)
+    return Contest(np.array([current, time], np.float64), rivals, offsets, np.empty(states))
+
+
+def path_of(rule: Rule, rows: Array, patience: float) -> Integers:
+    """[row]: the index of its state."""
+    if len(rule.heights) == 1:
+        return np.zeros(len(rows), np.int64)
+    rows, contest = np.require(rows, np.float64, ["C", "A"]), new_contest(len(rule.heights))
+    switches = np.zeros((len(rows) + 1, kernels.SWITCH_FIELDS))
+    count = run(kernels.follow_states, rule, contest, float(patience), rows, NO_TIMES, 0, switches)
+    starts, states = switches[: max(count, 1), [kernels.START, kernels.STATE]].astype(np.int64).T
+    return np.repeat(states, np.diff(starts[1:], prepend=0, append=len(rows)))
