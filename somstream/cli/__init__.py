@@ -30,6 +30,7 @@ _SECTIONS = {
     },
     "Look": {
         "incidents": ("incidents", "List when a machine was abnormal, how badly, and which sensor."),
+        "states": ("states", "List a machine's operating states, and which it is in."),
         "models": ("catalog", "List the daemon's models."),
         "describe": ("catalog", "Show a model's options, progress and statistics."),
         "versions": ("catalog", "List a model's versions, oldest first."),
@@ -40,6 +41,7 @@ _SECTIONS = {
         "publish": ("control", "Make a version of the live model, and print its name."),
         "pin": ("control", "Answer from one version while learning goes on."),
         "accept": ("control", "Say that an incident was normal."),
+        "name-state": ("control", "Give an operating state a name."),
         "rollback": ("control", "Forget all that was learned after a version."),
         "relabel": ("control", "Rename a class, merge it into another, or retire it."),
         "configure": ("control", "Change options of a running model, or add features."),
@@ -91,7 +93,8 @@ class _LazyGroup(click.Group):
             return None
         with _quick_imports(computes=_MODULES[cmd_name] in _COMPUTING_MODULES):
             module = import_module(f"somstream.cli.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, "import_" if cmd_name == "import" else cmd_name)
+        function = "import_" if cmd_name == "import" else cmd_name.replace("-", "_")
+        command: click.Command = getattr(module, function)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

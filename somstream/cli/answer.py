@@ -42,7 +42,7 @@ def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., No
 
 @model_command
 @click.option("--version", metavar="V", help="The version to use.  [default: the pinned one, or the latest]")
-@_with_extras("residual, missing, label, position, second, energy or coefficients")
+@_with_extras("residual, missing, label, position, second, state, energy or coefficients")
 @click.option(
     "--output",
     metavar="FILE",

@@ -77,8 +77,8 @@ def versions(client: Client, model: str, as_json: bool) -> None:
 def watch(client: Client, model: str | None, events: str | None, count: int | None) -> None:
     """Print a daemon's events as JSON lines.
 
-    Each line is an event's body, with its "topic" added: MODEL/version, MODEL/incident, MODEL/drift, or
-    MODEL/OP for the reply to an ingested request.
+    Each line is an event's body, with its "topic" added: MODEL/version, MODEL/incident, MODEL/state,
+    MODEL/drift, or MODEL/OP for the reply to an ingested request.
     """
     with suppress(KeyboardInterrupt), client.events(events, model) as subscription:
         tell(f"Watching {model or 'every model'}. Ctrl-C stops.")

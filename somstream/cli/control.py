@@ -153,6 +153,30 @@ def accept(client: Client, model: str, incident: int, yes: bool) -> None:
 
 
 @_control
+@click.argument("state", type=int)
+@click.argument("name", required=False)
+@click.option("--off", is_flag=True, help="Take its name away.")
+@with_yes
+def name_state(client: Client, model: str, state: int, name: str | None, off: bool, yes: bool) -> None:
+    """Give an operating state a name.
+
+    STATE is an id from `somstream states MODEL`. The name stays with it through later versions.
+    """
+    if off == (name is not None):
+        raise click.UsageError("give either NAME or --off")
+
+    def give_name(remote: RemoteModel) -> None:
+        remote.name_state(state, name)
+        done = "has no name of yours" if off else f"is called {name!r}"
+        tell(f"State {state} of {remote.name} {done}. That reaches a scan with the next version.")
+
+    models = _Models(client, model)
+    if models.is_pattern:
+        confirm(f"Each model numbers its own states. Name number {state} of {models}?", yes)
+    models.change(give_name)
+
+
+@_control
 @click.argument("version")
 @with_yes
 def rollback(client: Client, model: str, version: str, yes: bool) -> None:

@@ -15,6 +15,7 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.incidents import Incident, Scanned
+from somstream.protocol.states import OperatingState
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.limits import Count
 from somstream.protocol.results import (
@@ -148,6 +149,10 @@ class Incidents(ModelRequest):
     since: Any = None
 
 
+class States(ModelRequest):
+    pass
+
+
 class Decode(ModelRequest):
     code: Any
     version: str
@@ -219,6 +224,13 @@ class Configure(Control):
 
 class Accept(Control):
     incident: int
+
+
+class NameState(Control, tag="name_state"):
+    """None takes the name away."""
+
+    state: int
+    name: str | None
 
 
 class Drop(Control):
@@ -294,6 +306,7 @@ OPS = {
         Op(Classify, Role.READ, Classified, read_only=True, ingest=True),
         Op(Scan, Role.READ, Scanned, read_only=True),
         Op(Incidents, Role.READ, list[Incident], "incidents", read_only=True),
+        Op(States, Role.READ, list[OperatingState], "states", read_only=True),
         Op(Decode, Role.READ, Any, "x", read_only=True),
         Op(GetCodebook, Role.READ, Codebook, read_only=True),
         Op(Versions, Role.READ, list[VersionInfo], "versions", read_only=True),
@@ -306,6 +319,7 @@ OPS = {
         Op(Prune, Role.ADMIN, int, "removed"),
         Op(Configure, Role.ADMIN),
         Op(Accept, Role.ADMIN),
+        Op(NameState, Role.ADMIN),
         Op(Drop, Role.ADMIN),
         Op(Export, Role.READ, Offer, slow=True),
         Op(Import, Role.ADMIN, slow=True),

@@ -77,6 +77,7 @@ class Encoded(Result):
     second: Any = None
     energy: Any = None
     coefficients: Any = None
+    state: Any = None
 
 
 class Classified(Result):

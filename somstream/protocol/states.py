@@ -55,8 +55,10 @@ def latest_spans(spans: Iterable[Span]) -> list[Span]:
 
 
 def states_of_rows(spans: Sequence[Span], count: int) -> Integers:
-    """[row]: the state of each of the last `count` rows of the spans."""
-    first = spans[-1].end + 1 - count if spans else 0
+    """[row]: the state of each of the last `count` rows of the spans, or -1 if there are none."""
+    if not spans:
+        return np.full(count, -1, np.int64)
+    first = spans[-1].end + 1 - count
     lengths = [max(span.end + 1 - max(span.start, first), 0) for span in spans]
     return np.repeat(np.array([span.state for span in spans], np.int64), lengths)
 

@@ -119,7 +119,7 @@ def follow_states(
                 put(rivals, at + START_TIME, time)
                 put(rivals, at + TIME_BEFORE, before)
             lead = item(rivals, at) + (least if theirs < least else theirs) - own
-            put(rivals, at, lead if lead > 0 else 0.0)
+            put(rivals, at, lead if lead > 1e-9 else 0.0)  # Equal gains and losses may not quite cancel.
             if lead > most:
                 winner, most = state, lead
         if most > patience:

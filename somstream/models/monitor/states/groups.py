@@ -25,6 +25,7 @@ class Grouping(NamedTuple):
     covariances: Floats
     """[group, axis, axis]"""
     patience: float
+    by_motion: bool = False
 
 
 def find_clumps(squared: Array, blur: float, contrast: float, least: int) -> list[Integers]:

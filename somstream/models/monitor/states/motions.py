@@ -16,8 +16,7 @@ from somstream.models.monitor.states.table import path_of, rule_for
 from somstream.models.monitor.states.view import SLICE, View, means_of
 from somstream.protocol.arrays import Array, Floats, Integers
 
-PATIENCE = 120.0
-
+_PATIENCE = 120.0
 _WINDOW = 16  # slices
 _MIN_WINDOWS = 4
 _BLUR, _DIVERGENCE_BLUR, _CONTRAST = 0.15, 0.5, 1.4
@@ -78,7 +77,7 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
         switches = (own[:, 1:] * (np.diff(view.numbers) == SLICE)) @ own[:, :-1].T
         clarity = np.maximum(by_steps / _OTHER_STEPS, (switches + switches.T > 0) * by_places / _OTHER_PLACES)
         if not (pair := groups.least_distinct(clarity, own, known)):
-            return Grouping(path, places.in_groups(own).covariances(view.blur), PATIENCE)
+            return Grouping(path, places.in_groups(own).covariances(view.blur), _PATIENCE, True)
         own = groups.joined(own, *pair)
     return None
 
@@ -107,7 +106,7 @@ def _follow(view: View, rows: Floats, own: _Moments) -> Integers:
     frame = np.repeat([[0], [1], [-FARTHEST], [FARTHEST]], AXES, 1)
     shapes = groups.on_all_axes(groups.whitening(own.covariances(view.blur)), 2)
     rule, each = rule_for(frame, np.eye(AXES), groups.on_all_axes(own.means, 1), shapes), SLICE // _EVERY
-    return path_of(rule, rows.reshape(-1, AXES), PATIENCE / _EVERY)[each // 2 :: each]
+    return path_of(rule, rows.reshape(-1, AXES), _PATIENCE / _EVERY)[each // 2 :: each]
 
 
 def _contrast(slices: _Moments, own: Floats, path: Integers, blur: Floats) -> Floats:

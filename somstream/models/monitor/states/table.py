@@ -12,7 +12,7 @@ from somstream.kernels.monitor import states as kernels
 from somstream.kernels.monitor.states import AXES, CENTER, GAIN, TAILS, Contest, Rule
 from somstream.models.monitor.normal import FARTHEST, MOST_COLUMNS, Parts, places_of
 from somstream.models.monitor.watcher import NO_TIMES
-from somstream.models.state import State, fill, fill_samples, real, require
+from somstream.models.state import State, fill, fill_samples, real, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.states import MOST_STATES
 
@@ -34,6 +34,10 @@ class Table(Struct, frozen=True):
     """Upper triangles, with zeros for the axes that are not used."""
     patience: float
     """The lead in evidence that a switch needs."""
+    by_motion: bool
+    """Whether the states differ in how the sensors move, and not just in their levels."""
+    rows: int
+    """From how many it was fitted."""
 
     def rule(self) -> Rule:
         centers = np.nan_to_num((self.centers - self.frame[CENTER]) * self.frame[GAIN])
@@ -77,6 +81,8 @@ class Table(Struct, frozen=True):
             np.empty((width, AXES), np.float32),
             np.empty((count, AXES, AXES), np.float32),
             real(state["patience"], "the states' patience", 0, 1e6),
+            bool(state["by_motion"]),
+            whole(state["rows"], "the rows of the states"),
         )
         fill_samples(table.centers, state["centers"], "a state's center")
         fill(table.spreads, state["spreads"], "a state's spread", 0, 1e200)

@@ -59,6 +59,15 @@ class View:
         lasting = np.vdot(rows, soon)
         return bool(np.vdot(rows[:-2], later) < _BRIEF * lasting and lasting > _LASTING * np.vdot(rows, rows))
 
+    @property
+    def units(self) -> Floats:
+        """[column]: the size of one standard value, or 0 for a column that never varied."""
+        gain = self.frame[1]
+        return np.asarray((gain > 0) / np.where(gain > 0, gain, 1))
+
+    def in_users_units(self, values: Floats) -> Floats:
+        return np.where(self.is_known, self.frame[0] + values * self.units, np.nan)
+
     def standard(self, rows: Floats) -> Floats:
         return np.nan_to_num((rows - self.frame[0]) * self.frame[1])
 

@@ -1,0 +1,83 @@
+"""The states command: the operating states of live models, or the time that a file spends in each."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import click
+
+from somstream.cli.monitored import ask_live, moment, print_entries, scans, with_version
+from somstream.cli.options import model_command
+from somstream.cli.printing import counted, shown, tell, with_json
+from somstream.cli.reading import with_optional_table
+from somstream.client import Client
+from somstream.files.tables.table import Table
+from somstream.protocol.states import OperatingState, Span, latest_spans
+
+_FEATURES_SHOWN = 6
+_HEADINGS = ("id", "name", "share", "dwell", "current since", "center")
+_SPAN_HEADINGS = ("state", "name", "start", "end", "lasted")
+
+
+@model_command
+@click.option("--spans", "lists_spans", is_flag=True, help="With FILE: list each stay in a state.")
+@with_version
+@with_json
+@with_optional_table
+def states(
+    client: Client, model: str, table: Table | None, lists_spans: bool, version: str | None, as_json: bool
+) -> None:
+    """List a machine's operating states, and which it is in.
+
+    Without FILE, these are the states of the rows that the model has learned, and MODEL may be a pattern,
+    such as 'pump.*'. With FILE, they are a version's, with the time that the file's rows spend in each.
+    """
+    found: dict[str, list[OperatingState]] = {}
+    spans: dict[str, list[Span]] = {}
+    if table is not None:
+        for name, scanned in scans(client, model, table, version):
+            found[name] = scanned.states
+            spans.setdefault(name, []).extend(scanned.spans if lists_spans else ())
+    elif version is not None or lists_spans:
+        raise click.UsageError(f"{'--spans' if lists_spans else '--version'} goes with FILE")
+    else:
+        found = ask_live(client, model, lambda remote: remote.states())
+
+    @cache
+    def features_of(name: str) -> Sequence[str]:
+        return client.model(name).describe().options.get("features") or ()
+
+    def cells(name: str, state: OperatingState) -> list[str]:
+        since = "-" if state.since is None else moment(state.since, state.since_time)
+        center = _center(state, found[name], features_of(name))
+        dwell = counted(round(state.dwell), "row")
+        return [str(state.id), shown(state.name), f"{state.share:.1%}", dwell, since, center]
+
+    def span_cells(name: str, span: Span) -> list[str]:
+        [called] = (state.name for state in found[name] if state.id == span.state)
+        start, end = moment(span.start, span.start_time), moment(span.end, span.end_time)
+        return [str(span.state), shown(called), start, end, counted(span.end - span.start + 1, "row")]
+
+    if lists_spans:
+        settled = {name: latest_spans(own) for name, own in spans.items()}
+        print_entries(model, settled, as_json, _SPAN_HEADINGS, span_cells)
+    elif not print_entries(model, found, as_json, _HEADINGS, cells):
+        tell("No states.")
+
+
+def _center(state: OperatingState, among: Sequence[OperatingState], features: Sequence[str]) -> str:
+    """Of many features, those in which the states differ most for their size."""
+
+    def likeness(feature: int) -> float:
+        values = {each.center[feature] for each in among} - {None}
+        if numbers := [value for value in values if isinstance(value, float)]:
+            return (min(numbers) - max(numbers)) / (max(map(abs, numbers)) or 1)
+        return -float(len(values) > 1)
+
+    chosen = sorted(sorted(range(len(state.center)), key=likeness)[:_FEATURES_SHOWN])
+    texts = [f"{shown(features[at]) if features else at}={_number(state.center[at])}" for at in chosen]
+    more = len(state.center) - len(chosen)
+    return ", ".join(texts) + f" and {more} more" * (more > 0)
+
+
+def _number(value: float | str | None) -> str:
+    return shown(float(f"{value:.4g}") if isinstance(value, float) else value)

@@ -1,0 +1,152 @@
+"""Follows rows from state to state by one `Table`, for the live monitor or for a scan."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from somstream.kernels.jit import run
+from somstream.kernels.monitor import states as kernels
+from somstream.models.features.layout import Layout, as_objects
+from somstream.models.monitor.normal import places_of
+from somstream.models.monitor.states.table import MOST_ID, Table, new_contest
+from somstream.models.state import State, fill, require
+from somstream.protocol.arrays import Floats
+from somstream.protocol.states import OperatingState, Span
+
+_RECENT_ROWS = 1024  # for which the states are kept, since an incident may be dated back
+_FIELDS = [kernels.STATE, kernels.START, kernels.START_TIME, kernels.TIME_BEFORE, kernels.NOTICED_TIME]
+
+
+class Stay(NamedTuple):
+    state: int
+    start: int
+    start_time: float | None
+
+
+class Switch(NamedTuple):
+    ended: Span | None
+    began: Stay
+    noticed_time: float
+
+
+class Follower:
+    def __init__(self, table: Table, first: int) -> None:
+        """`first` is the number of the first row."""
+        self.stay = Stay(-1, first, None)
+        """The present one. Its state is -1 until a row has had a value."""
+        self.seen, self.time = first, math.nan
+        """The number of the next row, and the time of the last."""
+        self.tallies: dict[int, tuple[float, float]] = {}
+        """For each state, the rows of the stays that have ended, and how many those were."""
+        self._recent: list[tuple[int, int]] = []
+        self.use(table)
+
+    def use(self, table: Table) -> None:
+        """Take up another table. If it lacks the present state, `switch_to` must follow."""
+        self.table, self._rule, self._contest = table, table.rule(), new_contest(len(table.ids))
+
+    def follow(self, rows: Floats, times: Floats) -> list[Switch]:
+        """The switches that these rows show. One may date from earlier rows. `times` may be empty."""
+        ids, first, now = self.table.ids, self.seen, self._contest.now
+        if self.stay.start == first and len(times):
+            self.stay = self.stay._replace(start_time=_time_or_none(times.item(0)))
+        now[0], now[1] = ids.index(self.stay.state) if self.stay.state > 0 else -1, self.time
+        self.seen, self.time = first + len(rows), times.item(len(rows) - 1) if len(times) else math.nan
+        if ids == (self.stay.state,):
+            return []
+        found = np.empty((len(rows), kernels.SWITCH_FIELDS))
+        patience = self.table.patience
+        count = run(kernels.follow_states, self._rule, self._contest, patience, rows, times, first, found)
+        if not count:
+            return []
+        return [
+            self.switch_to(Stay(ids[int(state)], int(start), _time_or_none(time)), before, noticed)
+            for state, start, time, before, noticed in found[:count, _FIELDS].tolist()
+        ]
+
+    def switch_to(self, new: Stay, time_before: float, noticed_time: float, holds_from: int = 0) -> Switch:
+        """`state_at` gives the new state from its start, or else from the row `holds_from`."""
+        old, ended = self.stay, None
+        if old.state < 0 or (new.start <= old.start + 1 and not self.tallies):
+            new = old._replace(state=new.state)  # The first row alone was only a guess.
+        else:
+            ended = Span(old.state, old.start, new.start - 1, old.start_time, _time_or_none(time_before))
+            rows, stays = self.tallies.get(old.state, (0, 0))
+            self.tallies[old.state] = rows + new.start - old.start, stays + 1
+        self.stay = new
+        self._recent.append((max(new.start, holds_from), new.state))
+        return Switch(ended, new, noticed_time)
+
+    def open_span(self) -> list[Span]:
+        state, start, time = self.stay
+        return [Span(state, start, self.seen - 1, time, _time_or_none(self.time))] * (state > 0)
+
+    def state_at(self, row: int) -> int | None:
+        """For a recent row, or one that `forget` was told to keep."""
+        place = self._place_of(row)
+        return None if place < 0 else self._recent[place][1]
+
+    def _place_of(self, row: int) -> int:
+        return bisect_right(self._recent, row, key=lambda entry: entry[0]) - 1
+
+    def forget(self, keep: Iterable[int]) -> None:
+        """The states of all but the recent rows, and those to `keep`."""
+        if (oldest := self._place_of(self.seen - _RECENT_ROWS)) > 0:
+            kept = sorted({place for place in map(self._place_of, keep) if 0 <= place < oldest})
+            self._recent[:oldest] = [self._recent[place] for place in kept]
+
+    def states(self, names: Mapping[int, str], layout: Layout) -> list[OperatingState]:
+        """By id."""
+        places, states = places_of(layout.all_parts, self.table.parts), []
+        centers = as_objects(layout.to_features(np.where(places < 0, np.nan, self.table.centers[:, places])))
+        shares = self.shares()
+        for state, center in sorted(zip(self.table.ids, centers.tolist(), strict=True)):
+            (rows, stays), plain = self._tally(state), [each if each == each else None for each in center]
+            is_current = state == self.stay.state
+            since = self.stay[1:] if is_current else (None, None)
+            dwell = rows / stays if stays else 0.0
+            states.append(OperatingState(state, names.get(state), shares[state], plain, dwell, is_current, *since))
+        return states
+
+    def shares(self) -> dict[int, float]:
+        rows = {state: self._tally(state)[0] for state in self.table.ids}
+        total = sum(rows.values()) or 1
+        return {state: own / total for state, own in rows.items()}
+
+    def _tally(self, state: int) -> tuple[float, float]:
+        rows, stays = self.tallies.get(state, (0, 0))
+        return (rows + self.seen - self.stay.start, stays + 1) if state == self.stay.state else (rows, stays)
+
+    def state(self) -> State:
+        return {
+            "stay": list(self.stay),
+            "time": _time_or_none(self.time),
+            "tallies": [[state, *tally] for state, tally in self.tallies.items()],
+            "recent": self._recent,
+            "rivals": self._contest.rivals,
+        }
+
+    def restore(self, state: State, seen: int) -> None:
+        self.stay, self.seen = msgspec.convert(state["stay"], Stay), seen
+        require(self.stay.state in (-1, *self.table.ids) and 0 <= self.stay.start <= seen, "the present state")
+        time = msgspec.convert(state["time"], float | None)
+        self.time = math.nan if time is None else time
+        times = [each for each in (time, self.stay.start_time) if each is not None]
+        require(all(abs(each) <= 1e12 for each in times), "a state's time")
+        tallies = msgspec.convert(state["tallies"], list[tuple[int, float, float]])
+        require(all(0 <= count <= 2**62 for tally in tallies for count in tally), "the time in a state")
+        self.tallies = {own: (rows, stays) for own, rows, stays in tallies}
+        self._recent = msgspec.convert(state["recent"], list[tuple[int, int]])
+        require(all(0 <= row <= seen and 0 < own <= MOST_ID for row, own in self._recent), "a recent state")
+        rivals = self._contest.rivals
+        fill(rivals, state["rivals"], "a rival state", -(2**53), 2**53, allows_nan=True)
+        starts = rivals[rivals[:, kernels.LEAD] != 0, kernels.START]
+        require(((starts > self.stay.start) & (starts < seen)).all(), "a rival state")
+
+
+def _time_or_none(time: float) -> float | None:
+    return None if math.isnan(time) else time

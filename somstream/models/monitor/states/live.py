@@ -1,0 +1,253 @@
+"""The states of a live model: it follows the rows that are learned, and now and then looks for states anew."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from somstream.models.features.layout import Layout
+from somstream.models.monitor.normal import Parts
+from somstream.models.monitor.past import PastRows
+from somstream.models.monitor.states.fitting import Known, find_strange, fit_states
+from somstream.models.monitor.states.follower import Follower, Stay, Switch
+from somstream.models.monitor.states.names import Labelled, NamedTable, names_from, voted_names
+from somstream.models.monitor.states.table import MOST_ID, Table, path_of
+from somstream.models.monitor.states.view import SLICE
+from somstream.models.state import State, fill, real, require, whole
+from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.states import OperatingState, unknown_state
+
+_FIRST_FIT = 128  # rows
+_LOOK_EVERY = 256  # rows, for those that no state explains
+_GROWTH, _GROWTH_AFTER_CHANGE = 0.5, 0.15  # of the rows last fitted, after which they are fitted again
+_MIN_WAIT = 512
+_STRANGE_ROWS, _STRANGE_ROWS_AGAIN = 256, 640  # that bring a fit forward; and if such a fit found nothing new
+_ENOUGH_ROWS = 2048  # in the past, to fit again what a version knew from more
+_KEPT_TIMES = 1024  # of the latest rows. A state that was just found is dated back by at most so many.
+
+
+class LiveStates:
+    """Everything that it does falls on row numbers, so batches, reads and restarts change nothing."""
+
+    def __init__(self, parts: Parts, seen: int, last_id: int = 0) -> None:
+        self._parts, self._known = parts, Known(None, seen, None, last_id)
+        self._follower: Follower | None = None
+        self._names: dict[int, str] = {}
+        self._due, self._strange, self._most_strange = seen + _FIRST_FIT, 0, _STRANGE_ROWS
+        self._times = np.full(_KEPT_TIMES, np.nan)
+        self._seconds: dict[int, float] = {}
+        """In each state, up to the last switch. They go by when a switch was noticed, so that none falls."""
+        self._switches, self._switch_time = 0, math.nan
+        self.news: list[Switch] = []
+        """For the caller to take."""
+
+    @staticmethod
+    def full_bytes(width: int) -> int:
+        return 4 * Table.full_bytes(width) + 8 * _KEPT_TIMES + 2**14
+
+    def anew(self, seen: int) -> "LiveStates":
+        """One that knows no states, and uses none of these ids."""
+        return LiveStates(self._parts, seen, self._known.last_id)
+
+    def rows_to_take(self, seen: int) -> int:
+        """The most that `follow` takes at once."""
+        return max(min(self._due - seen, _LOOK_EVERY - seen % _LOOK_EVERY), 1)
+
+    def follow(self, rows: Floats, times: Floats, first: int, past: PastRows) -> None:
+        """Rows that were just added to the past, the first of which has the number `first`."""
+        seen, place = first + len(rows), first % _KEPT_TIMES
+        self._times[place : place + len(rows)] = times[: len(rows)] if len(times) else math.nan
+        if follower := self._follower:
+            if math.isnan(self._switch_time) and len(times):
+                self._switch_time = times.item(0)
+            for switch in follower.follow(rows, times):
+                self._note(switch)
+            if not seen % _LOOK_EVERY:
+                self._strange += _count_strange(follower.table, past.latest(_LOOK_EVERY))
+        if seen >= self._due or self._strange >= self._most_strange:
+            self._fit(past, seen)
+
+    def _note(self, switch: Switch) -> None:
+        if switch.ended:
+            state = switch.ended.state
+            self._seconds[state] = self._seconds.get(state, 0.0) + self._seconds_until(switch.noticed_time)
+            self._switches, self._switch_time = self._switches + 1, switch.noticed_time
+            self.news.append(switch)
+
+    def _seconds_until(self, time: float) -> float:
+        return time - self._switch_time if time > self._switch_time else 0.0
+
+    def _fit(self, past: PastRows, seen: int) -> None:
+        (rows, numbers), old, was_early = past.every_row(), self._known.table, seen < self._due
+        self._strange = 0
+        if (lacking := max(min(old.rows // 2, _ENOUGH_ROWS) if old else 0, _FIRST_FIT) - len(rows)) > 0:
+            self._due = seen + lacking
+            return
+        self._known = fit_states(rows, numbers, self._parts, self._known, seen)
+        table = self._known.table
+        assert table is not None
+        has_changed = old is None or set(table.ids) != set(old.ids)
+        # A new way of moving may lie within the old ones, and then brings no fit forward.
+        growth = _GROWTH_AFTER_CHANGE if has_changed or table.by_motion else _GROWTH
+        self._due = seen + max(int(growth * len(rows)), _MIN_WAIT)
+        self._most_strange = _STRANGE_ROWS_AGAIN if was_early and not has_changed else _STRANGE_ROWS
+        self._take_up(table, seen, (rows, numbers) if has_changed else None)
+
+    def _take_up(self, table: Table, seen: int, past: tuple[Floats, Integers] | None) -> None:
+        """With other states than before, it needs the `past` to tell which is the present, and their shares."""
+        if self._follower is None:
+            self._follower = Follower(table, seen)
+            self._follower.time = self._switch_time = self._time_of(seen - 1)
+        follower = self._follower
+        follower.use(table)
+        self._seconds = {state: own for state, own in self._seconds.items() if state in table.ids}
+        if past is None:
+            return
+        rows, numbers = past
+        if not len(rows):  # The next row will tell.
+            follower.stay, follower.tallies = Stay(-1, seen, None), {}
+            return
+        path = np.array(table.ids)[path_of(table.rule(), rows, table.patience)]
+        if (state := int(path[-1])) != follower.stay.state:
+            began = int(numbers[np.flatnonzero(np.diff(path, prepend=0))[-1]])
+            is_first = follower.stay.state < 0
+            start = max(began, seen + 1 - _KEPT_TIMES, 0 if is_first else min(follower.stay.start + 1, seen - 1))
+            time = self._time_of(start)
+            stay = Stay(state, start, None if math.isnan(time) else time)
+            follower.stay = stay._replace(state=-1) if is_first else follower.stay
+            # An incident that came with a new state began in the one that was known then.
+            self._note(follower.switch_to(stay, self._time_of(start - 1), follower.time, 0 if is_first else seen))
+        earlier = numbers < follower.stay.start
+        follower.tallies = _tallies(path[earlier], numbers[earlier])
+
+    def _time_of(self, row: int) -> float:
+        return float(self._times[row % _KEPT_TIMES])
+
+    def go_back(self, version: NamedTable | None, past: PastRows, seen: int) -> None:
+        """Go on from a version's states, or with None from those of the past. The names stay."""
+        table, later = version and version.table.in_columns(self._parts), self._known.table
+        last_id = max([self._known.last_id, *(table.ids if table else ())])
+        self._known = Known(table, seen, later or self._known.retired, last_id)
+        self._strange, self._due = 0, seen + _MIN_WAIT
+        if version and table:
+            is_its_start = self._follower is None
+            self._names = version.given | self._names if is_its_start else self._names
+            self._take_up(table, seen, past.every_row())
+        else:
+            self._follower = None
+            self._fit(past, seen)
+
+    def move_columns(self, parts: Parts) -> None:
+        self._parts = parts
+        if self._follower:
+            self._follower.use(table := self._follower.table.in_columns(parts))
+            self._known = self._known._replace(table=table)
+
+    def state_at(self, row: int) -> int | None:
+        return self._follower and self._follower.state_at(row)
+
+    def forget(self, keep: Iterable[int]) -> None:
+        if self._follower:
+            self._follower.forget(keep)
+
+    def give_name(self, state: int, name: str | None) -> None:
+        if not (self._follower and (state in self._follower.table.ids or state in self._names)):
+            raise unknown_state(state)
+        self._names.pop(state, None)
+        self._names |= {} if name is None else {state: name}
+
+    def named(self, labelled: Labelled | None) -> NamedTable | None:
+        """What a version holds."""
+        if self._follower is None:
+            return None
+        table = self._follower.table
+        given = {state: name for state, name in self._names.items() if state in table.ids}
+        return NamedTable(table, given, voted_names(table, labelled) if labelled else {})
+
+    def states(self, layout: Layout, labelled: Labelled | None) -> list[OperatingState]:
+        named = self.named(labelled)
+        return self._follower.states(named.names, layout) if self._follower and named else []
+
+    def take_events(self, labelled: Labelled | None) -> list[dict[str, Any]]:
+        """The fields of one for each switch since the last call."""
+        news, self.news = self.news, []
+        names = self._names | (named.names if (named := self.named(labelled)) else {})
+        return [
+            began._asdict() | {"name": names.get(began.state), "previous": ended and ended.state}
+            for ended, began, _ in news
+        ]
+
+    def stats(self, labelled: Labelled | None) -> dict[str, Any]:
+        """Plain values for `describe`."""
+        if not ((follower := self._follower) and (named := self.named(labelled))):
+            return {}
+        now, seconds = follower.stay.state, dict.fromkeys(follower.table.ids, 0.0) | self._seconds
+        seconds[now] = seconds.get(now, 0.0) + self._seconds_until(follower.time)
+        states = [
+            {"id": state, "name": named.names.get(state), "share": share, "seconds": seconds[state]}
+            for state, share in sorted(follower.shares().items())
+        ]
+        return {"state": now if now > 0 else None, "states": states, "state_switches": self._switches}
+
+    def state(self) -> State:
+        follower, known = self._follower, self._known
+        return {
+            "tables": [table and table.state() for table in (follower and follower.table, known.retired)],
+            "fitted": known.seen,
+            "last_id": known.last_id,
+            "follower": follower and follower.state(),
+            "names": list(self._names.items()),
+            "due": self._due,
+            "strange": [self._strange, self._most_strange],
+            "times": None if np.isnan(self._times).all() else self._times,
+            "seconds": list(self._seconds.items()),
+            "switches": self._switches,
+            "switch_time": None if math.isnan(self._switch_time) else self._switch_time,
+        }
+
+    def restore(self, state: State, seen: int) -> None:
+        """For new ones."""
+        table, retired = (each and Table.restored(each) for each in state["tables"])
+        last_id = whole(state["last_id"], "the last state's id", 0, MOST_ID)
+        require(all(max(each.ids) <= last_id for each in (table, retired) if each), "a state's id")
+        self._known = Known(table, whole(state["fitted"], "the last fit of states"), retired, last_id)
+        if table:
+            require(table.parts == self._parts, "the states' columns")
+            self._follower = Follower(table, seen)
+            self._follower.restore(state["follower"], seen)
+        self._names, self._due = names_from(state["names"]), whole(state["due"], "the next fit of states")
+        self._strange, self._most_strange = (whole(each, "the strange rows") for each in state["strange"])
+        if state["times"] is not None:
+            fill(self._times, state["times"], "the latest times", -1e12, 1e12, allows_nan=True)
+        seconds = msgspec.convert(state["seconds"], list[tuple[int, float]])
+        self._seconds = {own: real(each, "the time in a state") for own, each in seconds}
+        self._switches, time = whole(state["switches"], "the switches"), state["switch_time"]
+        self._switch_time = math.nan if time is None else real(time, "the last switch", -1e12, 1e12)
+
+
+def _count_strange(table: Table, rows: Floats) -> int:
+    slices = rows[len(rows) % SLICE :].reshape(-1, SLICE, rows.shape[1])
+    means = np.ones(SLICE) @ slices / SLICE
+    if np.isnan(means).any():
+        is_present = slices == slices
+        means = np.where(is_present, slices, 0).sum(1) / np.where(is_present.any(1), is_present.sum(1), np.nan)
+    return SLICE * int(np.count_nonzero(find_strange(table, means)))
+
+
+def _tallies(path: Integers, numbers: Integers) -> dict[int, tuple[float, float]]:
+    """Each state's rows and stays, from a past that may be thinned."""
+    if len(path) < 2:
+        return {}
+    gaps = np.diff(numbers)
+    # The rows of a gap are shared among the kept rows near it.
+    edges = np.append(np.arange(0, len(path), _LOOK_EVERY), len(path))
+    weights = np.diff(np.interp(np.arange(len(path) + 1), edges, np.append(numbers, numbers[-1] + 1)[edges]))
+    is_switch = (path[1:] != path[:-1]) & (gaps == 1)
+    ends = np.concatenate([path[1:][is_switch], path[:-1][is_switch], path[[0, -1]]])
+    tallies = {}
+    for state in np.unique(path).tolist():
+        rows, kept = float(weights @ (path == state)), np.count_nonzero(path == state)
+        tallies[state] = rows, max(np.count_nonzero(ends == state) / 2, 1) * rows / kept
+    return tallies
