@@ -24,6 +24,7 @@ from benchmarks import (
     speed_real_learn,
 )
 from benchmarks.incidents.speed import monitor
+from benchmarks.states.speed import states
 from benchmarks.timing import Row
 from somstream.models import warm_up
 
@@ -37,6 +38,7 @@ REAL_SECTIONS = (
     speed_one_sample.classify_then_learn,
     speed_one_sample.maps,
     monitor,
+    states,
 )
 """Each takes the data's folder."""
 GENERATED_SECTIONS = (

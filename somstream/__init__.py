@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from somstream.protocol.codebook import Codebook
     from somstream.protocol.incidents import Incident
     from somstream.protocol.signal import cut_episodes, spectra
+    from somstream.protocol.states import OperatingState
 
 # Imported on first use, so that a client never pays for Numba.
 _HOMES = {
@@ -36,6 +37,7 @@ _HOMES = {
     "protocol.codebook": ("Codebook",),
     "protocol.incidents": ("Incident",),
     "protocol.signal": ("cut_episodes", "spectra"),
+    "protocol.states": ("OperatingState",),
 }
 
 __all__ = [
@@ -55,6 +57,7 @@ __all__ = [
     "Incident",
     "Model",
     "NotReady",
+    "OperatingState",
     "OutOfOrder",
     "OutcomeUnknown",
     "TooLarge",

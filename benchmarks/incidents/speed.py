@@ -14,22 +14,22 @@ from benchmarks.incidents.data import recordings
 from benchmarks.timing import Row, duration, faster, one_core, race
 
 
-def _learned(x: np.ndarray, **options: object) -> somstream.SOM:
+def learned(x: np.ndarray, **options: object) -> somstream.SOM:
     model = somstream.SOM(**options)
     model.learn(x)
     model.publish()
     return model
 
 
-def _bytes_of(x: np.ndarray, **options: object) -> int:
+def bytes_of(x: np.ndarray, **options: object) -> int:
     tracemalloc.start()
-    model = _learned(x, **options)
+    model = learned(x, **options)
     size = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     return size * (model.seen > 0)
 
 
-def _slowest_learn(x: np.ndarray) -> float:
+def slowest_learn(x: np.ndarray) -> float:
     model, slowest = somstream.SOM(), 0.0
     for row in x:
         started = time.perf_counter()
@@ -52,7 +52,7 @@ def monitor(data: Path) -> Iterator[Row]:
     with one_core():
         for name, x in streams.items():
             on, off = np.divide(
-                race(partial(_learned, x), partial(_learned, x, monitor=False), rounds=9), len(x)
+                race(partial(learned, x), partial(learned, x, monitor=False), rounds=9), len(x)
             )
             what, most = (
                 f"monitor adds to learning {name}, {len(x):,} x {x.shape[1]}",
@@ -60,21 +60,21 @@ def monitor(data: Path) -> Iterator[Row]:
             )
             yield Row(what, duration(on), f"{duration(off)}, without", 1e6 * (on - off), " µs", most, True)
         x = streams["pump day feb"]
-        added = (_bytes_of(x) - _bytes_of(x, monitor=False)) / 2**20
+        added = (bytes_of(x) - bytes_of(x, monitor=False)) / 2**20
         yield Row("monitor adds to a model of 8 features", "", "", added, " MiB", 1, True)
         for name in ("pump day feb", "a server"):
             yield Row(
                 f"the slowest one-sample learn, {name}",
                 "",
                 "",
-                1e3 * _slowest_learn(streams[name]),
+                1e3 * slowest_learn(streams[name]),
                 " ms",
                 50,
                 True,
             )
         for name, (train, x) in scans.items():
             scorers = {peer: peers.fitted(fit, train) for peer, fit in peers.PEERS.items()}
-            works = [partial(score, x) for score in (_learned(train).scan, *scorers.values())]
+            works = [partial(score, x) for score in (learned(train).scan, *scorers.values())]
             ours, *theirs = np.divide(race(*works), len(x))
             for peer, seconds in zip(scorers, theirs, strict=True):
                 if peer != "nearest neighbors":  # which is the slowest

@@ -1,7 +1,7 @@
 """How well operating states are found, beside k-means and a Gaussian mixture that are told their number.
 
-DATA has occupancy/data.npz and mocap/data.npz, each with X and y, and the latter with run. A default SOM learns
-a recording once, with no labels, and publishes. Its scan of the same rows is compared with the truth.
+DATA has occupancy/data.npz and mocap/data.npz, each with X and y, and the latter with run. A default SOM
+learns a recording once, with no labels, and publishes. Its scan of the same rows is compared with the truth.
 """
 
 import argparse
@@ -109,7 +109,8 @@ def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
 def _late(seeds: range) -> str:
     runs = (machines.run(machines.MACHINES["a late state"], seed, 2 * machines.ROWS) for seed in seeds)
     rows = [rows_until_found(*run) for run in runs]
-    return f"a late state has its own id after {np.nanmedian(rows):.0f} of its rows, and at most {np.nanmax(rows):.0f}"
+    usual, most = np.nanmedian(rows), np.nanmax(rows)
+    return f"a late state has its own id after {usual:.0f} of its rows, and at most {most:.0f}"
 
 
 def main() -> None:
@@ -121,7 +122,9 @@ def main() -> None:
     parser.add_argument("--costs", action="store_true", help="also time it, which needs a quiet machine")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    print("| recording | Rand | worst | states | switches | ids kept | k-means | mixture |\n" + "|---" * 8 + "|")
+    print(
+        "| recording | Rand | worst | states | switches | ids kept | k-means | mixture |\n" + "|---" * 8 + "|"
+    )
     for lines in (_real(arguments.data, seeds), _simulated(seeds, arguments.detail), _without_states(seeds)):
         for line in lines:
             print(line, flush=True)

@@ -31,12 +31,16 @@ def _learned(x: np.ndarray, has_states: bool) -> None:
 
 def states(data: Path) -> Iterator[Row]:
     days, ordinary = recordings(data, "days"), recordings(data, "ordinary")
-    streams = {"a healthy pump": ordinary["pump"].x} | {n: ordinary[n].x for n in ("noaa_weather", "occupancy")}
+    streams = {"a healthy pump": ordinary["pump"].x} | {
+        n: ordinary[n].x for n in ("noaa_weather", "occupancy")
+    }
     streams |= {f"pump day {name}": np.vstack([day.train, day.x]) for name, day in days.items()}
     streams["a machine with eight states"] = machines.run(machines.MACHINES["eight states"], 0)[0]
     with one_core():
         for name, x in streams.items():
-            on, off = np.divide(race(partial(_learned, x, True), partial(_learned, x, False), rounds=9), len(x))
+            on, off = np.divide(
+                race(partial(_learned, x, True), partial(_learned, x, False), rounds=9), len(x)
+            )
             what = f"states add to learning {name}, {len(x):,} x {x.shape[1]}"
             yield Row(what, duration(on), f"{duration(off)}, without", 1e6 * (on - off), " µs", 2, True)
         x = streams["pump day feb"]
@@ -45,4 +49,6 @@ def states(data: Path) -> Iterator[Row]:
         added = (bytes_of(x) - without) / 2**20
         yield Row("states add to a model of 8 features", "", "", added, " MiB", 0.5, True)
         slowest = 1e3 * slowest_learn(machines.run(machines.Machine(12, 256), 0)[0])
-        yield Row("the slowest one-sample learn, 12 states and 256 features", "", "", slowest, " ms", 50, True)
+        yield Row(
+            "the slowest one-sample learn, 12 states and 256 features", "", "", slowest, " ms", 50, True
+        )

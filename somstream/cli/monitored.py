@@ -22,14 +22,14 @@ with_version = click.option(
 )
 
 
-def ask_live(
-    client: Client, model: str, ask: Callable[[RemoteModel], list[Entry]]
-) -> dict[str, list[Entry]]:
+def ask_live(client: Client, model: str, ask: Callable[[RemoteModel], list[Entry]]) -> dict[str, list[Entry]]:
     """The answer of each model that MODEL names."""
     if not is_pattern(model):
         remote = client.model(model)
         if not (own := ask(remote)) and remote.describe().stats.get("normal") in (None, "learning"):
-            tell(f"{model} is not being watched: it has learned too few rows, or its option monitor is false.")
+            tell(
+                f"{model} is not being watched: it has learned too few rows, or its option monitor is false."
+            )
         return {model: own}
     found = {}
     for name in matching_models(client, model):

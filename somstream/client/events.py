@@ -1,4 +1,4 @@
-"""A daemon's events: new versions, incidents, drift, and the replies to ingested requests."""
+"""A daemon's events: new versions, incidents, states, drift, and the replies to ingested requests."""
 
 import math
 from typing import Any, Self
@@ -19,7 +19,7 @@ _ANY_HOST = ("tcp://0.0.0.0", "tcp://*", "tcp://[::]")
 
 
 class Event(Struct, frozen=True):
-    """What was published under the topic `model/name`. `name` is version, incident, drift or an op."""
+    """What was published under the topic `model/name`. `name` is version, incident, state, drift or an op."""
 
     model: str
     name: str

@@ -26,6 +26,7 @@ from somstream.protocol.labels import Label, as_label, as_labels
 from somstream.protocol.options import ChangeableOptions, plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, R, VersionInfo, join
 from somstream.protocol.samples import Samples, is_in_range, require_numbers, require_suitable, within_range
+from somstream.protocol.states import OperatingState, require_name, state_id_of
 from somstream.protocol.times import NewRows, TimeMark, seconds_of
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ class ModelMethods:
         features: Sequence[str] | None = None,
         cursor: bytes | None = None,
     ) -> Plan[Scanned]:
-        """Each row's score, and the incidents, by what a version takes for normal. See `SOM.scan`."""
+        """Each row's score and state, the incidents and the spans, by a version. See `SOM.scan`."""
         batch = read_batch(x, None, None, features, time)
         parts, results = (yield from self._parts(batch, leaves_room=True)), []
         request = {"op": "scan", "model": self.name, "packed": True, "version": version}
@@ -135,6 +136,16 @@ class ModelMethods:
     def accept(self, incident: int | Incident) -> Plan[None]:
         """Say that an incident, or the one with this id, was normal. It ends, and its like raises no more."""
         return ask(ops.Accept(self.name, id_of(incident)))
+
+    @Method
+    def states(self) -> Plan[list[OperatingState]]:
+        """The operating states among the samples learned, by id."""
+        return ask(ops.States(self.name))
+
+    @Method
+    def name_state(self, state: int | OperatingState, name: str | None) -> Plan[None]:
+        """Name an operating state, or the one with this id, for good. None takes the name away."""
+        return ask(ops.NameState(self.name, state_id_of(state), require_name(name)))
 
     @Method
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Plan[Any]:

@@ -48,6 +48,7 @@ from somstream.protocol.options import (
 )
 from somstream.protocol.results import Classified, Description, Encoded, Learned, VersionInfo
 from somstream.protocol.samples import Samples
+from somstream.protocol.states import OperatingState, require_name, state_id_of, unknown_state
 from somstream.protocol.times import NewRows, TimeMark, seconds_of
 
 
@@ -254,7 +255,7 @@ class Model(ABC):
 
         Samples are given as to `learn`. One gets scalars, and a batch gets arrays. The answer is that of
         `version`, or the pinned one, or else the latest, and names it. `with_` can add "missing", "label",
-        "second" and, by kind, "position", "residual", "energy" and "coefficients".
+        "second" and, by kind, "state", "position", "residual", "energy" and "coefficients".
         """
         encoder = self.history.encoder(version)
         return encoder.encode_samples(encoder.read(x, episodes, features), with_)
@@ -293,7 +294,7 @@ class Model(ABC):
         features: Sequence[str] | None = None,
         cursor: bytes | None = None,
     ) -> Scanned:
-        """Judge rows, in order, by what a version takes for normal: each one's `score`, and the `incidents`.
+        """Judge rows, in order, by a version: each one's `score` and `state`, the `incidents` and `spans`.
 
         Rows and times are given as to `learn`, and nothing changes. The version is by default the pinned
         one, or else the latest. To scan in parts, give `cursor=b""` with the first, and with each other the
@@ -316,10 +317,28 @@ class Model(ABC):
                 raise unknown_incident(number)
             monitor.accept(number)
 
+    def states(self) -> list[OperatingState]:
+        """The operating states among the samples learned, by id. There are none before 128 samples."""
+        with self._lock:
+            monitor, trainer = self._monitor(), self._trainer
+            return (
+                monitor.states.states(trainer.layout, trainer.labelled_rows())
+                if monitor and trainer.layout
+                else []
+            )
+
+    def name_state(self, state: int | OperatingState, name: str | None) -> None:
+        """Name an operating state, or the one with this id, for good. None takes the name away."""
+        number, text = state_id_of(state), require_name(name)
+        with self._lock:
+            if (monitor := self._monitor()) is None:
+                raise unknown_state(number)
+            monitor.states.give_name(number, text)
+
     def _monitor(self) -> Monitor | None:
         """None until the first sample."""
         if not isinstance(self.options, SomOptions):
-            raise BadRequest(f"only a som finds incidents, and this model is an {self.kind}")
+            raise BadRequest(f"only a som finds incidents and states, and this model is an {self.kind}")
         if not ((monitor := self._trainer.monitor) or self.options.monitor):
             self.options.require_room_for_monitor()
             raise BadRequest("the model's option monitor is false; configure can turn it on")
@@ -328,7 +347,7 @@ class Model(ABC):
     def take_events(self) -> list[Event]:
         """Those that a control has caused."""
         with self._lock:
-            return self._behind.take_incidents()
+            return self._behind.take_news()
 
     def decode(self, code: Any, version: str, coefficients: Any = None) -> Any:
         """What codes of a version stand for, in your units. An ASSOM needs `encode`'s coefficients too."""

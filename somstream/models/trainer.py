@@ -24,6 +24,7 @@ from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
 from somstream.models.monitor.live import Monitor
 from somstream.models.monitor.scanning import Standard
+from somstream.models.monitor.states.names import Labelled
 from somstream.models.novelty import novelty_thresholds
 from somstream.models.publisher import Publisher
 from somstream.models.reservoir import some_of
@@ -45,7 +46,7 @@ _DISTANCES_TO_RECALIBRATE = 1024  # measured after a restart, before its codeboo
 
 
 class Event(NamedTuple):
-    """Something that happened while learning: a new `version`, `drift`, or news of an `incident`."""
+    """Something that happened while learning: a new `version` or `state`, `drift`, or an `incident`."""
 
     topic: str
     fields: dict[str, Any]
@@ -146,14 +147,23 @@ class Trainer:
             start = stop
             if self.seen == self.publisher.next_check:
                 events += self._check(learner, layout)
-        return events + self.take_incidents()
+        return events + self.take_news()
 
-    def take_incidents(self) -> list[Event]:
-        """An event for each incident that has opened or ended since the last call."""
-        if not (self.monitor and self.monitor.news):
+    def take_news(self) -> list[Event]:
+        """An event for each switch of state, and each incident that opened or ended, since the last call."""
+        if not ((monitor := self.monitor) and (monitor.news or monitor.states.news)):
             return []
-        news, self.monitor.news = self.monitor.news, []
-        return [Event("incident", incident.to_wire()) for incident in news]
+        switches = monitor.states.take_events(self.labelled_rows()) if monitor.states.news else []
+        news, monitor.news = monitor.news, []
+        return [Event("state", each) for each in switches] + [
+            Event("incident", each.to_wire()) for each in news
+        ]
+
+    def labelled_rows(self) -> Labelled | None:
+        """Those from which states take their names. A cosine map keeps only their directions."""
+        rows = self.kept.labelled
+        has_any = len(rows.values) and self.learner and not self.learner.is_cosine
+        return Labelled(rows.values, rows.labels, self.classes) if has_any else None
 
     def apply_monitor_options(self) -> None:
         """Turn the monitor on or off, or give it another margin."""
@@ -349,7 +359,7 @@ class Trainer:
         finally:
             self._discard_frozen()  # They are several times its size, and a model may now lie idle for long.
         if self.monitor and self.monitor.is_on:
-            codebook.monitor = self.monitor.for_version(is_requested)
+            codebook.monitor = self.monitor.for_version(is_requested, self.labelled_rows())
         return Event("version", self.history.add(codebook, draft).to_wire())
 
     def recent(self) -> Samples | None:
@@ -368,7 +378,7 @@ class Trainer:
             stats |= {"units": len(hits), "dead_units": int(np.count_nonzero(hits == 0))}
             stats |= stats_on(served, recent) if recent.count else {}
         if self.monitor and self.monitor.is_on:
-            stats |= self.monitor.stats()
+            stats |= self.monitor.stats(self.labelled_rows())
         if self.learner:
             stats |= self.learner.stats(self.classes)
         if self.learner and self.history.pinned:

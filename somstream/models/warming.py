@@ -14,6 +14,7 @@ from somstream.machine import usable_cores
 from somstream.models.answers.encoder import Encoder
 from somstream.models.kinds import create_model
 from somstream.models.monitor.fitting import fit_normal
+from somstream.models.monitor.states.fitting import Known, fit_states
 from somstream.models.monitor.watcher import NO_TIMES, Watcher
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import parse_options
@@ -82,6 +83,9 @@ def _use_monitor() -> None:
     watcher = Watcher(parts, None)
     watcher.judge_by(fit_normal(rows, np.arange(_ROWS), parts, (), 0), 1.0, ())
     watcher.watch_all(rows, NO_TIMES, 0)
+    levels = 0.1 * np.tile(rows, (4, 1)) + np.arange(4 * _ROWS)[:, None] // 64 % 2
+    if table := fit_states(levels, np.arange(len(levels)), parts, Known(None, 0, None, 0), 0).table:
+        table.states_of(levels)
 
 
 def _use_search() -> None:

@@ -1,5 +1,6 @@
 """What the monitor reports: incidents, and the result of a scan."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
@@ -11,6 +12,7 @@ from msgspec import Struct
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.results import PlainResult, value_to_wire
+from somstream.protocol.states import OperatingState, Span, latest_spans, states_of_rows
 
 Sign = Literal["level", "relation", "noise", "stuck", "missing"]
 Outcome = Literal["open", "recovered", "superseded", "absorbed", "accepted"]
@@ -28,7 +30,8 @@ class Incident(PlainResult):
 
     `start` and `end` are its first and last rows, from 0, and `end` is None while it is open. Their times are
     in Unix seconds, or None. `peak` is its highest score. `features` are those to blame, worst first, by name
-    or else by index, and `sign` is how the first of them was wrong.
+    or else by index, and `sign` is how the first of them was wrong. `state` is the id of the operating state
+    in which it began, or None if none was known yet.
     """
 
     id: int
@@ -40,20 +43,31 @@ class Incident(PlainResult):
     features: list[str | int]
     sign: Sign
     outcome: Outcome
+    state: int | None = None
 
 
 class Scanned(Struct):
-    """The answer of `scan`: each row's `score`, which is over 1 if it is not normal, and the `incidents`."""
+    """The answer of `scan`.
+
+    Each row has a `score`, which is over 1 if it is not normal, and the id of its operating `state`. `spans`
+    are the stays in those states, and `states` are the version's, with their shares of the rows scanned.
+    """
 
     version: str
     score: Any
     incidents: list[Incident]
+    state: Any
+    spans: list[Span]
+    states: list[OperatingState]
     cursor: bytes | None = None
     """If one was given: that with which another `scan` goes on from here."""
 
     def to_wire(self, packed: bool = False) -> dict[str, Any]:
-        fields = {"version": self.version, "score": value_to_wire("score", self.score, packed)}
-        fields["incidents"] = [incident.to_wire() for incident in self.incidents]
+        fields = {
+            name: value_to_wire(name, getattr(self, name), packed) for name in ("version", "score", "state")
+        }
+        for name in ("incidents", "spans", "states"):
+            fields[name] = [each.to_wire() for each in getattr(self, name)]
         return fields if self.cursor is None else fields | {"cursor": self.cursor}
 
     @classmethod
@@ -61,6 +75,7 @@ class Scanned(Struct):
         scanned = msgspec.convert(reply, cls)
         if is_packed(scanned.score):
             scanned.score = unpack(scanned.score, "score").copy()
+            scanned.state = unpack(scanned.state, "state").copy()
         elif scanned.score is None:
             scanned.score = np.nan
         return scanned
@@ -70,7 +85,12 @@ class Scanned(Struct):
         """Scans that each went on from the one before, as one."""
         incidents = latest_of(incident for part in parts for incident in part.incidents)
         scores = np.concatenate([part.score for part in parts])
-        return Scanned(parts[0].version, scores, incidents, parts[-1].cursor if keeps_cursor else None)
+        spans, last = latest_spans(span for part in parts for span in part.spans), parts[-1]
+        for incident in incidents:  # A later part may have dated a switch back to before it began.
+            if (place := bisect_right(spans, incident.start, key=lambda span: span.start)) > 0:
+                incident.state = spans[place - 1].state
+        by_row, cursor = states_of_rows(spans, len(scores)), last.cursor if keeps_cursor else None
+        return Scanned(last.version, scores, incidents, by_row, spans, last.states, cursor)
 
 
 def id_of(incident: Any) -> int:

@@ -15,7 +15,6 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.incidents import Incident, Scanned
-from somstream.protocol.states import OperatingState
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.limits import Count
 from somstream.protocol.results import (
@@ -29,6 +28,7 @@ from somstream.protocol.results import (
     value_to_wire,
 )
 from somstream.protocol.samples import Samples
+from somstream.protocol.states import OperatingState
 from somstream.protocol.times import TimeMark
 
 Name = Annotated[str, Meta(min_length=1, max_length=128)]

@@ -29,7 +29,9 @@ def test_the_switches_are_those_of_pages_test(width, patience):
     assert len(expected) > 3
     assert list(map(tuple, found[:count, [states.START, states.STATE]].tolist())) == expected
     starts = found[:count, states.START]
-    assert np.array_equal(found[:count, [states.START_TIME, states.TIME_BEFORE]].T, [1e9 + starts, 1e9 + starts - 1])
+    assert np.array_equal(
+        found[:count, [states.START_TIME, states.TIME_BEFORE]].T, [1e9 + starts, 1e9 + starts - 1]
+    )
 
 
 def test_the_walk_is_that_of_prim():

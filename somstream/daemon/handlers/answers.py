@@ -37,7 +37,7 @@ def classify(committed: Committed, encoder: Encoder, request: ops.Classify, call
 @handles(ops.Scan, Place.VERSION)
 def scan(committed: Committed, encoder: Encoder, request: ops.Scan, call: Call) -> Scanned | None:
     batch = Batch.of(encoder.arranged(request.samples()), None, request.time)
-    _reserve(batch.count, call, committed)
+    _reserve(2 * batch.count, call, committed)
     return _take_step(encoder.scan_in_steps(batch, request.cursor), call)
 
 

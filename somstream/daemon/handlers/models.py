@@ -13,6 +13,7 @@ from somstream.protocol.errors import Busy, Conflict, Damaged
 from somstream.protocol.incidents import Incident
 from somstream.protocol.options import parse_options
 from somstream.protocol.results import Description, Offer, VersionInfo
+from somstream.protocol.states import OperatingState
 from somstream.protocol.times import TimeMark
 
 _IMPORT_COPIES = 3  # of a file, while it is read and committed
@@ -69,6 +70,16 @@ def incidents(durable: DurableModel, request: ops.Incidents) -> list[Incident]:
 @handles(ops.Accept)
 def accept(durable: DurableModel, request: ops.Accept) -> None:
     durable.writable().accept(request.incident)
+
+
+@handles(ops.States)
+def states(durable: DurableModel, request: ops.States) -> list[OperatingState]:
+    return durable.model.states()
+
+
+@handles(ops.NameState)
+def name_state(durable: DurableModel, request: ops.NameState) -> None:
+    durable.writable().name_state(request.state, request.name)
 
 
 @handles(ops.Publish)

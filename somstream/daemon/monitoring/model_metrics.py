@@ -28,6 +28,9 @@ _HELP = {
     "incidents_open": "Incidents that are open.",
     "incident_score": "An open incident's score over the latest samples, with its worst feature.",
     "incident_ended": "1 for the last incident that passed, and for the last that was absorbed.",
+    "states": "Operating states that the model tells apart.",
+    "current_state": "1 for the operating state that the model is in.",
+    "state_switches_total": "Switches from one operating state to another.",
     "drifting": "1 while the learned stream differs from what the latest version knows.",
     "drifts_total": "Times that the learned stream has begun to drift.",
     "units": "Units or prototypes in the version being served.",
@@ -43,15 +46,17 @@ _HELP = {
     "classes": "Classes that the model knows.",
     "feature_missing_ratio": "Share of the latest samples that lack a feature, for the worst features.",
     "feature_stuck": "1 for a feature that has one value in all the latest samples.",
+    "state_seconds_total": "Time that the stream has spent in an operating state, by its rows' times.",
+    "state_share_ratio": "An operating state's share of the learned samples.",
     "feature_relevance_ratio": "A feature's share of the learned metric, for the most relevant features.",
     "class_samples": "Labelled samples of a class, for the largest classes.",
-    "omitted_series": "Series by feature or class that this scrape had no room for.",
+    "omitted_series": "Series by feature, state or class that this scrape had no room for.",
 }
 """A statistic of `describe` is a metric if it is named here, as it is or with one of `_SUFFIXES`."""
 _SUFFIXES = ("", "_total", "_ratio")
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
-_DETAIL_PREFIXES = ("feature_", "class_")
+_DETAIL_PREFIXES = ("feature_", "class_", "state_seconds", "state_share")
 
 Lines = dict[str, list[str]]
 """One model's part of a scrape, by metric."""
@@ -79,6 +84,8 @@ def lines_of(model: str, description: Description, stuck: list[int] | None) -> L
     values |= {"pinned": description.pinned is not None, "classes": len(classes) or None}
     if "open_incidents" in stats:
         values["incidents_open"] = len(stats["open_incidents"])
+    if "states" in stats:
+        values["states"] = len(stats["states"])
     if missing:
         values["dead_features"] = sum(share >= _DEAD_FEATURE_MISSING_SHARE for share in missing)
     if stuck is not None:
@@ -94,6 +101,16 @@ def lines_of(model: str, description: Description, stuck: list[int] | None) -> L
     lines["incident_ended"] = [
         _line("incident_ended", model, 1, **_labels_of(each), how=how) for how, each in ended.items() if each
     ]
+
+    for each in stats.get("states", ()):
+        state, name = each["id"], each["name"] or ""
+        if state == stats.get("state"):
+            lines["current_state"] = [_line("current_state", model, 1, state=state, name=name)]
+        # A new name must not start the counter anew.
+        seconds = _line("state_seconds_total", model, each["seconds"], state=state)
+        share = _line("state_share_ratio", model, each["share"], state=state, name=name)
+        lines.setdefault("state_seconds_total", []).append(seconds)
+        lines.setdefault("state_share_ratio", []).append(share)
 
     names = description.options.get("features") or range(description.options.get("dim", 0))
     by_feature = {

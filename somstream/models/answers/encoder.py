@@ -17,7 +17,7 @@ from somstream.models.features.contexts import RULED_OUT_NOVELTY, Contexts
 from somstream.models.features.layout import Layout, LiveLayout, as_objects
 from somstream.models.monitor.fitting import MIN_ROWS
 from somstream.models.monitor.scanning import Scanner, Standard
-from somstream.protocol.arrays import Integers, is_packed, unpack
+from somstream.protocol.arrays import Array, Integers, is_packed, unpack
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, NotReady
@@ -145,21 +145,34 @@ class Encoder(SampleReader):
 
     def scan_in_steps(self, batch: Batch, cursor: bytes | None) -> Iterator[Scanned | None]:
         """`scan`, for samples that are `arranged`. It yields None every few milliseconds, then the result."""
-        if self.standard is None:
-            raise NotReady(
-                f"version {self.version} does not know what is normal; only a SOM with option monitor does, "
-                f"in the versions that it publishes after {MIN_ROWS} samples or more"
-            )
+        standard = self._require_standard("what is normal")
         require_in_range(batch.samples)
-        scanner = Scanner(self.standard, self.layout, self.version, cursor)
+        scanner = Scanner(standard, self.layout, self.version, cursor)
         scores, step = np.empty(batch.count), max(_SCANNED_VALUES // self.layout.width, 1)
         for start in range(0, batch.count, step):
             if start:
                 yield None
             part = batch.part(start, start + step)
             scores[start : start + step] = scanner.scan(self.to_columns(part.samples).values, part.times)
-        score = scores.item() if batch.samples.single else scores
-        yield Scanned(self.version, score, scanner.incidents(), None if cursor is None else scanner.cursor())
+        scanned = scanner.result(scores, cursor is not None)
+        scanned.score, scanned.state = _shaped(scores, batch.samples), _shaped(scanned.state, batch.samples)
+        yield scanned
+
+    def _require_standard(self, what: str) -> Standard:
+        if self.standard is None:
+            raise NotReady(
+                f"version {self.version} does not know {what}; only a SOM with option monitor does, "
+                f"in the versions that it publishes after {MIN_ROWS} samples or more"
+            )
+        return self.standard
+
+    def _states_of(self, columns: Array) -> Integers:
+        return self._require_standard("the operating states").states_of(columns, self.layout)
+
+    @cached_property
+    def _states_of_codes(self) -> Integers:
+        """Code -1 finds the last, which is -1."""
+        return np.append(self._states_of(self.space.decode(np.arange(self.codebook.units), None)), -1)
 
     @cached_property
     def standard(self) -> Standard | None:
@@ -195,7 +208,8 @@ class Encoder(SampleReader):
     @cached_property
     def _encode_extras(self) -> tuple[str, ...]:
         on_lattice = () if self.codebook.shape is None else ("position",)
-        return *self.space.extras, "missing", "label", "second", *on_lattice
+        monitored = ("state",) if self.codebook.kind == "som" else ()
+        return *self.space.extras, "missing", "label", "second", *on_lattice, *monitored
 
     def _checked_extras(self, with_: Sequence[str], known: tuple[str, ...]) -> tuple[str, ...]:
         names = [with_] if isinstance(with_, str) else with_
@@ -215,6 +229,10 @@ class Encoder(SampleReader):
             return np.full(len(codes), None) if book.labels is None else pick(book.labels, codes)
         if extra == "second":
             return self.space.match(columns, codes)[0]
+        if extra == "state":  # Under cosine distance, a unit is only a direction.
+            return (
+                self._states_of(columns.values) if book.distance == "cosine" else self._states_of_codes[codes]
+            )
         if extra == "position":
             positions = np.column_stack(np.unravel_index(codes.clip(0), book.shape or ()))
             return np.where(codes[:, None] < 0, -1, positions)

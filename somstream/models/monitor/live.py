@@ -1,4 +1,4 @@
-"""The monitor of a live model: it follows the rows that are learned, and keeps their incidents."""
+"""The monitor of a live model: it follows the rows that are learned, and keeps incidents and states."""
 
 import math
 import time
@@ -14,6 +14,8 @@ from somstream.models.monitor.log import Entry, IncidentLog, time_or_now
 from somstream.models.monitor.normal import MOST_COLUMNS, Normal
 from somstream.models.monitor.past import ABNORMAL, NORMAL
 from somstream.models.monitor.scanning import Standard, accepted_from, watched_columns
+from somstream.models.monitor.states.live import LiveStates
+from somstream.models.monitor.states.names import Labelled
 from somstream.models.monitor.watcher import NO_TIMES, Report, Watcher
 from somstream.models.state import State, real, require
 from somstream.protocol.arrays import Array, Floats
@@ -40,11 +42,11 @@ class Monitor:
     def __init__(self, options: SomOptions, layout: Layout, seen: int) -> None:
         self._options, self._baseline = options, Baseline(layout, seen)
         self._watcher, self._log = Watcher(self._baseline.past.parts, layout.names), IncidentLog()
+        self.states = LiveStates(self._watcher.parts, seen)
         self._accepted: tuple[bytes, ...] = ()
         self.is_on, self._seen = False, seen
         self._time = math.nan
         """Of the last row."""
-        self._packed: Array | None = None
         self._margin = options.margin or DEFAULT_MARGIN
         self.news: list[Incident] = []
         """The incidents that have opened or ended, for the caller to take."""
@@ -53,8 +55,8 @@ class Monitor:
     def full_bytes(width: int) -> int:
         width = min(width, MOST_COLUMNS)
         incidents = MOST_INCIDENTS * (_ENTRY_BYTES + _PATTERN_BYTES_PER_COLUMN * width) // 2
-        copies = 2 * Normal.full_bytes(width)  # one laid out, and one packed
-        return Baseline.full_bytes(width) + Watcher.full_bytes(width) + copies + incidents
+        laid_out = Normal.full_bytes(width) + Watcher.full_bytes(width)
+        return Baseline.full_bytes(width) + laid_out + incidents + LiveStates.full_bytes(width)
 
     def follow(self, columns: Array, times: Floats | None, seen: int) -> None:
         """Judge and remember rows that the model has learned, the first of which has the number `seen`."""
@@ -63,18 +65,22 @@ class Monitor:
         while start < len(rows):
             is_calm, first, reports = not watcher.open_count, self._seen, list[Report]()
             pause = min(baseline.due - first, _SLOW_CHECK_EVERY - first % _SLOW_CHECK_EVERY)
-            part = rows[start : start + max(pause, 1)] if is_calm else rows[start:]
+            most = self.states.rows_to_take(first)
+            part = rows[start : start + (min(max(pause, 1), most) if is_calm else most)]
+            own_times = NO_TIMES if times is None else times[start:]
             if baseline.normal:
-                own_times = NO_TIMES if times is None else times[start:]
                 done, reports = watcher.watch(part, own_times, first, scores, baseline.longest_incident)
                 part = part[:done]
             baseline.past.add(part, first, NORMAL if is_calm or baseline.is_young else ABNORMAL, half_life)
             start, self._seen = start + len(part), first + len(part)
             self._time = math.nan if times is None else float(times[start - 1])
+            self.states.follow(part, own_times, first, baseline.past)
             if reports and (absorbed := self._note(reports)):
                 baseline.note_change(min(incident.start for incident in absorbed))
                 if baseline.fit(self._seen):
                     self._take_up_fit()
+            if not self._seen % _SLOW_CHECK_EVERY:
+                self.states.forget(watcher.starts())
             if watcher.open_count:
                 continue
             if self._seen >= baseline.due or not self._seen % _SLOW_CHECK_EVERY:
@@ -86,7 +92,7 @@ class Monitor:
         """Log the incidents, and mark their rows. Return those that were absorbed."""
         ended, is_young = [], self._baseline.is_young
         for incident, pattern, high_rows in reports:
-            self.news.append(replace(incident))
+            self.news.append(replace(self._with_state(incident)))
             if incident.outcome == "open":
                 self._log.make_room(self._watcher.open_count)
                 if not is_young:
@@ -101,6 +107,10 @@ class Monitor:
                 self._take_as_normal(entry)
                 self._baseline.fit_soon(self._seen)
         return [entry.incident for entry in ended if entry.incident.outcome == "absorbed"]
+
+    def _with_state(self, incident: Incident) -> Incident:
+        incident.state = self.states.state_at(incident.start)
+        return incident
 
     def _take_as_normal(self, entry: Entry) -> None:
         """Learn an incident's rows, but not those that it shares with a fault.
@@ -138,13 +148,11 @@ class Monitor:
         self._note([Report(incident, pattern, _LATEST_ROWS)])
 
     def _take_up_fit(self) -> None:
-        self._packed = None
         if not self._baseline.pinned:
             self._judge_anew()
 
     def _judge_anew(self) -> None:
         """What is normal, the margin or the acceptances have changed."""
-        self._packed = None
         self._tell_watcher()
         self._watcher.forget_averages()
         if self._watcher.open_count and len(rows := self._baseline.past.rows(ABNORMAL, 2)[0]):
@@ -177,6 +185,7 @@ class Monitor:
             self._take_up_fit()
         baseline.forget(seen, self._seen)
         self._watcher.count_anew()
+        self.states.go_back(standard and standard.states, baseline.past, self._seen)
         if not standard:
             baseline.start_over(self._seen)
             if not baseline.normal:
@@ -188,6 +197,7 @@ class Monitor:
         past.set_layout(layout)
         if past.parts != self._watcher.parts:
             self._watcher.move_columns(past.parts)
+            self.states.move_columns(past.parts)
             self._tell_watcher()
 
     def _end_all(self) -> None:
@@ -199,11 +209,12 @@ class Monitor:
         self._end_all()
         last_id, self._watcher = self._watcher.last_id, Watcher(self._watcher.parts, self._watcher.names)
         self._watcher.last_id, self._baseline = last_id, Baseline(self._baseline.past.layout, self._seen)
-        self.is_on, self._accepted, self._packed = False, (), None
+        self.is_on, self._accepted, self.states = False, (), self.states.anew(self._seen)
 
     def start(self, seen: int) -> None:
         """Begin to follow the stream, from this row."""
         self.is_on, self._seen, self._baseline = True, seen, Baseline(self._baseline.past.layout, seen)
+        self.states = self.states.anew(seen)
 
     def accept(self, incident: int) -> None:
         watcher = self._watcher
@@ -216,8 +227,8 @@ class Monitor:
                 "if so many are no faults, raise option margin"
             )
         if incident in layers:
-            ended = watcher.end(layers[incident], "accepted")
-            self._log.add(Entry(ended.incident, ended.pattern, 0, self._seen, True), watcher.open_count)
+            ended, pattern, _ = watcher.end(layers[incident], "accepted")
+            self._log.add(Entry(self._with_state(ended), pattern, 0, self._seen, True), watcher.open_count)
         entry = self._log.find(incident)
         normal = None if entry.incident.outcome == "absorbed" else self._baseline.normal
         entry.incident.outcome, entry.changed = "accepted", max(time.time(), time_or_now(self._time))
@@ -232,18 +243,17 @@ class Monitor:
     def incidents(self, since: float = -math.inf) -> list[Incident]:
         ended = [replace(entry.incident) for entry in self._log if entry.changed >= since]
         still_open = self._watcher.open_incidents() if time_or_now(self._time) >= since else []
-        return latest_of(ended + still_open)
+        return latest_of([*ended, *map(self._with_state, still_open)])
 
-    def for_version(self, is_requested: bool) -> Array | None:
+    def for_version(self, is_requested: bool, labelled: Labelled | None) -> Array | None:
         """What a version holds. One that the user asks for is worth a new fit, which changes nothing here."""
         own = self._baseline.own
-        if (is_requested or not own) and (normal := self._baseline.fitted_now()):
-            return Standard(normal, self._margin, self._accepted).to_array()
-        if self._packed is None and own:
-            self._packed = Standard(own, self._margin, self._accepted).to_array()
-        return self._packed
+        normal = ((is_requested or not own) and self._baseline.fitted_now()) or own
+        if normal and (states := self.states.named(labelled)):
+            return Standard(normal, self._margin, self._accepted, states).to_array()
+        return None
 
-    def stats(self) -> dict[str, Any]:
+    def stats(self, labelled: Labelled | None) -> dict[str, Any]:
         """Plain values for `describe`."""
         watcher, absorbed, ended = self._watcher, self._log.latest(["absorbed"]), self._log.latest(_PASSED)
         return {
@@ -256,7 +266,7 @@ class Monitor:
             ],
             "last_passed": ended and _in_brief(ended),
             "last_absorbed": absorbed and _in_brief(absorbed),
-        }
+        } | self.states.stats(labelled)
 
     def state(self, resume: bool) -> State:
         """Without `resume`, it has no raw readings."""
@@ -265,6 +275,7 @@ class Monitor:
             "time": None if math.isnan(self._time) else self._time,
             "log": self._log.state(),
             "watcher": self._watcher.state(resume),
+            "states": self.states.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -276,6 +287,7 @@ class Monitor:
         self._watcher.restore(state["watcher"])
         require(self._baseline.normal or not self._watcher.open_count, "an open incident")
         self._log.restore(state["log"], self._watcher.last_id)
+        self.states.restore(state["states"], self._seen)
         self._tell_watcher()
 
 

@@ -120,6 +120,10 @@ class Watcher:
         count = int(self._progress.counters[LAYER_COUNT])
         return count and count - (not self._progress.layers[count - 1, ID])
 
+    def starts(self) -> list[int]:
+        """The first rows of the open incidents, and of one that may yet open."""
+        return list(map(int, self._progress.layers[: self._progress.counters[LAYER_COUNT], START]))
+
     def watch(
         self, rows: Floats, times: Floats, first: int, scores: Floats, longest: float = math.inf
     ) -> tuple[int, list[Report]]:
@@ -214,8 +218,8 @@ class Watcher:
             int(own[ID]),
             int(own[START]),
             int(own[LAST]) if has_ended else None,
-            _time_or_none(own[START_TIME]),
-            _time_or_none(own[LAST_TIME]) if has_ended else None,
+            time_or_none(own[START_TIME]),
+            time_or_none(own[LAST_TIME]) if has_ended else None,
             own[PEAK],
             [self.names[feature] if self.names else feature for feature in features],
             blame.sign,
@@ -303,5 +307,5 @@ def _fill_signs(target: Array, saved: Array) -> None:
     fill(target, saved, "the monitor's signs", 0, 1e35)
 
 
-def _time_or_none(time: float) -> float | None:
+def time_or_none(time: float) -> float | None:
     return None if math.isnan(time) else time

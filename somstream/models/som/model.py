@@ -47,7 +47,7 @@ class SOM(Model):
             and needs them shuffled.
         sigma_start, rate_start, rate, steps: Under "kohonen", the width falls from half the longest side,
             and the rate from 0.5 to 0.02, over 40 samples for each unit, and at least 1,000.
-        monitor: Whether to follow the samples that are learned, in order, and find `incidents`. By default
+        monitor: Whether to follow the samples that are learned, and find `incidents` and `states`. By default
             it does under the "auto" rule with Euclidean distance. It takes up to 256 features.
         margin: The monitor's one dial, 1.5 by default. Higher gives fewer incidents.
         window, hop, sample_rate: The file commands then read a signal as `somstream.spectra` of it.

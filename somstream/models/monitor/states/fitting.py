@@ -72,8 +72,9 @@ def fit_states(rows: Floats, numbers: Integers, parts: Parts, known: Known, seen
         if len(thin.grouping.covariances) > len(grouping.covariances):
             view, before, grouping = thin
     own = groups.members(grouping.path)
-    centers = groups.averaged(own, view.values)
-    spreads = np.sqrt(groups.averaged(own, np.square(view.values - centers[grouping.path])))
+    settled = own if grouping.by_motion else _settled(own)
+    centers = groups.averaged(settled, view.values)
+    spreads = np.sqrt(groups.averaged(settled, np.square(view.values - centers[grouping.path])))
     found = list(map(_Shape, view.in_users_units(centers), spreads * view.units, grouping.covariances))
 
     shared = groups.averaged(own.sum(1)[None], grouping.covariances)[0]
@@ -92,7 +93,9 @@ def fit_states(rows: Floats, numbers: Integers, parts: Parts, known: Known, seen
     last_id = known.last_id
     for group in np.argsort(own.argmax(1)).tolist():  # so that new ids go by order of appearance
         if not ids[group]:
-            alike = [state for state in left if apart[state][group] < _SAME and left[state].is_like(found[group])]
+            alike = [
+                state for state in left if apart[state][group] < _SAME and left[state].is_like(found[group])
+            ]
             ids[group] = min(alike) if alike else (last_id := last_id + 1)
             left.pop(ids[group], None)
 
@@ -130,6 +133,14 @@ def _search(rows: Floats, numbers: Integers, old: Table | None, size: int) -> _S
     return _Search(view, before, best)
 
 
+def _settled(own: Floats) -> Floats:
+    """Without the first and last slice of each stay, which are partly in another state, if enough remain."""
+    inner = own.copy()
+    inner[:, 1:] *= own[:, :-1]
+    inner[:, :-1] *= own[:, 1:]
+    return np.where(3 * inner.sum(1, keepdims=True) > own.sum(1, keepdims=True), inner, own)
+
+
 def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[int]:
     """[group]: the id with which it shares most slices, the largest share first, or 0."""
     shared, ids = own @ (before[:, None] == np.arange(len(old_ids))), [0] * len(own)
@@ -140,7 +151,9 @@ def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[in
     return ids
 
 
-def _table(view: View, parts: Parts, states: dict[int, _Shape], grouping: Grouping, rows: int) -> Table | None:
+def _table(
+    view: View, parts: Parts, states: dict[int, _Shape], grouping: Grouping, rows: int
+) -> Table | None:
     if not states:
         return None
     centers, spreads, covariances = map(np.array, zip(*states.values(), strict=True))

@@ -13,6 +13,7 @@ from somstream.kernels.monitor import states as kernels
 from somstream.models.features.layout import Layout, as_objects
 from somstream.models.monitor.normal import places_of
 from somstream.models.monitor.states.table import MOST_ID, Table, new_contest
+from somstream.models.monitor.watcher import time_or_none
 from somstream.models.state import State, fill, require
 from somstream.protocol.arrays import Floats
 from somstream.protocol.states import OperatingState, Span
@@ -52,8 +53,10 @@ class Follower:
     def follow(self, rows: Floats, times: Floats) -> list[Switch]:
         """The switches that these rows show. One may date from earlier rows. `times` may be empty."""
         ids, first, now = self.table.ids, self.seen, self._contest.now
+        if not len(rows):
+            return []
         if self.stay.start == first and len(times):
-            self.stay = self.stay._replace(start_time=_time_or_none(times.item(0)))
+            self.stay = self.stay._replace(start_time=time_or_none(times.item(0)))
         now[0], now[1] = ids.index(self.stay.state) if self.stay.state > 0 else -1, self.time
         self.seen, self.time = first + len(rows), times.item(len(rows) - 1) if len(times) else math.nan
         if ids == (self.stay.state,):
@@ -64,7 +67,7 @@ class Follower:
         if not count:
             return []
         return [
-            self.switch_to(Stay(ids[int(state)], int(start), _time_or_none(time)), before, noticed)
+            self.switch_to(Stay(ids[int(state)], int(start), time_or_none(time)), before, noticed)
             for state, start, time, before, noticed in found[:count, _FIELDS].tolist()
         ]
 
@@ -74,7 +77,7 @@ class Follower:
         if old.state < 0 or (new.start <= old.start + 1 and not self.tallies):
             new = old._replace(state=new.state)  # The first row alone was only a guess.
         else:
-            ended = Span(old.state, old.start, new.start - 1, old.start_time, _time_or_none(time_before))
+            ended = Span(old.state, old.start, new.start - 1, old.start_time, time_or_none(time_before))
             rows, stays = self.tallies.get(old.state, (0, 0))
             self.tallies[old.state] = rows + new.start - old.start, stays + 1
         self.stay = new
@@ -83,7 +86,7 @@ class Follower:
 
     def open_span(self) -> list[Span]:
         state, start, time = self.stay
-        return [Span(state, start, self.seen - 1, time, _time_or_none(self.time))] * (state > 0)
+        return [Span(state, start, self.seen - 1, time, time_or_none(self.time))] * (state > 0)
 
     def state_at(self, row: int) -> int | None:
         """For a recent row, or one that `forget` was told to keep."""
@@ -109,7 +112,9 @@ class Follower:
             is_current = state == self.stay.state
             since = self.stay[1:] if is_current else (None, None)
             dwell = rows / stays if stays else 0.0
-            states.append(OperatingState(state, names.get(state), shares[state], plain, dwell, is_current, *since))
+            states.append(
+                OperatingState(state, names.get(state), shares[state], plain, dwell, is_current, *since)
+            )
         return states
 
     def shares(self) -> dict[int, float]:
@@ -124,7 +129,7 @@ class Follower:
     def state(self) -> State:
         return {
             "stay": list(self.stay),
-            "time": _time_or_none(self.time),
+            "time": time_or_none(self.time),
             "tallies": [[state, *tally] for state, tally in self.tallies.items()],
             "recent": self._recent,
             "rivals": self._contest.rivals,
@@ -132,7 +137,9 @@ class Follower:
 
     def restore(self, state: State, seen: int) -> None:
         self.stay, self.seen = msgspec.convert(state["stay"], Stay), seen
-        require(self.stay.state in (-1, *self.table.ids) and 0 <= self.stay.start <= seen, "the present state")
+        require(
+            self.stay.state in (-1, *self.table.ids) and 0 <= self.stay.start <= seen, "the present state"
+        )
         time = msgspec.convert(state["time"], float | None)
         self.time = math.nan if time is None else time
         times = [each for each in (time, self.stay.start_time) if each is not None]
@@ -146,7 +153,3 @@ class Follower:
         fill(rivals, state["rivals"], "a rival state", -(2**53), 2**53, allows_nan=True)
         starts = rivals[rivals[:, kernels.LEAD] != 0, kernels.START]
         require(((starts > self.stay.start) & (starts < seen)).all(), "a rival state")
-
-
-def _time_or_none(time: float) -> float | None:
-    return None if math.isnan(time) else time

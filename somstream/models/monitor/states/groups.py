@@ -64,14 +64,14 @@ def with_known(seeds: list[Integers], known: Integers) -> list[Integers]:
     sizes = np.bincount(known + 1, minlength=2)
     if np.count_nonzero(sizes[1:]) < 2:
         return seeds
-    sizes[[0, *(np.bincount(known[seed] + 1).argmax() for seed in seeds)]] = 0
+    sizes[[0, *(int(np.bincount(known[seed] + 1).argmax()) for seed in seeds)]] = 0
     others = [np.flatnonzero(known + 1 == state) for state in np.flatnonzero(sizes >= MIN_SLICES)]
     return [*others, *seeds][:MOST_STATES]
 
 
 def members(path: Integers) -> Floats:
     """[group, slice]: 1 where it belongs. Groups with too few slices are left out."""
-    return (np.flatnonzero(np.bincount(path) >= MIN_SLICES)[:, None] == path).astype(np.float64)
+    return np.asarray(np.flatnonzero(np.bincount(path) >= MIN_SLICES)[:, None] == path, np.float64)
 
 
 def members_of_seeds(seeds: list[Integers], count: int) -> Floats:
@@ -107,7 +107,7 @@ def whitening(covariances: Floats) -> Floats:
     return np.asarray(np.linalg.inv(np.linalg.cholesky(covariances)).swapaxes(-1, -2))
 
 
-def on_all_axes(array: Floats, dimensions: int) -> Array:
+def on_all_axes(array: Array, dimensions: int) -> Array:
     """As float32, with zeros that bring its last dimensions to `AXES`."""
     wider = np.zeros(array.shape[:-dimensions] + (AXES,) * dimensions, np.float32)
     wider[tuple(map(slice, array.shape))] = array

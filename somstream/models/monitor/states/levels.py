@@ -108,7 +108,9 @@ def _jump(places: Floats, ways: Floats, own: Floats, path: Integers, lag: int) -
     changed = np.flatnonzero(path[lag:] != path[:-lag])
     to, back = path[changed + lag], path[changed]
     along = np.einsum("ij,ij->i", moves[changed], ways[to, back])
-    sums, counts = (np.bincount(to * count + back, each, count**2).reshape(count, -1) for each in (along, None))
+    sums, counts = (
+        np.bincount(to * count + back, each, count**2).reshape(count, -1) for each in (along, None)
+    )
     stay = np.cumsum(np.diff(path, prepend=0) != 0)
     stays = own[:, lag:] * (stay[lag:] == stay[:-lag])
     sizes = stays.sum(1)

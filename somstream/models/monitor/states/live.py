@@ -1,4 +1,4 @@
-"""The states of a live model: it follows the rows that are learned, and now and then looks for states anew."""
+"""The states of a live model: it follows the learned rows, and now and then looks for states anew."""
 
 import math
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ from somstream.models.monitor.states.follower import Follower, Stay, Switch
 from somstream.models.monitor.states.names import Labelled, NamedTable, names_from, voted_names
 from somstream.models.monitor.states.table import MOST_ID, Table, path_of
 from somstream.models.monitor.states.view import SLICE
+from somstream.models.monitor.watcher import time_or_none
 from somstream.models.state import State, fill, real, require, whole
 from somstream.protocol.arrays import Floats, Integers
 from somstream.protocol.states import OperatingState, unknown_state
@@ -74,6 +75,7 @@ class LiveStates:
             state = switch.ended.state
             self._seconds[state] = self._seconds.get(state, 0.0) + self._seconds_until(switch.noticed_time)
             self._switches, self._switch_time = self._switches + 1, switch.noticed_time
+        if self._switches:  # The first state is no news, but the one after a rollback is.
             self.news.append(switch)
 
     def _seconds_until(self, time: float) -> float:
@@ -93,34 +95,32 @@ class LiveStates:
         growth = _GROWTH_AFTER_CHANGE if has_changed or table.by_motion else _GROWTH
         self._due = seen + max(int(growth * len(rows)), _MIN_WAIT)
         self._most_strange = _STRANGE_ROWS_AGAIN if was_early and not has_changed else _STRANGE_ROWS
-        self._take_up(table, seen, (rows, numbers) if has_changed else None)
+        follower = self._take_up(table, seen)
+        if has_changed:
+            path = _ids_of(table, rows)
+            self._enter(follower, int(path[-1]), int(numbers[np.flatnonzero(np.diff(path, prepend=0))[-1]]))
+            follower.tallies = _tallies(path, numbers, follower.stay.start)
 
-    def _take_up(self, table: Table, seen: int, past: tuple[Floats, Integers] | None) -> None:
-        """With other states than before, it needs the `past` to tell which is the present, and their shares."""
+    def _take_up(self, table: Table, seen: int) -> Follower:
         if self._follower is None:
             self._follower = Follower(table, seen)
             self._follower.time = self._switch_time = self._time_of(seen - 1)
-        follower = self._follower
-        follower.use(table)
+        self._follower.use(table)
         self._seconds = {state: own for state, own in self._seconds.items() if state in table.ids}
-        if past is None:
+        return self._follower
+
+    def _enter(self, follower: Follower, state: int, began: int) -> None:
+        """Other states than before put the rows from number `began` on in this one."""
+        now, seen = follower.stay, follower.seen
+        if state == now.state:
             return
-        rows, numbers = past
-        if not len(rows):  # The next row will tell.
-            follower.stay, follower.tallies = Stay(-1, seen, None), {}
-            return
-        path = np.array(table.ids)[path_of(table.rule(), rows, table.patience)]
-        if (state := int(path[-1])) != follower.stay.state:
-            began = int(numbers[np.flatnonzero(np.diff(path, prepend=0))[-1]])
-            is_first = follower.stay.state < 0
-            start = max(began, seen + 1 - _KEPT_TIMES, 0 if is_first else min(follower.stay.start + 1, seen - 1))
-            time = self._time_of(start)
-            stay = Stay(state, start, None if math.isnan(time) else time)
-            follower.stay = stay._replace(state=-1) if is_first else follower.stay
-            # An incident that came with a new state began in the one that was known then.
-            self._note(follower.switch_to(stay, self._time_of(start - 1), follower.time, 0 if is_first else seen))
-        earlier = numbers < follower.stay.start
-        follower.tallies = _tallies(path[earlier], numbers[earlier])
+        is_first = now.state < 0
+        start = max(began, seen + 1 - _KEPT_TIMES, 0 if is_first else min(now.start + 1, seen - 1))
+        stay = Stay(state, start, time_or_none(self._time_of(start)))
+        if is_first:
+            follower.stay = stay._replace(state=-1)
+        # An incident that came with a new state began in the one that was known then.
+        self._note(follower.switch_to(stay, self._time_of(start - 1), follower.time, 0 if is_first else seen))
 
     def _time_of(self, row: int) -> float:
         return float(self._times[row % _KEPT_TIMES])
@@ -132,9 +132,12 @@ class LiveStates:
         self._known = Known(table, seen, later or self._known.retired, last_id)
         self._strange, self._due = 0, seen + _MIN_WAIT
         if version and table:
-            is_its_start = self._follower is None
-            self._names = version.given | self._names if is_its_start else self._names
-            self._take_up(table, seen, past.every_row())
+            if self._follower is None:  # The model starts from this version.
+                self._names = version.given | self._names
+            follower, (rows, numbers) = self._take_up(table, seen), past.every_row()
+            if follower.stay.state not in table.ids:  # The next row will tell.
+                follower.stay, self._switch_time = Stay(-1, seen, None), follower.time
+            follower.tallies = _tallies(_ids_of(table, rows), numbers, follower.stay.start)
         else:
             self._follower = None
             self._fit(past, seen)
@@ -146,7 +149,7 @@ class LiveStates:
             self._known = self._known._replace(table=table)
 
     def state_at(self, row: int) -> int | None:
-        return self._follower and self._follower.state_at(row)
+        return self._follower.state_at(row) if self._follower else None
 
     def forget(self, keep: Iterable[int]) -> None:
         if self._follower:
@@ -204,7 +207,7 @@ class LiveStates:
             "times": None if np.isnan(self._times).all() else self._times,
             "seconds": list(self._seconds.items()),
             "switches": self._switches,
-            "switch_time": None if math.isnan(self._switch_time) else self._switch_time,
+            "switch_time": time_or_none(self._switch_time),
         }
 
     def restore(self, state: State, seen: int) -> None:
@@ -232,12 +235,21 @@ def _count_strange(table: Table, rows: Floats) -> int:
     means = np.ones(SLICE) @ slices / SLICE
     if np.isnan(means).any():
         is_present = slices == slices
-        means = np.where(is_present, slices, 0).sum(1) / np.where(is_present.any(1), is_present.sum(1), np.nan)
-    return SLICE * int(np.count_nonzero(find_strange(table, means)))
+        means = np.where(is_present, slices, 0).sum(1) / np.where(
+            is_present.any(1), is_present.sum(1), np.nan
+        )
+    is_strange = find_strange(table, means)
+    lasts = is_strange[1:] & is_strange[:-1]  # One alone is a glitch, or a switch.
+    return SLICE * (int(np.count_nonzero(lasts)) + bool(lasts.any()))
 
 
-def _tallies(path: Integers, numbers: Integers) -> dict[int, tuple[float, float]]:
-    """Each state's rows and stays, from a past that may be thinned."""
+def _ids_of(table: Table, rows: Floats) -> Integers:
+    return np.array(table.ids)[path_of(table.rule(), rows, table.patience)]
+
+
+def _tallies(path: Integers, numbers: Integers, stop: int) -> dict[int, tuple[float, float]]:
+    """Each state's rows and stays before row number `stop`, from a past that may be thinned."""
+    path, numbers = path[numbers < stop], numbers[numbers < stop]
     if len(path) < 2:
         return {}
     gaps = np.diff(numbers)
@@ -248,6 +260,6 @@ def _tallies(path: Integers, numbers: Integers) -> dict[int, tuple[float, float]
     ends = np.concatenate([path[1:][is_switch], path[:-1][is_switch], path[[0, -1]]])
     tallies = {}
     for state in np.unique(path).tolist():
-        rows, kept = float(weights @ (path == state)), np.count_nonzero(path == state)
-        tallies[state] = rows, max(np.count_nonzero(ends == state) / 2, 1) * rows / kept
+        rows, kept = float(weights @ (path == state)), int(np.count_nonzero(path == state))
+        tallies[state] = rows, max(int(np.count_nonzero(ends == state)) / 2, 1) * rows / kept
     return tallies

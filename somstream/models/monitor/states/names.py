@@ -61,5 +61,5 @@ def voted_names(table: Table, labelled: Labelled) -> dict[int, str]:
     for state in table.ids:
         votes = np.bincount(labelled.labels[voters[states == state]], minlength=1)
         if 2 * votes.max() > votes.sum():
-            names[state] = str(labelled.classes[votes.argmax()])[:MOST_NAME_LENGTH]
+            names[state] = str(labelled.classes[int(votes.argmax())])[:MOST_NAME_LENGTH]
     return names

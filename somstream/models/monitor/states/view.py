@@ -33,14 +33,14 @@ class View:
         """The rows, and the number of each slice's first."""
         self.frame = _frame(self.rows, known)
         values = np.empty((count * size, room_for(width)), np.float32)
-        scaling = Scaling(padded(self.frame[:2]), padded(self.frame[2:].astype(np.float32)))
-        run(standardize_rows, scaling, self.rows, values)
+        bounds = np.vstack([self.frame[2:], np.zeros(width)], dtype=np.float32)
+        run(standardize_rows, Scaling(padded(self.frame[:2]), padded(bounds)), self.rows, values)
         slices = values.reshape(count, size, -1)
         means = means_of(slices)
-        self.is_known = np.ones(width, bool)
+        self.is_known: Array = np.ones(width, bool)
         """[column]: whether it has any reading."""
         if np.isnan(means).any():
-            self.is_known, means = ~np.isnan(values).all(0)[:width], _fill_gaps(slices)
+            self.is_known, means = np.asarray(~np.isnan(values[:, :width]).all(0)), _fill_gaps(slices)
         self.values = means[:, :width].astype(np.float64)
         """[slice, column]: the mean of its standard values."""
         weights = _weights(slices[picks(count, 128), :, :width], self.values, self.numbers)
@@ -69,7 +69,7 @@ class View:
         return np.where(self.is_known, self.frame[0] + values * self.units, np.nan)
 
     def standard(self, rows: Floats) -> Floats:
-        return np.nan_to_num((rows - self.frame[0]) * self.frame[1])
+        return np.asarray(np.nan_to_num((rows - self.frame[0]) * self.frame[1]))
 
 
 def means_of(slices: Array) -> Array:
