@@ -93,7 +93,7 @@ def _without_states(seeds: range) -> Iterator[str]:
 
 
 def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
-    """The rows of the last state that a model learns before it is in a state that no earlier row had."""
+    """The rows of the last state that a model learns before most of them have an id that is new."""
     model, is_late = somstream.SOM(), truth == truth.max()
     model.learn(x[: (first := int(is_late.argmax()))])
     known = {state.id for state in model.states()}
@@ -101,7 +101,7 @@ def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
         model.learn(x[stop - _LATE_STEP : stop])
         if any(state.id not in known for state in model.states()):
             ids = model.scan(x[:stop], version=model.publish()).state
-            if np.bincount(ids[is_late[:stop]]).argmax() not in ids[:first]:
+            if np.bincount(ids[is_late[:stop]]).argmax() not in known:
                 return float(is_late[:stop].sum())
     return np.inf if is_late.sum() >= 1000 else np.nan
 

@@ -12,6 +12,7 @@ from benchmarks.incidents.data import recordings
 from benchmarks.incidents.speed import bytes_of, learned, slowest_learn
 from benchmarks.states import machines
 from benchmarks.timing import Row, duration, one_core, race
+from somstream.models import warm_up
 from somstream.models.monitor.past import PastRows
 from somstream.models.monitor.states.live import LiveStates
 
@@ -36,6 +37,7 @@ def states(data: Path) -> Iterator[Row]:
     }
     streams |= {f"pump day {name}": np.vstack([day.train, day.x]) for name, day in days.items()}
     streams["a machine with eight states"] = machines.run(machines.MACHINES["eight states"], 0)[0]
+    warm_up("som")
     with one_core():
         for name, x in streams.items():
             on, off = np.divide(

@@ -14,14 +14,14 @@ from somstream.protocol.states import MOST_STATES
 
 MIN_ROWS_TO_PART = 512
 
-_MOST_THIN_ROWS = 6144
+_MOST_THIN_ROWS = 4096
 _STRANGE = 4.0  # spreads from a state's center
 _LEVELS_SUFFICE = 0.25  # of the variance. If levels leave less than this, no motions are sought.
 _EVERY = 4  # One row in so many is followed through the last table.
 _MIN_INHERITED = 0.2  # of the rows that had an id, for a state to take it
-_SAME, _ELSEWHERE = 3.0, 5.0  # deviations between centers
+_SAME, _ELSEWHERE, _FAR_OFF = 4.0, 5.0, 8.0  # deviations between centers
 _SAME_SPREAD = 2.0
-_RARE = 512  # rows
+_HARDLY_ANY, _RARE = 128, 512  # rows
 
 
 class Known(NamedTuple):
@@ -93,17 +93,18 @@ def fit_states(rows: Floats, numbers: Integers, parts: Parts, known: Known, seen
     last_id = known.last_id
     for group in np.argsort(own.argmax(1)).tolist():  # so that new ids go by order of appearance
         if not ids[group]:
-            alike = [
-                state for state in left if apart[state][group] < _SAME and left[state].is_like(found[group])
-            ]
+            alike = [state for state in left if apart[state][group] < _SAME]
+            if grouping.by_motion:
+                alike = [state for state in alike if left[state].is_like(found[group])]
             ids[group] = min(alike) if alike else (last_id := last_id + 1)
             left.pop(ids[group], None)
 
     states = dict(zip(ids, found, strict=True))
     # A state that has few rows in the past, or none, is still a state, unless another has taken its place.
     for at, state in enumerate(old.ids if old else ()):
-        is_rare = np.count_nonzero(before == at) * view.size < _RARE
-        if state in left and is_rare and apart[state].min() > _ELSEWHERE and len(states) < MOST_STATES:
+        kept = np.count_nonzero(before == at) * view.size
+        least = _ELSEWHERE if kept < _HARDLY_ANY else _FAR_OFF if kept < _RARE else np.inf
+        if state in left and apart[state].min() > least and len(states) < MOST_STATES:
             states[state] = left.pop(state)
     gone = dict(list(left.items())[-MOST_STATES:])
     table, retired = (_table(view, parts, each, grouping, len(rows)) for each in (states, gone))

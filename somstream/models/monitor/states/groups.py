@@ -87,11 +87,15 @@ def averaged(own: Floats, values: Floats) -> Floats:
     return np.asarray(means).reshape(len(own), *values.shape[1:])
 
 
-def least_distinct(clarity: Floats, own: Floats, known: Integers) -> tuple[int, int] | None:
-    """The two groups to join next, if any pair's clarity is under 1."""
+def loyalties(own: Floats, known: Integers) -> Floats:
+    """[group, group]: `LOYALTY` if they were two states before, and otherwise 1."""
     shares = averaged(own, (known[:, None] == np.arange(max(known.max() + 1, 1))).astype(np.float64))
     heir, is_heir = shares.argmax(1), shares.max(1) > 2 / 3
-    clarity = np.where((heir != heir[:, None]) & is_heir & is_heir[:, None], LOYALTY * clarity, clarity)
+    return np.where((heir != heir[:, None]) & is_heir & is_heir[:, None], LOYALTY, 1.0)
+
+
+def least_distinct(clarity: Floats) -> tuple[int, int] | None:
+    """The two groups to join next, if any pair's clarity is under 1."""
     np.fill_diagonal(clarity, np.inf)
     first, second = divmod(int(clarity.argmin()), len(clarity))
     return None if clarity[first, second] > 1 else (first, second)

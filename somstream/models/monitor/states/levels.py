@@ -11,17 +11,17 @@ import numpy as np
 from somstream.models.monitor.columns import picks
 from somstream.models.monitor.states import groups
 from somstream.models.monitor.states.groups import MIN_SLICES, MOST_POINTS, Grouping
-from somstream.models.monitor.states.view import BLUR, View
+from somstream.models.monitor.states.view import BLUR, SLICE, THIN_SLICE, View
 from somstream.protocol.arrays import Array, Floats, Integers
 
 _CONTRAST, _UNREST = 1.3, 1.5
 _MOST_STRANGE = 32  # slices that no known state explains, and that are looked at besides the others
 _QUICK, _SLOW = 2, 8  # slices, within which a jump is measured
-_MIN_JUMP = 3.0  # times the usual move
+_MIN_JUMP = {SLICE: 3.0, THIN_SLICE: 4.0}  # times the usual move, which is smaller in less time
 _LUCK, _EARLY_LUCK = 4.0, 300.0  # by which it must be larger after few switches, and after few slices
 _PLAIN_JUMP = 8.0  # from which the time between the groups does not matter
 _MIN_MOVE = 0.3  # deviations
-_MOST_BETWEEN = 0.22  # of the smaller group's slices, in the middle third of the way. A continuum has 0.33.
+_MOST_BETWEEN = 0.35  # A continuum has 1.
 _MIN_APART, _FAR = 3.0, 6.0  # deviations. Luck seldom puts groups further apart than _FAR.
 
 
@@ -48,7 +48,7 @@ def find_levels(view: View, known: Integers, is_strange: Array) -> Grouping | No
         path, count = distances.argmin(1), len(own)
         if len(own := groups.members(path)) < count:
             continue
-        if pair := groups.least_distinct(_clarity(places, centers, distances, own), own, known):
+        if pair := groups.least_distinct(_clarity(places, centers, distances, own, known, view.size)):
             own = groups.joined(own, *pair)
             continue
         offsets = (view.places - groups.averaged(own, means)[path, None].astype(np.float32)).reshape(
@@ -76,18 +76,14 @@ def _measure(view: View, own: Floats) -> tuple[Floats, Floats, Floats]:
     return places, centers, _squared_distances(places, centers)
 
 
-def _clarity(places: Floats, centers: Floats, distances: Floats, own: Floats) -> Floats:
+def _clarity(
+    places: Floats, centers: Floats, distances: Floats, own: Floats, known: Integers, size: int
+) -> Floats:
     """[group, group]: over 1 if they are distinct."""
-    count, sizes, path, slices = len(own), own.sum(1), distances.argmin(1), np.arange(len(places))
+    sizes, path = own.sum(1), distances.argmin(1)
     ways = centers[:, None] - centers
     apart = np.linalg.norm(ways, axis=2) + 1e-9
     ways /= apart[:, :, None]
-
-    others = np.where(own.T > 0, np.inf, distances)
-    second = others.argmin(1)
-    is_between = others[slices, second] - distances[slices, path] < apart[path, second] ** 2 / 3
-    between = np.bincount((path * count + second)[is_between], minlength=count**2).reshape(count, count)
-    emptiness = _MOST_BETWEEN * np.minimum(sizes, sizes[:, None]) / (between + between.T + 1e-9)
 
     switches = own[:, 1:] @ own[:, :-1].T
     switches += switches.T
@@ -97,9 +93,21 @@ def _clarity(places: Floats, centers: Floats, distances: Floats, own: Floats) ->
     jump = np.maximum(quick, slow * (np.minimum(stay, stay[:, None]) >= _SLOW))
     chances = np.maximum(switches, np.minimum(visits, visits[:, None]))
     luck = _LUCK / np.sqrt(chances) + _EARLY_LUCK / len(places)
-    needed = _MIN_JUMP + luck * np.minimum(_FAR / apart, 1) ** 2
+    loyalty = groups.loyalties(own, known)
+    needed = (_MIN_JUMP[size] + luck * np.minimum(_FAR / apart, 1) ** 2) / loyalty
+    # Loyalty in full would keep a continuum cut that was once cut by chance.
+    emptiness = _emptiness(distances, apart, own, path) * loyalty**0.5
     clarity = np.maximum(np.minimum(jump / needed, emptiness), jump / np.maximum(needed, _PLAIN_JUMP))
-    return np.asarray(np.minimum(np.where(switches > 0, clarity, emptiness), apart / _MIN_APART))
+    return np.asarray(np.minimum(np.where(switches > 0, clarity, emptiness), loyalty * apart / _MIN_APART))
+
+
+def _emptiness(distances: Floats, apart: Floats, own: Floats, path: Integers) -> Floats:
+    """[group, group]: over 1 if the middle third of the way has few slices, beside as much around each end."""
+    others = np.where(own.T > 0, np.inf, distances)
+    progress = 0.5 - (others - distances.min(1, keepdims=True)) / (2 * apart[path] ** 2)
+    is_next = others == others.min(1, keepdims=True)
+    between, around = own @ (is_next & (progress > 1 / 3)), own @ (np.abs(progress) < 1 / 6)
+    return np.asarray(_MOST_BETWEEN * np.minimum(around, around.T) / (between + between.T + 1e-9))
 
 
 def _jump(places: Floats, ways: Floats, own: Floats, path: Integers, lag: int) -> Floats:

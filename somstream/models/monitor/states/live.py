@@ -22,7 +22,8 @@ from somstream.protocol.states import OperatingState, unknown_state
 
 _FIRST_FIT = 128  # rows
 _LOOK_EVERY = 256  # rows, for those that no state explains
-_GROWTH, _GROWTH_AFTER_CHANGE = 0.5, 0.15  # of the rows last fitted, after which they are fitted again
+_GROWTH = 0.5  # of the rows last fitted, after which they are fitted again
+_GROWTH_AFTER_CHANGE, _GROWTH_OF_MOTIONS = 0.3, 0.15
 _MIN_WAIT = 512
 _STRANGE_ROWS, _STRANGE_ROWS_AGAIN = 256, 640  # that bring a fit forward; and if such a fit found nothing new
 _ENOUGH_ROWS = 2048  # in the past, to fit again what a version knew from more
@@ -92,7 +93,7 @@ class LiveStates:
         assert table is not None
         has_changed = old is None or set(table.ids) != set(old.ids)
         # A new way of moving may lie within the old ones, and then brings no fit forward.
-        growth = _GROWTH_AFTER_CHANGE if has_changed or table.by_motion else _GROWTH
+        growth = _GROWTH_OF_MOTIONS if table.by_motion else _GROWTH_AFTER_CHANGE if has_changed else _GROWTH
         self._due = seen + max(int(growth * len(rows)), _MIN_WAIT)
         self._most_strange = _STRANGE_ROWS_AGAIN if was_early and not has_changed else _STRANGE_ROWS
         follower = self._take_up(table, seen)

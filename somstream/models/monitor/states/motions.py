@@ -19,8 +19,9 @@ from somstream.protocol.arrays import Array, Floats, Integers
 _PATIENCE = 120.0
 _WINDOW = 16  # slices
 _MIN_WINDOWS = 4
+_AMPLE = 24  # slices, of both groups that differ plainly
 _BLUR, _DIVERGENCE_BLUR, _CONTRAST = 0.15, 0.5, 1.4
-_MIN_UNEVENNESS = 4.0  # between the squared steps of the wildest and the calmest windows
+_MIN_UNEVENNESS = 6.0  # between the squared steps of the wildest and the calmest windows
 _EVERY = 4  # One row in so many is followed.
 _PIECES = 4  # into which each stay is cut
 _MIN_DIVERGENCE = 0.1
@@ -38,9 +39,12 @@ class _Moments(NamedTuple):
         products = slices.swapaxes(1, 2) @ slices
         return cls(means_of(slices).astype(np.float64), products.astype(np.float64) / slices.shape[1])
 
-    def between(self, starts: Integers, stops: Integers) -> "_Moments":
+    def in_windows(self, starts: Integers) -> "_Moments":
         sums = (np.concatenate([each[:1] * 0, each]).cumsum(0) for each in self)
-        return _Moments(*(((each[stops] - each[starts]).T / (stops - starts)).T for each in sums))
+        return _Moments(*((each[starts + _WINDOW] - each[starts]) / _WINDOW for each in sums))
+
+    def in_pieces(self, cuts: Integers) -> "_Moments":
+        return _Moments(*((np.add.reduceat(each, cuts[:-1]).T / np.diff(cuts)).T for each in self))
 
     def in_groups(self, own: Floats) -> "_Moments":
         return _Moments(*(groups.averaged(own, each) for each in self))
@@ -56,7 +60,7 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
         return None
     places = _Moments.of(view.places)
     starts = np.unique(np.linspace(0, count - _WINDOW, min(MOST_POINTS, count // 2)).astype(np.int64))
-    windows = places.between(starts, starts + _WINDOW)
+    windows = places.in_windows(starts)
     mismatch = _mismatch(windows, windows, blur)
     least = max(groups.NEIGHBORS, _WINDOW * len(starts) // count)
     clumps = groups.find_clumps((mismatch + mismatch.T) / 2, _DIVERGENCE_BLUR, _CONTRAST, least)
@@ -70,13 +74,15 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
         path, before = _follow(view, rows, places.in_groups(own)), len(own)
         if len(own := groups.members(path)) < before:
             continue
-        by_steps, by_places = (_contrast(each, own, path, blur) for each in (moves, places))
-        if by_steps.max() * (LOYALTY if had_motions else 1) < _PLAIN_STEPS:
+        by_steps = _contrast(moves, own, path, blur)
+        is_ample = own.sum(1) >= _AMPLE
+        if (by_steps * np.outer(is_ample, is_ample)).max() * (LOYALTY if had_motions else 1) < _PLAIN_STEPS:
             break
         # Groups that move alike may be one state that has drifted, unless a switch between them was seen.
+        by_places = _contrast(places, own, path, blur)
         switches = (own[:, 1:] * (np.diff(view.numbers) == SLICE)) @ own[:, :-1].T
         clarity = np.maximum(by_steps / _OTHER_STEPS, (switches + switches.T > 0) * by_places / _OTHER_PLACES)
-        if not (pair := groups.least_distinct(clarity, own, known)):
+        if not (pair := groups.least_distinct(clarity * groups.loyalties(own, known))):
             return Grouping(path, places.in_groups(own).covariances(view.blur), _PATIENCE, True)
         own = groups.joined(own, *pair)
     return None
@@ -113,7 +119,7 @@ def _contrast(slices: _Moments, own: Floats, path: Integers, blur: Floats) -> Fl
     """[group, group]: how much more the pieces of their stays diverge from the other than from their own."""
     edges = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
     cuts = np.unique(edges[:-1, None] + np.diff(edges)[:, None] * np.arange(_PIECES + 1) // _PIECES)
-    pieces, wholes = slices.between(cuts[:-1], cuts[1:]), slices.in_groups(own)
+    pieces, wholes = slices.in_pieces(cuts), slices.in_groups(own)
     of_pieces, of_wholes = (np.linalg.slogdet(each.covariances(blur))[1] for each in (pieces, wholes))
     divergences = _mismatch(pieces, wholes, blur) + of_wholes - of_pieces[:, None]
     means = groups.averaged(own[:, cuts[:-1]] * np.diff(cuts), divergences)

@@ -17,7 +17,8 @@ BLUR = 0.07
 _SORTED_ROWS, _OUTERMOST = 512, 0.01
 _GLITCH_RANGES = 3  # times the usual range, beyond which a reading is clipped
 _JUMPY = 5.0  # the kurtosis of a sensor's changes, from which they are jumps. Noise has 3.
-_MIN_CHANGE = 0.4  # deviations, for a sensor to count in full
+_MIN_CHANGE, _MIN_VALLEY = 0.4, 0.7  # deviations, for a sensor to count in full
+_QUANTILES, _STEEPNESS = 20, 4
 _STRICTNESS = 3
 _LASTING, _BRIEF = 0.25, 0.65  # of the variance, and of that part of it
 _DONORS = 64
@@ -132,12 +133,21 @@ def _weights(some_slices: Array, means: Floats, numbers: Integers) -> Floats:
     gain = (deviation > 1e-6) / np.maximum(deviation, 1e-6)
     quickness = np.sqrt(np.einsum("ij,ij->j", steps, steps) / len(steps)) * gain
     changes = np.square(means[2:] - means[:-2])[numbers[2:] - numbers[:-2] == 2 * some_slices.shape[1]]
-    fourth = np.einsum("ij,ij->j", changes, changes) / max(len(changes), 1)
-    change, jumps = fourth**0.25 * gain, fourth > _JUMPY * (changes.sum(0) / max(len(changes), 1)) ** 2
+    second = changes.sum(0) / max(len(changes), 1) * gain**2
+    fourth = np.einsum("ij,ij->j", changes, changes) / max(len(changes), 1) * gain**4
+    change, jumps = fourth**0.25, fourth > _JUMPY * second**2
     in_full = min(change[jumps].max(initial=_MIN_CHANGE), 1)
-    gap = np.diff(np.sort(means.T)[:, 4:-4]).max(1, initial=0) * gain
-    merit = np.maximum.reduce([change / in_full, quickness, gap**3])
+    ordered = np.sort(means.T)
+    gap, valley = np.diff(ordered[:, 4:-4]).max(1, initial=0) * gain, _valley(ordered) * gain
+    merit = np.maximum.reduce([change / in_full, quickness, gap**3, valley / _MIN_VALLEY])
     return np.asarray(gain * np.minimum(merit, 1) ** _STRICTNESS)
+
+
+def _valley(ordered: Floats) -> Floats:
+    """[column]: the width of the widest stretch of values that are much rarer than some on either side."""
+    widths = np.diff(ordered[:, np.arange(_QUANTILES + 1) * (ordered.shape[1] - 1) // _QUANTILES])
+    below, above = np.minimum.accumulate(widths, 1), np.minimum.accumulate(widths[:, ::-1], 1)[:, ::-1]
+    return np.asarray((widths - _STEEPNESS * np.maximum(below, above)).max(1))
 
 
 def _axes(means: Floats, weights: Floats, known: Floats) -> Floats:
