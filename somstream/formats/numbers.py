@@ -8,7 +8,7 @@ from somstream.protocol.errors import Conflict
 VERSION_FORMAT = 3
 """Since 2, it may have `types`, `missing` and `parts`, and since 3 `monitor`. One with none is in 1."""
 MONITOR_FORMAT = 1
-"""A version's `monitor`, and a scan's cursor."""
+"""A version's `monitor`, which has what is normal and the operating states, and a scan's cursor."""
 STATE_FORMAT = 3
 """A model without its versions' contents, as it lies in a snapshot or a model file.
 

@@ -95,7 +95,7 @@ def test_a_scan_of_any_size_is_that_in_process(daemon):
         assert model.describe().seen == 8000 and model.incidents() == []
     packed = {"dtype": "<f8", "shape": x.shape, "data": x.tobytes()}
     reply = daemon.ask("scan", "scanned", x=packed, time=times.tolist())  # which the daemon cuts into parts
-    assert reply.keys() == {"ok", "version", "score", "incidents"}
+    assert reply.keys() == {"ok", "version", "score", "incidents", "state", "spans", "states"}
     assert reply["score"] == expected.score.tolist()
     assert reply["incidents"] == [each.to_wire() for each in expected.incidents]
 

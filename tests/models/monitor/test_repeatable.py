@@ -157,5 +157,5 @@ def test_a_spoiled_state_is_refused_or_harmless():
             refused += 1
             continue
         copy.learn(X[4850:7000])
-        copy.incidents(), copy.describe(), copy.publish()
+        copy.incidents(), copy.states(), copy.describe(), copy.publish()
     assert refused > 100

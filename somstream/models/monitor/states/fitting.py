@@ -74,6 +74,9 @@ def fit_states(rows: Floats, numbers: Integers, parts: Parts, known: Known, seen
     own = groups.members(grouping.path)
     settled = own if grouping.by_motion else _settled(own)
     centers = groups.averaged(settled, view.values)
+    if not view.has.all():  # Where a state has real readings, those that were filled in do not count.
+        counts = settled @ view.has
+        centers = np.where(counts > 0, settled @ (view.values * view.has) / np.maximum(counts, 1), centers)
     spreads = np.sqrt(groups.averaged(settled, np.square(view.values - centers[grouping.path])))
     found = list(map(_Shape, view.in_users_units(centers), spreads * view.units, grouping.covariances))
 

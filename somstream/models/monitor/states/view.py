@@ -38,10 +38,10 @@ class View:
         run(standardize_rows, Scaling(padded(self.frame[:2]), padded(bounds)), self.rows, values)
         slices = values.reshape(count, size, -1)
         means = means_of(slices)
-        self.is_known: Array = np.ones(width, bool)
-        """[column]: whether it has any reading."""
+        self.has: Array = np.ones((count, width), bool)
+        """[slice, column]: whether it has any reading."""
         if np.isnan(means).any():
-            self.is_known, means = np.asarray(~np.isnan(values[:, :width]).all(0)), _fill_gaps(slices)
+            self.has, means = means_of(slices == slices)[:, :width] > 0, _fill_gaps(slices)
         self.values = means[:, :width].astype(np.float64)
         """[slice, column]: the mean of its standard values."""
         weights = _weights(slices[picks(count, 128), :, :width], self.values, self.numbers)
@@ -67,7 +67,7 @@ class View:
         return np.asarray((gain > 0) / np.where(gain > 0, gain, 1))
 
     def in_users_units(self, values: Floats) -> Floats:
-        return np.where(self.is_known, self.frame[0] + values * self.units, np.nan)
+        return np.where(self.has.any(0), self.frame[0] + values * self.units, np.nan)
 
     def standard(self, rows: Floats) -> Floats:
         return np.asarray(np.nan_to_num((rows - self.frame[0]) * self.frame[1]))

@@ -1,0 +1,280 @@
+"""Operating states: what is found, ids and names that last, and the same whatever the batches."""
+
+import copy
+import pickle
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import somstream
+from benchmarks.states.machines import HARD_MACHINES, MACHINES, NO_STATES, Machine, run
+from somstream.models import from_bytes
+from somstream.protocol.incidents import Scanned
+from tests.machines import pump, with_step
+
+X, TRUTH = run(MACHINES["a late state"], 1, 24_000)
+TIMES = 1e9 + 2.0 * np.arange(len(X))
+LATE = int((TRUTH == 4).argmax())
+
+
+def learned(x, **arguments):
+    model = somstream.SOM(shape=(4, 4))
+    model.learn(x, **arguments)
+    model.publish()
+    return model
+
+
+def ids(model):
+    return [state.id for state in model.states()]
+
+
+def id_of(found, rows):
+    return int(np.bincount(found[rows]).argmax())
+
+
+def agreement(found, truth):
+    """The share of rows that have their true state's usual id. 0 if two states have the same."""
+    usual = np.array([id_of(found, truth == state) for state in range(truth.max() + 1)])
+    return np.mean(usual[truth] == found) * (len(set(usual)) == len(usual))
+
+
+@pytest.fixture(scope="module")
+def _whole():
+    return learned(X, time=TIMES)
+
+
+@pytest.fixture
+def whole(_whole):
+    return copy.deepcopy(_whole)
+
+
+@pytest.mark.parametrize("name", [*MACHINES, "one state far off", "a rare state", "24 sensors"])
+def test_a_machine_has_its_states_and_their_switches(name):
+    x, truth = run(machine := (MACHINES | HARD_MACHINES)[name], 0)
+    model = learned(x)
+    found = model.scan(x).state
+    assert len(model.states()) == machine.states and agreement(found, truth) > 0.97
+    assert 0.9 <= np.count_nonzero(np.diff(found)) / np.count_nonzero(np.diff(truth)) <= 1.2
+
+
+@pytest.mark.parametrize("name", NO_STATES)
+def test_a_stream_with_no_distinct_states_has_one_and_keeps_it(name):
+    model, x = somstream.SOM(shape=(2, 2)), NO_STATES[name](np.random.default_rng(1), 20_000)
+    for part in np.split(x, 40):
+        model.learn(part)
+        assert ids(model) == [1]
+    assert len(model.scan(x, version=model.publish()).spans) == 1
+
+
+def test_cycles_that_share_their_center_are_told_apart():
+    random, truth = np.random.default_rng(0), np.arange(9000) // 1000 % 3
+    phase = np.cumsum(2 * np.pi / np.array([90, 60, 120])[truth])
+    sizes, shifts = np.array([[1, 1], [0.2, 0.2], [2, 2]]), np.array([[0, 3.1], [0, 1.5], [0, 0]])
+    x = sizes[truth] * np.sin(phase[:, None] + shifts[truth]) + 0.01 * random.normal(size=(9000, 2))
+    assert agreement(learned(x).scan(x).state, truth) > 0.95
+
+
+@pytest.mark.parametrize("harm", ["gaps", "silence", "glitches", "no noise"])
+def test_bad_readings_make_no_states(harm):
+    x, truth = run(Machine(4, 5, noise=0 if harm == "no noise" else 0.15, ramp=0), 1)
+    chance = np.random.default_rng(0).random(x.shape)
+    if harm == "gaps":
+        x[:, 1:][chance[:, 1:] < 0.3] = np.nan
+    elif harm == "silence":
+        x[5000:12_000, 0] = np.nan
+    elif harm == "glitches":
+        x[chance < 0.001] = 1e9
+    model = learned(x)
+    assert len(model.states()) == 4 and agreement(model.scan(x).state, truth) > 0.97
+
+
+def test_what_states_says_of_each(whole):
+    found, states = whole.scan(X).state, {state.id: state for state in whole.states()}
+    starts = np.flatnonzero(np.diff(TRUTH, prepend=-1))
+    for true in range(5):
+        state, rows = states[id_of(found, true == TRUTH)], true == TRUTH
+        assert state.share == pytest.approx(rows.mean(), abs=0.03) and state.name is None
+        assert state.dwell == pytest.approx(rows.sum() / rows[starts].sum(), rel=0.3)
+        assert (np.abs(state.center - X[rows].mean(0)) < 0.1 * X.std(0)).all()
+        assert state.current == (TRUTH[-1] == true) == (state.since is not None)
+    [now] = (state for state in states.values() if state.current)
+    assert abs(now.since - starts[-1]) < 8 and now.since_time == TIMES[now.since]
+
+
+def test_a_late_state_gets_an_id_soon_and_old_rows_keep_theirs():
+    model = learned(X[:LATE])
+    before, old_ids = model.scan(X[:LATE]).state, ids(model)
+    model.learn(X[LATE : np.flatnonzero(TRUTH == 4)[:700][-1]])
+    assert len(old_ids) == 4 and ids(model) == [*old_ids, max(old_ids) + 1]
+    model.learn(X[model.seen :])
+    assert np.mean(model.scan(X[:LATE], version=model.publish()).state == before) > 0.99
+
+
+def test_a_new_state_that_comes_briefly_is_found_although_each_visit_is_an_incident():
+    x = pump(40_000)
+    for start in range(20_000, 40_000, 2500):
+        x[start : start + 70] = [0, 101325, 25, 0, 230] + (x[start : start + 70] - x[start]) * [0, 0, 0, 1, 1]
+    model = learned(x)
+    assert len(model.incidents()) >= 8 and min(state.center[0] for state in model.states()) < 20
+
+
+def test_a_state_keeps_its_id_after_its_rows_are_forgotten():
+    x, truth = run(Machine(3, 4), 0, 60_000)
+    model = somstream.SOM(shape=(2, 2), memory=1000)
+    model.learn(x[:8000])
+    before = model.scan(x[:8000], version=model.publish()).state
+    model.learn(x[8000:][truth[8000:] != 2])
+    assert np.mean(model.scan(x[:8000], version=model.publish()).state == before) > 0.99
+
+
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.sets(st.integers(1, len(X) - 1), max_size=10))
+def test_batches_reads_versions_and_saving_change_nothing(_whole, cuts):
+    model = somstream.SOM(shape=(4, 4))
+    for start, stop in pairwise([0, *sorted(cuts), len(X)]):
+        model.learn(X[start:stop], time=TIMES[start:stop])
+        model.states(), model.describe(), model.publish()
+        model = pickle.loads(pickle.dumps(model))
+    assert model.states() == _whole.states() and model.incidents() == _whole.incidents()
+    assert model.describe().stats["states"] == _whole.describe().stats["states"]
+    assert model.publish() == _whole.versions()[-1].version
+
+
+def test_one_sample_at_a_time_gives_the_same():
+    model = somstream.SOM(shape=(4, 4))
+    for row in X[:4000]:
+        model.learn(row)
+    assert model.states() == learned(X[:4000]).states() and len(ids(model)) > 1
+
+
+def test_spans_cover_the_rows_and_a_scan_in_parts_is_the_same(whole):
+    scanned = whole.scan(X, TIMES)
+    spans = scanned.spans
+    assert [span.start for span in spans] == [0, *(span.end + 1 for span in spans[:-1])]
+    assert spans[-1].end == len(X) - 1 and sum(state.share for state in scanned.states) == pytest.approx(1)
+    for span in spans:
+        assert (scanned.state[span.start : span.end + 1] == span.state).all()
+        assert (span.start_time, span.end_time) == (TIMES[span.start], TIMES[span.end])
+    parts, cursor = [], b""
+    cuts = [0, 0, 1, 2, *(span.start + 2 for span in spans[1:]), len(X)]  # before each switch is noticed
+    for start, stop in pairwise(cuts):
+        parts.append(whole.scan(X[start:stop], TIMES[start:stop], cursor=cursor))
+        cursor = parts[-1].cursor
+    joined = Scanned.join(parts, keeps_cursor=False)
+    assert (joined.spans, joined.states, joined.incidents) == (spans, scanned.states, scanned.incidents)
+    assert np.array_equal(joined.state, scanned.state)
+
+
+def test_rows_with_no_values_and_lone_glitches_make_no_switch(whole):
+    x, usual = X[:200].copy(), whole.scan(X[0]).state
+    x[:] = X[0]
+    x[:5] = x[50:90] = np.nan
+    x[120] = X[TRUTH[0] != TRUTH][20]
+    assert type(usual) is int and (whole.scan(x).state == usual).all()
+    assert whole.scan(x[:5]).state.tolist() == [-1] * 5 and whole.scan(x[:0]).spans == []
+
+
+def test_encode_gives_the_state_of_each_unit():
+    model = somstream.SOM()
+    model.learn(X)
+    model.publish()
+    encoded = model.encode(np.vstack([X, np.full(5, np.nan)]), with_=["state"])
+    assert np.mean(encoded.state[:-1] == model.scan(X).state) > 0.97 and encoded.state[-1] == -1
+    assert len(set(zip(encoded.code, encoded.state, strict=True))) == len(set(encoded.code))
+    assert model.encode(X[7], with_=["state"]).state == encoded.state[7]
+    with pytest.raises(somstream.NotReady, match="does not know the operating states"):
+        learned(X[:100]).encode(X[:3], with_=["state"])
+
+
+def test_a_name_stays_through_versions_files_and_a_rollback():
+    model = learned(X[:LATE])
+    first, version = model.states()[0], model.publish()
+    model.name_state(first, "idle")
+    assert model.states()[0].name == "idle" and model.scan(X[:9]).states[0].name is None
+    model.learn(X[LATE:])
+    newest = model.publish()
+    assert model.scan(X[:9]).states[0].name == "idle" and len(later := ids(model)) == 5
+    for saved in (model.saved(False), model.saved(False, newest)):
+        copied = from_bytes(saved.to_bytes())
+        copied.learn(X[:3000])
+        assert ids(copied) == later and copied.states()[0].name == "idle"
+    model.rollback(version)
+    assert ids(model) == later[:4] and model.states()[0].name == "idle"
+    model.learn(X[LATE:])
+    assert ids(model) == later and [state.current for state in model.states()].count(True) == 1
+    model.name_state(first.id, None)
+    assert model.states()[0].name is None
+
+
+def test_states_take_their_names_from_a_few_labels():
+    words = np.array(["off", "idle", "run", "wash", None], object)
+    model = learned(X, y=np.where(np.arange(len(X)) % 50 == 0, words[TRUTH], None).tolist())
+    found, names = model.scan(X), {state.id: state.name for state in model.states()}
+    assert [names[id_of(found.state, true == TRUTH)] for true in range(4)] == words[:4].tolist()
+    assert {state.id: state.name for state in found.states} == names
+    model.relabel("wash", "rinse")
+    model.name_state(id_of(found.state, TRUTH == 0), "stopped")
+    assert {state.name for state in model.states()} >= {"stopped", "idle", "run", "rinse"}
+
+
+def test_an_incident_says_in_which_state_it_began():
+    model, x = learned(pump(6000)), pump(3000, 1)
+    is_full = x[:, 0] > 225
+    starts = [
+        int(np.flatnonzero(np.diff(is_full.astype(int)) == way)[at]) + 12 for way, at in ((1, 3), (-1, 12))
+    ]
+    for start in starts:
+        x = with_step(x, "volts", 12, start, start + 100)
+    half, full = (state.id for state in sorted(model.states(), key=lambda state: state.center[0]))
+    assert [incident.state for incident in model.scan(x).incidents] == [full, half]
+    model.learn(x)
+    assert [incident.state for incident in model.incidents()] == [full, half]
+
+
+def test_centers_are_in_the_users_features_also_after_more_are_added():
+    x, truth = run(Machine(2, 2, ramp=0), 0, 8000)
+    heading = np.array([355, 90])[truth] + np.random.default_rng(0).normal(0, 8, len(x))
+    table = pd.DataFrame(
+        {"load": x[:, 0], "heading": heading % 360, "mode": np.array(["fill", "spin"])[truth]}
+    )
+    model = somstream.SOM(shape=(3, 3), types={"heading": "angle"})
+    model.learn(table[:5000])
+    before = ids(model)
+    model.configure(features=[*table, "heat"])
+    assert [state.center[3] for state in model.states()] == [None, None]
+    model.learn(table[5000:].assign(heat=x[5000:, 1]))
+    model = pickle.loads(pickle.dumps(model))
+    assert ids(model) == before
+    for state, true in zip(sorted(model.states(), key=lambda each: each.center[2]), (0, 1), strict=True):
+        assert state.center[1:3] == [pytest.approx([355, 90][true], abs=2), ["fill", "spin"][true]]
+        assert state.center[3] == pytest.approx(x[truth == true, 1].mean(), abs=0.1 * x[:, 1].std())
+
+
+def test_turning_the_monitor_off_forgets_the_states_and_uses_no_id_again(whole):
+    old = ids(whole)
+    whole.configure(monitor=False)
+    assert whole.states() == []
+    whole.configure(monitor=True)
+    whole.learn(X[:4000])
+    assert min(ids(whole)) > max(old)
+
+
+def test_mistakes_are_named(whole):
+    for state, name, message in (
+        (99, "idle", "no state 99"),
+        (-1, "idle", "no state -1"),
+        ("1", "idle", "give the id"),
+        (ids(whole)[0], "", "printable text"),
+        (ids(whole)[0], 7, "printable text"),
+        (ids(whole)[0], "a\nb", "printable text"),
+        (ids(whole)[0], "x" * 129, "up to 128"),
+    ):
+        with pytest.raises(somstream.BadRequest, match=message):
+            whole.name_state(state, name)
+    assert somstream.SOM().states() == []
+    with pytest.raises(somstream.BadRequest, match="only a som"):
+        somstream.LVQ().states()
