@@ -3,8 +3,10 @@
 import time
 import tracemalloc
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -12,6 +14,16 @@ import somstream
 from benchmarks.incidents import peers
 from benchmarks.incidents.data import recordings
 from benchmarks.timing import Row, duration, faster, one_core, race
+from somstream.models.monitor.past import PastRows
+from somstream.models.monitor.states.live import LiveStates
+
+
+@contextmanager
+def no_states() -> Iterator[None]:
+    """They are measured apart from the rest of the monitor, and no option turns them off alone."""
+    idle = {"rows_to_take": lambda *_: 2**62, "follow": lambda *_: None}
+    with mock.patch.multiple(LiveStates, **idle), mock.patch.object(PastRows, "_set_aside", lambda *_: None):
+        yield
 
 
 def learned(x: np.ndarray, **options: object) -> somstream.SOM:
@@ -49,7 +61,7 @@ def monitor(data: Path) -> Iterator[Row]:
         "a server": (server.train, server.x),
         "tep": (plant[0].train, np.vstack([run.x for run in plant])),
     }
-    with one_core():
+    with one_core(), no_states():
         for name, x in streams.items():
             on, off = np.divide(
                 race(partial(learned, x), partial(learned, x, monitor=False), rounds=9), len(x)
@@ -62,6 +74,7 @@ def monitor(data: Path) -> Iterator[Row]:
         x = streams["pump day feb"]
         added = (bytes_of(x) - bytes_of(x, monitor=False)) / 2**20
         yield Row("monitor adds to a model of 8 features", "", "", added, " MiB", 1, True)
+    with one_core():
         for name in ("pump day feb", "a server"):
             yield Row(
                 f"the slowest one-sample learn, {name}",

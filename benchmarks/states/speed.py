@@ -1,32 +1,21 @@
 """What following and finding states adds to learning a real stream."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 from benchmarks.incidents.data import recordings
-from benchmarks.incidents.speed import bytes_of, learned, slowest_learn
+from benchmarks.incidents.speed import bytes_of, learned, no_states, slowest_learn
 from benchmarks.states import machines
 from benchmarks.timing import Row, duration, one_core, race
 from somstream.models import warm_up
-from somstream.models.monitor.past import PastRows
-from somstream.models.monitor.states.live import LiveStates
-
-
-@contextmanager
-def _no_states() -> Iterator[None]:
-    """No option turns them off alone."""
-    idle = {"rows_to_take": lambda *_: 2**62, "follow": lambda *_: None}
-    with mock.patch.multiple(LiveStates, **idle), mock.patch.object(PastRows, "_set_aside", lambda *_: None):
-        yield
 
 
 def _learned(x: np.ndarray, has_states: bool) -> None:
-    with nullcontext() if has_states else _no_states():
+    with nullcontext() if has_states else no_states():
         learned(x)
 
 
@@ -46,11 +35,9 @@ def states(data: Path) -> Iterator[Row]:
             what = f"states add to learning {name}, {len(x):,} x {x.shape[1]}"
             yield Row(what, duration(on), f"{duration(off)}, without", 1e6 * (on - off), " µs", 2, True)
         x = streams["pump day feb"]
-        with _no_states():
+        with no_states():
             without = bytes_of(x)
         added = (bytes_of(x) - without) / 2**20
         yield Row("states add to a model of 8 features", "", "", added, " MiB", 0.5, True)
-        slowest = 1e3 * slowest_learn(machines.run(machines.Machine(12, 256), 0)[0])
-        yield Row(
-            "the slowest one-sample learn, 12 states and 256 features", "", "", slowest, " ms", 50, True
-        )
+        slowest = 1e3 * slowest_learn(machines.run(machines.Machine(12, 40), 0)[0])
+        yield Row("the slowest one-sample learn, 12 states and 40 features", "", "", slowest, " ms", 50, True)

@@ -11,7 +11,7 @@ from tests.machines import SENSORS, pump
 
 @pytest.fixture
 def name(run):
-    """A model that has learned week.csv. In today.csv, the load is full from 06:05 to 06:15, and else half."""
+    """A model that has learned week.csv. In today.csv, the load is full only from 06:05 to 06:15."""
     x = pump(5000)
     low, high = x[x[:, 0] < 225], x[x[:, 0] > 225]
     today = [*low[:300], *high[:600], *low[300:600]]

@@ -102,7 +102,7 @@ def _clarity(
 
 
 def _emptiness(distances: Floats, apart: Floats, own: Floats, path: Integers) -> Floats:
-    """[group, group]: over 1 if the middle third of the way has few slices, beside as much around each end."""
+    """[group, group]: over 1 if the middle third of the way has far fewer slices than each end has."""
     others = np.where(own.T > 0, np.inf, distances)
     progress = 0.5 - (others - distances.min(1, keepdims=True)) / (2 * apart[path] ** 2)
     is_next = others == others.min(1, keepdims=True)

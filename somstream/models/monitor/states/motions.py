@@ -36,8 +36,8 @@ class _Moments(NamedTuple):
 
     @classmethod
     def of(cls, slices: Array) -> Self:
-        products = slices.swapaxes(1, 2) @ slices
-        return cls(means_of(slices).astype(np.float64), products.astype(np.float64) / slices.shape[1])
+        slices = slices.astype(np.float64)  # A covariance is a small difference of these.
+        return cls(means_of(slices), slices.swapaxes(1, 2) @ slices / slices.shape[1])
 
     def in_windows(self, starts: Integers) -> "_Moments":
         sums = (np.concatenate([each[:1] * 0, each]).cumsum(0) for each in self)

@@ -21,7 +21,7 @@ _MIN_CHANGE, _MIN_VALLEY = 0.4, 0.7  # deviations, for a sensor to count in full
 _QUANTILES, _STEEPNESS = 20, 4
 _STRICTNESS = 3
 _LASTING, _BRIEF = 0.25, 0.65  # of the variance, and of that part of it
-_DONORS = 64
+_DONORS = 128
 _MOST_COMBINED = 64  # columns, of which the axes are made
 
 
@@ -102,23 +102,17 @@ def _fill_gaps(slices: Array) -> Array:
     shares = means_of(is_present)
     means, has = means_of(np.where(is_present, slices, 0)) / np.maximum(shares, 1e-6), shares > 0
     np.copyto(slices, means[:, None], where=~is_present)
-    present = has.astype(np.float32)
     lacking = np.flatnonzero(~has.all(0) & has.any(0))
-    for columns in _alike(has, lacking):
-        takers, givers = np.flatnonzero(~has[:, columns[0]]), np.flatnonzero(has[:, columns[0]])
-        givers = givers[picks(len(givers), _DONORS)]
-        own, theirs = means[takers], means[givers].T
-        apart = own**2 @ present[givers].T + present[takers] @ theirs**2 - 2 * own @ theirs
-        slices[takers[:, None], :, columns] = slices[givers[apart.argmin(1), None], :, columns]
+    if not len(lacking):
+        return np.asarray(means)
+    donors = np.union1d(picks(len(means), _DONORS), has[:, lacking].argmax(0))
+    present, squares = has.astype(np.float32), means**2
+    apart = squares @ present[donors].T + present @ squares[donors].T - 2 * means @ means[donors].T
+    apart /= np.maximum(present @ present[donors].T, 1)
+    for column in lacking.tolist():
+        takers, givers = np.flatnonzero(~has[:, column]), np.flatnonzero(has[donors, column])
+        slices[takers, :, column] = slices[donors[givers[apart[takers][:, givers].argmin(1)]], :, column]
     return means_of(slices)
-
-
-def _alike(has: Array, columns: Integers) -> list[list[int]]:
-    """The columns, grouped by the slices that have them."""
-    groups: dict[bytes, list[int]] = {}
-    for column in columns.tolist():
-        groups.setdefault(has[:, column].tobytes(), []).append(column)
-    return list(groups.values())
 
 
 def _weights(some_slices: Array, means: Floats, numbers: Integers) -> Floats:
