@@ -103,7 +103,7 @@ def test_series_by_class_and_feature_are_bounded_and_faults_come_first(host, mon
     scrape = Scrape(host.http)
     assert len(scrape.series("feature_missing_ratio") + scrape.series("feature_stuck")) == 64
     assert not scrape.series("class_samples")
-    assert scrape.value("omitted_series") == 32 + 3
+    assert scrape.value("omitted_series") == 32 + 3 + 2  # The last two are of the one state.
 
 
 def test_a_group_of_requests_is_counted_at_once_and_strange_ops_share_a_series(host):

@@ -105,6 +105,12 @@ def test_what_states_says_of_each(whole):
     assert abs(now.since - starts[-1]) < 8 and now.since_time == TIMES[now.since]
 
 
+def test_a_state_that_is_found_after_its_first_visit_gets_those_rows():
+    load = np.repeat([0.5, 1, 0.5], [300, 300, 900])[:, None]
+    half, full = learned(load + np.random.default_rng(0).normal(0, 0.01, (1500, 3))).states()
+    assert (half.since, half.share, full.share, full.dwell) == (600, 0.8, 0.2, 300)
+
+
 def test_a_late_state_gets_an_id_soon_and_old_rows_keep_theirs():
     model = learned(X[:LATE])
     before, old_ids = model.scan(X[:LATE]).state, ids(model)

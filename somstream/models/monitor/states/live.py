@@ -113,11 +113,14 @@ class LiveStates:
     def _enter(self, follower: Follower, state: int, began: int) -> None:
         """Other states than before put the rows from number `began` on in this one."""
         now, seen = follower.stay, follower.seen
-        if state == now.state:
+        if state == now.state and began <= now.start + SLICE:
             return
         is_first = now.state < 0
         start = max(began, seen + 1 - _KEPT_TIMES, 0 if is_first else min(now.start + 1, seen - 1))
         stay = Stay(state, start, time_or_none(self._time_of(start)))
+        if state == now.state:  # What seemed one stay was broken by a visit to a new state.
+            follower.stay = stay
+            return
         if is_first:
             follower.stay = stay._replace(state=-1)
         # An incident that came with a new state began in the one that was known then.
