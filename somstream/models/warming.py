@@ -14,7 +14,8 @@ from somstream.machine import usable_cores
 from somstream.models.answers.encoder import Encoder
 from somstream.models.kinds import create_model
 from somstream.models.monitor.fitting import fit_normal
-from somstream.models.monitor.states.fitting import Known, fit_states
+from somstream.models.monitor.states.fitting import fit_states
+from somstream.models.monitor.states.ids import Known
 from somstream.models.monitor.watcher import NO_TIMES, Watcher
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.options import parse_options

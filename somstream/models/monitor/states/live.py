@@ -10,8 +10,9 @@ import numpy as np
 from somstream.models.features.layout import Layout
 from somstream.models.monitor.normal import Parts
 from somstream.models.monitor.past import PastRows
-from somstream.models.monitor.states.fitting import Known, find_strange, fit_states
+from somstream.models.monitor.states.fitting import find_strange, fit_states
 from somstream.models.monitor.states.follower import Follower, Stay, Switch
+from somstream.models.monitor.states.ids import Known
 from somstream.models.monitor.states.names import Labelled, NamedTable, names_from, voted_names
 from somstream.models.monitor.states.table import MOST_ID, Table, path_of
 from somstream.models.monitor.states.view import SLICE

@@ -1,0 +1,99 @@
+"""Giving each state that a search found the id that it had before, if it had one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from somstream.models.monitor.states import groups
+from somstream.models.monitor.states.groups import Grouping
+from somstream.models.monitor.states.table import Table
+from somstream.models.monitor.states.view import View
+from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.states import MOST_STATES
+
+_MIN_INHERITED = 0.2  # of the rows that had an id, for a state to take it
+_SAME, _ELSEWHERE, _FAR_OFF = 4.0, 5.0, 8.0  # deviations between centers
+_SAME_SPREAD = 2.0
+_HARDLY_ANY, _RARE = 128, 512  # rows
+
+
+class Known(NamedTuple):
+    """What earlier fits have found."""
+
+    table: Table | None
+    seen: int
+    """The number of the first row that came after the table's."""
+    retired: Table | None
+    """States that were joined to others, and may be parted again. Only their centers and spreads count."""
+    last_id: int
+
+
+class Shape(NamedTuple):
+    """Of one state, as in a `Table`."""
+
+    center: Floats
+    spread: Floats
+    covariance: Floats
+
+    def is_like(self, other: "Shape") -> bool:
+        """In spread, since states that differ in motion may share a center."""
+        both = (self.spread > 0) & (other.spread > 0)
+        ratios = np.abs(np.log(self.spread[both] / other.spread[both]))
+        return bool(ratios.sum() <= len(ratios) * np.log(_SAME_SPREAD))
+
+
+class Search(NamedTuple):
+    view: View
+    before: Integers
+    """[slice]: its state's index in the last table, or -1."""
+    grouping: Grouping
+
+
+def give_ids(
+    search: Search, found: list[Shape], known: Known
+) -> tuple[dict[int, Shape], dict[int, Shape], int]:
+    """The states by id, those that are retired, and the last id. The tables must have the view's columns."""
+    (view, before, grouping), (old, fitted, retired, last_id) = search, known
+    own, old_ids = groups.members(grouping.path), old.ids if old else ()
+    ids = _inherit(own, np.where(view.numbers < fitted, before, -1), old_ids)
+    shared = groups.averaged(own.sum(1)[None], grouping.covariances)[0]
+    left = {
+        state: Shape(table.centers[at], table.spreads[at], shared)
+        for table in filter(None, (retired, old))
+        for at, state in enumerate(table.ids)
+        if state not in ids
+    }
+    metric, centers = (
+        view.axes @ groups.whitening(shared),
+        view.standard(np.array([each.center for each in found])),
+    )
+    apart = {
+        state: np.linalg.norm((view.standard(shape.center) - centers) @ metric, axis=1)
+        for state, shape in left.items()
+    }
+    for group in np.argsort(own.argmax(1)).tolist():  # so that new ids go by order of appearance
+        if not ids[group]:
+            alike = [state for state in left if apart[state][group] < _SAME]
+            if grouping.by_motion:
+                alike = [state for state in alike if left[state].is_like(found[group])]
+            ids[group] = min(alike) if alike else (last_id := last_id + 1)
+            left.pop(ids[group], None)
+
+    states = dict(zip(ids, found, strict=True))
+    # A state that has few rows in the past, or none, is still a state, unless another has taken its place.
+    for at, state in enumerate(old_ids):
+        kept = np.count_nonzero(before == at) * view.size
+        least = _ELSEWHERE if kept < _HARDLY_ANY else _FAR_OFF if kept < _RARE else np.inf
+        if state in left and apart[state].min() > least and len(states) < MOST_STATES:
+            states[state] = left.pop(state)
+    return states, dict(list(left.items())[-MOST_STATES:]), last_id
+
+
+def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[int]:
+    """[group]: the id with which it shares most slices, the largest share first, or 0."""
+    shared, ids = own @ (before[:, None] == np.arange(len(old_ids))), [0] * len(own)
+    shared[shared < _MIN_INHERITED * shared.sum(0)] = 0
+    while shared.any():
+        group, state = divmod(int(shared.argmax()), len(old_ids))
+        ids[group], shared[group], shared[:, state] = old_ids[state], 0, 0
+    return ids
