@@ -122,7 +122,7 @@ class Trainer:
         if not (batch.samples.levels or layout.parts or layout.blank) or not batch.count:
             if len(batch.samples.values) == 1 and self.seen + 1 < self.publisher.next_check:
                 self._learn(learner, layout, batch)  # There is nothing to cut.
-                return self.take_incidents()
+                return self.take_news()
             return self._absorb(batch)
         growth, start, events = Growth(layout, batch.samples), 0, []
         batch = replace(batch, samples=require_numbers(batch.samples, growth.categories))
