@@ -62,7 +62,7 @@ def test_only_a_parquet_file_loads_pyarrow(run, form):
 def test_help_gives_each_command_the_first_sentence_of_its_own_help():
     listed = CliRunner().invoke(main, ["--help"], terminal_width=200).stdout
     for name in main.list_commands(None):
-        assert f"\n  {name:<9}  {main.get_command(None, name).get_short_help_str(200)}\n" in listed
+        assert f"\n  {name:<10}  {main.get_command(None, name).get_short_help_str(200)}\n" in listed
 
 
 def test_create_reads_toml_and_bare_words(run):

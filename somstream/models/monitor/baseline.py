@@ -123,7 +123,9 @@ class Baseline:
         }
 
     def restore(self, state: State, seen: int) -> None:
-        self.own, self.pinned, self.earlier = (each and Normal.restored(each) for each in state["normals"])
+        self.own, self.pinned, self.earlier = (
+            None if each is None else Normal.restored(each) for each in state["normals"]
+        )
         self.due = whole(state["due"], "the next fit")
         self._changed = whole(state["changed"], "the last change")
         self._calm = whole(state["calm"], "the calm fits", 0, _MOST_CALM)

@@ -217,7 +217,7 @@ class LiveStates:
 
     def restore(self, state: State, seen: int) -> None:
         """For new ones."""
-        table, retired = (each and Table.restored(each) for each in state["tables"])
+        table, retired = (None if each is None else Table.restored(each) for each in state["tables"])
         last_id = whole(state["last_id"], "the last state's id", 0, MOST_ID)
         require(all(max(each.ids) <= last_id for each in (table, retired) if each), "a state's id")
         self._known = Known(table, whole(state["fitted"], "the last fit of states"), retired, last_id)
