@@ -1,6 +1,7 @@
 """A simulated pump, for the tests of the monitor."""
 
 import numpy as np
+import pandas as pd
 
 SENSORS = ["flow", "pressure", "heat", "shake", "volts"]
 NOISE = np.array([4, 3000, 0.5, 0.02, 2])
@@ -19,6 +20,13 @@ def with_step(x, sensor, size, start, stop=None):
     x, column = x.copy(), SENSORS.index(sensor)
     x[start:stop, column] += size * NOISE[column]
     return x
+
+
+def table_of(x):
+    """With a row a second, from midnight on 2026-03-04."""
+    table = pd.DataFrame(x, columns=SENSORS).round(4)
+    table.insert(0, "time", pd.date_range("2026-03-04", periods=len(x), freq="s"))
+    return table
 
 
 def troubled(count=9000, seed=1):

@@ -15,7 +15,7 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-    assert (tmp_path / "site/somstream/daemon/monitoring/static/index.html").exists()
+    assert (tmp_path / "site/somstream/pages/static/index.html").exists()
 
     def run(*arguments):
         environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}

@@ -17,6 +17,7 @@ from somstream.protocol.release import RELEASE
 # is repeated here so that `somstream --help` imports no command: pandas and Numba are slow to load.
 _SECTIONS = {
     "Run": {
+        "report": ("report", "Find a file's incidents and operating states, with no daemon."),
         "demo": ("demo", "Try it on a simulated pump, or on your own table."),
         "serve": ("serve", "Run the daemon."),
         "keygen": ("serve", "Make the daemon's key, and keys for its clients."),
@@ -56,7 +57,12 @@ _SECTIONS = {
     },
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
-_COMPUTING_MODULES = ("demo", "serve", "plot")  # The others leave the work on matrices to the daemon.
+_COMPUTING_MODULES = (
+    "demo",
+    "serve",
+    "plot",
+    "report",
+)  # The others leave matrices to the daemon.
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 

@@ -21,11 +21,12 @@ from msgspec import Struct
 
 from somstream.cli.printing import shown, tell
 from somstream.cli.pump import SENSORS, simulate
-from somstream.cli.reading import take_read_options, with_reading_flags
+from somstream.cli.reading import take_read_options, with_placeholders, with_reading_flags
 from somstream.cli.serve import require_unix
 from somstream.client import Client, RemoteModel
 from somstream.files.tables.table import read_table
 from somstream.formats.versions import version_to_bytes
+from somstream.pages.drawings import feature_name
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest, Unavailable
 
@@ -33,6 +34,7 @@ _LISTENING = re.compile(r"listening for (\w+) on (\S+)")
 _SERVE = ("serve", "--bind", "tcp://127.0.0.1:*", "--events", "tcp://127.0.0.1:*", "--http", "127.0.0.1:0")
 _MAX_ROWS = 1_000_000
 _ROWS_PER_SEND = 1000
+_ROWS_A_SECOND = 10  # of the simulated pump
 
 
 class _Recording(Struct):
@@ -41,6 +43,7 @@ class _Recording(Struct):
     model: str
     values: Floats
     features: Sequence[str] | None
+    times: Floats | None
     normal: int
     fault_at: int | None = None
 
@@ -48,6 +51,7 @@ class _Recording(Struct):
 @click.command()
 @click.argument("file", required=False)
 @click.option("--keep", is_flag=True, help="Leave the daemon and its live page running, until Ctrl-C.")
+@with_placeholders
 @with_reading_flags
 def demo(file: str | None, keep: bool, **flags: Any) -> None:
     """Try it on a simulated pump, or on your own table.
@@ -63,50 +67,59 @@ def demo(file: str | None, keep: bool, **flags: Any) -> None:
     tell("Starting a daemon...")
     with _temporary_daemon() as addresses, Client(addresses["requests"]) as client:
         model = client.create(recording.model, "som", features=recording.features)
-        before = _learn(model, recording)
-        _report_compression(model, recording)
-        _report_novelty(model, recording, before)
+        _learn_normal(model, recording)
+        _report_compression(model, recording.values[: recording.normal])
+        _stream(model, recording, recording.normal, len(recording.values))
+        _report_incident(model, recording)
         if not keep:
-            tell("\nTo watch the map on its live page, run it again with --keep.")
+            tell("\nTo see it on the live page, run it again with --keep.")
             return
-        tell(f"\nOpen the live page at {addresses['http']}")
-        tell(f"Or try: somstream describe {model.name} --connect {addresses['requests']}")
+        tell(f"\nOpen the live page at {addresses['http']}/#{model.name}")
+        tell(f"Or try: somstream incidents {model.name} --connect {addresses['requests']}")
         tell("Ctrl-C stops the demo.")
         with suppress(KeyboardInterrupt):
-            signal.pause() if file else _keep_pumping(model)
+            signal.pause() if file else _keep_pumping(model, recording)
 
 
 def _simulated() -> _Recording:
     tell(f"Simulating a pump with {len(SENSORS)} sensors, four operating states and a failing bearing.")
-    return _Recording("pump", simulate(200_000, 0, fault_at=198_000), SENSORS, 190_000, 198_000)
+    times = time.time() - np.arange(200_000, 0, -1) / _ROWS_A_SECOND
+    return _Recording("pump", simulate(len(times), 0, fault_at=198_000), SENSORS, times, 190_000, 198_000)
 
 
 def _recorded(file: str, flags: dict[str, Any]) -> _Recording:
-    samples = read_table(file, take_read_options(flags), tell, _MAX_ROWS).batch.samples
-    if len(samples.values) == _MAX_ROWS:
+    rows = read_table(file, take_read_options(flags), tell, _MAX_ROWS)
+    batch, samples = rows.batch, rows.batch.samples
+    for key, placeholders in rows.missing.items():
+        column = samples.values[:, samples.features.index(key) if samples.features else int(key)]
+        column[np.isin(column, placeholders)] = np.nan
+    if batch.count == _MAX_ROWS:
         tell(f"The demo uses the first {_MAX_ROWS:,} rows; `somstream feed` takes any number.")
-    values = samples.values[~np.isnan(samples.values).all(1)]
-    if len(values) < 2:
+    batch = batch.take(np.flatnonzero(~np.isnan(batch.samples.values).all(1)))
+    if batch.count < 2:
         raise BadRequest(f"{file} has fewer than two rows of readings")
-    return _Recording("demo", values, samples.features, len(values) // 2)
+    return _Recording("demo", batch.samples.values, batch.samples.features, batch.times, batch.count // 2)
 
 
-def _learn(model: RemoteModel, recording: _Recording) -> str:
-    """Stream the readings, and return the version that knows only the normal ones."""
-    started, versions = time.perf_counter(), []
-    for stretch in np.split(recording.values, [recording.normal]):
-        with model.stream() as out:
-            for start in range(0, len(stretch), _ROWS_PER_SEND):
-                out.send(stretch[start : start + _ROWS_PER_SEND])
-        versions.append(model.publish())
-    _report_rate("Learned", recording, started, ", each on disk before it was acknowledged")
-    return versions[0]
+def _stream(model: RemoteModel, recording: _Recording, start: int, stop: int) -> None:
+    with model.stream() as out:
+        for first in range(start, stop, _ROWS_PER_SEND):
+            rows, times = slice(first, min(first + _ROWS_PER_SEND, stop)), recording.times
+            out.send(recording.values[rows], time=None if times is None else times[rows])
 
 
-def _report_compression(model: RemoteModel, recording: _Recording) -> None:
-    values, started = recording.values, time.perf_counter()
+def _learn_normal(model: RemoteModel, recording: _Recording) -> None:
+    """Their version is pinned, so that a fault never becomes normal."""
+    started = time.perf_counter()
+    _stream(model, recording, 0, recording.normal)
+    model.pin(model.publish())
+    _report_rate("Learned", recording.normal, started, ", each on disk before it was acknowledged")
+
+
+def _report_compression(model: RemoteModel, values: Floats) -> None:
+    started = time.perf_counter()
     encoded = model.encode(values)
-    _report_rate("Encoded", recording, started)
+    _report_rate("Encoded", len(values), started)
     codebook = model.codebook(encoded.version)
     bits = math.ceil(math.log2(codebook.units))
     raw, coded = 4 * values.size, math.ceil(len(values) * bits / 8) + len(version_to_bytes(codebook))
@@ -127,39 +140,29 @@ def _report_compression(model: RemoteModel, recording: _Recording) -> None:
     )
 
 
-def _report_novelty(model: RemoteModel, recording: _Recording, version: str) -> None:
-    later = recording.values[recording.normal :]
-    novelty = model.encode(later, version=version).novelty
-    if np.isnan(novelty).all():
-        return _report("Novelty", "takes a few hundred more rows to calibrate")
-    # The 1 % of normal readings that are novel come in runs, as when a machine changes state.
-    width = min(max(recording.normal // 100, 20), 200)
-    alarms = np.flatnonzero(np.convolve(novelty > 1, np.ones(width))[: len(later)] > width / 2)
-    baseline = f"against the first {recording.normal:,} readings"
-    if not len(alarms):
-        return _report("Novelty", f"stayed low {baseline}: {np.mean(novelty > 1):.1%} of the rest were novel")
-    alarm = int(alarms[0])
-    window = later[max(alarm + 1 - width, 0) : alarm + 1]
-    residual = model.encode(window, version=version, with_=["residual"]).residual
-    column = int(np.nansum(np.abs(residual), 0).argmax())
-    sensor = shown(recording.features[column]) if recording.features else f"column {column + 1}"
+def _report_incident(model: RemoteModel, recording: _Recording) -> None:
+    if model.describe().stats.get("normal") != "pinned":
+        return _report("Incidents", "take a few hundred rows or more, of up to 256 sensors")
+    if not (incidents := [each for each in model.incidents() if each.start >= recording.normal]):
+        return _report("No incident", f"came after the first {recording.normal:,} readings, taken as normal")
+    first = incidents[0]
     began = "" if recording.fault_at is None else f" (the fault began at {recording.fault_at + 1:,})"
-    return _report(
-        "Novelty", f"rose at reading {recording.normal + alarm + 1:,}{began}, most of all in {sensor}"
-    )
+    more = f"; {len(incidents) - 1:,} more followed" * (len(incidents) > 1)
+    sensor = shown(feature_name(first.features[0]))
+    return _report("An incident", f"opened at reading {first.start + 1:,}{began}, in {sensor}{more}")
 
 
-def _keep_pumping(model: RemoteModel) -> None:
-    """Give the live page something to show."""
+def _keep_pumping(model: RemoteModel, recording: _Recording) -> None:
+    """The bearing stays worn, so the page goes on showing its incident."""
     with model.stream() as out:
         for seed in count(1):
-            for chunk in np.split(simulate(20_000, seed), 1000):
+            rows = simulate(20_000, seed, fault_at=-len(recording.values))
+            for chunk in np.split(rows, len(rows) // _ROWS_A_SECOND * 5):
                 out.send(chunk)
-                time.sleep(0.1)
+                time.sleep(1 / 5)
 
 
-def _report_rate(title: str, recording: _Recording, started: float, remark: str = "") -> None:
-    rows = len(recording.values)
+def _report_rate(title: str, rows: int, started: float, remark: str = "") -> None:
     _report(title, f"{rows:,} readings at {rows / (time.perf_counter() - started):,.0f} a second{remark}")
 
 

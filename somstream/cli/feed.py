@@ -14,7 +14,7 @@ from somstream.cli.only_new import OnlyNew
 from somstream.cli.options import model_command, with_settings
 from somstream.cli.pace import Pace
 from somstream.cli.printing import NO_NOVELTY, SAMPLES_FOR_NOVELTY, counted, showing_progress, tell
-from somstream.cli.reading import with_table
+from somstream.cli.reading import with_placeholders, with_table
 from somstream.cli.router import ModelState, Router, Target
 from somstream.cli.stopping import Stop, Stopped, with_stop
 from somstream.client import Client, RemoteModel
@@ -46,12 +46,7 @@ def _read_starts(ctx: click.Context, param: click.Parameter, pairs: tuple[str, .
     help="With --model-column: start this model at line N, not at --from-line. May be repeated.",
 )
 @click.option("--only-new", is_flag=True, help="Pass over the rows that were learned before, by their time.")
-@click.option(
-    "--placeholders/--no-placeholders",
-    "find_placeholders",
-    default=True,
-    help="Whether numbers such as -9999 and words such as MM that repeat are found and taken for missing.",
-)
+@with_placeholders
 @with_settings
 @with_stop
 @with_table

@@ -12,7 +12,7 @@ from somstream.protocol.incidents import Incident, latest_of
 from somstream.protocol.times import seconds_of
 
 _FEATURES_SHOWN = 4
-_HEADINGS = ("id", "start", "end", "lasted", "state", "peak", "sign", "outcome", "features")
+HEADINGS = ("id", "start", "end", "lasted", "state", "peak", "sign", "outcome", "features")
 
 
 @model_command
@@ -40,11 +40,11 @@ def incidents(
         for name, scanned in scans(client, model, table, version):
             found.setdefault(name, []).extend(scanned.incidents)
         found = {name: latest_of(own) for name, own in found.items()}
-    if not print_entries(model, found, as_json, _HEADINGS, _cells):
+    if not print_entries(model, found, as_json, HEADINGS, cells):
         tell("No incidents.")
 
 
-def _cells(model: str, incident: Incident) -> list[str]:
+def cells(model: str, incident: Incident) -> list[str]:
     end = lasted = "-"
     if incident.end is not None:
         end = moment(incident.end, incident.end_time)

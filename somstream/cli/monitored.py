@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from somstream.cli.options import is_pattern, matching_models
-from somstream.cli.printing import counted, print_json, print_table, tell
+from somstream.cli.printing import counted, print_json, print_table, shown, tell
 from somstream.cli.router import Router, Target
 from somstream.client import Client, RemoteModel
 from somstream.files.tables.table import Table
@@ -72,15 +72,34 @@ def print_entries(
     headings: Sequence[str],
     cells: Callable[[str, Entry], list[str]],
 ) -> bool:
-    """A line for each, which names its model unless that is MODEL. Return whether anything was printed."""
-    has_models = list(found) != [model]
-    listed = [(name, entry) for name, own in found.items() for entry in own]
+    """Return whether anything was printed."""
     if as_json:
-        print_json([({"model": name} if has_models else {}) | _for_json(entry) for name, entry in listed])
-    elif listed:
-        rows = [["model", *headings], *([name, *cells(name, entry)] for name, entry in listed)]
-        print_table(rows if has_models else [row[1:] for row in rows])
-    return as_json or bool(listed)
+        print_json(entries_json(model, found))
+    elif rows := entries_table(model, found, headings, cells):
+        print_table(rows)
+    return as_json or any(found.values())
+
+
+def entries_json(model: str, found: Mapping[str, Sequence[Entry]]) -> list[dict[str, Any]]:
+    """Each names its model, unless that is MODEL alone."""
+    has_models = list(found) != [model]
+    return [
+        ({"model": name} if has_models else {}) | _for_json(entry)
+        for name, own in found.items()
+        for entry in own
+    ]
+
+
+def entries_table(
+    model: str,
+    found: Mapping[str, Sequence[Entry]],
+    headings: Sequence[str],
+    cells: Callable[[str, Entry], list[str]],
+) -> list[list[str]]:
+    """The same as rows under their headings, if there are any."""
+    rows = [[shown(name), *cells(name, entry)] for name, own in found.items() for entry in own]
+    first = int(list(found) == [model])
+    return [row[first:] for row in [["model", *headings], *rows]] if rows else []
 
 
 def moment(row: int, seconds: float | None) -> str:

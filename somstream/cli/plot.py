@@ -9,8 +9,8 @@ from somstream.cli.options import model_command
 from somstream.cli.printing import tell
 from somstream.client import Client
 from somstream.formats.atomic import written_atomically
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.samples import Samples
 
 _VIEWS = ("overview", "u-matrix", "hits", "labels", "planes", "mesh", "filters", "error", "novelty")
 _VIEWS_WITHOUT_DATA = ("labels", "planes", "filters")
@@ -73,7 +73,7 @@ def _feature(codebook: Codebook, name: str) -> str | int:
     return int(name) if codebook.features is None and name.isdecimal() else name
 
 
-def _read(client: Client, model: str, codebook: Codebook, path: str) -> Samples:
+def _read(client: Client, model: str, codebook: Codebook, path: str) -> Batch:
     # Imported here, so that only --data pays for pandas.
     from somstream.cli.router import Router
     from somstream.files.tables.rows import FileRows
@@ -84,9 +84,10 @@ def _read(client: Client, model: str, codebook: Codebook, path: str) -> Samples:
 
     parts: list[FileRows] = []
     with Input(path) as file:
-        for batches in Router(client, model, Table(file, ReadOptions(), tell)).batches():
+        for batches in Router(client, model, Table(file, ReadOptions(), tell), timed=True).batches():
             if sum(part.batch.samples.values.size for part in parts) >= _MAX_VALUES:
                 tell(f"Showing the first {sum(map(len, parts)):,} rows only.")
                 break
             parts += batches.values()
-    return Encoder(codebook).read(**FileRows.join(parts).arguments)
+    rows = FileRows.join(parts)
+    return Batch(Encoder(codebook).read(**rows.arguments), times=rows.batch.times)

@@ -55,11 +55,15 @@ def shown(value: Any, most: int = 12) -> str:
     return "-" if value is None else json.dumps(value)
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def as_table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Rows in aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    for line in as_table(rows):
+        click.echo(line)
 
 
 @contextmanager

@@ -89,6 +89,15 @@ _MODEL_FLAGS = [
 ]
 
 
+with_placeholders = click.option(
+    "--placeholders/--no-placeholders",
+    "find_placeholders",
+    default=True,
+    help="Whether numbers such as -9999 and words such as MM that repeat are found and taken for missing.",
+)
+"""For the commands that learn from the table."""
+
+
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Add the flags for reading, which `take_read_options` collects."""
     for decorate in reversed(_FLAGS):

@@ -11,10 +11,9 @@ from somstream.cli.printing import counted, shown, tell, with_json
 from somstream.cli.reading import with_optional_table
 from somstream.client import Client
 from somstream.files.tables.table import Table
-from somstream.protocol.states import OperatingState, Span, latest_spans
+from somstream.protocol.states import OperatingState, Span, latest_spans, telling_features
 
-_FEATURES_SHOWN = 6
-_HEADINGS = ("id", "name", "share", "dwell", "current since", "center")
+HEADINGS = ("id", "name", "share", "dwell", "current since", "center")
 _SPAN_HEADINGS = ("state", "name", "start", "end", "lasted")
 
 
@@ -46,11 +45,8 @@ def states(
     def features_of(name: str) -> Sequence[str]:
         return client.model(name).describe().options.get("features") or ()
 
-    def cells(name: str, state: OperatingState) -> list[str]:
-        since = "-" if state.since is None else moment(state.since, state.since_time)
-        center = _center(state, found[name], features_of(name))
-        dwell = counted(round(state.dwell), "row")
-        return [str(state.id), shown(state.name), f"{state.share:.1%}", dwell, since, center]
+    def state_cells(name: str, state: OperatingState) -> list[str]:
+        return cells(state, found[name], features_of(name))
 
     def span_cells(name: str, span: Span) -> list[str]:
         [called] = (state.name for state in found[name] if state.id == span.state)
@@ -60,20 +56,17 @@ def states(
     if lists_spans:
         settled = {name: latest_spans(own) for name, own in spans.items()}
         print_entries(model, settled, as_json, _SPAN_HEADINGS, span_cells)
-    elif not print_entries(model, found, as_json, _HEADINGS, cells):
+    elif not print_entries(model, found, as_json, HEADINGS, state_cells):
         tell("No states.")
 
 
-def _center(state: OperatingState, among: Sequence[OperatingState], features: Sequence[str]) -> str:
-    """Of many features, those in which the states differ most for their size."""
+def cells(state: OperatingState, among: Sequence[OperatingState], features: Sequence[str]) -> list[str]:
+    since = "-" if state.since is None else moment(state.since, state.since_time)
+    center, dwell = _center(state, telling_features(among), features), counted(round(state.dwell), "row")
+    return [str(state.id), shown(state.name), f"{state.share:.1%}", dwell, since, center]
 
-    def likeness(feature: int) -> float:
-        values = {each.center[feature] for each in among} - {None}
-        if numbers := [value for value in values if isinstance(value, float)]:
-            return (min(numbers) - max(numbers)) / (max(map(abs, numbers)) or 1)
-        return -float(len(values) > 1)
 
-    chosen = sorted(sorted(range(len(state.center)), key=likeness)[:_FEATURES_SHOWN])
+def _center(state: OperatingState, chosen: Sequence[int], features: Sequence[str]) -> str:
     texts = [f"{shown(features[at]) if features else at}={_number(state.center[at])}" for at in chosen]
     more = len(state.center) - len(chosen)
     return ", ".join(texts) + f" and {more} more" * (more > 0)

@@ -26,6 +26,9 @@ class Committed(Struct):
     uncommitted: Container[str] = ()
     """The versions in `history` that are ahead of it."""
     seen: int = 0
+    seen_at_start: int = 0
+    learned_at: float = 0
+    """These two are as in `ModelStatus`."""
     served: Encoder | None = None
     """Of the pinned version or else the latest, if there is one and it can be read."""
     pinned: bool = False

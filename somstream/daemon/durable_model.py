@@ -96,7 +96,7 @@ class DurableModel:
         self._answered = AnsweredSamples()
         self._batches: list[Batch] = []
         self._arrived = 0.0
-        self._position = 0
+        self._position = self._seen_at_start = 0
         self._stored_latest: str | None = None
         self.producers = Producers(self.name, self.services.producers)
         self.moved = self.needs_snapshot = False
@@ -151,7 +151,7 @@ class DurableModel:
     def _begin(self, make: Callable[[], Model]) -> None:
         self.services.models.claim(self.name, 1)
         try:
-            self._take_up(make())
+            self._seen_at_start = self._take_up(make()).seen
             self.needs_snapshot = True
         except Error:
             self.clear()
@@ -278,6 +278,7 @@ class DurableModel:
         if (model := self._model) is not None:
             committed.history, committed.uncommitted = model.history, self._versions.added
             committed.seen, committed.pinned = model.seen, model.history.pinned is not None
+            committed.seen_at_start, committed.learned_at = self._seen_at_start, self._arrived
             with suppress(Exception):  # Reads then go to the worker, which tries again and tells the cause.
                 committed.served = model.encoder()
         return committed
@@ -330,6 +331,7 @@ class DurableModel:
         started = time.thread_time()
         self._replay(stored.records)
         self.replay_seconds += time.thread_time() - started
+        self._seen_at_start = model.seen
         self.producers.take_released()
         self.producers.forget_idle()
         self._position, self.moved, self._stored_latest = stored.position, head.moved, model.history.latest

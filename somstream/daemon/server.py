@@ -212,6 +212,8 @@ class Server:
                 last.answered,
                 damaged=last.is_damaged,
                 loaded=last.history is not None,
+                seen_at_start=last.seen_at_start,
+                learned_at=last.learned_at,
             )
             for worker in self._fleet.all()
             if (last := worker.committed) is not None
@@ -224,6 +226,9 @@ class Server:
         refusal: Future[T] = Future()
         refusal.set_exception(NotReady(f"the daemon is {reason}") if reason else unknown_model(name))
         return refusal
+
+    def endpoint(self) -> str:
+        return self._addresses["requests"]
 
     def figures(self) -> Figures:
         queued, services = self._dispatcher.queued, self._services

@@ -309,6 +309,11 @@ class Model(ABC):
             monitor = self._monitor()
             return monitor.incidents(-math.inf if math.isnan(seconds) else seconds) if monitor else []
 
+    def latest_incidents(self) -> list[Incident]:
+        """Those that are open, and the last that ended."""
+        with self._lock:
+            return monitor.latest_incidents() if (monitor := self._monitor()) else []
+
     def accept(self, incident: int | Incident) -> None:
         """Say that an incident, or the one with this id, was normal. It ends, and its like raises no more."""
         number = id_of(incident)

@@ -10,9 +10,13 @@ from somstream.models.answers.space import Matches
 from somstream.models.features.layout import LiveLayout
 from somstream.models.model import Model
 from somstream.models.views import CodebookViews
+from somstream.protocol.arrays import Array
+from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.inputs import is_time_index
 from somstream.protocol.samples import Samples
+from somstream.protocol.times import as_times
 
 
 class HasCodebook(Protocol):
@@ -24,7 +28,8 @@ class PlotData:
 
     def __init__(self, codebook: Codebook, x: Any, live: LiveLayout | None = None) -> None:
         self.codebook, self.views, self._live = codebook, CodebookViews(codebook), live
-        self.samples = None if x is None else self._read(x)
+        self.samples = None if x is None else self._read(x.samples if isinstance(x, Batch) else x)
+        self.times = _times_of(x)
 
     @classmethod
     def of(cls, model: "Plottable", x: Any = None) -> "PlotData":
@@ -56,6 +61,16 @@ class PlotData:
 
     def lacks(self, what: str) -> BadRequest:
         return BadRequest(f"this {self.codebook.kind} model has no {what}")
+
+
+def _times_of(x: Any) -> Array | None:
+    """Of a batch or a DataFrame, if every row has one and they are in order."""
+    times = x.times if isinstance(x, Batch) else None
+    if hasattr(x, "iloc") and is_time_index(x.index):
+        times = as_times(x.index, len(x))
+    if times is None or len(times) < 2 or not (np.diff(times) >= 0).all():
+        return None
+    return (1e6 * times).astype("datetime64[us]")
 
 
 Plottable = HasCodebook | Encoder | Codebook | PlotData

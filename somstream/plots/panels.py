@@ -6,6 +6,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -14,7 +15,7 @@ from somstream.models.reservoir import some_of
 from somstream.plots import drawing
 from somstream.plots.data import PlotData, Plottable
 from somstream.plots.drawing import ACCENT, DARK, FAINT, MUTED, U_MATRIX_COLORS, escaped, figure_of, titled
-from somstream.protocol.arrays import Floats
+from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.errors import BadRequest
 
 _PATH_WINNERS = 24
@@ -141,7 +142,8 @@ def _draw_patches(ax: Axes, centers: Floats, patches: Floats) -> None:
 
 def error(model: Plottable, x: Any, *, ax: Axes | None = None) -> Figure:
     """Each sample's distance to its winner, in order."""
-    return figure_of(_series(PlotData.of(model, x).matches[1], ax, "Distance to the winner"))
+    data = PlotData.of(model, x)
+    return figure_of(_series(data.times, data.matches[1], ax, "Distance to the winner"))
 
 
 def novelty(model: Plottable, x: Any, *, ax: Axes | None = None) -> Figure:
@@ -150,17 +152,17 @@ def novelty(model: Plottable, x: Any, *, ax: Axes | None = None) -> Figure:
     if data.codebook.thresholds is None:
         raise data.lacks("novelty threshold yet; it needs more samples")
     values = data.matches[2]
-    ax = _series(values, ax, "Novelty")
+    ax = _series(data.times, values, ax, "Novelty")
     ax.axhline(1, color=ACCENT, linewidth=0.8, linestyle="--")
-    novel = np.flatnonzero(values > 1)
-    drawing.dots(ax, np.c_[novel, values[novel]], 6, ACCENT, zorder=3)
+    drawing.dots(ax, np.asarray(ax.lines[-2].get_xydata())[values > 1], 6, ACCENT, zorder=3)
     return figure_of(ax)
 
 
-def _series(values: Floats, ax: Axes | None, title: str) -> Axes:
-    ax = titled(ax, title, _SERIES_SIZE)
-    ax.plot(values, color=DARK, linewidth=0.5, rasterized=drawing.should_rasterize(values))
-    ax.set(xlabel="row", xmargin=0)
+def _series(times: Array | None, values: Floats, ax: Axes | None, title: str) -> Axes:
+    ax, places = titled(ax, title, _SERIES_SIZE), np.arange(len(values)) if times is None else times
+    with rc_context({"date.converter": "concise", "timezone": "UTC"}):
+        ax.plot(places, values, color=DARK, linewidth=0.5, rasterized=drawing.should_rasterize(values))
+    ax.set(xlabel="row" if times is None else "time (UTC)", xmargin=0)
     ax.set_ylim(bottom=0)
     ax.grid(axis="y", color=FAINT)
     ax.tick_params(labelsize="small")

@@ -1,6 +1,5 @@
 """What the monitor reports: incidents, and the result of a scan."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, Self
@@ -12,7 +11,7 @@ from msgspec import Struct
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.results import PlainResult, value_to_wire
-from somstream.protocol.states import OperatingState, Span, latest_spans, states_of_rows
+from somstream.protocol.states import OperatingState, Span, latest_spans, state_at, states_of_rows
 
 Sign = Literal["level", "relation", "noise", "stuck", "missing"]
 Outcome = Literal["open", "recovered", "superseded", "absorbed", "accepted"]
@@ -87,8 +86,7 @@ class Scanned(Struct):
         scores = np.concatenate([part.score for part in parts])
         spans, last = latest_spans(span for part in parts for span in part.spans), parts[-1]
         for incident in incidents:  # A later part may have dated a switch back to before it began.
-            if (place := bisect_right(spans, incident.start, key=lambda span: span.start)) > 0:
-                incident.state = spans[place - 1].state
+            incident.state = state_at(spans, incident.start) or incident.state
         by_row, cursor = states_of_rows(spans, len(scores)), last.cursor if keeps_cursor else None
         return Scanned(last.version, scores, incidents, by_row, spans, last.states, cursor)
 

@@ -1,5 +1,6 @@
 """What the monitor reports of a machine's operating states."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -13,6 +14,8 @@ from somstream.protocol.results import PlainResult
 MOST_STATES = 16
 """That a model tells apart at one time."""
 MOST_NAME_LENGTH = 128
+
+_TELLING_FEATURES = 6
 
 
 class OperatingState(PlainResult):
@@ -61,6 +64,23 @@ def states_of_rows(spans: Sequence[Span], count: int) -> Integers:
     first = spans[-1].end + 1 - count
     lengths = [max(span.end + 1 - max(span.start, first), 0) for span in spans]
     return np.repeat(np.array([span.state for span in spans], np.int64), lengths)
+
+
+def state_at(spans: Sequence[Span], row: int) -> int | None:
+    place = bisect_right(spans, row, key=lambda span: span.start)
+    return spans[place - 1].state if place else None
+
+
+def telling_features(states: Sequence[OperatingState]) -> list[int]:
+    """Of many features, the few in which the states differ most for their size."""
+
+    def likeness(feature: int) -> float:
+        values = {each.center[feature] for each in states} - {None}
+        if numbers := [value for value in values if isinstance(value, float)]:
+            return (min(numbers) - max(numbers)) / (max(map(abs, numbers)) or 1)
+        return -float(len(values) > 1)
+
+    return sorted(sorted(range(len(states[0].center) if states else 0), key=likeness)[:_TELLING_FEATURES])
 
 
 def state_id_of(state: Any) -> int:

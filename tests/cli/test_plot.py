@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from tests import machines
 from tests.cli.tables import new_name, tone
 from tests.files.examples import wav_bytes
 
@@ -37,6 +38,14 @@ def test_it_reads_data_by_the_columns_names(run, pump):
     for name in ("ab", "ba", "other"):
         run(f"plot {pump.name} --view hits --data {name}.csv -o {name}.png")
     assert Path("ab.png").read_bytes() == Path("ba.png").read_bytes() != Path("other.png").read_bytes()
+
+
+def test_it_draws_data_along_its_times(run):
+    machines.table_of(machines.pump(3000)).to_csv("day.csv", index=False)
+    run(f"feed {(name := new_name())} day.csv")
+    run(f"plot {name} --view novelty --data day.csv -o day.svg")
+    drawn = Path("day.svg").read_text()
+    assert "time (UTC)" in drawn and "00:30" in drawn
 
 
 def test_a_mistake_is_one_line_and_writes_nothing(run, pump):

@@ -6,6 +6,7 @@ import pytest
 
 import somstream
 from somstream.protocol.errors import BadRequest
+from tests.machines import pump, table_of
 
 matplotlib = pytest.importorskip("matplotlib")
 matplotlib.use("agg")
@@ -88,6 +89,15 @@ def test_filters_on_a_hex_lattice_are_patches_that_do_not_overlap():
     codebook.bases, codebook.scale = np.tile(slope, (9, 2, 1)), np.ones(36)
     [image] = plots.filters(codebook).axes[0].images
     assert image.get_array().count() == 9 * 2 * 36
+
+
+def test_samples_are_drawn_at_their_times_if_they_have_them():
+    table = table_of(pump(3000)).set_index("time")
+    (model := somstream.SOM(shape=3)).learn(table)
+    for view in (plots.error, plots.novelty):
+        [timed], [plain] = view(model, table).axes, view(model, table.to_numpy()).axes
+        assert (timed.get_xlabel(), plain.get_xlabel()) == ("time (UTC)", "row")
+        assert timed.get_xlim()[0] == pytest.approx(table.index[0].timestamp() / 86400, abs=1e-3)
 
 
 def test_users_text_stays_text():

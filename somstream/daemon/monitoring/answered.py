@@ -1,6 +1,7 @@
 """The latest samples that a model was asked about, which the model itself does not keep."""
 
 import threading
+import time
 from collections import deque
 
 import numpy as np
@@ -22,10 +23,11 @@ _Stamped = tuple[Integers, Samples]
 class AnsweredSamples:
     """Counts the samples of `encode` and `classify` requests, and keeps the last few. For any thread."""
 
-    __slots__ = ("_episodes", "_kept_values", "_lock", "_rows", "_size", "_stamps", "_written", "count")
+    __slots__ = ("_episodes", "_kept_values", "_lock", "_rows", "_size", "_stamps", "_written", "at", "count")
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count, self.at = 0, 0.0
+        """How many there were, and when the last came, in Unix seconds."""
         self._lock = threading.Lock()
         self._rows: Array = np.empty((0, 0))
         self._stamps: Integers = np.empty(0, np.int64)
@@ -36,7 +38,7 @@ class AnsweredSamples:
 
     def note(self, samples: Samples, seen: int) -> None:
         """Take note of samples that were answered when the model had learned `seen`."""
-        values = samples.values
+        values, self.at = samples.values, time.time()
         with self._lock:
             fits = values.shape == (1, self._rows.shape[1]) and not samples.levels
             if fits and samples.offsets is None:  # the usual case, kept quick

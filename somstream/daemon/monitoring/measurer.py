@@ -1,50 +1,29 @@
 """Measuring models for the metrics and the page, each only when it has changed."""
 
 import logging
-import math
 import threading
 import time
-from array import array
 from collections.abc import Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
+from somstream.daemon.monitoring.health import UNMEASURED, Health, health_of
+from somstream.daemon.monitoring.measurement import Measurement, OfModel
 from somstream.daemon.monitoring.model_metrics import Lines, lines_of
 from somstream.daemon.monitoring.monitored import ModelStatus, MonitoredDaemon, why_not_serving
-from somstream.models import Encoder, Model, quality
+from somstream.daemon.monitoring.trend import Trend
+from somstream.models import Model
 from somstream.protocol.errors import Damaged, Error
-from somstream.protocol.results import Description
-from somstream.protocol.samples import Samples
 
-TRENDS = ("quantization_error", "novel_ratio", "accuracy")
-_TREND_POINTS, _TREND_STEP_SECONDS = 300, 1.0
-_MIN_SAMPLES_TO_BE_STUCK = 64
 _FEW_MODELS = 32  # A scrape measures this many by itself, and leaves more to the thread.
-_TIMEOUT, _LARGE_DAEMON_TIMEOUT = 2.0, 0.08  # seconds that a request waits for its measurements
+TIMEOUT, _LARGE_DAEMON_TIMEOUT = 2.0, 0.08  # seconds that a request waits for its measurements
 _SECONDS_BETWEEN_ROUNDS = 2.0
 _REST, _SHORT_REST = 19, 2  # The thread sleeps this many times as long as it worked: 5 % or 33 % of a core.
 
 _log = logging.getLogger(__name__)
-
-
-class Measurement(NamedTuple):
-    """A model's description, its served version, and the latest samples that it learned or answered."""
-
-    description: Description
-    served: Encoder | None
-    samples: Samples | None
-
-    @property
-    def stuck(self) -> list[int] | None:
-        """The features that have had one value throughout. None if there are too few samples to tell."""
-        if self.samples is None or self.samples.count < _MIN_SAMPLES_TO_BE_STUCK:
-            return None
-        flags = self.description.stats.get("stuck_by_feature", ())
-        return [feature for feature, is_stuck in enumerate(flags) if is_stuck]
 
 
 class TrackedModel(Struct):
@@ -57,19 +36,18 @@ class TrackedModel(Struct):
     due_since: float | None = None
     pending: "_Pending | None" = None
     kind: str | None = None
-    drifting: bool = False
     found_damaged: bool = False
     lines: Lines = field(default_factory=dict)
-    trend: "array[float]" = field(default_factory=lambda: array("d"))
-    """Rows of a Unix time and each of `TRENDS`, oldest first."""
+    health: Health = UNMEASURED
+    trend: Trend = field(default_factory=Trend)
 
-    def record(self, measurement: Measurement) -> None:
-        description, now, width = measurement.description, time.time(), len(TRENDS) + 1
-        self.kind, self.drifting, self.found_damaged = description.kind, description.stats["drifting"], False
+    def record(self, measurement: Measurement, is_news: bool) -> None:
+        description = measurement.description
+        self.kind, self.found_damaged = description.kind, False
         self.lines = lines_of(self.name, description, measurement.stuck)
-        if not self.trend or abs(now - self.trend[-width]) >= _TREND_STEP_SECONDS:
-            values = (math.nan if (value := description.stats.get(key)) is None else value for key in TRENDS)
-            self.trend = self.trend[-(_TREND_POINTS - 1) * width :] + array("d", (now, *values))
+        self.health = health_of(measurement, self.health)
+        if is_news and measurement.fresh is not None:
+            self.trend.add(time.time(), measurement.fresh_stats)
 
 
 class _Pending(NamedTuple):
@@ -77,13 +55,13 @@ class _Pending(NamedTuple):
 
     model: TrackedModel
     progress: tuple[int, int]
-    future: Future[tuple[Measurement, float]]
+    future: Future[tuple[OfModel, float]]
 
 
-def _measure_learned(model: Model) -> tuple[Measurement, float]:
+def _measure_learned(model: Model) -> tuple[OfModel, float]:
     """The part of a measurement that needs the model and so holds up its learning, and its CPU time."""
-    start, served = time.thread_time(), model.encoder() if model.history.latest else None
-    return Measurement(model.describe(), served, model.recent()), time.thread_time() - start
+    start = time.thread_time()
+    return OfModel.of(model), time.thread_time() - start
 
 
 class Measurer:
@@ -131,7 +109,7 @@ class Measurer:
         models = self.models()
         due = _due(models)
         if len(due) <= _FEW_MODELS and why_not_serving(self._daemon) is None:
-            deadline = time.monotonic() + (_TIMEOUT if len(models) <= _FEW_MODELS else _LARGE_DAEMON_TIMEOUT)
+            deadline = time.monotonic() + (TIMEOUT if len(models) <= _FEW_MODELS else _LARGE_DAEMON_TIMEOUT)
             for pending in [self._begin(model) for model in due]:
                 self._try_to_finish(pending, deadline - time.monotonic())
         if _due(models):
@@ -140,7 +118,7 @@ class Measurer:
 
     def measure(self, model: TrackedModel) -> Measurement:
         """Measure one model now. Raises TimeoutError if it is busy."""
-        return self._finish(self._begin(model), _TIMEOUT)[0]
+        return self._finish(self._begin(model), TIMEOUT)[0]
 
     def _begin(self, model: TrackedModel) -> _Pending:
         """Callers share a measurement that is under way, so that none pile up behind a hung commit."""
@@ -153,19 +131,12 @@ class Measurer:
             return pending
 
     def _finish(self, pending: _Pending, timeout: float) -> tuple[Measurement, float]:
-        (description, served, learned), seconds = pending.future.result(max(timeout, 0))
-        model = pending.model
-        # `describe` knows only the samples that were learned, but many models are mostly asked.
-        samples = model.status.answered.among(learned, description.seen)
-        if served is not None and samples is not None and samples is not learned:
-            description = replace(description, stats=description.stats | quality.stats_on(served, samples))
-        if "normal" in description.stats:  # A monitor does not see the samples that are only asked about.
-            description.stats["monitored"] = not model.status.answered.are_all_of_the_latest(description.seen)
-        measurement = Measurement(description, served, samples)
+        (own, seconds), model = pending.future.result(max(timeout, 0)), pending.model
+        measurement = Measurement.of(own, model.status)
         with self._lock:
             # Two threads may measure one model, and the older measurement may finish last.
             if model.measured_at is None or pending.progress >= model.measured_at:
-                model.record(measurement)
+                model.record(measurement, pending.progress != model.measured_at)
                 model.measured_at, model.due_since = pending.progress, None
         return measurement, seconds
 

@@ -22,6 +22,15 @@ class ModelStatus(NamedTuple):
     """Its stored data failed its checks."""
     loaded: bool = True
     """If not, and it is not `damaged`, it is sound but out of service, as for want of memory."""
+    seen_at_start: int = 0
+    """How many samples it had learned when the daemon loaded it."""
+    learned_at: float = 0
+    """When it last learned, in Unix seconds, or 0 if it has not since then."""
+
+    @property
+    def heard_at(self) -> float | None:
+        """When its last sample came, if one has since it was loaded."""
+        return max(self.learned_at, self.answered.at) or None
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -57,6 +66,9 @@ class MonitoredDaemon(Protocol):
         """
 
     def figures(self) -> Figures: ...
+
+    def endpoint(self) -> str:
+        """On which it takes requests."""
 
     def why_not_ready(self) -> str | None:
         """Why requests are not being served, such as `starting` or `stopping`. None if they are."""

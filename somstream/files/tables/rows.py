@@ -69,6 +69,7 @@ class FileRows:
             np.concatenate([part.lines for part in parts]),
             {name: np.concatenate([part.time_columns[name] for part in parts]) for name in names},
             None if parts[0].starts is None else np.concatenate([part.starts for part in parts]),
+            parts[-1].missing,
         )
 
     @property

@@ -170,7 +170,7 @@ class Encoder(SampleReader):
         return self._require_standard("the operating states").states_of(columns, self.layout)
 
     @cached_property
-    def _states_of_codes(self) -> Integers:
+    def states_of_codes(self) -> Integers:
         """Code -1 finds the last, which is -1."""
         return np.append(self._states_of(self.space.decode(np.arange(self.codebook.units), None)), -1)
 
@@ -231,7 +231,7 @@ class Encoder(SampleReader):
             return self.space.match(columns, codes)[0]
         if extra == "state":  # Under cosine distance, a unit is only a direction.
             return (
-                self._states_of(columns.values) if book.distance == "cosine" else self._states_of_codes[codes]
+                self._states_of(columns.values) if book.distance == "cosine" else self.states_of_codes[codes]
             )
         if extra == "position":
             positions = np.column_stack(np.unravel_index(codes.clip(0), book.shape or ()))

@@ -8,7 +8,7 @@ from somstream.models.monitor.normal import MOST_COLUMNS, Normal
 from somstream.models.monitor.past import ABSENT, PastRows
 from somstream.models.state import State, whole
 
-_FIRST_FIT = 400  # rows
+FIRST_FIT = 400  # rows
 _GROWTH = 0.3  # of the rows last fitted, after which they are fitted again
 _MOST_CALM = 3  # times that this wait is doubled, on a stream that does not change
 _SOON = 1000  # rows
@@ -32,7 +32,7 @@ class Baseline:
         self.pinned: Normal | None = None
         self.earlier: Normal | None = None
         """What was normal after the last change that was reported."""
-        self.due = seen + _FIRST_FIT
+        self.due = seen + FIRST_FIT
         """The row before which it is next fitted."""
         self._changed = _NEVER
         """The first row of the last change that became normal."""
@@ -73,7 +73,7 @@ class Baseline:
 
     def fit_on_schedule(self, seen: int) -> bool:
         if (normal := self.fitted_now()) is None:
-            self.due = seen + _FIRST_FIT
+            self.due = seen + FIRST_FIT
             return False
         is_first = self.earlier is None or self.earlier.rows < _SETTLED <= normal.rows
         if is_first and normal.rows >= _SHOWS_SLOW_CHANGES:
@@ -111,7 +111,7 @@ class Baseline:
     def start_over(self, seen: int) -> None:
         """From whatever the past has, which may be too little."""
         if not self.fit(seen):
-            self.own, self.due = None, seen + _FIRST_FIT
+            self.own, self.due = None, seen + FIRST_FIT
 
     def state(self, with_rows: bool) -> State:
         return {

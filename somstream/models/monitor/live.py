@@ -245,6 +245,10 @@ class Monitor:
         still_open = self._watcher.open_incidents() if time_or_now(self._time) >= since else []
         return latest_of([*ended, *map(self._with_state, still_open)])
 
+    def latest_incidents(self) -> list[Incident]:
+        last = self._log.latest((*_PASSED, "absorbed", "accepted"))
+        return ([replace(last)] if last else []) + self._watcher.open_incidents()
+
     def for_version(self, is_requested: bool, labelled: Labelled | None) -> Array | None:
         """What a version holds. One that the user asks for is worth a new fit, which changes nothing here."""
         own = self._baseline.own

@@ -49,6 +49,9 @@ class Host:
 
         return self.worker.submit(run)
 
+    def endpoint(self):
+        return "tcp://127.0.0.1:1"
+
     def figures(self):
         return Figures()
 

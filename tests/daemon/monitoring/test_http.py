@@ -22,7 +22,7 @@ def test_the_probes_tell_starting_from_broken(host):
     host.not_ready = "starting"
     assert verdicts(host) == [(200, "ok\n"), (503, "starting\n")]
     assert [Scrape(host.http).value(metric) for metric in ("ready", "healthy")] == [0, 1]
-    assert "starting" in json.loads(get(host.http, "/live.json").text)["problem"]
+    assert "starting" in json.loads(get(host.http, "/live.json").text)["not_ready"]
     host.not_ready, host.unhealthy = None, "the writer died"
     assert verdicts(host) == [(503, "the writer died\n")] * 2
     assert [Scrape(host.http).value(metric) for metric in ("ready", "healthy")] == [0, 0]
@@ -98,8 +98,9 @@ def test_the_page_gets_a_version_once_and_a_bounded_list(host):
     def live(query):
         return json.loads(get(host.http, f"/live.json?{query}").text)
 
-    assert (len(live("")["models"]), live("")["matching"]) == (200, 250)
-    model = live("find=249")["model"]
+    assert (len(live("")["models"]), live("")["matching"], len(live("most=200")["models"])) == (100, 250, 200)
+    assert [each["name"] for each in live("find=249+PUMP")["models"]] == ["pump-249"]
+    model = live("model=pump-249")["model"]
     assert (len(model["map"]["planes"]), model["map"]["dim"], len(model["recent"]["codes"])) == (24, 100, 50)
-    assert "map" not in live(f"model=pump-249&have={model['version']}")["model"]
+    assert "map" not in live(f"model=pump-249&has={model['map_key']}")["model"]
     assert "no model" in live("model=other")["problem"]

@@ -83,8 +83,8 @@ def test_a_sound_model_that_is_not_loaded_is_told_from_a_damaged_one(host):
     assert scrape.by("model", "model_damaged") == {"waiting": 0, "lost": 1, "sound": 0}
     assert scrape.by("model", "samples_learned_total") == {"sound": 300}
     assert scrape.value("model_metrics_lag_seconds") == 0
-    listed = json.loads(get(host.http, "/live.json?model=sound").text)["models"]
-    assert [model["trouble"] for model in listed] == ["damaged", None, "out of service"]
+    listed = json.loads(get(host.http, "/live.json").text)["models"]
+    assert [model["condition"] for model in listed] == ["damaged", "out of service", "learning"]
 
 
 def test_series_by_class_and_feature_are_bounded_and_faults_come_first(host, monkeypatch):

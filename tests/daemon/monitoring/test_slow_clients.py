@@ -51,7 +51,7 @@ def hung_model(host):
     "sent", [b"", b"GET /metr", SCRAPE, LIVE], ids=["idle", "trickling", "scrape", "page"]
 )
 def test_slow_connections_keep_nobody_out_and_take_no_threads(host, connect, monkeypatch, sent):
-    monkeypatch.setattr(measurer, "_TIMEOUT", 0.2)
+    monkeypatch.setattr(measurer, "TIMEOUT", 0.2)
     monkeypatch.setattr(model_metrics, "exposition", lambda _: "#" * 2**20)  # more than a socket holds
     get(host.http, "/metrics")
     with hung_model(host):
@@ -83,7 +83,7 @@ def test_unread_responses_take_bounded_memory(host, connect, monkeypatch):
 
 
 def test_measurements_do_not_pile_up_behind_a_hung_commit(host, monkeypatch):
-    monkeypatch.setattr(measurer, "_TIMEOUT", 0.01)
+    monkeypatch.setattr(measurer, "TIMEOUT", 0.01)
     with hung_model(host):
         for path in ("/metrics", "/live.json") * 10:
             assert get(host.http, path).status == 200

@@ -18,9 +18,20 @@ export function figure(value, span = Infinity) {
   return size && (size < 1e-4 || size >= 1e9) ? rounded.toExponential() : String(rounded);
 }
 
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
 export function duration(seconds) {
-  if (seconds < 120) return `${Math.round(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+  if (seconds < 120) return `${Math.max(Math.round(seconds), 0)} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172_800
+    ? `${figure(Math.round(seconds / 360) / 10)} h`
+    : `${Math.round(seconds / 86_400)} days`;
+}
+
+/** From Unix seconds to "2026-03-04 06:00:00", in a zone or else in the reader's own. */
+export function clock(timeZone) {
+  const { format } = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium", timeZone });
+  return (seconds) => format(seconds * 1000);
 }
 
 /** The least and the greatest. Spreading a long array into Math.max would overflow the stack. */

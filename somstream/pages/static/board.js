@@ -43,7 +43,7 @@ export class Board {
   unitAt(x, y) {
     const gaps = this.spots.map((spot) => Math.hypot(spot[0] - x, spot[1] - y));
     const [least] = extent(gaps);
-    return least < Math.max(0.7 * this.width, 0.7 * this.height, 10) ? gaps.indexOf(least) : -1;
+    return least < Math.max(0.75 * this.width, 0.75 * this.height, 10) ? gaps.indexOf(least) : -1;
   }
 
   paint(colorOf) {

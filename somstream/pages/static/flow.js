@@ -1,16 +1,24 @@
 // The parts of the page that change as samples flow.
 
 import { Board } from "./board.js";
-import { drawNovelty, drawTrend } from "./charts.js";
-import { BLUE, EMPTY, RED, TEAL, classColor } from "./colors.js";
-import { byId, element, fill, painted } from "./dom.js";
-import { compact, extent, figure, percent, whole } from "./numbers.js";
+import { Chart } from "./charts.js";
+import { BLUE, EMPTY, RED, TEAL, classColor, relief } from "./colors.js";
+import { byId, element, fill, painted, setText } from "./dom.js";
+import { compact, figure, percent, whole } from "./numbers.js";
+import { suspicion } from "./story.js";
 import { explainUnits } from "./tip.js";
-import { byClass, drawHits, relief } from "./version.js";
+import { byClass, drawHits } from "./version.js";
 
 const MAX_CLASS_BARS = 10;
 const WARNING_SHARE = 0.1; // of novel samples or missing values
-const ODD_RESIDUAL_FACTOR = 3; // times the median feature's residual
+const HIGHEST_NOVELTY = 5; // that is drawn, so that a glitch flattens nothing
+
+const novelty = new Chart(byId("novelty"), { color: TEAL, atLeast: [0, 2], limit: 1 });
+const trends = {
+  quantization_error: new Chart(byId("error"), { color: BLUE, isTime: true, atLeast: [0, 0] }),
+  novel_ratio: new Chart(byId("share"), { color: RED, isTime: true, atLeast: [0, 0.05], format: percent }),
+  accuracy: new Chart(byId("accuracy"), { color: TEAL, isTime: true, atLeast: [0, 1], format: percent }),
+};
 
 export function showChips(model, map) {
   const lattice =
@@ -21,7 +29,6 @@ export function showChips(model, map) {
     [map && `${whole(map.dim)} feature${map.dim > 1 ? "s" : ""}`, ""],
     [model?.version && `version ${model.version}`, ""],
     [model?.pinned && "pinned", "good"],
-    [model?.stats.drifting && "drifting", "warn"],
   ];
   fill(
     byId("chips"),
@@ -29,14 +36,14 @@ export function showChips(model, map) {
   );
 }
 
-function showTiles({ seen, answered, stats }, rates) {
+function showTiles({ seen, answered, pinned, stats }, rates) {
   const count = (value) => (value < 1e6 ? whole(value) : compact(value));
   const pace = (rate) => (rate ? `${compact(rate)}/s` : "");
-  const live = stats.live_accuracy === null ? "" : `live ${percent(stats.live_accuracy)}`;
+  const live = stats.live_accuracy === null ? "" : `live model ${percent(stats.live_accuracy)}`;
   const tiles = [
     ["Learned", seen, count, pace(rates.seen)],
     ["Answered", answered, count, pace(rates.answered)],
-    ["Accuracy", stats.accuracy, percent, live],
+    [pinned ? "Accuracy, as pinned" : "Accuracy", stats.accuracy, percent, live],
     ["Quantization error", stats.quantization_error, figure],
     ["Topographic error", stats.topographic_error, percent],
     ["Novel samples", stats.novel_ratio, percent, "", stats.novel_ratio > WARNING_SHARE],
@@ -71,26 +78,25 @@ function showClasses(map, counts) {
   const rows = largest.map((index) => {
     const bar = painted("bar", classColor(index));
     bar.style.width = `${(100 * counts[index]) / (counts[largest[0]] || 1)}%`;
-    return [element("span", "clip", map.classes[index]), bar, element("small", "", compact(counts[index]))];
+    return [element("span", "", map.classes[index]), bar, element("small", "", compact(counts[index]))];
   });
-  fill(byId("classes"), rows.flat());
+  const others = counts.length - largest.length;
+  fill(byId("classes"), [
+    ...rows.flat(),
+    ...(others ? [element("small", "others", `and ${whole(others)} more`)] : []),
+  ]);
 }
 
-/** Under each plane: whether its sensor is dead, stuck, or the one that makes samples novel. */
-function showFeatures({ features, stats }, residuals = []) {
-  const usual = residuals.toSorted((a, b) => a - b)[(residuals.length - 1) >> 1];
-  features.forEach(({ missing, stuck, relevance }, index) => {
-    const odd =
-      stats.novel_ratio > WARNING_SHARE &&
-      residuals[index] > ODD_RESIDUAL_FACTOR * usual &&
-      residuals[index] === extent(residuals)[1];
-    const trouble =
-      (missing > WARNING_SHARE && `${percent(missing)} missing`) ||
-      (stuck && "stuck at one value") ||
-      (odd && "furthest off the map");
+/** Under each plane: what is wrong with its sensor, or else how much it counts. */
+function showFeatures({ planes, suspects }) {
+  planes.forEach(({ feature, relevance }, index) => {
+    const suspect = suspects.find((each) => each.feature === feature);
     const node = byId("planes").children[index];
-    node.classList.toggle("warn", Boolean(trouble));
-    node.lastChild.textContent = trouble || (relevance === null ? "" : `relevance ${percent(relevance)}`);
+    node.classList.toggle("warn", Boolean(suspect));
+    setText(
+      node.lastChild,
+      suspect ? suspicion(suspect) : relevance === null ? "" : `relevance ${percent(relevance)}`,
+    );
   });
 }
 
@@ -99,19 +105,16 @@ export function showFlow(model, map, rates) {
   showTiles(model, rates);
   drawHero(map, recent);
   showClasses(map, model.class_counts ?? []);
-  showFeatures(model, recent.residuals);
+  showFeatures(model);
   if (!byId("lately-card").hidden) {
     const hits = map.hits.map(() => 0);
     for (const code of recent.codes) if (code >= 0) hits[code]++;
     drawHits(byId("lately"), map, hits);
   }
   const scored = recent.novelty.some((value) => value !== null);
-  byId("novelty-note").textContent = scored
-    ? `the latest ${recent.codes.length}; over 1 is novel`
-    : "needs more samples";
-  drawNovelty(byId("novelty"), recent.novelty);
+  const lack = model.recent ? "needs more samples" : "no samples since the daemon started";
+  setText(byId("novelty-note"), scored ? `the latest ${recent.codes.length}; over 1 is novel` : lack);
+  novelty.showLatest(recent.novelty.map((value) => value && Math.min(value, HIGHEST_NOVELTY)));
   byId("accuracy-card").hidden = model.stats.accuracy === null;
-  drawTrend(byId("error"), trend.time, trend.quantization_error, BLUE, figure, 0);
-  drawTrend(byId("share"), trend.time, trend.novel_ratio, RED, percent, 0.05);
-  drawTrend(byId("accuracy"), trend.time, trend.accuracy, TEAL, percent, 1);
+  for (const [name, chart] of Object.entries(trends)) chart.show(trend.time, trend[name]);
 }

@@ -1,0 +1,116 @@
+"""A table's rows, sorted by machine into a temporary file, since a report goes over them several times."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+from somstream.files.tables.choice.selection import ModelNeeds, Selection
+from somstream.files.tables.rows import FileRows
+from somstream.files.tables.table import ModelKey, Table
+from somstream.protocol.batch import Batch
+from somstream.protocol.errors import BadRequest
+from somstream.protocol.incidents import MOST_FEATURES
+
+_ROWS_AT_A_TIME = 2**14  # They have fewer incidents than a model keeps.
+
+
+class Recording:
+    """One machine's rows."""
+
+    def __init__(self, selection: Selection, spool: IO[bytes]) -> None:
+        self.selection, self._spool, self._places = selection, spool, list[int]()
+        self.count = 0
+        self.missing: Mapping[str, list[float]] = {}
+        self.start_time: float | None = None
+        self.end_time: float | None = None
+        self.is_in_time_order = True
+        """Whether every row has a time, and none is earlier than the one above."""
+        self._steps: list[tuple[float, int]] = []
+
+    @property
+    def model_options(self) -> dict[str, Any]:
+        """What a model must be told in order to learn these rows."""
+        selection = self.selection
+        keys = dict(zip(selection.columns, selection.keys, strict=True))
+        types = {**selection.needs.types, **{keys[name]: kind for name, kind in selection.types.items()}}
+        return {"features": selection.features, "types": types, "missing": self.missing}
+
+    @property
+    def needs(self) -> ModelNeeds:
+        """What such a model needs of another table."""
+        features, types = self.selection.features, self.model_options["types"]
+        dim = len(self.selection.columns)
+        return ModelNeeds(
+            features,
+            dim,
+            types=types,
+            missing=self.missing,
+            takes_names=bool(features),
+            takes_categories=True,
+        )
+
+    @property
+    def seconds_a_row(self) -> float | None:
+        """The usual time from one row to the next, which pauses in the recording do not change."""
+        if not (self.is_in_time_order and self._steps):
+            return None
+        steps, counts = np.transpose(self._steps)
+        return float(np.quantile(steps, 0.5, method="inverted_cdf", weights=counts)) or None
+
+    def add(self, rows: FileRows) -> None:
+        self._places.append(self._spool.seek(0, os.SEEK_END))
+        pickle.dump(rows.batch, self._spool, pickle.HIGHEST_PROTOCOL)
+        self.count, self.missing, times = self.count + len(rows), rows.missing, rows.batch.times
+        if times is None or np.isnan(times).all():
+            self.is_in_time_order = False
+            return
+        steps = np.diff(times, prepend=times[0] if self.end_time is None else self.end_time)
+        self.is_in_time_order &= bool((steps >= 0).all())
+        if self.is_in_time_order and (ticks := steps[steps > 0]).size:
+            # Rows may share a time, as when a clock counts only whole seconds.
+            self._steps.append((float(np.median(ticks)) * len(ticks) / len(steps), len(steps)))
+        self.start_time = float(np.nanmin(times) if self.start_time is None else self.start_time)
+        self.end_time = float(np.nanmax(times))
+
+    def parts(self) -> Iterator[tuple[int, Batch]]:
+        """Each with the number of its first row."""
+        first = 0
+        for place in self._places:
+            self._spool.seek(place)
+            batch: Batch = pickle.load(self._spool)
+            yield first, batch
+            first += batch.count
+
+
+def read_recordings(
+    table: Table, spool: IO[bytes], say: Callable[[str], None], like: Mapping[ModelKey, Recording]
+) -> dict[ModelKey, Recording]:
+    """By machine. One that is in `like` gets the same columns as there."""
+    recordings: dict[ModelKey, Recording] = {}
+
+    def choose(key: ModelKey, cells: pd.DataFrame) -> Selection:
+        selection = table.select(like[key].needs if key in like else ModelNeeds(takes_categories=True), cells)
+        if (count := len(selection.columns)) > MOST_FEATURES:
+            raise BadRequest(
+                f"it has {count:,} sensors, and a report takes up to {MOST_FEATURES}; "
+                "choose some with --columns or --ignore"
+            )
+        for note in selection.notes():
+            say(note)
+        selection.times = []  # There is no output to copy them to.
+        recordings[key] = Recording(selection, spool)
+        return selection
+
+    table.options = replace(table.options, learning=True, wait_for_rows=table.is_pipe)
+    for batches in table.batches(choose, _ROWS_AT_A_TIME):
+        for key, rows in batches.items():
+            if len(rows):
+                recordings[key].add(rows)
+    if not (found := {key: recording for key, recording in recordings.items() if recording.count}):
+        raise BadRequest(f"{table.name}: it has no rows of data")
+    return found
