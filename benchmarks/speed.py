@@ -58,6 +58,8 @@ GENERATED_SECTIONS = (
     speed_daemon.scraping,
     speed_daemon.starting,
     speed_commands.commands,
+    speed_commands.report,
+    speed_commands.cold_demo,
 )
 
 

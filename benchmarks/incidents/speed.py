@@ -12,7 +12,7 @@ import numpy as np
 
 import somstream
 from benchmarks.incidents import peers
-from benchmarks.incidents.data import recordings
+from benchmarks.incidents.data import recordings, with_gaps
 from benchmarks.timing import Row, duration, faster, one_core, race
 from somstream.models.monitor.past import PastRows
 from somstream.models.monitor.states.live import LiveStates
@@ -75,7 +75,10 @@ def monitor(data: Path) -> Iterator[Row]:
         added = (bytes_of(x) - bytes_of(x, monitor=False)) / 2**20
         yield Row("monitor adds to a model of 8 features", "", "", added, " MiB", 1, True)
     with one_core():
-        for name in ("pump day feb", "a server"):
+        random = np.random.default_rng(0)
+        wide = random.normal(random.normal(size=(12_000, 8)) @ random.normal(size=(8, 256)))
+        streams |= {"256 features": wide, "256 features, a fifth missing": with_gaps(wide, 0.2, random)}
+        for name in ("pump day feb", "a server", "256 features", "256 features, a fifth missing"):
             yield Row(
                 f"the slowest one-sample learn, {name}",
                 "",

@@ -174,7 +174,16 @@ def _report(title: str, text: str) -> None:
 def _temporary_daemon() -> Iterator[dict[str, str]]:
     """A child process on free loopback ports. Gives its addresses by use: requests, events and http."""
     with tempfile.TemporaryDirectory(prefix="somstream-demo-") as state:
-        command = [sys.executable, "-m", "somstream", *_SERVE, "--state", state, "--compile-first", "som"]
+        command = [
+            sys.executable,
+            "-m",
+            "somstream",
+            *_SERVE,
+            "--state",
+            state,
+            "--compile-first",
+            "default-som",
+        ]
         daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         try:
             log = daemon.stderr or ()

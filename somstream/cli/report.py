@@ -21,8 +21,7 @@ from somstream.cli.reading import with_placeholders, with_table
 from somstream.files.tables.table import ModelKey, Table
 from somstream.files.text import Input
 from somstream.formats.atomic import written_atomically
-from somstream.kernels.jit import awaits_caching
-from somstream.models import warm_up
+from somstream.models.warming import DEFAULT_SOM, default_som_is_cold, warm_up
 from somstream.pages.assets import standalone_report
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.options import parse_options
@@ -122,9 +121,9 @@ def _judge_all(
     healthy_rows = {key: _healthy_rows(recording, until) for key, recording in recordings.items()}
     if all((healthy_rows[key] or 0) >= recording.count for key, recording in recordings.items()):
         raise BadRequest("no row comes after --healthy-until, so there is nothing to judge")
-    if awaits_caching("som"):
+    if default_som_is_cold():
         tell("The first run compiles the kernels for this CPU, which takes some seconds...")
-        warm_up("som")
+        warm_up(DEFAULT_SOM)
     fleet = {}
     with showing_progress() as show:
         for key, recording in recordings.items():

@@ -56,7 +56,7 @@ def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple
 @_flag(
     "compile-first",
     "Be ready once this kind's kernels are compiled. Another kind's first model then waits for its own.",
-    type=click.Choice(["som", "lvq", "assom"]),
+    type=click.Choice(["som", "lvq", "assom", "default-som"]),
     multiple=True,
 )
 @_flag("log-format", "[default: plain]", type=click.Choice(["plain", "json"]))

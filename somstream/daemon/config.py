@@ -40,7 +40,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     page_host: tuple[str, ...] = ()
     log_format: Literal["plain", "json"] = "plain"
     replay_seconds: Annotated[float, Meta(gt=0, le=3600)] = 2.5
-    compile_first: tuple[Literal["som", "lvq", "assom"], ...] = ()
+    compile_first: tuple[Literal["som", "lvq", "assom", "default-som"], ...] = ()
     """The kinds whose kernels are compiled before the daemon is ready. With none, all are."""
     limits: Limits = DEFAULT_LIMITS
     models: dict[str, dict[str, Any]] = {}

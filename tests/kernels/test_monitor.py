@@ -10,7 +10,7 @@ from somstream.models.monitor.normal import empty_map, padded
 from somstream.models.monitor.watcher import NO_TIMES, Watcher
 from tests.kernels import naive_monitor as naive
 
-widths = pytest.mark.parametrize("width", [1, 5, 8, 19])
+widths = pytest.mark.parametrize("width", [1, 5, 8, 19, 43])
 
 
 def readings(count, width, gaps=0.1):

@@ -38,6 +38,24 @@ def test_a_kind_that_is_warmed_up_needs_no_other_kernel(kind):
     assert subprocess.check_output([sys.executable, "-c", PROGRAM, kind], text=True).strip() == "0"
 
 
+DEFAULT_PROGRAM = """
+from numba.core import event
+import somstream.models
+from somstream.cli.pump import simulate
+from somstream.kernels.som.kohonen import learn_kohonen
+
+somstream.models.warm_up("default-som")
+with event.install_recorder("numba:compiler_lock") as waits:
+    (model := somstream.SOM()).learn(x := simulate(20_000, 0))
+    model.publish(), model.encode(x), model.scan(x)
+print(len(waits.buffer), len(learn_kohonen.signatures))
+"""
+
+
+def test_the_default_som_alone_needs_none_either_and_leaves_the_other_rule():
+    assert subprocess.check_output([sys.executable, "-c", DEFAULT_PROGRAM], text=True).split() == ["0", "0"]
+
+
 def test_an_unknown_kind_is_refused():
     with pytest.raises(BadRequest, match="kind is 'map'"):
         warm_up("map")

@@ -1,5 +1,6 @@
 """What a small map leaves unexplained of a sample: each column's level, and its relation to the others."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ UNITS, UNIT_ROOM = 36, 48
 
 MOST_TERM = 10.0
 """That one column adds to a unit's distance."""
+
+_WIDE = 4 * STRIDE
 
 
 class Scaling(NamedTuple):
@@ -104,23 +107,37 @@ def _add_link(links: Array, column: int, amount: float, relations: Array, start:
         store(relations, start + at, fma(own, amount, load(relations, start + at, STRIDE)))
 
 
+def _relating(width: int) -> Callable[[Array, Array, Array, int, int, int], None]:
+    """Fills in the relations of the columns from `first` to `stop`, `width` at a time."""
+
+    @inline
+    def relate_some(links: Array, levels: Array, relations: Array, start: int, first: int, stop: int) -> None:
+        columns, room = links.shape
+        for at in range(first, stop, width):
+            even = odd = splat(0, np.float32, width)
+            for column in range(columns):
+                level = item(levels, start + column)
+                known = splat(level if level == level else np.float32(0), np.float32, width)
+                # Two sums in turn, since each addition must wait for the last.
+                even, odd = odd, fma(load(links, column * room + at, width), known, even)
+            store(relations, start + at, even + odd)
+
+    return relate_some
+
+
+_relate_wide, _relate_narrow = _relating(_WIDE), _relating(STRIDE)
+
+
 @inline
 def relate(links: Array, levels: Array, relations: Array, start: int) -> None:
     """relations = levels @ links: what the other columns' levels do not predict of each.
 
     A missing level is given the value that the others predict, so that it puts no blame on them.
     """
-    columns, room = links.shape
-    for at in range(0, room, STRIDE):
-        even = odd = splat(0, np.float32, STRIDE)
-        for column in range(columns):
-            level = splat(item(levels, start + column), np.float32, STRIDE)
-            # Two sums in turn, since each addition must wait for the last.
-            even, odd = (
-                odd,
-                fma(load(links, column * room + at, STRIDE), where(level == level, level, 0), even),
-            )
-        store(relations, start + at, even + odd)
+    room = links.shape[1]
+    wide = room - room % _WIDE
+    _relate_wide(links, levels, relations, start, 0, wide)
+    _relate_narrow(links, levels, relations, start, wide, room)
     for at in range(0, room, STRIDE):
         own = load(levels, start + at, STRIDE)
         if bits(own == own) != 2**STRIDE - 1:
