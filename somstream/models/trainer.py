@@ -17,6 +17,7 @@ from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
 from somstream.models.answers.votes import count_votes, majority_labels
 from somstream.models.context_fitting import are_contexts_stale, fit_contexts
+from somstream.models.features.contexts import Contexts
 from somstream.models.features.growth import Growth, Widening
 from somstream.models.features.layout import Layout
 from somstream.models.history import History
@@ -68,6 +69,8 @@ class Trainer:
     _draft: Encoder | None
     _complete: Encoder | None
     _inherited_thresholds: Floats | None
+    _inherited_contexts: Contexts | None
+    """Both are of the codebook that it went on from. Later columns go after that one's, so they still fit."""
     _class_index: dict[Label | None, int]
     _new_features: list[int]
     """Those that were added, for as long as most held rows lack them."""
@@ -334,15 +337,14 @@ class Trainer:
             rows = np.concatenate([kept.held.values, kept.recent()[0]])
         if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
             book.hits = np.bincount(self._winners(draft, rows) + 1, minlength=book.units + 1)[1:]
+        contexts = self._inherited_contexts
         if book.thresholds is None or kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
             is_wider, layout = bool(self._new_features), draft.layout
             contexts = fit_contexts(learner, kept, layout, min(self.seen, self.options.memory or 0))
-            book.contexts = contexts and contexts.to_array()
             book.thresholds = novelty_thresholds(
                 draft.space, learner, kept, layout, is_wider, contexts, earlier
             )
-        elif (latest := self.history.latest_if_sound()) and latest.layout.parts == draft.layout.parts:
-            book.contexts = latest.codebook.contexts
+        book.contexts = contexts and contexts.to_array()
         return book
 
     def publish(self) -> Event:
@@ -411,14 +413,14 @@ class Trainer:
         """Forget everything, and go on from a codebook, with real rows to remember and to hold out."""
         layout, stored = self._layout_at(codebook), codebook.monitor
         standard = None if stored is None else Standard.from_array(stored, codebook.version)
-        learner = self._new_learner(None, layout)
+        contexts, learner = Contexts.of(codebook), self._new_learner(None, layout)
         learner.start_from(codebook, remembered)
         kept = self._new_kept(learner)
         kept.start_from(codebook, learner, held)
         self._set_learner(learner, kept)  # only now, so that a lack of memory has changed nothing
         self._set_classes(codebook.classes)
         self.layout = layout
-        self._inherited_thresholds = codebook.thresholds
+        self._inherited_thresholds, self._inherited_contexts = codebook.thresholds, contexts
         self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
         self.apply_monitor_options()
         if self.monitor and self.monitor.is_on:
@@ -453,6 +455,7 @@ class Trainer:
             inherited = self._inherited_thresholds
             live = {"learner": self.learner.state(), "watch": self.kept.state(), "inherited": inherited}
             live["new_features"] = self._new_features
+            live["contexts"] = self._inherited_contexts and self._inherited_contexts.to_array()
         elif self.draft():
             codebook = version_to_bytes(self.complete().codebook)
         return self._state_with(live, codebook) | {"monitor": self.monitor and self.monitor.state(resume)}
@@ -497,6 +500,8 @@ class Trainer:
             if live["inherited"] is not None:
                 self._inherited_thresholds = np.empty(layout.width)
                 fill(self._inherited_thresholds, live["inherited"], "the thresholds", 1e-300, 1e149)
+            if (stored := live.get("contexts")) is not None:
+                self._inherited_contexts = Contexts.from_array(stored, layout.width, "the model")
         elif state["codebook"] is not None:
             self.restart(self.require_own(version_from_bytes(state["codebook"])))
         self._restore_monitor(state.get("monitor"))
@@ -519,7 +524,7 @@ class Trainer:
     def _set_learner(self, learner: Learner | None, kept: KeptSamples | None = None) -> None:
         """Take up a new learner, and drop all that came of the last one."""
         self.learner, self.kept = learner, kept or self._new_kept(learner)
-        self._inherited_thresholds, self._new_features = None, []
+        self._inherited_thresholds, self._inherited_contexts, self._new_features = None, None, []
         self._discard_frozen()
 
     def _discard_frozen(self) -> None:

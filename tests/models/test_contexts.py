@@ -148,6 +148,37 @@ def test_it_lasts_through_a_rollback():
         assert novel(som, with_next_mode(x[8000:])) > 0.95
 
 
+@pytest.mark.parametrize("make", [lambda: SOM(shape=(4, 4)), LVQ])
+@pytest.mark.parametrize("news", [{"mode": "fill"}, {"flow": 1.0}])
+def test_it_lasts_through_a_new_column_soon_after_a_rollback(make, news, tmp_path):
+    x = plant(at_gap(6), noisy=40)
+    model = learned(x, make())
+    model.rollback(model.codebook().version)
+    if "flow" in news:
+        model.configure(features=["flow"])
+        x = x.assign(flow=np.nan)
+    model.learn(x[LEARNED:][:1].assign(**news), [0])
+    model.save(tmp_path / "model")
+    loaded = somstream.load(tmp_path / "model")
+    assert loaded.publish() == model.publish()
+    assert novel(model, x[8000:]) < 0.02
+    assert novel(model, with_next_mode(x[8000:])) > 0.95
+
+
+def test_a_model_that_is_saved_without_its_live_state_keeps_what_no_version_had_yet(tmp_path):
+    x = plant(at_gap(6), noisy=40)
+    som = SOM(shape=(4, 4))
+    som.learn(x[:50])
+    som.configure(publish="manual")
+    som.learn(x[50:LEARNED])
+    som.save(tmp_path / "model", resume=False)
+    loaded = somstream.load(tmp_path / "model")
+    loaded.learn(x[LEARNED:][:10])
+    loaded.publish()
+    assert novel(loaded, x[8000:]) < 0.02
+    assert novel(loaded, with_next_mode(x[8000:])) > 0.95
+
+
 @pytest.mark.parametrize(
     ("field", "value"), [("columns", np.array([99])), ("weights", np.zeros((1, 2))), ("limit", "high")]
 )

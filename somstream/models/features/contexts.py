@@ -107,14 +107,18 @@ class Contexts(Struct):
 
     @classmethod
     def of(cls, book: Codebook) -> Self | None:
-        if book.contexts is None:
-            return None
-        what = f"what version {book.version} knows of its words"
+        stored = book.contexts
+        return None if stored is None else cls.from_array(stored, book.dim, f"version {book.version}")
+
+    @classmethod
+    def from_array(cls, stored: Array, width: int, owner: str) -> Self:
+        what = f"what {owner} knows of its words"
         try:
-            contexts = msgspec.convert(unseal(book.contexts.tobytes(), VERSION_FORMAT, what), cls)
-            contexts.exclusions.check(book.dim)
+            require(isinstance(stored, np.ndarray), "its type")
+            contexts = msgspec.convert(unseal(stored.tobytes(), VERSION_FORMAT, what), cls)
+            contexts.exclusions.check(width)
             for each in contexts.discriminants:
-                each.check(book.dim)
+                each.check(width)
             require(0 <= contexts.false_alarms < 0.01, "the share of false alarms")
         except (ValueError, msgspec.ValidationError) as error:
             raise Damaged(f"{what} is malformed: {error}") from None
