@@ -38,15 +38,32 @@ def are_contexts_stale(version: Encoder, kept: KeptSamples, seen: int, memory: f
     age = version.codebook.seen
     if not version.contexts or seen - age < _STALE_AGE * min(age, memory):
         return False
+    return _misjudge_recent(version.contexts, kept)
+
+
+def _misjudge_recent(contexts: Contexts, kept: KeptSamples) -> bool:
     rows = kept.recent()[0]
-    return bool(version.contexts.rule_out(rows).sum() > _STALE_SHARE * len(rows))
+    return bool(contexts.rule_out(rows).sum() > _STALE_SHARE * len(rows))
 
 
-def fit_contexts(learner: Learner, kept: KeptSamples, layout: Layout, span: float) -> Contexts | None:
+def next_contexts(
+    inherited: Contexts | None, learner: Learner, kept: KeptSamples, layout: Layout, seen: int, memory: float
+) -> Contexts | None:
+    """Those for a new version. `inherited` are of the codebook that the model went on from, if it did.
+
+    The rows since then may show only a few of the words, so those stay while they stand for more samples.
+    """
+    fresh, since = _fit(learner, kept, layout, min(seen, memory)), kept.distance_count
+    if inherited is None or since >= min(seen - since, memory) or _misjudge_recent(inherited, kept):
+        return fresh
+    return fresh if fresh and fresh.words - inherited.words else inherited
+
+
+def _fit(learner: Learner, kept: KeptSamples, layout: Layout, span: float) -> Contexts | None:
     """None if no word can be told from the other values. The remembered rows stand for `span` samples."""
     categories = [np.array(list(words.values())) for words in layout.words.values() if len(words) > 1]
     categories = categories[: _MAX_WORK // (_MIN_ROWS * layout.width)]
-    if not categories or (rows := learner.remembered()) is None:
+    if not categories or (rows := learner.remembered_samples()) is None:
         return None
     most = min(min(_MAX_VALUES, _MAX_WORK // len(categories)) // layout.width, _MAX_ROWS)
     rows = some_of(np.concatenate([rows, kept.held.values]) if learner.holds_out else rows, most)

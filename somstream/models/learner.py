@@ -93,6 +93,10 @@ class Learner(ABC):
         """Rows that stand for the stream, if the rule keeps any. Hits are counted on them."""
         return None
 
+    def remembered_samples(self) -> Floats | None:
+        """`remembered`, without any copies of units, which vary less than samples do."""
+        return self.remembered()
+
     def relabel(self, new_index: Integers) -> None:  # noqa: B027
         """Give class i the index `new_index[i]`. Classes may merge, and -1 retires one."""
 

@@ -16,7 +16,7 @@ from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import stats_on
 from somstream.models.answers.space import directions
 from somstream.models.answers.votes import count_votes, majority_labels
-from somstream.models.context_fitting import are_contexts_stale, fit_contexts
+from somstream.models.context_fitting import are_contexts_stale, next_contexts
 from somstream.models.features.contexts import Contexts
 from somstream.models.features.growth import Growth, Widening
 from somstream.models.features.layout import Layout
@@ -340,7 +340,7 @@ class Trainer:
         contexts = self._inherited_contexts
         if book.thresholds is None or kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
             is_wider, layout = bool(self._new_features), draft.layout
-            contexts = fit_contexts(learner, kept, layout, min(self.seen, self.options.memory or 0))
+            contexts = next_contexts(contexts, learner, kept, layout, self.seen, self.options.memory or 0)
             book.thresholds = novelty_thresholds(
                 draft.space, learner, kept, layout, is_wider, contexts, earlier
             )

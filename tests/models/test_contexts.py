@@ -43,6 +43,11 @@ def novel(model, x):
     return np.mean(model.encode(x).novelty > 1)
 
 
+def ruled_out(model, x):
+    encoder = Encoder(model.codebook())
+    return encoder.contexts.rule_out(encoder.to_columns(encoder.read(x)).values).mean()
+
+
 @pytest.mark.parametrize("make", [SOM, lambda: SOM(shape=(3, 3)), lambda: SOM(rule="kohonen"), LVQ])
 @pytest.mark.parametrize(("noisy", "others"), [(60, 0), (5, 6)])
 def test_neither_the_model_nor_the_other_features_hide_a_wrong_word(make, noisy, others):
@@ -101,13 +106,9 @@ def test_long_runs_of_a_word_are_told_by_a_sensor_that_follows_and_not_by_those_
     modes = np.arange(9000) // run % 3
     x = plant(at_gap(6), modes=modes)
     x.iloc[:, :10] = lfilter([1], [1, -0.999], x.iloc[:, :10], axis=0)
-    encoder = Encoder(learned(x).codebook())
-
-    def ruled_out(rows):
-        return encoder.contexts.rule_out(encoder.to_columns(encoder.read(rows)).values).mean()
-
-    assert ruled_out(x[LEARNED:]) < 0.01
-    assert ruled_out(with_next_mode(x[LEARNED:])) > 0.95
+    som = learned(x)
+    assert ruled_out(som, x[LEARNED:]) < 0.01
+    assert ruled_out(som, with_next_mode(x[LEARNED:])) > 0.95
 
 
 def test_a_word_that_has_moved_into_the_range_of_another_gets_a_new_version():
@@ -163,6 +164,43 @@ def test_it_lasts_through_a_new_column_soon_after_a_rollback(make, news, tmp_pat
     assert loaded.publish() == model.publish()
     assert novel(model, x[8000:]) < 0.02
     assert novel(model, with_next_mode(x[8000:])) > 0.95
+
+
+def rolled_back_and_taught(model, x):
+    model.rollback(model.codebook().version)
+    model.learn(x, (x.s0 > 0).to_numpy(int))
+    model.publish()
+    return model
+
+
+@pytest.mark.parametrize("make", [SOM, LVQ])
+def test_it_lasts_where_the_rows_since_a_rollback_have_only_one_word(make):
+    x = plant(at_gap(6), noisy=3, modes=np.arange(12_000) // 1250 % 3)
+    model = rolled_back_and_taught(learned(x, make()), x[LEARNED:6200])
+    assert ruled_out(model, x[7500:]) < 0.01
+    assert ruled_out(model, with_next_mode(x[7500:])) > 0.95
+
+
+def test_the_prototypes_that_an_lvq_goes_on_from_do_not_pass_for_samples():
+    x = plant(at_gap(6), noisy=3, modes=np.arange(12_000) // 1250 % 3)
+    later = x[LEARNED:7500].assign(heat=x.heat - 4 * (x["mode"] == "run"))
+    lvq = rolled_back_and_taught(learned(x, LVQ()), later[::-1])  # The latest rows call for new tests.
+    assert ruled_out(lvq, x[x["mode"] == "idle"]) < 0.01
+
+
+@pytest.mark.parametrize("change", ["level", "category"])
+def test_the_tests_from_before_a_rollback_give_way_to_a_change(change):
+    x = plant(at_gap(6), noisy=3)
+    som = learned(x)
+    if change == "level":
+        x = with_next_mode(x)
+        wrong = with_next_mode(x)
+    else:
+        som.configure(features=["valve"])
+        x, wrong = (x.assign(valve=np.where(sign * x.s1 > 0, "open", "shut")) for sign in (1, -1))
+    rolled_back_and_taught(som, x[LEARNED:7000])
+    assert ruled_out(som, x[7000:]) < 0.01
+    assert ruled_out(som, wrong[7000:]) > 0.8
 
 
 def test_a_model_that_is_saved_without_its_live_state_keeps_what_no_version_had_yet(tmp_path):

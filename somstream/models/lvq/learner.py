@@ -165,13 +165,16 @@ class LvqLearner(RoundLearner):
         return np.asarray((classes >= 0) & ((np.abs(x) > 0).any(1) if self.is_cosine else True))
 
     def next_round(self, last: Floats) -> None:
-        rows, is_real = self.reservoir.values, self.reservoir.times >= 0
-        real = int(np.count_nonzero(is_real))
+        rows, real = self.reservoir.values, self.remembered_samples()
         # Stand-ins are copies of prototypes, which vary less than samples do, and would give another scale.
-        if real < min(len(rows) - real, _ENOUGH_REAL_ROWS):
+        if len(real) < min(len(rows) - len(real), _ENOUGH_REAL_ROWS):
             self._begin_round(rows, self.frame.scale)
         else:
-            self._begin_round(rows if real == len(rows) else rows[is_real])
+            self._begin_round(real)
+
+    def remembered_samples(self) -> Floats:
+        rows, is_real = self.reservoir.values, self.reservoir.times >= 0
+        return rows if is_real.all() else rows[is_real]
 
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
         if not self.size:
