@@ -51,12 +51,12 @@ def next_contexts(
 ) -> Contexts | None:
     """Those for a new version. `inherited` are of the codebook that the model went on from, if it did.
 
-    The rows since then may show only a few of the words, so those stay while they stand for more samples.
+    The rows since then may show only a part of what each word goes with, and would rule out the rest. So
+    none are fitted while those rows stand for fewer samples than the codebook did.
     """
-    fresh, since = _fit(learner, kept, layout, min(seen, memory)), kept.distance_count
-    if inherited is None or since >= min(seen - since, memory) or _misjudge_recent(inherited, kept):
-        return fresh
-    return fresh if fresh and fresh.words - inherited.words else inherited
+    if (since := kept.distance_count) >= min(seen - since, memory):
+        return _fit(learner, kept, layout, min(seen, memory))
+    return None if inherited is None or _misjudge_recent(inherited, kept) else inherited
 
 
 def _fit(learner: Learner, kept: KeptSamples, layout: Layout, span: float) -> Contexts | None:

@@ -45,7 +45,8 @@ def novel(model, x):
 
 def ruled_out(model, x):
     encoder = Encoder(model.codebook())
-    return encoder.contexts.rule_out(encoder.to_columns(encoder.read(x)).values).mean()
+    rows = encoder.to_columns(encoder.read(x)).values
+    return encoder.contexts.rule_out(rows).mean() if encoder.contexts else 0.0
 
 
 @pytest.mark.parametrize("make", [SOM, lambda: SOM(shape=(3, 3)), lambda: SOM(rule="kohonen"), LVQ])
@@ -183,14 +184,15 @@ def test_it_lasts_where_the_rows_since_a_rollback_have_only_one_word(make):
 
 def test_the_prototypes_that_an_lvq_goes_on_from_do_not_pass_for_samples():
     x = plant(at_gap(6), noisy=3, modes=np.arange(12_000) // 1250 % 3)
-    later = x[LEARNED:7500].assign(heat=x.heat - 4 * (x["mode"] == "run"))
-    lvq = rolled_back_and_taught(learned(x, LVQ()), later[::-1])  # The latest rows call for new tests.
+    later = x[LEARNED:10_500].assign(heat=x.heat - 4 * (x["mode"] == "run"))
+    lvq = rolled_back_and_taught(learned(x, LVQ()), later)
+    assert lvq.codebook().contexts is not None
     assert ruled_out(lvq, x[x["mode"] == "idle"]) < 0.01
 
 
 @pytest.mark.parametrize("change", ["level", "category"])
 def test_the_tests_from_before_a_rollback_give_way_to_a_change(change):
-    x = plant(at_gap(6), noisy=3)
+    x = plant(at_gap(6), noisy=3, modes=np.random.default_rng(1).integers(3, size=13_000))
     som = learned(x)
     if change == "level":
         x = with_next_mode(x)
@@ -200,7 +202,16 @@ def test_the_tests_from_before_a_rollback_give_way_to_a_change(change):
         x, wrong = (x.assign(valve=np.where(sign * x.s1 > 0, "open", "shut")) for sign in (1, -1))
     rolled_back_and_taught(som, x[LEARNED:7000])
     assert ruled_out(som, x[7000:]) < 0.01
-    assert ruled_out(som, wrong[7000:]) > 0.8
+    som.learn(x[7000:11_000])
+    som.publish()
+    assert ruled_out(som, x[11_000:]) < 0.01 < 0.8 < ruled_out(som, wrong[11_000:])
+
+
+def test_the_few_rows_since_a_rollback_rule_out_none_that_came_before():
+    x = plant(at_gap(0), noisy=3)
+    som = learned(x)
+    rolled_back_and_taught(som, x[(x["mode"] == "idle") == (x.s1 > 0)][:1500])
+    assert ruled_out(som, x[:LEARNED]) < 0.01
 
 
 def test_a_model_that_is_saved_without_its_live_state_keeps_what_no_version_had_yet(tmp_path):

@@ -83,13 +83,6 @@ class Contexts(Struct):
     false_alarms: float
     """The share of normal rows in which a word is ruled out."""
 
-    @property
-    def words(self) -> set[int]:
-        """The columns of the words that can be ruled out."""
-        return set(self.exclusions.words.tolist()).union(
-            *(each.words.tolist() for each in self.discriminants)
-        )
-
     def rule_out(self, rows: Floats) -> Array:
         """[row]: whether it has a word that its other values rule out."""
         found = np.zeros(len(rows), bool)
