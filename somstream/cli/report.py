@@ -158,7 +158,7 @@ def _lines(fleet: Mapping[str, Findings], wording: Wording) -> list[str]:
         sentences.append(usual if len(set(bases.values())) == 1 else f"For the others: {usual}")
 
     def state_cells(name: str, state: Any) -> list[str]:
-        return states.cells(state, fleet[name].states, fleet[name].recording.selection.features or ())
+        return states.cells(state, fleet[name].states, fleet[name].names)
 
     tables = (
         entries_table("", _by_machine(fleet, "incidents"), incidents.HEADINGS, incidents.cells),

@@ -95,7 +95,7 @@ class DurableModel:
         self._versions = _StoredVersions(self.services.store, self.name, set())
         self._answered = AnsweredSamples()
         self._batches: list[Batch] = []
-        self._arrived = 0.0
+        self._arrived = self._learned_at = 0.0
         self._position = self._seen_at_start = 0
         self._stored_latest: str | None = None
         self.producers = Producers(self.name, self.services.producers)
@@ -182,11 +182,13 @@ class DurableModel:
             self._arrived = time.time()
         self._batches.append(batch)
         self.model.note_times(batch, self._arrived)
-        left, started = batch.count, time.thread_time()
+        left, started, seen = batch.count, time.thread_time(), self.model.seen
         for count, events in self.model.absorb_in_steps(
             self._timed(batch, self._arrived), self._samples_before_pause
         ):
             self._events += [ModelEvent(self.name, *event) for event in events]
+            if self.model.seen > seen:  # A row with no values is no sample.
+                self._learned_at = self._arrived
             spent = time.thread_time() - started
             self.replay_seconds += spent
             self.sample_seconds = max(spent / max(count, 1), self.sample_seconds / 4, 1e-8)
@@ -278,7 +280,7 @@ class DurableModel:
         if (model := self._model) is not None:
             committed.history, committed.uncommitted = model.history, self._versions.added
             committed.seen, committed.pinned = model.seen, model.history.pinned is not None
-            committed.seen_at_start, committed.learned_at = self._seen_at_start, self._arrived
+            committed.seen_at_start, committed.learned_at = self._seen_at_start, self._learned_at
             with suppress(Exception):  # Reads then go to the worker, which tries again and tells the cause.
                 committed.served = model.encoder()
         return committed

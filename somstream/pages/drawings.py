@@ -44,7 +44,7 @@ def features_to_draw(views: CodebookViews, first: Sequence[int], most: int = _MO
     return list(dict.fromkeys([*chosen, *views.most_varying_features(most)]))[:most]
 
 
-def map_json(views: CodebookViews, features: Sequence[int]) -> dict[str, Any]:
+def map_json(views: CodebookViews, features: Sequence[int], names: Sequence[str] | None) -> dict[str, Any]:
     book = views.codebook
     return {
         "shape": book.shape,
@@ -54,14 +54,14 @@ def map_json(views: CodebookViews, features: Sequence[int]) -> dict[str, Any]:
         "cell": views.layout.cell,
         "centers": views.layout.centers,
         "chained": views.layout.chained,
-        "axes": book.columns or [feature_name(at, book.features) for at in range(min(book.dim, 2))],
+        "axes": book.columns or [feature_name(at, names) for at in range(min(book.dim, 2))],
         "heights": None if views.u_matrix is None else _shaded(views.u_matrix),
         "hits": views.hits(),
         # As text, because JavaScript would round a large integer.
         "classes": [str(label) for label in book.classes],
         "labels": views.unit_classes,
         "planes": [
-            {"name": feature_name(feature, book.features), "words": views.words(feature)}
+            {"name": feature_name(feature, names), "words": views.words(feature)}
             | _shaded(views.plane(feature))
             for feature in features
         ],

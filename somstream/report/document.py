@@ -51,34 +51,35 @@ def _machine(findings: Findings, wording: Wording, most_incidents: int, steps: i
     recording, book = findings.recording, findings.codebook
     worst = heapq.nlargest(most_incidents, findings.incidents, lambda each: (each.end is None, each.peak))
     incidents = sorted(worst, key=lambda incident: incident.id)
-    blamed = Counter(incident.features[0] for incident in findings.incidents).most_common()
+    blamed = Counter(feature_name(incident.features[0]) for incident in findings.incidents).most_common()
     machine: dict[str, Any] = {
         "headline": wording.headline(findings),
         "summary": wording.summary(findings),
         "basis": wording.basis(findings),
         "rows": recording.count,
         "end_time": recording.end_time,
+        "is_in_time_order": recording.is_in_time_order,
         "seconds_a_row": recording.seconds_a_row,
         "judged_from": findings.judged_from,
         "is_judged": book is not None,
         "incident_count": len(findings.incidents),
         "incidents": [incident_json(incident) for incident in incidents],
-        "blamed": [feature_name(feature) for feature, _ in blamed],
+        "blamed": list(dict.fromkeys([*dict(blamed), *findings.stopped])),
     }
     if book is None or steps is None:
         return machine
     for incident, readings in zip(machine["incidents"], readings_json(findings, incidents), strict=True):
         incident |= readings
-    columns = [at if isinstance(at, int) else (book.features or ()).index(at) for at, _ in blamed]
+    names = findings.names
     return machine | {
-        "states": states_json(findings.states, book.features),
+        "states": states_json(findings.states, names),
         "traces": traces_json(findings, steps),
-        "map": _map(book, columns),
+        "map": _map(book, names, [names.index(name) for name, _ in blamed]),
     }
 
 
-def _map(book: Codebook, blamed: list[int]) -> dict[str, Any]:
+def _map(book: Codebook, names: list[str], blamed: list[int]) -> dict[str, Any]:
     views, encoder = CodebookViews(book), Encoder(book)
-    return map_json(views, features_to_draw(views, blamed, _PLANES)) | {
+    return map_json(views, features_to_draw(views, blamed, _PLANES), names) | {
         "states": encoder.states_of_codes[:-1]
     }

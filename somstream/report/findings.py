@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from somstream.models import Model, create_model
+from somstream.models.features.layout import Layout
 from somstream.models.monitor.baseline import FIRST_FIT
 from somstream.models.monitor.fitting import MIN_ROWS
 from somstream.protocol.arrays import Integers
@@ -22,6 +23,15 @@ from somstream.report.recordings import Recording
 Basis = Literal["healthy file", "first rows", "itself"]
 
 _MOST_ABNORMAL = 0.75  # of the rows of an operating state
+_SILENT_GAPS, _SILENT_ROWS = (
+    3,
+    50,
+)  # A sensor has stopped after this many times its longest gap, and more rows.
+
+
+class LastReading(NamedTuple):
+    row: int
+    time: float | None
 
 
 @dataclass
@@ -36,7 +46,11 @@ class Findings:
     judged_from: int = 0
     """The first row that was judged."""
     codebook: Codebook | None = None
-    """None if there were too few rows to judge any."""
+    """None if there were too few rows to learn from, or none to judge."""
+    empty_rows: int = 0
+    """Of those from `judged_from` on, how many have no reading at all."""
+    silent: dict[str, LastReading | None] = field(default_factory=dict)
+    """The sensors that stopped for good, or never gave a reading."""
     incidents: list[Incident] = field(default_factory=list)
     states: list[OperatingState] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
@@ -45,6 +59,16 @@ class Findings:
     def least_rows(self) -> int:
         """From which what is normal can be learned."""
         return FIRST_FIT + 1 if self.basis == "itself" else MIN_ROWS
+
+    @property
+    def names(self) -> list[str]:
+        """Of the sensors, in the model's order."""
+        return list((self.codebook and self.codebook.features) or self.recording.names)
+
+    @property
+    def stopped(self) -> list[str]:
+        """The silent sensors that once gave readings. A column that never had any may be no sensor."""
+        return [name for name, last in self.silent.items() if last and self.codebook]
 
     @property
     def open_incidents(self) -> list[Incident]:
@@ -71,10 +95,10 @@ class Findings:
         return sum(earlier.state != later.state for earlier, later in pairwise(self.spans))
 
     @property
-    def urgency(self) -> tuple[bool, float, bool]:
+    def urgency(self) -> tuple[bool, float, bool, bool]:
         """Greatest for the machine to look at first."""
         peak = max((incident.peak for incident in self.open_incidents or self.incidents), default=0)
-        return bool(self.open_incidents), peak, self.codebook is None
+        return bool(self.open_incidents), peak, bool(self.stopped), self.codebook is None
 
 
 def judge(
@@ -89,18 +113,46 @@ def judge(
     findings.normal_rows = model.seen
     if model.seen < findings.least_rows:
         return findings
+    findings.judged_from = (
+        _position(FIRST_FIT, positions) if findings.basis == "itself" else healthy_rows or 0
+    )
     findings.codebook = model.codebook(model.publish())
+    _find_silences(findings, Layout.of(findings.codebook))
+    if findings.judged_from + findings.empty_rows >= recording.count:
+        findings.codebook = None
+        return findings
     scanned = _scan(model, findings)
     if findings.basis == "itself":
-        findings.judged_from = int(_position(FIRST_FIT, positions))
         findings.incidents = [_by_position(incident, positions) for incident in learned]
     else:
-        findings.judged_from, findings.left_out = healthy_rows or 0, len(learned)
+        findings.left_out = len(learned)
         findings.incidents = [each for each in scanned if findings.rows_of(each).stop > findings.judged_from]
     _drop_states_of_faults(findings)
+    names = findings.names
     for number, incident in enumerate(findings.incidents, 1):
         incident.id, incident.state = number, state_at(findings.spans, incident.start)
+        incident.features = [names[at] if isinstance(at, int) else at for at in incident.features]
     return findings
+
+
+def _find_silences(findings: Findings, layout: Layout) -> None:
+    """The monitor passes over empty rows and sensors that never read, and gets used to a long silence."""
+    lasts: list[LastReading | None] = [None] * layout.count
+    longest_gaps = np.zeros(layout.count, np.int64)
+    for first, batch in findings.recording.parts():
+        present = ~np.isnan(layout.without_placeholders(batch.samples).values)
+        findings.empty_rows += int((~present[max(findings.judged_from - first, 0) :].any(1)).sum())
+        for column, last in enumerate(lasts):
+            if len(rows := np.flatnonzero(present[:, column])):
+                gaps = np.diff(rows, prepend=(last.row if last else -1) - first)
+                longest_gaps[column] = max(longest_gaps[column], gaps.max())
+                time = np.nan if batch.times is None else float(batch.times[rows[-1]])
+                lasts[column] = LastReading(first + int(rows[-1]), None if np.isnan(time) else time)
+    findings.silent = {
+        name: last
+        for name, last, gap in zip(findings.names, lasts, longest_gaps, strict=True)
+        if last is None or findings.recording.count - last.row > _SILENT_GAPS * gap + _SILENT_ROWS
+    }
 
 
 def _drop_states_of_faults(findings: Findings) -> None:

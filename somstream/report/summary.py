@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from somstream.pages.drawings import feature_name
-from somstream.report.findings import Findings
+from somstream.report.findings import Findings, LastReading
 
 _SENSORS_NAMED = 3
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60))
@@ -21,6 +21,8 @@ class Wording:
         count, still_open = len(findings.incidents), findings.open_incidents
         if findings.codebook is None:
             return "Too few rows to judge"
+        if not count and findings.stopped:
+            return f"No incidents, but {_counted(len(findings.stopped), 'sensor')} silent at the end"
         if not count:
             return "Nothing abnormal was found"
         if not still_open:
@@ -37,12 +39,27 @@ class Wording:
             )
         sentences = [f"The recording has {extent}."]
         if findings.codebook is not None:
-            sentences += [*self._of_incidents(findings), self._of_states(findings)]
+            sentences += self._of_incidents(findings) + self._of_silences(findings)
+            sentences.append(self._of_states(findings))
+        return sentences
+
+    def _of_silences(self, findings: Findings) -> list[str]:
+        together: dict[LastReading | None, list[str]] = {}
+        for name, last in findings.silent.items():
+            together.setdefault(last, []).append(name)
+        sentences = [
+            f"{_listed(names, _SENSORS_NAMED)} gave no readings "
+            + (f"after {self._moment(*last)}." if last else "at all.")
+            for last, names in together.items()
+        ]
+        if findings.empty_rows:
+            sentences.append(f"{_counted(findings.empty_rows, 'row')} had no readings to judge.")
         return sentences
 
     def _of_incidents(self, findings: Findings) -> list[str]:
         if not (incidents := findings.incidents):
-            return ["No sensor left its usual range, disagreed with the others, stuck or went silent."]
+            last = " or stuck" if findings.silent or findings.empty_rows else ", stuck or went silent"
+            return [f"No sensor left its usual range, disagreed with the others{last}."]
         rows, worst = findings.abnormal_rows, max(incidents, key=lambda incident: incident.peak)
         share = rows / (findings.recording.count - min(findings.judged_from, incidents[0].start))
         sentences = [f"It was abnormal for {_length(findings, rows)}, {_percent(share)} of what was judged."]
@@ -52,30 +69,34 @@ class Wording:
             for each in findings.open_incidents
         ]
         if len(incidents) > 1:
+            size = {"stuck": "which was stuck", "missing": "which was silent"}.get(
+                worst.sign, f"and was {worst.peak:,.1f} times as far off as is normal"
+            )
             sentences.append(
                 f"The worst incident began at {self._moment(worst.start, worst.start_time)}, "
-                f"in {feature_name(worst.features[0])}, "
-                f"and was {worst.peak:,.1f} times as far off as is normal."
+                f"in {feature_name(worst.features[0])}, {size}."
             )
         blamed = Counter(feature_name(incident.features[0]) for incident in incidents).most_common()
         named = [f"{name} ({_counted(count, 'incident')})" if count > 1 else name for name, count in blamed]
         sentences.append(f"The sensor{'s' * (len(named) > 1)} to check: {_listed(named, _SENSORS_NAMED)}.")
         if lasting := sum(incident.outcome == "absorbed" for incident in incidents):
             sentences.append(
-                f"{_counted(lasting, 'change')} did not go away, and from then on counted as normal."
+                f"{_counted(lasting, 'change')} lasted long enough to be taken as the new normal."
             )
         return sentences
 
     def _of_states(self, findings: Findings) -> str:
         count = len(findings.states)
         if count < 2:
-            return "It ran in one operating state throughout."
+            return "No distinct operating states were found."
         return f"It ran in {count} operating states, and switched {_counted(findings.switches, 'time')}."
 
     def basis(self, findings: Findings) -> str:
         """What was taken as normal."""
         rows = _counted(findings.normal_rows, "row")
         source = {"healthy file": f"the {rows} of {self.healthy_file}", "first rows": f"the first {rows}"}
+        if findings.codebook is None and findings.normal_rows >= findings.least_rows:
+            return f"Besides {source[findings.basis]}, which show what is normal, no row has readings."
         if findings.codebook is None:
             has = f"it has {rows}" if findings.basis == "itself" else f"there are {source[findings.basis]}"
             return f"Learning what is normal takes {findings.least_rows} rows with readings, and {has}."
@@ -100,6 +121,8 @@ def fleet_headline(fleet: Mapping[str, Findings]) -> str:
     headline = f"{troubled:,} of {_counted(len(fleet), 'machine')} had incidents"
     if still := sum(bool(findings.open_incidents) for findings in fleet.values()):
         headline += f", and {still:,} {'was' if still == 1 else 'were'} still abnormal at the end"
+    if silent := sum(bool(findings.stopped) for findings in fleet.values()):
+        headline += f"; {silent:,} had a sensor that was silent at the end"
     if unjudged := sum(findings.codebook is None for findings in fleet.values()):
         headline += f"; {unjudged:,} had too few rows to judge"
     return headline

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from somstream.models.features.layout import Layout
-from somstream.pages.drawings import feature_name
 from somstream.protocol.arrays import Floats
 from somstream.protocol.incidents import Incident
 from somstream.report.findings import Findings
@@ -40,7 +39,7 @@ class Readings:
 def traces_json(findings: Findings, most_steps: int) -> dict[str, Any]:
     """Each sensor's least and greatest reading in each step of rows, so that no spike is lost."""
     recording, readings = findings.recording, Readings(findings)
-    count, names = recording.count, readings.layout.names
+    count, names = recording.count, findings.names
     step = 1 if count <= 2 * most_steps else -(-count // most_steps)
     firsts = np.arange(0, count, step)
     lows, highs = np.full((2, len(firsts), readings.layout.count), np.nan)
@@ -58,10 +57,10 @@ def traces_json(findings: Findings, most_steps: int) -> dict[str, Any]:
     spans = starts.searchsorted(middles, "right") - 1
     return {
         "step": step,
-        "times": times.astype("<f8").tobytes() if recording.is_in_time_order else None,
+        "times": times.astype("<f8").tobytes() if recording.has_time_axis else None,
         "states": np.where((spans >= 0) & (middles <= ends[spans]), states[spans], 0).astype("<u2").tobytes(),
         "sensors": [
-            {"name": feature_name(column, names), "words": list(map(str, readings.words.get(column, ())))}
+            {"name": names[column], "words": list(map(str, readings.words.get(column, ())))}
             | _packed(lows[:, column], highs[:, column] if step > 1 else None)
             for column in range(readings.layout.count)
         ],
@@ -108,12 +107,14 @@ class _Moments:
 
 def readings_json(findings: Findings, incidents: list[Incident]) -> list[dict[str, Any]]:
     """For each incident, what its first sensor read `during` it and just `before`, if that is a number."""
-    readings = Readings(findings)
+    readings, names = Readings(findings), findings.names
     switches = [later.start for earlier, later in pairwise(findings.spans) if earlier.state != later.state]
     measured: list[dict[str, _Moments]] = []
     for incident in incidents:
-        feature, windows = incident.features[0], _windows(findings.rows_of(incident), switches)
-        column = feature if isinstance(feature, int) else (readings.layout.names or ()).index(feature)
+        column, windows = (
+            names.index(str(incident.features[0])),
+            _windows(findings.rows_of(incident), switches),
+        )
         is_number = column not in readings.layout.types
         measured.append({name: _Moments(column, rows) for name, rows in windows.items() if is_number})
     for first, values, _ in readings:

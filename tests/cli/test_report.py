@@ -132,3 +132,53 @@ def test_what_cannot_be_judged_names_the_cause_and_leaves_no_page(report, tmp_pa
 @pytest.mark.parametrize("file", ["day.csv", "good.csv"])
 def test_the_page_never_replaces_what_is_read(report, file):
     assert "would replace" in report(f"day.csv --healthy good.csv -o {file}", 2).stderr
+
+
+@pytest.mark.parametrize("flags", ["", "--healthy-until 2026-03-04T01:00Z"])
+def test_a_file_with_its_newest_row_first_is_judged_from_its_oldest(report, flags):
+    table = table_of(with_step(pump(40_000, 1), "shake", 40, 39_800))
+    table.to_csv("up.csv", index=False)
+    table[::-1].to_csv("down.csv", index=False)
+    assert found(report(f"down.csv {flags} --json"))[-1] == (39_800, "shake", "open")
+    assert report(f"down.csv {flags}").stdout == report(f"up.csv {flags}").stdout
+
+
+def test_with_no_header_a_sensor_is_called_by_its_place_in_the_file(report):
+    table_of(FAULTY).to_csv("bare.csv", index=False, header=False)
+    assert [sensor for _, sensor, _ in found(report("bare.csv --json"))] == ["column 4", "column 5"]
+    text = report("bare.csv").stdout
+    assert "column 5 has not been normal" in text and "  column 5\n" in text and "column 2=" in text
+
+
+def test_a_logger_that_stopped_does_not_pass_for_a_machine_that_is_well(report):
+    x = pump(3000, 3)
+    x[2000:] = np.nan
+    table_of(x).to_csv("stopped.csv", index=False)
+    text = report("stopped.csv").stdout
+    assert text.startswith("No incidents, but 5 sensors silent at the end.") and "went silent" not in text
+    assert "2 more gave no readings after 2026-03-04 00:33:19.\n1,000 rows had no readings" in text
+
+
+def test_a_sensor_that_stopped_is_dated_and_one_that_reports_seldom_is_not_named(report):
+    x = pump(6000, 3)
+    x[2000:, 2] = x[np.arange(6000) % 200 != 0, 4] = np.nan
+    x[5000:5002, 3] += 0.3
+    table_of(x).to_csv("stopped.csv", index=False)
+    text = report("stopped.csv").stdout
+    assert "\nheat gave no readings after 2026-03-04 00:33:19." in text and text.count("no readings") == 1
+
+
+def test_the_size_of_a_silence_is_not_given_as_a_distance(report):
+    x = pump(8000, 1)
+    x[5400:5600, 2] = x[7000:7200, 4] = np.nan
+    table_of(x).to_csv("gaps.csv", index=False)
+    assert "01:30:00, in heat, which was silent." in report("gaps.csv --healthy good.csv").stdout
+
+
+def test_no_readings_to_judge_is_not_called_normal(report):
+    table_of(np.full((500, 5), np.nan)).to_csv("blank.csv", index=False)
+    assert "no row has readings" in report("blank.csv --healthy good.csv -o page.html", 1).stderr
+    tables = [table_of(pump(rows)).assign(unit=name) for name, rows in (("on", 5000), ("off", 3000))]
+    pd.concat(tables).to_csv("fleet.csv", index=False)
+    text = report("fleet.csv --model-column unit --healthy-until 2026-03-04T01:00Z -o page.html").stdout
+    assert "off: Too few rows to judge." in text and "on: Nothing abnormal" in text

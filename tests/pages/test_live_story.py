@@ -131,7 +131,8 @@ def test_polls_add_nothing_to_the_history(daemon, page, create):
     (model := create("som", shape=(2, 2))).learn(pump(1000))
     page.goto(f"{daemon.http}/#{model.name}")
     expect(page.locator("#verdict")).to_have_text("Well")
-    trends = [page.wait_for_event("response").json()["model"]["trend"] for _ in range(6)]
+    polls = (page.wait_for_event("response", lambda reply: "live.json" in reply.url) for _ in range(6))
+    trends = [poll.json()["model"]["trend"] for poll in polls]
     assert trends[0]["time"] and all(trend == trends[0] for trend in trends)
 
 
@@ -153,3 +154,26 @@ def test_the_demo_shows_its_fault(page):
             page.close()
         finally:
             demo.terminate()
+
+
+def test_a_monitor_does_not_vouch_for_samples_that_were_only_encoded(daemon, page, create):
+    (model := create("som", shape=(4, 4), features=SENSORS)).learn(pump(5000))
+    page.goto(f"{daemon.http}/#{model.name}")
+    expect(page.locator("#states")).to_contain_text("now")
+    model.encode(with_step(pump(300, 1), "volts", 40, 0))
+    expect(page.locator("#verdict")).to_contain_text("Not as usual: volts")
+    model.encode(pump(600, 2))
+    expect(page.locator("#verdict")).to_have_text("Well")
+    expect(page.locator("#facts")).not_to_contain_text("running in")
+    expect(page.locator("#states")).not_to_contain_text("now")
+
+
+def test_a_sensor_that_reports_seldom_is_not_dead_and_an_empty_row_is_no_sample(daemon, page, create):
+    model, x = create("som", shape=(4, 4), features=SENSORS), pump(9000)
+    x[np.arange(9000) % 150 != 0, 4] = np.nan
+    model.learn(x)
+    address = f"{daemon.http}/live.json?model={model.name}"
+    before = page.request.get(address).json()["model"]
+    model.learn(np.full((100, 5), np.nan))
+    after = page.request.get(address).json()["model"]
+    assert after["condition"] == "well" and after["heard_at"] == before["heard_at"]

@@ -127,3 +127,17 @@ def test_a_viewer_with_no_scripts_still_gets_the_findings(written, browser):
     with browser.new_context(java_script_enabled=False) as context:
         (page := context.new_page()).goto(written(table_of(FAULTY)).as_uri())
         assert re.search(r"1 incident\..*2026-03-04T01:30:00Z.*volts", page.inner_text("pre"), re.S)
+
+
+@pytest.mark.parametrize(
+    ("hours", "why", "lasted"),
+    [(720, "mostly pauses", "30 dayswith readings for about 3 min"), (-1, "out of order", r"2\d\d rows")],
+)
+def test_a_jump_in_time_hides_no_readings_and_is_not_taken_for_a_length(written, page, hours, why, lasted):
+    table = table_of(FAULTY)
+    table.loc[5500:, "time"] += pd.Timedelta(hours=hours)
+    page.goto(written(table).as_uri())
+    expect(page.locator("td[data-heading=Lasted]")).to_have_text(re.compile(lasted))
+    expect(page.get_by_text("The axis counts rows")).to_contain_text(why)
+    page.locator(".u-over").nth(1).hover()
+    expect(page.locator("h4 small").first).to_have_text(re.compile(r"row [34],\d{3}: "))

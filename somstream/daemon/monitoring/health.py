@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from somstream.daemon.monitoring.measurement import Measurement, stuck_features
-from somstream.daemon.monitoring.model_metrics import DEAD_FEATURE_MISSING_SHARE
 from somstream.pages.drawings import feature_name
 from somstream.protocol.incidents import Incident
 
@@ -48,7 +47,7 @@ UNMEASURED = Health("unmeasured")
 def health_of(measurement: Measurement, before: Health) -> Health:
     stats, incidents = measurement.description.stats, measurement.incidents
     states = {each["id"]: each["name"] or each["id"] for each in stats.get("states", ())}
-    state = states.get(stats.get("state")) if len(states) > 1 else None
+    state = states.get(stats.get("state")) if len(states) > 1 and measurement.is_watched else None
     if still_open := [incident for incident in incidents if incident.outcome == "open"]:
         worst, first = max(still_open, key=lambda incident: incident.peak), still_open[0]
         return Health(
@@ -79,7 +78,7 @@ def _without_incident(measurement: Measurement) -> Health:
         if not (far := _far_off(measurement)):
             return Health("novel", severity=stats["novel_ratio"])
         return Health("novel", None, feature_name(far[0], names), "far off", stats["novel_ratio"])
-    dead = np.flatnonzero(np.array(stats.get("missing_by_feature", ())) >= DEAD_FEATURE_MISSING_SHARE)
+    dead = np.flatnonzero(np.array(stats.get("missing_by_feature", ())) == 1)
     if len(dead) and fresh.count >= _MIN_SAMPLES_TO_BE_DEAD:
         return Health("dead sensor", None, feature_name(int(dead[0]), names), "missing", len(dead))
     if stats["drifting"] and not stats.get("monitored"):
@@ -89,15 +88,8 @@ def _without_incident(measurement: Measurement) -> Health:
 
 
 def _is_novel(measurement: Measurement) -> bool:
-    """A monitor is the better judge, but only of samples that are learned."""
-    stats, fresh = measurement.fresh_stats, measurement.fresh
-    if (
-        fresh is None
-        or fresh.count < _MIN_SAMPLES
-        or (stats.get("monitored") and not measurement.is_only_asked)
-    ):
-        return False
-    return bool(stats.get("novel_ratio", 0) > _NOVEL_SHARE)
+    fresh = measurement.fresh
+    return bool(fresh and fresh.count >= _MIN_SAMPLES and measurement.unwatched_novel_ratio > _NOVEL_SHARE)
 
 
 def _far_off(measurement: Measurement) -> list[int]:
@@ -138,5 +130,6 @@ def suspects_of(measurement: Measurement) -> list[Suspect]:
     found += [Suspect(feature, "constant") for feature in stuck_features(stats, measurement.fresh) or ()]
     first: dict[int, Suspect] = {}
     for suspect in found:
-        first.setdefault(suspect.feature, suspect)
+        if first.setdefault(suspect.feature, suspect).sign == "also":  # Any other sign says more.
+            first[suspect.feature] = suspect
     return list(first.values())

@@ -88,7 +88,7 @@ class Live:
         features = sorted(features_to_draw(views, [suspect.feature for suspect in suspects]))
         shown["version"], shown["map_key"] = served.version, f"{served.version}.{hash(tuple(features))}"
         if has != shown["map_key"]:
-            shown["map"] = map_json(views, features)
+            shown["map"] = map_json(views, features, views.codebook.features)
         if fresh is not None:
             shown["recent"] = _recent(served, fresh, views) | {
                 "traces": _traces(served, fresh, suspects, names)

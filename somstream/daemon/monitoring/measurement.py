@@ -41,8 +41,10 @@ class Measurement(NamedTuple):
     """Those of them that came since it was loaded, if any did. It may have answered many after the others."""
     fresh_stats: dict[str, Any]
     incidents: list[Incident]
-    is_only_asked: bool
-    """Whether it has learned none of the fresh samples."""
+    is_watched: bool
+    """Whether a monitor has seen any of the fresh samples."""
+    unwatched_novel_ratio: float
+    """How far their novel share exceeds that of the samples that a monitor saw and judged."""
 
     @classmethod
     def of(cls, own: OfModel, status: ModelStatus) -> Self:
@@ -60,8 +62,12 @@ class Measurement(NamedTuple):
             fresh_stats = {key: value for key, value in stats.items() if not _is_of_samples(key)}
             fresh_stats |= quality.stats_on(served, fresh) if served and fresh else {}
         fresh = fresh if fresh and fresh.count else None
-        description, is_only_asked = replace(description, stats=stats), seen == status.seen_at_start
-        return cls(description, served, samples, fresh, fresh_stats, incidents, is_only_asked)
+        is_watched = bool(stats.get("monitored")) and seen != status.seen_at_start
+        unwatched = fresh_stats.get("novel_ratio", 0)
+        if is_watched:
+            unwatched = unwatched - description.stats.get("novel_ratio", 0) if answered.count else 0
+        description = replace(description, stats=stats)
+        return cls(description, served, samples, fresh, fresh_stats, incidents, is_watched, unwatched)
 
     @property
     def stuck(self) -> list[int] | None:

@@ -11,7 +11,7 @@ from somstream.protocol.results import Description
 DETAILS_PER_MODEL = 32
 """The most features or classes that one metric lists for one model."""
 DETAILS_IN_ALL = 20_000
-DEAD_FEATURE_MISSING_SHARE = 0.99
+_DEAD_FEATURE_MISSING_SHARE = 0.99
 
 _HELP = {
     "samples_learned_total": "Samples or episodes that the model has learned.",
@@ -87,7 +87,7 @@ def lines_of(model: str, description: Description, stuck: list[int] | None) -> L
     if "states" in stats:
         values["states"] = len(stats["states"])
     if missing:
-        values["dead_features"] = sum(share >= DEAD_FEATURE_MISSING_SHARE for share in missing)
+        values["dead_features"] = sum(share >= _DEAD_FEATURE_MISSING_SHARE for share in missing)
     if stuck is not None:
         values["stuck_features"] = len(stuck)
     lines = {metric: [_line(metric, model, value)] for metric, value in values.items() if value is not None}

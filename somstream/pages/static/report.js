@@ -19,8 +19,8 @@ const timeText = clock(report.zone);
 
 const section = (title, ...children) => element("section", "", element("h3", "", title), ...children);
 const note = (...texts) => element("p", "note", ...texts);
-const toneOf = ({ is_judged, incidents }) =>
-  !is_judged ? "dim" : incidents.some(({ end }) => end === null) ? "bad" : incidents.length ? "warn" : "good";
+const toneOf = ({ is_judged, incidents, blamed }) =>
+  !is_judged ? "dim" : incidents.some(({ end }) => end === null) ? "bad" : blamed.length ? "warn" : "good";
 
 /** Its content is made when it is first opened. */
 function folded(title, content, isOpen = false) {
@@ -45,6 +45,7 @@ function incidentSection(machine, traces, sensors) {
     timeText,
     last: { row: machine.rows - 1, time: machine.end_time },
     states: machine.states?.list,
+    secondsARow: machine.seconds_a_row,
   };
   const size =
     "Size is how far off the readings were at their worst, where 1× is the edge of what is normal.";
@@ -83,9 +84,13 @@ function sensorSection(machine, traces, reset) {
   const draw = (own) => own.map((sensor) => traces.sensor(sensor));
   const { step } = machine.traces;
   const thinned = step > 1 ? `Each point has the least and the greatest of ${counted(step, "row")}. ` : "";
+  const why = machine.is_in_time_order
+    ? "the recording is mostly pauses"
+    : "some times are missing or out of order";
+  const axis = traces.isTime || machine.end_time === null ? "" : `The axis counts rows, since ${why}. `;
   return section(
     "Readings",
-    note(thinned, element("span", "screen", "Drag across a chart to look closer. "), reset),
+    note(axis, thinned, element("span", "screen", "Drag across a chart to look closer. "), reset),
     legend(machine, true),
     ...draw(sensors.slice(0, shown)),
     ...(sensors.length > shown
@@ -100,7 +105,7 @@ function stateSection({ states, rows, seconds_a_row: step }) {
     return section("Operating states", note("The readings show no distinct ways of running."));
   return section(
     "Operating states",
-    stateTable(states, lengthOf, rows),
+    stateTable(states, lengthOf, { total: rows }),
     note("They were found from the readings alone."),
   );
 }
@@ -171,7 +176,7 @@ function fleet({ headline, machines }) {
     parts[place].scrollIntoView();
   };
   const rows = machines.flatMap((machine, place) => {
-    if (!machine.incidents.length) return [];
+    if (!machine.is_judged || !machine.blamed.length) return [];
     const others = machine.blamed.length - SENSORS_NAMED;
     const sensors =
       machine.blamed.slice(0, SENSORS_NAMED).join(", ") + (others > 0 ? ` and ${others} more` : "");

@@ -69,7 +69,9 @@ export function showStatus(model, now) {
   byId("states-card").hidden = !(model.states?.list.length > 1);
   if (!model.incidents) return;
   showIncidents(model);
-  fill(byId("states"), [stateTable(model.states, (rows) => counted(Math.round(rows), "row"))]);
+  fill(byId("states"), [
+    stateTable(model.states, (rows) => counted(Math.round(rows), "row"), { isRunning: model.state !== null }),
+  ]);
   byId("earlier").onclick = () => {
     listsAll = !listsAll;
     showIncidents(model);

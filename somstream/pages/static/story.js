@@ -18,7 +18,7 @@ const OUTCOMES = {
   open: "still going on",
   recovered: "recovered",
   superseded: "gave way to another",
-  absorbed: "stayed, and became the new normal",
+  absorbed: "lasted, and was taken as the new normal",
   accepted: "accepted as normal",
 };
 const SENSORS_NAMED = 4;
@@ -58,22 +58,35 @@ function whatHappened(incident) {
   return [sensor, ` was ${SIGNS[incident.sign]}`, element("small", "below", notes)];
 }
 
+function lengthText(rows, seconds, secondsARow) {
+  if (seconds < 1 || secondsARow === null) return element("span", "whole", counted(rows, "row"));
+  const recorded = rows * secondsARow;
+  const pauses = seconds > 2 * recorded ? `with readings for about ${duration(recorded)}` : "";
+  return [
+    element("span", "whole", duration(seconds)),
+    ...(pauses ? [element("small", "below", pauses)] : []),
+  ];
+}
+
 /**
  * `last` is the latest `row` and its `time`, up to which an open incident has lasted. `label` gives what
- * stands for an incident in the first column.
+ * stands for an incident in the first column. `secondsARow` is the usual step in time, or null if the times
+ * are not to be trusted.
  */
-export function incidentTable(incidents, { timeText, last, states = [], label = ({ id }) => String(id) }) {
+export function incidentTable(
+  incidents,
+  { timeText, last, secondsARow, states = [], label = ({ id }) => String(id) },
+) {
   const rows = incidents.map((incident) => {
     const { start, start_time: from, peak, outcome } = incident;
     const [end, until] = incident.end === null ? [last.row, last.time] : [incident.end, incident.end_time];
-    const lasted =
-      from !== null && until - from >= 1 ? duration(until - from) : counted(end - start + 1, "row");
+    const lasted = lengthText(end - start + 1, from === null ? 0 : until - from, secondsARow);
     const state = states.length > 1 && states.find(({ id }) => id === incident.state);
     return [
       label(incident),
       element("span", "whole", from === null ? `row ${whole(start)}` : timeText(from)),
-      element("span", "whole", isSlowChange(incident) ? "–" : lasted),
-      `${peak < 100 ? peak.toFixed(1) : figure(peak)}×`,
+      isSlowChange(incident) ? "–" : lasted,
+      ["stuck", "missing"].includes(incident.sign) ? "–" : `${peak < 100 ? peak.toFixed(1) : figure(peak)}×`,
       whatHappened(incident),
       state ? stateName(state) : "",
       element("span", outcome === "open" ? "bad" : outcome === "absorbed" ? "warn" : "", OUTCOMES[outcome]),
@@ -83,7 +96,7 @@ export function incidentTable(incidents, { timeText, last, states = [], label = 
 }
 
 /** `lengthOf` gives a number of rows in words, and `total` is how many there are, if that is known. */
-export function stateTable({ features, list }, lengthOf, total) {
+export function stateTable({ features, list }, lengthOf, { total, isRunning }) {
   const spans = features.map((_, at) => {
     const values = list.map(({ center }) => center[at]).filter((value) => typeof value === "number");
     return Math.max(...values) - Math.min(...values) || Infinity;
@@ -97,7 +110,7 @@ export function stateTable({ features, list }, lengthOf, total) {
       [
         painted("swatch", stateColor(state.id)),
         stateName(state),
-        element("small", "", state.current && !total ? " now" : ""),
+        element("small", "", state.current && isRunning ? " now" : ""),
       ],
       element("span", "whole", bar, percent(state.share)),
       total ? element("span", "whole", lengthOf(state.share * total)) : "",
