@@ -58,7 +58,6 @@ def _machine(findings: Findings, wording: Wording, most_incidents: int, steps: i
         "basis": wording.basis(findings),
         "rows": recording.count,
         "end_time": recording.end_time,
-        "is_in_time_order": recording.is_in_time_order,
         "seconds_a_row": recording.seconds_a_row,
         "judged_from": findings.judged_from,
         "is_judged": book is not None,

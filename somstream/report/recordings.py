@@ -9,8 +9,10 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
+from somstream.files.tables.choice.roles import Role
 from somstream.files.tables.choice.selection import ModelNeeds, Selection
 from somstream.files.tables.rows import FileRows
+from somstream.files.tables.source import unnamed
 from somstream.files.tables.table import ModelKey, Table
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest
@@ -49,6 +51,17 @@ class Recording:
         own = self.selection
         called = own.columns if own.named else [f"column {number}" for number in own.columns]
         return list(own.features or own.needs.features or called)
+
+    @property
+    def unused(self) -> list[str]:
+        """The named columns that may be sensors but have no numbers, each with what it holds."""
+        own = self.selection
+        nameless = set(map(unnamed, range(len(own.columns) + len(own.left_out))))
+        return [
+            f"{name} ({reason})"
+            for name, reason in own.left_out.items()
+            if own.named and name not in nameless and reason in (Role.EMPTY.value, Role.TEXT.value)
+        ]
 
     @property
     def needs(self) -> ModelNeeds:

@@ -38,6 +38,8 @@ class Wording:
                 f", from {self._moment(0, recording.start_time)} to {self._moment(0, recording.end_time)}"
             )
         sentences = [f"The recording has {extent}."]
+        if unused := recording.unused:
+            sentences.append(f"Not judged: {_listed(unused, _SENSORS_NAMED)}.")
         if findings.codebook is not None:
             sentences += self._of_incidents(findings) + self._of_silences(findings)
             sentences.append(self._of_states(findings))

@@ -182,3 +182,8 @@ def test_no_readings_to_judge_is_not_called_normal(report):
     pd.concat(tables).to_csv("fleet.csv", index=False)
     text = report("fleet.csv --model-column unit --healthy-until 2026-03-04T01:00Z -o page.html").stdout
     assert "off: Too few rows to judge." in text and "on: Nothing abnormal" in text
+
+
+def test_the_summary_names_the_columns_that_were_not_judged(report):
+    table_of(pump(600)).assign(volts=np.nan, mode="auto").to_csv("few.csv", index=False)
+    assert "\nNot judged: volts (empty) and mode (text).\n" in report("few.csv").stdout

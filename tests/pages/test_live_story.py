@@ -177,3 +177,13 @@ def test_a_sensor_that_reports_seldom_is_not_dead_and_an_empty_row_is_no_sample(
     model.learn(np.full((100, 5), np.nan))
     after = page.request.get(address).json()["model"]
     assert after["condition"] == "well" and after["heard_at"] == before["heard_at"]
+
+
+def test_it_is_well_only_since_its_last_incident_even_if_that_was_never_seen_open(daemon, page, create):
+    model, x = create("som", shape=(4, 4), features=SENSORS), with_step(pump(6000), "heat", 20, 5400, 5600)
+    times = MIDNIGHT + np.arange(6000.0)
+    model.learn(x[:5300], time=times[:5300])
+    page.goto(f"{daemon.http}/#{model.name}")
+    expect(page.locator("#verdict")).to_have_text("Well")
+    model.learn(x[5300:], time=times[5300:])
+    expect(page.locator("#facts")).to_contain_text("since 2026-03-04 01:33:")

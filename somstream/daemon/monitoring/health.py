@@ -7,7 +7,6 @@ import numpy as np
 
 from somstream.daemon.monitoring.measurement import Measurement, stuck_features
 from somstream.pages.drawings import feature_name
-from somstream.protocol.incidents import Incident
 
 Trouble = Literal["damaged", "out of service", "incident", "novel", "dead sensor", "drifting"]
 Condition = Trouble | Literal["well", "learning", "unheard", "empty", "unmeasured"]
@@ -54,19 +53,13 @@ def health_of(measurement: Measurement, before: Health) -> Health:
             "incident", first.start_time, feature_name(worst.features[0]), worst.sign, worst.peak, state
         )
     health = _without_incident(measurement)._replace(state=state)
-    if health.condition == "well" and before.condition in (
-        "incident",
-        "unheard",
-        "unmeasured",
-        "empty",
-        "learning",
-    ):
-        return health._replace(since=_last_end(incidents))
-    return health._replace(since=before.since if health.condition == before.condition else time.time())
-
-
-def _last_end(incidents: list[Incident]) -> float | None:
-    return max((incident.end_time for incident in incidents if incident.end_time), default=None)
+    since = before.since if health.condition == before.condition else time.time()
+    if health.condition != "well":
+        return health._replace(since=since)
+    # An incident may have come and gone between two measurements.
+    times = [incident.end_time for incident in incidents]
+    times += [since] if before.condition in ("well", "novel", "dead sensor", "drifting") else []
+    return health._replace(since=max(filter(None, times), default=None))
 
 
 def _without_incident(measurement: Measurement) -> Health:

@@ -84,9 +84,9 @@ function sensorSection(machine, traces, reset) {
   const draw = (own) => own.map((sensor) => traces.sensor(sensor));
   const { step } = machine.traces;
   const thinned = step > 1 ? `Each point has the least and the greatest of ${counted(step, "row")}. ` : "";
-  const why = machine.is_in_time_order
+  const why = machine.seconds_a_row
     ? "the recording is mostly pauses"
-    : "some times are missing or out of order";
+    : "times are missing, out of order or all the same";
   const axis = traces.isTime || machine.end_time === null ? "" : `The axis counts rows, since ${why}. `;
   return section(
     "Readings",
