@@ -187,3 +187,18 @@ def test_it_is_well_only_since_its_last_incident_even_if_that_was_never_seen_ope
     expect(page.locator("#verdict")).to_have_text("Well")
     model.learn(x[5300:], time=times[5300:])
     expect(page.locator("#facts")).to_contain_text("since 2026-03-04 01:33:")
+
+
+def test_the_count_is_not_final_while_some_models_have_not_been_looked_at(host, page):
+    reply = page.request.get(f"{host.http}/live.json").json() | {"counts": {"well": 1, "unmeasured": 9}}
+    page.route("**/live.json*", lambda route: route.fulfill(json=reply))
+    page.goto(host.http)
+    expect(page.locator("h1")).to_have_text("10 models, none in trouble so far")
+
+
+def test_a_dead_sensor_is_called_missing_also_during_anothers_incident(daemon, page, create):
+    model, x = create("som", shape=(4, 4), features=SENSORS), with_step(pump(5400), "shake", 40, 5100)
+    x[5100:, 4] = np.nan
+    model.learn(x)
+    page.goto(f"{daemon.http}/#{model.name}")
+    expect(page.locator("#suspects .chip")).to_contain_text(["shake out of", re.compile("volts .*missing")])

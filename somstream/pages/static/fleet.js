@@ -20,10 +20,8 @@ function blankRow(name) {
 /** Return a message to show in place of the list, if there is one. */
 export function showFleet({ models, matching, counts, can_list_more, endpoint, now }) {
   const { trouble, well, others, all, isEmpty } = tally(counts);
-  setText(
-    byId("name"),
-    isEmpty ? "No models" : trouble ? `${whole(trouble)} of ${all} in trouble` : `${all}, none in trouble`,
-  );
+  const found = trouble ? `${whole(trouble)} of ${all} in trouble` : `${all}, none in trouble`;
+  setText(byId("name"), isEmpty ? "No models" : found + (counts.unmeasured ? " so far" : ""));
   const chips = [
     [trouble, "bad", "in trouble"],
     [well, "good", "well"],
