@@ -9,7 +9,7 @@ import numpy as np
 
 from somstream.cli.confusion import LabelPairs, confusion_report
 from somstream.cli.options import model_command
-from somstream.cli.printing import NO_NOVELTY, counted, tell
+from somstream.cli.printing import NO_NOVELTY, tell
 from somstream.cli.reading import with_table
 from somstream.cli.router import Router, Target
 from somstream.client import Client
@@ -20,6 +20,7 @@ from somstream.files.writer import Column, distinct, matrix_columns, write_csv
 from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.results import Classified, Encoded
+from somstream.protocol.wording import counted
 
 _FIELDS = {"encode": ("version", "code", "distance", "novelty"), "classify": ("label", "confidence")}
 _WIDE_EXTRAS = {"scores", "energy"}  # Each may add thousands of columns.

@@ -15,13 +15,14 @@ from somstream.cli.options import (
     with_settings,
     with_yes,
 )
-from somstream.cli.printing import counted, tell
+from somstream.cli.printing import tell
 from somstream.client import Client, RemoteModel
 from somstream.files.spelling import read_label
 from somstream.protocol.errors import Error, Unavailable, UnknownVersion
 from somstream.protocol.labels import Label
 from somstream.protocol.results import VersionInfo
 from somstream.protocol.times import seconds_of
+from somstream.protocol.wording import counted
 
 T = TypeVar("T")
 

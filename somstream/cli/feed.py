@@ -13,7 +13,7 @@ import pandas as pd
 from somstream.cli.only_new import OnlyNew
 from somstream.cli.options import model_command, with_settings
 from somstream.cli.pace import Pace
-from somstream.cli.printing import NO_NOVELTY, SAMPLES_FOR_NOVELTY, counted, showing_progress, tell
+from somstream.cli.printing import NO_NOVELTY, SAMPLES_FOR_NOVELTY, showing_progress, tell
 from somstream.cli.reading import with_placeholders, with_table
 from somstream.cli.router import ModelState, Router, Target
 from somstream.cli.stopping import Stop, Stopped, with_stop
@@ -24,6 +24,7 @@ from somstream.files.tables.signals import signal_options
 from somstream.files.tables.table import BadLine, Table
 from somstream.protocol.errors import BadRequest, Error, Forbidden, OutcomeUnknown, UnknownModel
 from somstream.protocol.options import KINDS, options_to_wire, parse_options
+from somstream.protocol.wording import counted
 
 
 def _read_starts(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, int]:

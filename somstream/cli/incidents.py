@@ -4,12 +4,13 @@ import click
 
 from somstream.cli.monitored import ask_live, moment, print_entries, scans, with_version
 from somstream.cli.options import model_command
-from somstream.cli.printing import counted, shown, tell, with_json
+from somstream.cli.printing import shown, tell, with_json
 from somstream.cli.reading import with_optional_table
 from somstream.client import Client
 from somstream.files.tables.table import Table
 from somstream.protocol.incidents import Incident, latest_of
 from somstream.protocol.times import seconds_of
+from somstream.protocol.wording import counted
 
 _FEATURES_SHOWN = 4
 HEADINGS = ("id", "start", "end", "lasted", "state", "peak", "sign", "outcome", "features")

@@ -1,19 +1,20 @@
 """What the incidents and states commands share: asking live models, scanning a file, and printing lists."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 import click
 
 from somstream.cli.options import is_pattern, matching_models
-from somstream.cli.printing import counted, print_json, print_table, shown, tell
+from somstream.cli.printing import print_json, print_table, shown, tell
 from somstream.cli.router import Router, Target
 from somstream.client import Client, RemoteModel
 from somstream.files.tables.table import Table
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.incidents import Scanned
 from somstream.protocol.results import PlainResult
+from somstream.protocol.times import datetime_of
+from somstream.protocol.wording import counted
 
 Entry = TypeVar("Entry", bound=PlainResult)
 
@@ -110,8 +111,7 @@ def moment(row: int, seconds: float | None) -> str:
 def _iso(seconds: float | None, precision: str = "auto") -> str | None:
     if seconds is None:
         return None
-    time = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)  # Windows takes no time before 1970.
-    return time.isoformat(timespec=precision).replace("+00:00", "Z")
+    return datetime_of(seconds).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
 def _for_json(entry: PlainResult) -> dict[str, Any]:

@@ -92,7 +92,3 @@ def showing_progress() -> Iterator[Callable[[str, float | None], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Reading", total=None)
         yield move_bar
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

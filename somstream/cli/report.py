@@ -16,7 +16,7 @@ import click
 from somstream.cli import incidents, states
 from somstream.cli.monitored import entries_json, entries_table
 from somstream.cli.options import with_settings
-from somstream.cli.printing import as_table, counted, print_json, showing_progress, shown, tell, with_json
+from somstream.cli.printing import as_table, print_json, showing_progress, shown, tell, with_json
 from somstream.cli.reading import with_placeholders, with_table
 from somstream.files.tables.table import ModelKey, Table
 from somstream.files.text import Input
@@ -25,6 +25,7 @@ from somstream.models.warming import DEFAULT_SOM, default_som_is_cold, warm_up
 from somstream.pages.assets import standalone_report
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.options import parse_options
+from somstream.protocol.wording import counted
 from somstream.report.document import document
 from somstream.report.findings import Findings, judge, rows_before
 from somstream.report.recordings import Recording, read_recordings

@@ -7,11 +7,12 @@ import click
 
 from somstream.cli.monitored import ask_live, moment, print_entries, scans, with_version
 from somstream.cli.options import model_command
-from somstream.cli.printing import counted, shown, tell, with_json
+from somstream.cli.printing import shown, tell, with_json
 from somstream.cli.reading import with_optional_table
 from somstream.client import Client
 from somstream.files.tables.table import Table
 from somstream.protocol.states import OperatingState, Span, latest_spans, telling_features
+from somstream.protocol.wording import counted
 
 HEADINGS = ("id", "name", "share", "dwell", "current since", "center")
 _SPAN_HEADINGS = ("state", "name", "start", "end", "lasted")

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from hashlib import blake2b
 from numbers import Real
 from typing import Annotated, Any
@@ -60,6 +60,10 @@ def _from_pandas(column: Any) -> Any:
     if hasattr(column.dtype, "freq"):  # Periods count from their start.
         column = column.array.to_timestamp()
     return column.to_numpy("datetime64[us]" if column.dtype.kind == "M" else None)
+
+
+def datetime_of(seconds: float) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)  # Windows takes no time before 1970.
 
 
 def seconds_of(time: Any, where: str = "time") -> float:

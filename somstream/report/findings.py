@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from somstream.models import Model, create_model
 from somstream.models.features.layout import Layout
 from somstream.models.monitor.baseline import FIRST_FIT
+from somstream.models.monitor.columns import longest_silence
 from somstream.models.monitor.fitting import MIN_ROWS
 from somstream.protocol.arrays import Integers
 from somstream.protocol.batch import Batch
@@ -23,10 +24,6 @@ from somstream.report.recordings import Recording
 Basis = Literal["healthy file", "first rows", "itself"]
 
 _MOST_ABNORMAL = 0.75  # of the rows of an operating state
-_SILENT_GAPS, _SILENT_ROWS = (
-    3,
-    50,
-)  # A sensor has stopped after this many times its longest gap, and more rows.
 
 
 class LastReading(NamedTuple):
@@ -151,7 +148,7 @@ def _find_silences(findings: Findings, layout: Layout) -> None:
     findings.silent = {
         name: last
         for name, last, gap in zip(findings.names, lasts, longest_gaps, strict=True)
-        if last is None or findings.recording.count - last.row > _SILENT_GAPS * gap + _SILENT_ROWS
+        if last is None or findings.recording.count - last.row > longest_silence(gap)
     }
 
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import tzinfo
 
 from somstream.pages.drawings import feature_name
+from somstream.protocol.times import datetime_of
+from somstream.protocol.wording import counted
 from somstream.report.findings import Findings, LastReading
 
 _SENSORS_NAMED = 3
@@ -22,17 +24,17 @@ class Wording:
         if findings.codebook is None:
             return "Too few rows to judge"
         if not count and findings.stopped:
-            return f"No incidents, but {_counted(len(findings.stopped), 'sensor')} silent at the end"
+            return f"No incidents, but {counted(len(findings.stopped), 'sensor')} silent at the end"
         if not count:
             return "Nothing abnormal was found"
         if not still_open:
-            return _counted(count, "incident")
-        return f"{_counted(count, 'incident')}, and still abnormal at the end"
+            return counted(count, "incident")
+        return f"{counted(count, 'incident')}, and still abnormal at the end"
 
     def summary(self, findings: Findings) -> list[str]:
         recording = findings.recording
-        sensors = _counted(len(recording.selection.columns), "sensor")
-        extent = f"{_counted(recording.count, 'row')} of {sensors}"
+        sensors = counted(len(recording.selection.columns), "sensor")
+        extent = f"{counted(recording.count, 'row')} of {sensors}"
         if recording.is_in_time_order:
             extent += (
                 f", from {self._moment(0, recording.start_time)} to {self._moment(0, recording.end_time)}"
@@ -55,7 +57,7 @@ class Wording:
             for last, names in together.items()
         ]
         if findings.empty_rows:
-            sentences.append(f"{_counted(findings.empty_rows, 'row')} had no readings to judge.")
+            sentences.append(f"{counted(findings.empty_rows, 'row')} had no readings to judge.")
         return sentences
 
     def _of_incidents(self, findings: Findings) -> list[str]:
@@ -79,11 +81,11 @@ class Wording:
                 f"in {feature_name(worst.features[0])}, {size}."
             )
         blamed = Counter(feature_name(incident.features[0]) for incident in incidents).most_common()
-        named = [f"{name} ({_counted(count, 'incident')})" if count > 1 else name for name, count in blamed]
+        named = [f"{name} ({counted(count, 'incident')})" if count > 1 else name for name, count in blamed]
         sentences.append(f"The sensor{'s' * (len(named) > 1)} to check: {_listed(named, _SENSORS_NAMED)}.")
         if lasting := sum(incident.outcome == "absorbed" for incident in incidents):
             sentences.append(
-                f"{_counted(lasting, 'change')} lasted long enough to be taken as the new normal."
+                f"{counted(lasting, 'change')} lasted long enough to be taken as the new normal."
             )
         return sentences
 
@@ -91,11 +93,11 @@ class Wording:
         count = len(findings.states)
         if count < 2:
             return "No distinct operating states were found."
-        return f"It ran in {count} operating states, and switched {_counted(findings.switches, 'time')}."
+        return f"It ran in {count} operating states, and switched {counted(findings.switches, 'time')}."
 
     def basis(self, findings: Findings) -> str:
         """What was taken as normal."""
-        rows = _counted(findings.normal_rows, "row")
+        rows = counted(findings.normal_rows, "row")
         source = {"healthy file": f"the {rows} of {self.healthy_file}", "first rows": f"the first {rows}"}
         if findings.codebook is None and findings.normal_rows >= findings.least_rows:
             return f"Besides {source[findings.basis]}, which show what is normal, no row has readings."
@@ -108,19 +110,18 @@ class Wording:
                 f"incidents. The first {findings.judged_from:,} rows were not judged, and a fault that was "
                 "there from the start passes for normal."
             )
-        doubt = f" They had {_counted(findings.left_out, 'incident')} of their own." * bool(findings.left_out)
+        doubt = f" They had {counted(findings.left_out, 'incident')} of their own." * bool(findings.left_out)
         return f"What is normal was learned from {source[findings.basis]}.{doubt}"
 
     def _moment(self, row: int, seconds: float | None) -> str:
         if seconds is None:
             return f"row {row:,}"
-        time = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)  # Windows takes none before 1970.
-        return f"{time.astimezone(self.zone):%Y-%m-%d %H:%M:%S}"
+        return f"{datetime_of(seconds).astimezone(self.zone):%Y-%m-%d %H:%M:%S}"
 
 
 def fleet_headline(fleet: Mapping[str, Findings]) -> str:
     troubled = sum(bool(findings.incidents) for findings in fleet.values())
-    headline = f"{troubled:,} of {_counted(len(fleet), 'machine')} had incidents"
+    headline = f"{troubled:,} of {counted(len(fleet), 'machine')} had incidents"
     if still := sum(bool(findings.open_incidents) for findings in fleet.values()):
         headline += f", and {still:,} {'was' if still == 1 else 'were'} still abnormal at the end"
     if silent := sum(bool(findings.stopped) for findings in fleet.values()):
@@ -132,7 +133,7 @@ def fleet_headline(fleet: Mapping[str, Findings]) -> str:
 
 def _length(findings: Findings, rows: int) -> str:
     if (step := findings.recording.seconds_a_row) is None:
-        return _counted(rows, "row")
+        return counted(rows, "row")
     seconds = rows * step
     unit, size = next((pair for pair in _UNITS if seconds >= 2 * pair[1]), ("seconds", 1))
     return f"about {seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
@@ -140,10 +141,6 @@ def _length(findings: Findings, rows: int) -> str:
 
 def _percent(share: float) -> str:
     return f"{100 * share:.{int(share < 0.1)}f} %" if share >= 0.001 else "under 0.1 %"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _listed(texts: Sequence[str], most: int) -> str:

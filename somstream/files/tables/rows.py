@@ -209,7 +209,7 @@ class RowReader:
             names = [
                 self.selection.columns[found[0]] for found in placeholders if found[1:] == (number, repeats)
             ]
-            reason = "The model remembers it" if repeats else "The model remembers it if it comes again"
+            reason = "A stored model remembers it" + ("" if repeats else " if it comes again")
             self._say(
                 f"{number:.10g} is taken for missing in {listed(names, 40)}, as by --missing. {reason}; "
                 "if it is a reading, give --no-placeholders."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,11 @@ def _fractions(count: int) -> Floats:
 def picks(count: int, most: int) -> Integers:
     """Up to `most` of `count` rows, in order: spread evenly, and in step with no period of the stream."""
     return np.arange(count) if count <= most else (_fractions(most) * count).astype(np.int64)
+
+
+def longest_silence(gap: Any) -> Any:
+    """In rows, that is no fault in a sensor whose longest gap has been this."""
+    return 3 * gap + 50
 
 
 class Survey:
@@ -79,7 +85,7 @@ class Survey:
         # One long outage must not hide the next.
         first, second = self._habits[found.GAPS : found.GAPS + 2]
         gap = np.where(first > 4 * second + 300, second, first)
-        own[signs.LONGEST_GAP] = np.where(self.is_known, 3 * gap + 50, np.inf)
+        own[signs.LONGEST_GAP] = np.where(self.is_known, longest_silence(gap), np.inf)
         self._fill_grids(own)
 
     def _fill_runs(self, own: Floats) -> None:

@@ -137,6 +137,7 @@ def test_a_pinned_classifier_shows_the_accuracy_of_what_it_serves(daemon, client
 
 
 def test_traffic_storage_and_process_are_counted(daemon, client, pump):
+    daemon.ask("ping")  # A request is counted just after its reply, so the fixture's might not be yet.
     before, start = Scrape(daemon.http), time.time()
     pump.learn(readings(1000))
     daemon.request(op="encode", model=pump.name, x=[1])
