@@ -110,7 +110,8 @@ def _use_monitor() -> None:
     watcher.judge_by(fit_normal(rows, np.arange(_ROWS), parts, (), 0), 1.0, ())
     watcher.watch_all(rows, NO_TIMES, 0)
     levels = 0.1 * np.tile(rows, (4, 1)) + np.arange(4 * _ROWS)[:, None] // 64 % 2
-    if table := fit_states(levels, np.arange(len(levels)), parts, Known(None, 0, None, 0), 0).table:
+    numbers = np.arange(len(levels))
+    if table := fit_states(levels, numbers, numbers, parts, Known(None, 0, None, 0), 0)[0].table:
         table.states_of(levels)
 
 

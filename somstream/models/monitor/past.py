@@ -119,6 +119,10 @@ class PastRows:
         """Normal or not, with those that were set aside, and their numbers."""
         return self._rows_of(_in_order(self._blocks + self._aside), ABNORMAL)
 
+    def normal_numbers(self) -> Integers:
+        """Of those among `every_row` that are normal."""
+        return _places_in(_in_order(self._blocks + self._aside), NORMAL)[1]
+
     def latest(self, count: int) -> Floats:
         """Every row of the blocks that hold about so many."""
         own = self._blocks[-count // _BLOCK :]
@@ -127,8 +131,7 @@ class PastRows:
     def _rows_of(self, own: list[_Block], least_kind: int) -> tuple[Floats, Integers]:
         if not own:
             return np.empty((0, self._width)), np.empty(0, np.int64)
-        places = np.flatnonzero(np.concatenate([block.kinds for block in own]) >= least_kind)
-        numbers = (np.array([block.first for block in own])[:, None] + _PLACES).take(places)
+        places, numbers = _places_in(own, least_kind)
         return np.concatenate([block.rows for block in own]).take(places, axis=0), numbers
 
     def set_layout(self, layout: Layout) -> None:
@@ -169,6 +172,12 @@ class PastRows:
         for block in blocks:
             block.recount()
         return blocks
+
+
+def _places_in(blocks: list[_Block], least_kind: int) -> tuple[Integers, Integers]:
+    """Of the rows of at least this kind, in one block or more: their places, and their numbers."""
+    places = np.flatnonzero(np.concatenate([block.kinds for block in blocks]) >= least_kind)
+    return places, (np.array([block.first for block in blocks])[:, None] + _PLACES).take(places)
 
 
 def _in_order(blocks: list[_Block]) -> list[_Block]:

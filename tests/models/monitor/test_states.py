@@ -54,7 +54,8 @@ def whole(_whole):
 
 @pytest.mark.parametrize("name", [*MACHINES, "one state far off", "a rare state", "24 sensors"])
 def test_a_machine_has_its_states_and_their_switches(name):
-    x, truth = run(machine := (MACHINES | HARD_MACHINES)[name], 0)
+    machine = (MACHINES | HARD_MACHINES)[name]
+    x, truth = run(machine, 0, 30_000 if machine.last_state == "late" else 20_000)  # for over 500 rows of it
     model = learned(x)
     found = model.scan(x).state
     assert len(model.states()) == machine.states and agreement(found, truth) > 0.97
@@ -98,11 +99,19 @@ def test_what_states_says_of_each(whole):
     for true in range(5):
         state, rows = states[id_of(found, true == TRUTH)], true == TRUTH
         assert state.share == pytest.approx(rows.mean(), abs=0.03) and state.name is None
-        assert state.dwell == pytest.approx(rows.sum() / rows[starts].sum(), rel=0.3)
+        assert state.dwell == pytest.approx(rows.sum() / rows[starts].sum(), rel=0.15)
         assert (np.abs(state.center - X[rows].mean(0)) < 0.1 * X.std(0)).all()
         assert state.current == (TRUTH[-1] == true) == (state.since is not None)
     [now] = (state for state in states.values() if state.current)
     assert abs(now.since - starts[-1]) < 8 and now.since_time == TIMES[now.since]
+
+
+def test_a_state_that_is_split_late_does_not_keep_its_long_stays():
+    random, rows = np.random.default_rng(0), np.arange(36_000)
+    level = np.where(rows < 30_000, rows // 5000 % 2, 2 * (rows // 60 % 4 == 0) + 1)[:, None]
+    model = learned(level + random.normal(0, 0.05, (len(rows), 3)))
+    assert ids(model) == [1, 2, 3] and model.states()[2].dwell == pytest.approx(60, rel=0.3)
+    assert model.states()[1].dwell == pytest.approx((15_000 + 4500) / 28, rel=0.3)
 
 
 def test_a_state_that_is_found_after_its_first_visit_gets_those_rows():
@@ -126,6 +135,48 @@ def test_a_new_state_that_comes_briefly_is_found_although_each_visit_is_an_incid
         x[start : start + 70] = [0, 101325, 25, 0, 230] + (x[start : start + 70] - x[start]) * [0, 0, 0, 1, 1]
     model = learned(x)
     assert len(model.incidents()) >= 8 and min(state.center[0] for state in model.states()) < 20
+
+
+@pytest.mark.parametrize("rows", [100, 200, 400])
+def test_a_short_fault_is_an_incident_and_no_state(rows):
+    model, x = somstream.SOM(shape=(2, 2)), with_step(pump(16_000), "volts", 10, 5000, 5000 + rows)
+    model.learn(x[:4000])
+    for part in np.split(x[4000:], 48):
+        model.learn(part)
+        assert ids(model) == [1, 2]
+    assert [incident.outcome for incident in model.incidents()] == ["recovered"]
+
+
+@pytest.mark.parametrize("why", ["it lasts", "it keeps coming", "it is accepted"])
+def test_what_began_as_an_incident_becomes_a_state_if(why):
+    x = np.random.default_rng(0).normal(size=(20_000, 4))
+    x[9000 : 10_000 if why == "it lasts" else 9130, 3] += 10
+    for start in (9600, 10_200) * (why == "it keeps coming"):
+        x[start : start + 130, 3] += 10
+    model = learned(x[:8000])
+    model.pin(model.publish())  # so that nothing is absorbed
+    model.learn(x[8000:9400])
+    assert ids(model) == [1] and len(model.incidents()) == 1
+    if why == "it is accepted":
+        model.accept(model.incidents()[0].id)
+    model.learn(x[9400 : 9800 if why == "it lasts" else None])
+    assert [round(state.center[3]) for state in model.states()] == [0, 10]
+
+
+@pytest.mark.parametrize("seed", [304, 305, 310, 317, 320, 325])
+def test_a_wind_turbine_at_full_power_is_in_no_other_state(seed):
+    model, x = somstream.SOM(shape=(2, 2)), NO_STATES["a wind turbine"](np.random.default_rng(seed), 20_000)
+    for part in np.split(x[:8000], 32):
+        model.learn(part)
+        assert ids(model) == [1]
+
+
+def test_a_lone_state_has_had_one_stay_also_after_it_was_parted_for_a_while():
+    model, x = somstream.SOM(shape=(2, 2)), NO_STATES["a wind turbine"](np.random.default_rng(337), 20_000)
+    model.learn(x[:750])
+    assert ids(model) == [1, 2]
+    model.learn(x[750:2000])
+    assert [state.dwell for state in model.states()] == [2000]
 
 
 def test_a_state_keeps_its_id_after_its_rows_are_forgotten():
@@ -214,6 +265,21 @@ def test_a_name_stays_through_versions_files_and_a_rollback():
     assert ids(model) == later and [state.current for state in model.states()].count(True) == 1
     model.name_state(first.id, None)
     assert model.states()[0].name is None
+
+
+@pytest.mark.parametrize("between", [0, 9000])
+def test_a_state_returns_with_its_id_and_name_after_two_rollbacks(between):
+    model = learned(X[:LATE])
+    version = model.publish()
+    model.learn(X[LATE:])
+    model.name_state(5, "late")
+    model.rollback(version)
+    model.learn(X[:between])
+    model.rollback(version)
+    model = pickle.loads(pickle.dumps(model))
+    assert ids(model) == [1, 2, 3, 4]
+    model.learn(X[LATE:])
+    assert [(state.id, state.name) for state in model.states()[4:]] == [(5, "late")]
 
 
 def test_states_take_their_names_from_a_few_labels():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from somstream.models.monitor.normal import Parts
-from somstream.models.monitor.states import groups, levels, motions
+from somstream.models.monitor.states import faults, groups, levels, motions
 from somstream.models.monitor.states.groups import Grouping
 from somstream.models.monitor.states.ids import Known, Search, Shape, give_ids
 from somstream.models.monitor.states.table import Table, path_of
@@ -25,19 +25,28 @@ def find_strange(table: Table, means: Floats) -> Array:
     return np.asarray(is_outside.any(2).all(0))
 
 
-def fit_states(rows: Floats, numbers: Integers, parts: Parts, known: Known, seen: int) -> Known:
-    """From at least `SLICE` rows, in order, and their numbers. `seen` is the number of the next row."""
+def fit_states(
+    rows: Floats, numbers: Integers, normal: Integers, parts: Parts, known: Known, seen: int
+) -> tuple[Known, int | None]:
+    """From at least `SLICE` rows, in order, their numbers, and those of the normal ones.
+
+    `seen` is the number of the next row. If rows have come since the last fit that may be a fault or a new
+    state, it also returns how many more would make them a state.
+    """
     old, retired = (table and table.in_columns(parts) for table in (known.table, known.retired))
     search = _search(rows, numbers, old, SLICE)
     if len(rows) >= MIN_ROWS_TO_PART and not search.grouping.by_motion and search.view.has_brief_stays():
         thin = _search(rows[-_MOST_THIN_ROWS:], numbers[-_MOST_THIN_ROWS:], old, THIN_SLICE)
         search = max(search, thin, key=lambda each: len(each.grouping.covariances))
     view, _, grouping = search
-    states, gone, last_id = give_ids(
-        search, _shapes(view, grouping), known._replace(table=old, retired=retired)
+    lacking = faults.rows_lacking(view, grouping, normal)
+    ids, states, gone, last_id = give_ids(
+        search, _shapes(view, grouping), known._replace(table=old, retired=retired), lacking == 0
     )
+    has_grown = groups.members(grouping.path) @ (view.numbers >= known.seen) > 0
+    awaited = lacking[has_grown & np.equal(ids, 0)].tolist()
     table, retired = (_table(view, parts, each, grouping, len(rows)) for each in (states, gone))
-    return Known(table, seen, retired, last_id)
+    return Known(table, seen, retired, last_id), min(awaited, default=None)
 
 
 def _shapes(view: View, grouping: Grouping) -> list[Shape]:

@@ -21,6 +21,9 @@ from somstream.protocol.states import OperatingState, Span
 _RECENT_ROWS = 1024  # for which the states are kept, since an incident may be dated back
 _FIELDS = [kernels.STATE, kernels.START, kernels.START_TIME, kernels.TIME_BEFORE, kernels.NOTICED_TIME]
 
+Tallies = dict[int, tuple[float, float]]
+"""For each state, the rows of the stays that have ended, and how many those were."""
+
 
 class Stay(NamedTuple):
     state: int
@@ -41,8 +44,7 @@ class Follower:
         """The present one. Its state is -1 until a row has had a value."""
         self.seen, self.time = first, math.nan
         """The number of the next row, and the time of the last."""
-        self.tallies: dict[int, tuple[float, float]] = {}
-        """For each state, the rows of the stays that have ended, and how many those were."""
+        self.tallies: Tallies = {}
         self._recent: list[tuple[int, int]] = []
         self.use(table)
 

@@ -69,9 +69,9 @@ def with_known(seeds: list[Integers], known: Integers) -> list[Integers]:
     return [*others, *seeds][:MOST_STATES]
 
 
-def members(path: Integers) -> Floats:
+def members(path: Integers, least: int = MIN_SLICES) -> Floats:
     """[group, slice]: 1 where it belongs. Groups with too few slices are left out."""
-    return np.asarray(np.flatnonzero(np.bincount(path) >= MIN_SLICES)[:, None] == path, np.float64)
+    return np.asarray(np.flatnonzero(np.bincount(path) >= least)[:, None] == path, np.float64)
 
 
 def members_of_seeds(seeds: list[Integers], count: int) -> Floats:

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from somstream.models.monitor.normal import Parts
 from somstream.models.monitor.states import groups
 from somstream.models.monitor.states.groups import Grouping
 from somstream.models.monitor.states.table import Table
 from somstream.models.monitor.states.view import View
-from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.states import MOST_STATES
 
 _MIN_INHERITED = 0.2  # of the rows that had an id, for a state to take it
@@ -26,6 +28,22 @@ class Known(NamedTuple):
     retired: Table | None
     """States that were joined to others, and may be parted again. Only their centers and spreads count."""
     last_id: int
+
+    def gone_back(self, table: Table | None, parts: Parts, seen: int) -> "Known":
+        """With a version's table, or none. All other states are retired, so that they may return."""
+        kept = table.ids if table else ()
+        tables = [each.in_columns(parts) for each in (self.retired, self.table) if each]
+        others = {
+            state: (each.centers[at], each.spreads[at], each.shapes[at])
+            for each in tables
+            for at, state in enumerate(each.ids)
+            if state not in kept
+        }
+        retired = None
+        if ids := tuple(others)[-MOST_STATES:]:
+            centers, spreads, shapes = map(np.array, zip(*(others[state] for state in ids), strict=True))
+            retired = replace(tables[-1], ids=ids, centers=centers, spreads=spreads, shapes=shapes)
+        return Known(table, seen, retired, max([self.last_id, *kept]))
 
 
 class Shape(NamedTuple):
@@ -50,9 +68,12 @@ class Search(NamedTuple):
 
 
 def give_ids(
-    search: Search, found: list[Shape], known: Known
-) -> tuple[dict[int, Shape], dict[int, Shape], int]:
-    """The states by id, those that are retired, and the last id. The tables must have the view's columns."""
+    search: Search, found: list[Shape], known: Known, may_be_new: Array
+) -> tuple[list[int], dict[int, Shape], dict[int, Shape], int]:
+    """Each group's id, the states by id, those that are retired, and the last id.
+
+    A group that had no id, and may not be new, gets 0. The tables must have the view's columns.
+    """
     (view, before, grouping), (old, fitted, retired, last_id) = search, known
     own, old_ids = groups.members(grouping.path), old.ids if old else ()
     ids = _inherit(own, np.where(view.numbers < fitted, before, -1), old_ids)
@@ -76,17 +97,20 @@ def give_ids(
             alike = [state for state in left if apart[state][group] < _SAME]
             if grouping.by_motion:
                 alike = [state for state in alike if left[state].is_like(found[group])]
-            ids[group] = min(alike) if alike else (last_id := last_id + 1)
-            left.pop(ids[group], None)
+            if alike:
+                ids[group] = min(alike)
+                del left[ids[group]]
+            elif may_be_new[group]:
+                ids[group] = last_id = last_id + 1
 
-    states = dict(zip(ids, found, strict=True))
+    states = {state: shape for state, shape in zip(ids, found, strict=True) if state}
     # A state that has few rows in the past, or none, is still a state, unless another has taken its place.
     for at, state in enumerate(old_ids):
         kept = np.count_nonzero(before == at) * view.size
         least = _ELSEWHERE if kept < _HARDLY_ANY else _FAR_OFF if kept < _RARE else np.inf
         if state in left and apart[state].min() > least and len(states) < MOST_STATES:
             states[state] = left.pop(state)
-    return states, dict(list(left.items())[-MOST_STATES:]), last_id
+    return ids, states, dict(list(left.items())[-MOST_STATES:]), last_id
 
 
 def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[int]:

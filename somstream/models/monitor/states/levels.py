@@ -41,12 +41,13 @@ def find_levels(view: View, known: Integers, is_strange: Array) -> Grouping | No
     clumps = groups.find_clumps(_squared_distances(points, points), BLUR, _CONTRAST, groups.NEIGHBORS)
     seeds = groups.with_known([chosen[clump] for clump in clumps], known)
     own = groups.members_of_seeds(seeds, len(means))
+    least = MIN_SLICES * SLICE // view.size  # A few thin slices at the end of a continuum lie apart by luck.
     if len(own) > 1:
-        own = groups.members(_measure(view, own)[2].argmin(1))
+        own = groups.members(_measure(view, own)[2].argmin(1), least)
     while len(own) > 1:
         places, centers, distances = _measure(view, own)
         path, count = distances.argmin(1), len(own)
-        if len(own := groups.members(path)) < count:
+        if len(own := groups.members(path, least)) < count:
             continue
         if pair := groups.least_distinct(_clarity(places, centers, distances, own, known, view.size)):
             own = groups.joined(own, *pair)
@@ -89,8 +90,10 @@ def _clarity(
     switches += switches.T
     visits = np.maximum((switches.sum(1) - switches.diagonal()) / 2, 1)
     stay = sizes / visits
-    quick, slow = (_jump(places, ways, own, path, lag) for lag in (_QUICK, _SLOW))
-    jump = np.maximum(quick, slow * (np.minimum(stay, stay[:, None]) >= _SLOW))
+    jump = _jump(places, ways, own, path, _QUICK)
+    if size == SLICE:  # Brief stays have no time for a slow switch, which a continuum seems to make.
+        is_long = np.minimum(stay, stay[:, None]) >= _SLOW
+        jump = np.maximum(jump, _jump(places, ways, own, path, _SLOW) * is_long)
     chances = np.maximum(switches, np.minimum(visits, visits[:, None]))
     luck = _LUCK / np.sqrt(chances) + _EARLY_LUCK / len(places)
     loyalty = groups.loyalties(own, known)

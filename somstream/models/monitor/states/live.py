@@ -11,7 +11,7 @@ from somstream.models.features.layout import Layout
 from somstream.models.monitor.normal import Parts
 from somstream.models.monitor.past import PastRows
 from somstream.models.monitor.states.fitting import find_strange, fit_states
-from somstream.models.monitor.states.follower import Follower, Stay, Switch
+from somstream.models.monitor.states.follower import Follower, Stay, Switch, Tallies
 from somstream.models.monitor.states.ids import Known
 from somstream.models.monitor.states.names import Labelled, NamedTable, names_from, voted_names
 from somstream.models.monitor.states.table import MOST_ID, Table, path_of
@@ -28,6 +28,8 @@ _GROWTH_AFTER_CHANGE, _GROWTH_OF_MOTIONS = 0.3, 0.15
 _MIN_WAIT = 512
 _STRANGE_ROWS, _STRANGE_ROWS_AGAIN = 256, 640  # that bring a fit forward; and if such a fit found nothing new
 _ENOUGH_ROWS = 2048  # in the past, to fit again what a version knew from more
+_SAME_ROWS = 0.3  # of a state's rows, by which they may change if it was neither split nor joined
+_SAME_STAYS = 2.5  # times, by which an estimate of its stays may be off
 _KEPT_TIMES = 1024  # of the latest rows. A state that was just found is dated back by at most so many.
 
 
@@ -89,19 +91,23 @@ class LiveStates:
         if (lacking := max(min(old.rows // 2, _ENOUGH_ROWS) if old else 0, _FIRST_FIT) - len(rows)) > 0:
             self._due = seen + lacking
             return
-        self._known = fit_states(rows, numbers, self._parts, self._known, seen)
+        self._known, awaited = fit_states(
+            rows, numbers, past.normal_numbers(), self._parts, self._known, seen
+        )
         table = self._known.table
         assert table is not None
         has_changed = old is None or set(table.ids) != set(old.ids)
         # A new way of moving may lie within the old ones, and then brings no fit forward.
         growth = _GROWTH_OF_MOTIONS if table.by_motion else _GROWTH_AFTER_CHANGE if has_changed else _GROWTH
-        self._due = seen + max(int(growth * len(rows)), _MIN_WAIT)
-        self._most_strange = _STRANGE_ROWS_AGAIN if was_early and not has_changed else _STRANGE_ROWS
+        self._due = seen + (_MIN_WAIT if awaited else max(int(growth * len(rows)), _MIN_WAIT))
+        was_in_vain = was_early and not has_changed
+        self._most_strange = awaited or (_STRANGE_ROWS_AGAIN if was_in_vain else _STRANGE_ROWS)
         follower = self._take_up(table, seen)
         if has_changed:
             path = _ids_of(table, rows)
             self._enter(follower, int(path[-1]), int(numbers[np.flatnonzero(np.diff(path, prepend=0))[-1]]))
-            follower.tallies = _tallies(path, numbers, follower.stay.start)
+            estimated, is_thinned = _tallies(path, numbers, follower.stay), np.diff(numbers).max() > 1
+            follower.tallies = _with_counted_stays(estimated, follower.tallies) if is_thinned else estimated
 
     def _take_up(self, table: Table, seen: int) -> Follower:
         if self._follower is None:
@@ -132,9 +138,8 @@ class LiveStates:
 
     def go_back(self, version: NamedTable | None, past: PastRows, seen: int) -> None:
         """Go on from a version's states, or with None from those of the past. The names stay."""
-        table, later = version and version.table.in_columns(self._parts), self._known.table
-        last_id = max([self._known.last_id, *(table.ids if table else ())])
-        self._known = Known(table, seen, later or self._known.retired, last_id)
+        table = version and version.table.in_columns(self._parts)
+        self._known = self._known.gone_back(table, self._parts, seen)
         self._strange, self._due = 0, seen + _MIN_WAIT
         if version and table:
             if self._follower is None:  # The model starts from this version.
@@ -142,7 +147,7 @@ class LiveStates:
             follower, (rows, numbers) = self._take_up(table, seen), past.every_row()
             if follower.stay.state not in table.ids:  # The next row will tell.
                 follower.stay, self._switch_time = Stay(-1, seen, None), follower.time
-            follower.tallies = _tallies(_ids_of(table, rows), numbers, follower.stay.start)
+            follower.tallies = _tallies(_ids_of(table, rows), numbers, follower.stay)
         else:
             self._follower = None
             self._fit(past, seen)
@@ -252,15 +257,28 @@ def _ids_of(table: Table, rows: Floats) -> Integers:
     return np.array(table.ids)[path_of(table.rule(), rows, table.patience)]
 
 
-def _tallies(path: Integers, numbers: Integers, stop: int) -> dict[int, tuple[float, float]]:
-    """Each state's rows and stays before row number `stop`, from a past that may be thinned."""
-    path, numbers = path[numbers < stop], numbers[numbers < stop]
+def _with_counted_stays(estimated: Tallies, counted: Tallies) -> Tallies:
+    """A thinned past holds few switches, so a state that is much as before keeps its mean stay."""
+    tallies = dict(estimated)
+    for state, (rows, stays) in estimated.items():
+        old_rows, old_stays = counted.get(state, (0, 0))
+        is_like = stays / _SAME_STAYS < old_stays < stays * _SAME_STAYS
+        if is_like and abs(rows - old_rows) < _SAME_ROWS * old_rows:
+            tallies[state] = rows, old_stays * rows / old_rows
+    return tallies
+
+
+def _tallies(path: Integers, numbers: Integers, now: Stay) -> Tallies:
+    """Each state's rows and stays before the present stay, from a past that may be thinned."""
+    path, numbers = path[numbers < now.start], numbers[numbers < now.start]
     if len(path) < 2:
         return {}
     gaps = np.diff(numbers)
     # The rows of a gap are shared among the kept rows near it.
     edges = np.append(np.arange(0, len(path), _LOOK_EVERY), len(path))
     weights = np.diff(np.interp(np.arange(len(path) + 1), edges, np.append(numbers, numbers[-1] + 1)[edges]))
+    if (path == now.state).all():  # States were joined, so no stay has ended.
+        return {now.state: (float(weights.sum()), 0)}
     is_switch = (path[1:] != path[:-1]) & (gaps == 1)
     ends = np.concatenate([path[1:][is_switch], path[:-1][is_switch], path[[0, -1]]])
     tallies = {}

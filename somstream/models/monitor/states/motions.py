@@ -11,7 +11,7 @@ import numpy as np
 from somstream.kernels.monitor.states import AXES
 from somstream.models.monitor.normal import FARTHEST
 from somstream.models.monitor.states import groups
-from somstream.models.monitor.states.groups import LOYALTY, MOST_POINTS, Grouping
+from somstream.models.monitor.states.groups import MOST_POINTS, Grouping
 from somstream.models.monitor.states.table import path_of, rule_for
 from somstream.models.monitor.states.view import SLICE, View, means_of
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -25,7 +25,8 @@ _MIN_UNEVENNESS = 6.0  # between the squared steps of the wildest and the calmes
 _EVERY = 4  # One row in so many is followed.
 _PIECES = 4  # into which each stay is cut
 _MIN_DIVERGENCE = 0.1
-_PLAIN_STEPS, _OTHER_STEPS, _OTHER_PLACES = 10.0, 2.5, 10.0  # times the divergence within a group
+_PLAIN_STEPS, _OTHER_STEPS, _OTHER_PLACES = 13.0, 2.5, 10.0  # times the divergence within a group
+_STILL_PLAIN_STEPS = 6.25  # once there are such states
 
 
 class _Moments(NamedTuple):
@@ -76,7 +77,9 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
             continue
         by_steps = _contrast(moves, own, path, blur)
         is_ample = own.sum(1) >= _AMPLE
-        if (by_steps * np.outer(is_ample, is_ample)).max() * (LOYALTY if had_motions else 1) < _PLAIN_STEPS:
+        if (by_steps * np.outer(is_ample, is_ample)).max() < (
+            _STILL_PLAIN_STEPS if had_motions else _PLAIN_STEPS
+        ):
             break
         # Groups that move alike may be one state that has drifted, unless a switch between them was seen.
         by_places = _contrast(places, own, path, blur)
