@@ -52,6 +52,11 @@ class Baseline:
         return self.pinned is None and self.own is not None and self.own.rows < _GROWN
 
     @property
+    def is_steady(self) -> bool:
+        """Whether the last fit changed next to nothing, and so cannot have taken in part of a slow change."""
+        return self._calm > 0
+
+    @property
     def longest_incident(self) -> float:
         """In rows, after which a mild one is absorbed."""
         return math.inf if self.pinned or not self.own else max(_LASTING * self.own.rows, _MIN_LASTING)

@@ -83,7 +83,7 @@ class Monitor:
                 self.states.forget(watcher.starts())
             if watcher.open_count:
                 continue
-            if self._seen >= baseline.due or not self._seen % _SLOW_CHECK_EVERY:
+            if self._seen >= baseline.due or not (self._seen % _SLOW_CHECK_EVERY or baseline.is_steady):
                 self._report_slow_change()
             if self._seen >= baseline.due and baseline.fit_on_schedule(self._seen):
                 self._take_up_fit()
@@ -138,7 +138,7 @@ class Monitor:
         trial.judge_by(baseline.earlier, self._margin, self._accepted)
         trial.stop_counting(rows[-1])
         scores, _ = trial.watch_all(rows[-_LATEST_ROWS:], NO_TIMES, 0)
-        if np.median(scores) < _SLOW_CHANGE or not trial.open_count:
+        if not trial.open_count or np.median(scores) < _SLOW_CHANGE:
             return
         incident, pattern, _ = trial.end(0, "absorbed")
         self._watcher.last_id += 1

@@ -26,6 +26,7 @@ _LOOK_EVERY = 256  # rows, for those that no state explains
 _GROWTH = 0.5  # of the rows last fitted, after which they are fitted again
 _GROWTH_AFTER_CHANGE, _GROWTH_OF_MOTIONS = 0.3, 0.15
 _MIN_WAIT = 512
+_LONGEST_WAITS = 8  # times the usual one, to which waits double while the states stay the same
 _STRANGE_ROWS, _STRANGE_ROWS_AGAIN = 256, 640  # that bring a fit forward; and if such a fit found nothing new
 _ENOUGH_ROWS = 2048  # in the past, to fit again what a version knew from more
 _SAME_ROWS = 0.3  # of a state's rows, by which they may change if it was neither split nor joined
@@ -91,6 +92,7 @@ class LiveStates:
         if (lacking := max(min(old.rows // 2, _ENOUGH_ROWS) if old else 0, _FIRST_FIT) - len(rows)) > 0:
             self._due = seen + lacking
             return
+        waited = seen - self._known.seen
         self._known, awaited = fit_states(
             rows, numbers, past.normal_numbers(), self._parts, self._known, seen
         )
@@ -99,7 +101,10 @@ class LiveStates:
         has_changed = old is None or set(table.ids) != set(old.ids)
         # A new way of moving may lie within the old ones, and then brings no fit forward.
         growth = _GROWTH_OF_MOTIONS if table.by_motion else _GROWTH_AFTER_CHANGE if has_changed else _GROWTH
-        self._due = seen + (_MIN_WAIT if awaited else max(int(growth * len(rows)), _MIN_WAIT))
+        wait = max(int(growth * len(rows)), _MIN_WAIT)
+        if past.is_full and not (has_changed or table.by_motion):
+            wait = min(max(wait, 2 * waited), _LONGEST_WAITS * wait)
+        self._due = seen + (_MIN_WAIT if awaited else wait)
         was_in_vain = was_early and not has_changed
         self._most_strange = awaited or (_STRANGE_ROWS_AGAIN if was_in_vain else _STRANGE_ROWS)
         follower = self._take_up(table, seen)
