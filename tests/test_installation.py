@@ -22,4 +22,4 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
     assert str(tmp_path) in run("-c", "import somstream; print(somstream.__file__)")
-    assert "novelty" in run("-m", "somstream", "demo").lower()
+    assert "An incident opened" in run("-m", "somstream", "demo")
