@@ -159,15 +159,15 @@ class Watcher:
 
     def _open(self, layer: int) -> list[Report]:
         own, blame = self._progress.layers[layer], self._blame(layer)
+        feature = self.parts[blame.columns[0]][0]
+        same = [below for below in range(layer) if self.parts[self._blame(below).columns[0]][0] == feature]
         self.last_id += 1
         own[ID], self._progress.counters[tracking.LAST_RISE] = self.last_id, own[LAST]
         if (sign := overdue_sign(blame.sign)) is not None:  # It began when the sensor stopped.
             _, start, time = self._progress.readings[list(_COUNTS[sign]), blame.columns[0]]
             if own[START] - _MOST_BACKDATED <= start < own[START]:
                 own[START], own[START_TIME] = start, time
-        opened, ended = self._incident(layer, "open"), []
-        feature = self.parts[blame.columns[0]][0]
-        same = [below for below in range(layer) if self.parts[self._blame(below).columns[0]][0] == feature]
+        opened, ended = self._incident(layer, "open", blame), []
         if same or layer + 1 == MOST_LAYERS:
             ended.append(self.end(same[-1] if same else 0, "superseded", before=opened))
         return [*ended, Report(opened)]
@@ -208,10 +208,16 @@ class Watcher:
         assert self._judge is not None
         own, tables = self._progress.layers[layer], self._progress.tables[layer, :, :, : len(self.parts)]
         limits = self._judge.limits.limits[RELATION - 1, : len(self.parts)]  # of the longest mean level
-        return blame_for(tables[EVIDENCE], tables[PEAKS], own[HIGH_ROWS], limits)
+        evidence = tables[EVIDENCE]
+        if layer and own[ID]:
+            # It opened for another sensor than those below, and stays so however much worse theirs get.
+            others = evidence.copy()
+            others[:, self._progress.tables[:layer, EVIDENCE].sum(1).argmax(1)] = 0
+            evidence = others if others.any() else evidence
+        return blame_for(evidence, tables[PEAKS], own[HIGH_ROWS], limits)
 
-    def _incident(self, layer: int, outcome: Outcome) -> Incident:
-        own, blame = self._progress.layers[layer].tolist(), self._blame(layer)
+    def _incident(self, layer: int, outcome: Outcome, blame: Blame | None = None) -> Incident:
+        own, blame = self._progress.layers[layer].tolist(), blame or self._blame(layer)
         features = dict.fromkeys(self.parts[column][0] for column in blame.columns)
         has_ended = outcome != "open"
         return Incident(

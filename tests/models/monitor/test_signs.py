@@ -253,6 +253,12 @@ def test_nor_does_it_where_states_shade_into_each_other(seed):
     assert {each.features[0] for each in learned(x[:50_000]).scan(x[50_000:]).incidents} == {7}
 
 
+def test_no_two_open_incidents_name_the_same_sensor_as_a_fault_grows():
+    x = simulate(60_000, 3, fault_at=58_000)  # The bearing shakes first, and then gets warm.
+    incidents = learned(x[:50_000]).scan(x[50_000:]).incidents
+    assert [each.features[0] for each in incidents if each.outcome == "open"] == [7, 6]
+
+
 def test_a_machine_that_changes_state_at_every_row_is_judged_as_closely():
     random = np.random.default_rng(0)
     x = random.choice([0.5, 1.0], (12_000, 1)) * [300, 2e5, 30] + random.normal(
