@@ -48,10 +48,9 @@ def health_of(measurement: Measurement, before: Health) -> Health:
     states = {each["id"]: each["name"] or each["id"] for each in stats.get("states", ())}
     state = states.get(stats.get("state")) if len(states) > 1 and measurement.is_watched else None
     if still_open := [incident for incident in incidents if incident.outcome == "open"]:
-        worst, first = max(still_open, key=lambda incident: incident.peak), still_open[0]
-        return Health(
-            "incident", first.start_time, feature_name(worst.features[0]), worst.sign, worst.peak, state
-        )
+        # The first is named, since later ones often follow from it.
+        first, peak = still_open[0], max(incident.peak for incident in still_open)
+        return Health("incident", first.start_time, feature_name(first.features[0]), first.sign, peak, state)
     health = _without_incident(measurement)._replace(state=state)
     since = before.since if health.condition == before.condition else time.time()
     if health.condition != "well":
