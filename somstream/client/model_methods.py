@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -58,6 +59,7 @@ class ModelMethods:
         time: Any = None,
         only_new: bool = False,
         encode: bool = False,
+        token: str | None = None,
     ) -> Plan[Learned]:
         """Learn one sample or a batch, exactly once, and return when that is on the daemon's disk.
 
@@ -65,6 +67,8 @@ class ModelMethods:
         error's `details["learned"]` is how many of its rows were acknowledged.
         """
         flags: Request = {"only_new": True} if only_new else {}
+        if token is not None:
+            flags["token"] = token
         if encode:
             flags |= {"encode": True, "packed": True}
         is_plain = episodes is None and features is None and (time is None or type(time) is float)
@@ -79,7 +83,7 @@ class ModelMethods:
         parts = yield from self._parts(batch, to_learn=True)
         if len(parts) == 1:
             return (yield from self._learn([to_wire(batch) | flags], [batch.count]))
-        return (yield from self._learn_parts(batch, parts, only_new, encode))
+        return (yield from self._learn_parts(batch, parts, only_new, encode, token))
 
     @Method
     def encode(
@@ -267,7 +271,9 @@ class ModelMethods:
         session.give_back(self.name, producer)
         return Learned.from_wire(replies[-1])
 
-    def _learn_parts(self, batch: Batch, parts: list[Batch], only_new: bool, encode: bool) -> Plan[Learned]:
+    def _learn_parts(
+        self, batch: Batch, parts: list[Batch], only_new: bool, encode: bool, token: str | None
+    ) -> Plan[Learned]:
         """The daemon would judge a later part by what an earlier one did, so that is done here."""
         yield from self._require_whole(batch)
         request = {"op": "encode", "model": self.name, "packed": True}
@@ -275,10 +281,20 @@ class ModelMethods:
         if encode:
             with suppress(NotReady):  # It is the model's first batch.
                 encoded = yield from self._answer_parts(request, Encoded, questions)
-        if only_new:
-            new = batch.newer_than(NewRows((yield from ask(ops.Mark(self.name)))))
-            parts, skipped = (yield from self._parts(new, to_learn=True)), batch.count - new.count
-        learned = yield from self._learn(list(map(to_wire, parts)), [part.count for part in parts])
+        keys: list[Request] = [{}] * len(parts)
+        if token is not None:
+            whole, firsts = (
+                int.from_bytes(batch.digest(), "little"),
+                accumulate(part.count for part in parts[:-1]),
+            )
+            keys = [{"token": token, "part": [first, whole]} for first in (0, *firsts)]
+        if only_new:  # The parts keep their bounds, which a retry with a token goes by.
+            known = NewRows((yield from ask(ops.Mark(self.name))))
+            parts = [part.newer_than(known) for part in parts]
+            skipped = batch.count - sum(part.count for part in parts)
+        sent = [at for at, part in enumerate(parts) if part.count or not at]
+        requests = [to_wire(parts[at]) | keys[at] for at in sent]
+        learned = yield from self._learn(requests, [parts[at].count for at in sent])
         learned.skipped = skipped
         if encode:
             return learned.with_codes(encoded or (yield from self._answer_parts(request, Encoded, questions)))

@@ -95,6 +95,7 @@ class DurableModel:
         self._versions = _StoredVersions(self.services.store, self.name, set())
         self._answered = AnsweredSamples()
         self._batches: list[Batch] = []
+        self._tokens = b""
         self._arrived = self._learned_at = 0.0
         self._position = self._seen_at_start = 0
         self._stored_latest: str | None = None
@@ -196,6 +197,11 @@ class DurableModel:
                 yield
             started = time.thread_time()
 
+    def note_tokens(self, entries: bytes) -> None:
+        """Of the batches that have just been learned."""
+        self.model.tokens.add(entries)
+        self._tokens += entries
+
     def _timed(self, batch: Batch, arrived: float) -> Batch:
         """Incidents among rows that have no time go by their arrival, which a log of format 1 lacks."""
         is_watched = getattr(self.model.options, "monitor", False)
@@ -247,6 +253,7 @@ class DurableModel:
     def _update_of(self, model: Model) -> Update | None:
         history, versions, marks = model.history, self._versions, self.producers.take_advances()
         batches, self._batches, released = self._batches, [], self.producers.take_released()
+        tokens, self._tokens = self._tokens, b""
         is_newer = bool(versions.added) or history.latest != self._stored_latest
         if not (batches or marks or released or is_newer or self.needs_snapshot):
             return None
@@ -259,7 +266,8 @@ class DurableModel:
         else:
             published = [history.infos[version] for version in versions.added]
             latest = history.latest if is_newer else None
-            update.record = LogRecord(batches, marks, published, latest, released, self._arrived).to_bytes()
+            record = LogRecord(batches, marks, published, latest, released, self._arrived, tokens)
+            update.record = record.to_bytes()
             self._count(update.record)
         return update
 
@@ -348,6 +356,9 @@ class DurableModel:
             self._count(data)
             self.producers.restore(record.producers)
             self.producers.release(record.released)
+            if record.tokens:
+                self.model.reserve_for_tokens()
+                self.model.tokens.add(record.tokens)
             for batch in record.batches:
                 self.model.note_times(batch, record.arrived)
             waiting += [self._timed(batch, record.arrived) for batch in record.batches]

@@ -71,6 +71,8 @@ class LogRecord(Struct):
     """Producers that have ended."""
     arrived: float = 0
     """When the batches came, in Unix seconds. That is the time of the rows that were given none."""
+    tokens: bytes = b""
+    """The entries for the batches' tokens."""
 
     def to_bytes(self) -> bytes:
         """A map of maps that follows the fields of `Batch` and `Samples`, so none can be left out."""

@@ -29,6 +29,8 @@ from somstream.models.learner import Learner, Sizes
 from somstream.models.monitor.live import Monitor
 from somstream.models.monitor.scanning import Standard
 from somstream.models.state import State, require
+from somstream.models.tokens import FULL_BYTES as TOKEN_BYTES
+from somstream.models.tokens import Token, Tokens
 from somstream.models.trainer import Event, Trainer
 from somstream.models.waiting import WaitingSamples
 from somstream.protocol.arrays import Array, Floats
@@ -61,6 +63,7 @@ class Model(ABC):
     kind: ClassVar[str]
     options: Options
     history: History
+    tokens: Tokens
     _limits: Limits
     _lock: threading.RLock
     _reserve: Reserve | None
@@ -116,6 +119,7 @@ class Model(ABC):
         time: Any = None,
         only_new: bool = False,
         encode: bool = False,
+        token: str | None = None,
     ) -> Learned:
         """Learn samples in order, and return how many have been `seen`. A refused batch changes nothing.
 
@@ -130,15 +134,21 @@ class Model(ABC):
         up to the latest time given before are `skipped`, so a growing log can be given again and again.
 
         With `encode`, also return what `encode` would have just before; for the first batch, just after.
+
+        `token` is your own key for these samples. If they come with it again, they are not learned again, and
+        the result says `duplicate`. With other samples, it raises `Conflict`.
         """
         batch = Batch.read(x, y, episodes, features, time, self.options.features)
         with self._lock:
             intake, self._intake = self._intake or self.intake(), None  # It must not outlast a failure.
             new = batch = intake.check(batch)
-            if encode or only_new:
-                new = batch.newer_than(NewRows(self.mark())) if only_new else batch
+            if token is not None and self.tokens.has_learned(own := Token(token), batch.possible_digests()):
+                return msgspec.structs.replace(self.prepare_result(batch, encode, None)(), duplicate=True)
+            if encode or only_new or token:
+                new, seen = batch.newer_than(NewRows(self.mark())) if only_new else batch, self.seen
                 finish = self.prepare_result(batch, encode, batch.count - new.count if only_new else None)
                 self.absorb(new)
+                self.tokens.add(own.entry(batch.digest(), seen) if token else b"")
                 result = finish()
             else:
                 if self._waiting.add(batch, self._behind):
@@ -428,6 +438,7 @@ class Model(ABC):
                 self._reserve_for(None, len(book.classes), Layout.of(book))
             self._trainer.restart(book)
             self.history.latest = version
+            self.tokens.forget_from(book.seen)
 
     def relabel(self, old: Label, new: Label | None) -> bool:
         """Rename or merge a class, or with None retire it, and publish. Return whether anything changed."""
@@ -559,6 +570,7 @@ class Model(ABC):
         """Everything but the versions' contents, which lie on the shelf."""
         with self._lock:
             state = self._trainer.state(resume) | {"mark": msgspec.structs.asdict(self._mark)}
+            state |= {"tokens": self.tokens.entries()} if self.tokens.count else {}
             return self._sealed(options_to_wire(self.options), state)
 
     def check_versions(self) -> None:
@@ -623,6 +635,9 @@ class Model(ABC):
         self._limits, self._lock = limits, threading.RLock()
         self._reserve, self._reserved = reserve, 0
         self._mark = msgspec.convert((state or {}).get("mark", {}), TimeMark)
+        self.tokens = Tokens()
+        self.tokens.add((state or {}).get("tokens", b""))
+        self._has_room_for_tokens = bool(self.tokens.count)
         if state is not None:
             self._note_sizes(state)
         classes = state["classes"] if state else getattr(options, "labels", None) or ()
@@ -658,6 +673,13 @@ class Model(ABC):
     def _note_sizes(self, state: State) -> None:  # noqa: B027
         """Take from a saved state whatever decides the rule's size, besides the options."""
 
+    def reserve_for_tokens(self) -> None:
+        """Refuse a model's first token if there is no room for all that may follow."""
+        if not self._has_room_for_tokens and self._reserve:
+            self._reserve(self._reserved + TOKEN_BYTES)
+            self._reserved += TOKEN_BYTES
+        self._has_room_for_tokens = True
+
     def _reserve_for(self, first: Samples | None, classes: int, layout: Layout | None) -> None:
         """Have memory set aside for the full model, as far as its columns and a first batch tell its size."""
         if self._reserve is None:
@@ -666,7 +688,7 @@ class Model(ABC):
         first = None if first is None or self._trainer.learner else first
         if layout is not None:
             size = full_bytes(options, self._sizes(layout.width, first), classes, self._limits, layout)
-        if size > self._reserved:
+        if (size := size + TOKEN_BYTES * self._has_room_for_tokens) > self._reserved:
             self._reserve(size)
             self._reserved = size
 

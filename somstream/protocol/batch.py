@@ -1,7 +1,7 @@
 """Samples with their labels and times: what travels from a client, through a model, to the log."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -124,6 +124,16 @@ class Batch(Struct):
         if offsets is not None and len(values):
             checksum = zlib.crc32(offsets.tobytes(), checksum)
         return zlib.crc32(values.tobytes(), checksum).to_bytes(DIGEST_BYTES, "little")
+
+    def possible_digests(self) -> Iterator[bytes]:
+        """Those that it may have had at first. Features added since are empty columns at its end."""
+        yield self.digest()
+        samples = self.samples
+        while samples.values.shape[1] > 1 and np.isnan(samples.values[:, -1]).all():
+            if samples.values.shape[1] - 1 in (samples.levels or ()):
+                return
+            samples = replace(samples, values=samples.values[:, :-1])
+            yield replace(self, samples=samples).digest()
 
     def row_digests(self) -> list[bytes]:
         """What `digest` would give for each row alone, but several times as fast. It must have no words."""

@@ -9,6 +9,9 @@ Count = Annotated[int, Meta(ge=1, le=2**53)]
 MAX_MAGNITUDE = 1e30
 MAX_NAME_LENGTH = 256
 """Of a feature's name or a label, in characters."""
+MAX_TOKEN_LENGTH = 128
+LEARN_TOKENS = 100_000
+"""How many of the latest tokens of `learn` each model remembers."""
 WINDOW = 256
 """How many `learn` requests a producer may leave unacknowledged."""
 PRODUCER_LIFETIME = 86_400

@@ -16,7 +16,7 @@ from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.incidents import Incident, Scanned
 from somstream.protocol.inputs import as_samples
-from somstream.protocol.limits import Count
+from somstream.protocol.limits import MAX_TOKEN_LENGTH, Count
 from somstream.protocol.results import (
     Classified,
     Description,
@@ -31,7 +31,7 @@ from somstream.protocol.samples import Samples
 from somstream.protocol.states import OperatingState
 from somstream.protocol.times import TimeMark
 
-Name = Annotated[str, Meta(min_length=1, max_length=128)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_TOKEN_LENGTH)]
 Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
 NO_ID = Raw()
@@ -121,6 +121,10 @@ class Learn(SampleRequest):
     producer: Name | None = None
     seq: Count | None = None
     encode: bool = False
+    token: Name | None = None
+    """The caller's own key for a retry."""
+    part: tuple[Offset, Annotated[int, Meta(ge=0, lt=2**32)]] | None = None
+    """If a batch with a token was cut up: this part's first row, and a checksum of the whole."""
 
     def batch(self) -> Batch:
         return Batch.of(self.samples(), self.y, self.time)

@@ -3,15 +3,14 @@
 from collections.abc import Hashable, Iterator
 from itertools import groupby
 
-import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from somstream.daemon.calls import Call
 from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.handlers.registry import handles
 from somstream.daemon.stacking import form_of, stack
-from somstream.protocol.batch import Batch
+from somstream.models.tokens import Token
+from somstream.protocol.batch import DIGEST_BYTES, Batch
 from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.ops import Learn
 from somstream.protocol.results import Learned
@@ -40,6 +39,7 @@ class _Accepted(Struct):
 
     calls: list[Call]
     batch: Batch
+    token: Token | None = None
 
 
 class _Turn:
@@ -49,6 +49,8 @@ class _Turn:
         self._durable, self._model, self._producers = durable, durable.model, durable.producers
         self._intake = self._model.intake()
         self._accepted: list[_Accepted] = []
+        self._tokens: set[str] = set()
+        """Of the requests so far, which the model may not have learned yet."""
 
     def run(self, calls: list[Call]) -> Iterator[None]:
         for form, group in groupby(calls, _form):
@@ -86,16 +88,21 @@ class _Turn:
     def _accept_alone(self, call: Call) -> Iterator[None]:
         request: Learn = call.request
         is_repeat = self._producers.is_repeat(request)
+        token = Token(request.token, request.part[0] if request.part else 0) if request.token else None
+        may_be_known = token is not None and (token.text in self._tokens or token in self._model.tokens)
         # These replies depend on the model as it is just before the batch, so none may be joined to it.
-        stands_apart = is_repeat or request.encode or request.only_new or not self._durable.can_join_batches
+        stands_apart = is_repeat or may_be_known or request.encode or request.only_new
+        stands_apart = stands_apart or not self._durable.can_join_batches
         if stands_apart:
             yield from self._learn_accepted()
         try:
             if (request.producer is None) != (request.seq is None):
                 raise BadRequest("producer and seq go together; give both or neither")
             batch = self._check_repeat(request) if is_repeat else self._check(request)
-            new, skipped = batch, None
-            if request.only_new and not is_repeat:
+            new, skipped, is_known = batch, None, is_repeat
+            if token and may_be_known and not is_repeat:
+                is_known = self._model.tokens.has_learned(token, _token_digests(request, batch))
+            if request.only_new and not is_known:
                 new = batch.newer_than(NewRows(self._model.mark()))
                 skipped = batch.count - new.count
             finish = self._model.prepare_result(batch, request.encode, skipped)
@@ -106,13 +113,16 @@ class _Turn:
         if not is_repeat and request.producer:
             self._producers.advance(request.producer, batch.digest())
         if not stands_apart:
-            self._accepted.append(_Accepted([call], batch))
+            self._tokens.update([token.text] if token else ())
+            self._accepted.append(_Accepted([call], batch, token))
             return
-        if not is_repeat:
+        if not is_known:
+            seen = self._model.seen
             yield from self._durable.learn(new)
-            self._intake = self._model.intake()
+            self._note_token(_Accepted([call], batch, token), seen)
+        self._intake = self._model.intake()
         result = finish()
-        result.duplicate = is_repeat
+        result.duplicate = is_known
         call.answer(result)
 
     def _check(self, request: Learn) -> Batch:
@@ -120,13 +130,20 @@ class _Turn:
         if request.producer and request.seq:
             self._producers.require_next(request.producer, request.seq)
             self._producers.make_room(request.producer)
+        if request.token:
+            self._model.reserve_for_tokens()
         return self._intake.check(request.batch())
 
     def _check_repeat(self, request: Learn) -> Batch:
         assert request.producer and request.seq
         batch = self._model.intake().check(request.batch())
-        self._producers.require_same(request.producer, request.seq, _digests_it_may_have_had(batch))
+        self._producers.require_same(request.producer, request.seq, batch.possible_digests())
         return batch
+
+    def _note_token(self, accepted: _Accepted, seen: int) -> None:
+        if accepted.token:
+            digest = next(_token_digests(accepted.calls[0].request, accepted.batch))
+            self._durable.note_tokens(accepted.token.entry(digest, seen))
 
     def _learn_accepted(self) -> Iterator[None]:
         accepted, self._accepted = self._accepted, []
@@ -137,6 +154,7 @@ class _Turn:
         all_counted = self._model.seen - seen == joined.count
         for each in accepted:
             count = each.batch.count
+            self._note_token(each, seen)
             if len(each.calls) == 1:
                 steps = [count if all_counted else int(self._model.have_values(each.batch.samples).sum())]
             else:
@@ -146,24 +164,21 @@ class _Turn:
                 call.answer_with(Learned(seen, False).to_wire())
 
 
+def _token_digests(request: Learn, batch: Batch) -> Iterator[bytes]:
+    """A part goes by the whole, so that the token's first part already shows whether any other differs."""
+    return (
+        iter([request.part[1].to_bytes(DIGEST_BYTES, "little")]) if request.part else batch.possible_digests()
+    )
+
+
 def _form(call: Call) -> Hashable:
     request = call.request
     if (
         request.encode
         or request.only_new
+        or request.token
         or type(request.y) in (list, dict)
         or type(request.time) in (list, dict)
     ):
         return None
     return (form := form_of(request)) and (form, request.y is None, request.time is None)
-
-
-def _digests_it_may_have_had(batch: Batch) -> Iterator[bytes]:
-    """Features that were added since it first came are empty columns at its end."""
-    yield batch.digest()
-    samples = batch.samples
-    while samples.values.shape[1] > 1 and np.isnan(samples.values[:, -1]).all():
-        if samples.values.shape[1] - 1 in (samples.levels or ()):
-            return
-        samples = replace(samples, values=samples.values[:, :-1])
-        yield replace(batch, samples=samples).digest()
