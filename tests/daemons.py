@@ -30,6 +30,8 @@ class Daemon:
         self.state, self.args, self.env, self.prefix = Path(state), list(map(str, args)), env or {}, prefix
         self.endpoint = self.ingest = self.events = "tcp://127.0.0.1:*"
         self.http = "http://127.0.0.1:0"
+        self.api = None
+        """Its URL, if it was started with --api."""
         self.process, self.lines = None, []
         self._news, self._ended = threading.Condition(), False
 
@@ -73,6 +75,7 @@ class Daemon:
         found = dict(_LISTENING.findall(self.log))
         self.endpoint, self.ingest, self.events = found["requests"], found["ingest"], found["events"]
         self.http = found.get("http", self.http)
+        self.api = found.get("api")
         return self
 
     def wait_for_log(self, pattern):

@@ -179,6 +179,7 @@ def _temporary_daemon() -> Iterator[dict[str, str]]:
             "-m",
             "somstream",
             *_SERVE,
+            "--api=off",
             "--state",
             state,
             "--compile-first",

@@ -40,11 +40,15 @@ def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple
 @click.command()
 @_flag("bind", "Where to take requests.  [default: tcp://127.0.0.1:7766]", metavar="ENDPOINT")
 @_flag("http", "Metrics, probes and the live page.  [default: 127.0.0.1:9766]", metavar="HOST:PORT|off")
+@_flag("api", "Also take requests over HTTP, as JSON.  [default: off]", metavar="HOST:PORT")
+@_flag("api-tls-cert", "Serve the API over TLS, with this PEM certificate chain.", metavar="FILE", type=_PATH)
+@_flag("api-tls-key", "Its private key, unless that is in the same file.", metavar="FILE", type=_PATH)
+@_flag("api-tls-proxy", "A proxy in front of the API provides TLS.", is_flag=True)
 @_flag("state", "The state folder.  [default: the user's state directory]", metavar="DIR", type=_PATH)
 @_flag("ingest", "Open a PULL socket for learn, encode and classify.", metavar="ENDPOINT")
 @_flag("events", "Open a PUB socket for versions, drift and ingested replies.", metavar="ENDPOINT")
 @_flag("keys", "Encrypt, and admit only the keys from `somstream keygen`.", metavar="DIR", type=_PATH)
-@_flag("insecure", "Allow an address beyond loopback with no keys.", is_flag=True)
+@_flag("insecure", "Allow a ZeroMQ address beyond loopback with no keys.", is_flag=True)
 @_flag(
     "page-host",
     "Also serve the live page, which shows your data, to other machines that ask for it under this name.",
@@ -61,19 +65,21 @@ def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple
 )
 @_flag("log-format", "[default: plain]", type=click.Choice(["plain", "json"]))
 @_flag("config", "A TOML file of settings and models. Flags win over it.", metavar="FILE", type=_PATH)
-@_flag("check", "Check the settings and the keys, and exit.", is_flag=True)
+@_flag("check", "Check the settings, keys and certificate, and exit.", is_flag=True)
 def serve(config: Path | None, check: bool, limit: dict[str, int], **flags: Any) -> None:
     """Run the daemon."""
     require_unix("serve")
     from somstream.daemon.config import load_config
     from somstream.daemon.keys import Keyring
     from somstream.daemon.logs import start_logging
+    from somstream.daemon.transport.api.access import tls_context
 
     given = {name: value for name, value in flags.items() if value is not False and value not in (None, ())}
     settings = load_config(config, given, limit)
     if check:
         if settings.keys:
             Keyring(settings.keys)
+        tls_context(settings)
         tell("The settings are valid.")
         return
     start_logging(settings.log_format)
@@ -84,7 +90,7 @@ def serve(config: Path | None, check: bool, limit: dict[str, int], **flags: Any)
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--client", metavar="NAME", help="Also make a key for this client, and allow it.")
+@click.option("--client", metavar="NAME", help="Also make a key and a token for this client, and allow them.")
 @click.option("--role", type=click.Choice(["read", "write", "admin"]), default="write", show_default=True)
 def keygen(folder: Path, client: str | None, role: str) -> None:
     """Make the daemon's key, and keys for its clients."""
@@ -96,4 +102,6 @@ def keygen(folder: Path, client: str | None, role: str) -> None:
     elif client is None:
         tell(f"{folder} has the daemon's key already. Add a client with --client NAME.")
     if client is not None:
-        tell(f"Made a {role} key. Hand the folder {make_client_key(folder, client, role)} to {client} alone.")
+        own = make_client_key(folder, client, role)
+        tell(f"Made a {role} key. Hand the folder {own} to {client} alone.")
+        tell(f"For the HTTP API, its bearer token is in {own / 'token'}.")

@@ -139,7 +139,7 @@ class Outbox:
 
     def __init__(self) -> None:
         self.items: deque[Call | ModelEvent] = deque()
-        # The main thread sleeps in `poll`, so it is woken through a socket.
+        # The main thread sleeps in its event loop, so it is woken through a socket.
         self.wake_reader, self.wake_writer = socket.socketpair()
         self.wake_reader.setblocking(False)
         self.wake_writer.setblocking(False)

@@ -1,6 +1,5 @@
 """The daemon's settings, from a TOML file and from flags."""
 
-import ipaddress
 import re
 import tomllib
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ import msgspec
 import platformdirs
 from msgspec import Meta, Struct, field
 
+from somstream.daemon.http.hosts import is_loopback
 from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.ops import is_model_name
@@ -19,7 +19,7 @@ from somstream.protocol.options import parse_options
 
 _TCP = re.compile(r"tcp://(.+):(\*|\d{1,5})")
 _HTTP = re.compile(r"(.+):(\*|\d{1,5})")
-_PATHS = ("state", "keys")
+_PATHS = ("state", "keys", "api_tls_cert", "api_tls_key")
 
 
 class Template(NamedTuple):
@@ -32,6 +32,10 @@ class Template(NamedTuple):
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     bind: str = "tcp://127.0.0.1:7766"
     http: str = "127.0.0.1:9766"
+    api: str = "off"
+    api_tls_cert: Path | None = None
+    api_tls_key: Path | None = None
+    api_tls_proxy: bool = False
     state: Path = field(default_factory=lambda: platformdirs.user_state_path("somstream"))
     ingest: str | None = None
     events: str | None = None
@@ -59,11 +63,11 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         named = filter(is_model_name, self.models)
         return {name: template for name in named if (template := self.template_for(name))}
 
-    def http_address(self) -> tuple[str, int] | None:
-        if self.http == "off":
+    def address(self, name: Literal["http", "api"]) -> tuple[str, int] | None:
+        if (given := getattr(self, name)) == "off":
             return None
-        if not (found := _HTTP.fullmatch(self.http)) or "/" in self.http or _port(found[2]) > 65535:
-            raise BadRequest(f"http is {self.http!r}; give HOST:PORT, or off")
+        if not (found := _HTTP.fullmatch(given)) or "/" in given or _port(found[2]) > 65535:
+            raise BadRequest(f"{name} is {given!r}; give HOST:PORT, or off")
         return found[1].strip("[]"), _port(found[2])
 
 
@@ -85,7 +89,9 @@ def load_config(path: Path | None, flags: Mapping[str, Any], limits: Mapping[str
         config = msgspec.convert(given, Config, dec_hook=lambda kind, value: kind(value))
     except msgspec.ValidationError as error:
         raise BadRequest(f"{path or 'settings'}: {str(error).replace('`$.', '`')}") from None
-    config.http_address()
+    config.address("http")
+    if api := config.address("api"):
+        _require_safe_api(api[0], config)
     for name in ("bind", "ingest", "events"):
         if (endpoint := getattr(config, name)) is not None:
             _require_safe(name, endpoint, config)
@@ -111,7 +117,7 @@ def _check_template(pattern: str, config: Config) -> None:
 
 def _require_safe(name: str, endpoint: str, config: Config) -> None:
     if tcp := _TCP.fullmatch(endpoint):
-        is_valid, is_private = _port(tcp[2]) <= 65535, _is_loopback(tcp[1])
+        is_valid, is_private = _port(tcp[2]) <= 65535, tcp[1] == "lo" or is_loopback(tcp[1].strip("[]"))
     else:
         # An abstract socket has no file, and so no permissions.
         is_valid, is_private = bool(re.fullmatch("ipc://.+", endpoint)), not endpoint.startswith("ipc://@")
@@ -124,12 +130,24 @@ def _require_safe(name: str, endpoint: str, config: Config) -> None:
         )
 
 
+def _require_safe_api(host: str, config: Config) -> None:
+    """`insecure` does not count here: any web page that is open on that network could reach the API."""
+    if config.api_tls_key and not config.api_tls_cert:
+        raise BadRequest("--api-tls-key needs --api-tls-cert")
+    if is_loopback(host) and not config.api_tls_proxy:
+        return
+    reach = f"api {config.api} reaches beyond loopback{' through its proxy' if is_loopback(host) else ''}"
+    if not config.keys:
+        raise BadRequest(
+            f"{reach}, where anyone could read and change the models; "
+            "give --keys DIR (see `somstream keygen`)"
+        )
+    if not (config.api_tls_cert or config.api_tls_proxy):
+        raise BadRequest(
+            f"{reach}, where anyone could read the tokens; give --api-tls-cert and --api-tls-key, "
+            "or --api-tls-proxy if a proxy in front of it provides TLS"
+        )
+
+
 def _port(text: str) -> int:
     return 0 if text == "*" else int(text)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host in ("localhost", "lo")

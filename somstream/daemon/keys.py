@@ -1,10 +1,12 @@
-"""CURVE keys: making them, and admitting only those on the allow-list, each with a role."""
+"""CURVE keys and bearer tokens: making them, and admitting those on the allow-list, each with a role."""
 
 import re
+import secrets
 import shutil
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import zmq
@@ -16,6 +18,7 @@ from somstream.protocol.errors import BadRequest, Conflict
 from somstream.protocol.ops import Role
 
 _CLIENT_NAME = re.compile(r"(?!clients$|server\.key)[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_TOKEN_HASH = re.compile(rb'^ *token-sha256 = "([0-9a-f]{64})"', re.MULTILINE)
 _RESCAN = 2000  # ms
 _UNREADABLE = (OSError, ValueError, IndexError)
 
@@ -30,7 +33,7 @@ def make_server_key(folder: Path) -> bool:
 
 
 def make_client_key(folder: Path, name: str, role: str) -> Path:
-    """Put a new key on the allow-list, and return the folder to hand to its client."""
+    """Put a new key and its token on the allow-list, and return the folder to hand to its client."""
     if not _CLIENT_NAME.fullmatch(name):
         raise BadRequest(f"a client cannot be named {name!r:.40}; use letters, digits and ._-")
     own, listed = folder / name, folder / "clients" / role / f"{name}.key"
@@ -40,6 +43,11 @@ def make_client_key(folder: Path, name: str, role: str) -> Path:
     listed.parent.mkdir(parents=True, exist_ok=True)
     public, _ = create_certificates(own, "client")
     shutil.copyfile(folder / "server.key", own / "server.key")
+    token = secrets.token_hex(32)
+    (own / "token").write_text(f"{token}\n")
+    # In the key's own file, so that deleting or moving that one file covers both.
+    with Path(public).open("a") as file:
+        file.write(f'http\n    token-sha256 = "{sha256(token.encode()).hexdigest()}"\n')
     Path(public).rename(listed)
     return own
 
@@ -54,7 +62,7 @@ class Keyring:
             self._secret = load_certificate(folder / "server.key_secret")[1] or b""
         if len(self._secret) != 40:
             raise BadRequest(f"{folder} has no readable server.key_secret; run `somstream keygen {folder}`")
-        self._roles = self._scan()
+        self._scan()
         self.thread: threading.Thread | None = None
 
     def guard(self, context: zmq.Context[zmq.Socket[bytes]]) -> None:
@@ -72,25 +80,35 @@ class Keyring:
         """None if the key is not, or no longer, on the allow-list."""
         return self._roles.get(key or "")
 
-    def _scan(self) -> dict[str, Role]:
+    def key_of_token(self, token: bytes) -> str | None:
+        """Only hashes are kept, so neither the allow-list nor the time that this takes gives a token away."""
+        if (key := self._keys_by_hash.get(sha256(token).digest())) is None:
+            log.warning("refused a token that is not on the allow-list")
+            self._on_refusal()
+        return key
+
+    def _scan(self) -> None:
         roles: dict[str, Role] = {}
+        keys_by_hash: dict[bytes, str] = {}
         for role in Role:
             for path in (self._folder / "clients" / str(role)).glob("*.key"):
                 try:
-                    roles.setdefault(load_certificate(path)[0].decode(), role)
+                    roles.setdefault(key := load_certificate(path)[0].decode(), role)
+                    if found := _TOKEN_HASH.search(path.read_bytes()):
+                        keys_by_hash[bytes.fromhex(found[1].decode())] = key
                 except _UNREADABLE:
                     log.warning("%s is not a readable key, so it admits no one", path)
-        return roles
+        self._roles, self._keys_by_hash = roles, keys_by_hash
 
     def _admit(self, handler: zmq.Socket[bytes]) -> None:
         with suppress(zmq.ContextTerminated):
             while True:
                 if not handler.poll(_RESCAN):
-                    self._roles = self._scan()
+                    self._scan()
                     continue
                 version, sequence, _, address, _, mechanism, *credentials = handler.recv_multipart()
                 key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
-                self._roles = self._scan()
+                self._scan()
                 if key.decode() in self._roles:
                     handler.send_multipart([version, sequence, b"200", b"OK", key, b""])
                 else:

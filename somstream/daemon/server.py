@@ -3,29 +3,31 @@
 import gc
 import os
 import resource
-import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
+import uvloop
 from msgspec.structs import replace
 
 from somstream.daemon import systemd
-from somstream.daemon.calls import Call, log
+from somstream.daemon.calls import log
 from somstream.daemon.config import Config
 from somstream.daemon.dispatcher import Dispatcher
 from somstream.daemon.durable_model import unknown_model
 from somstream.daemon.fleet import Fleet
 from somstream.daemon.handlers.models import create
 from somstream.daemon.keys import Keyring
+from somstream.daemon.main_loop import MainLoop
 from somstream.daemon.memory import room_for_models, with_memory_settled
 from somstream.daemon.monitoring import Figures, ModelStatus, MonitoringSite
 from somstream.daemon.services import Services
+from somstream.daemon.transport.api.transport import Api
 from somstream.daemon.transport.sockets import Sockets
 from somstream.daemon.transport.zeromq import ZeroMQ
 from somstream.models import Model, warm_up
@@ -35,8 +37,6 @@ from somstream.store import Store
 
 T = TypeVar("T")
 
-_ROUND = 256  # messages that are read before any is answered
-_CHECK_EVERY = 0.05  # seconds
 _STUCK_COMMIT = 10.0  # seconds after which a commit makes the daemon not ready
 _SHORT_START = 3.0  # seconds for which requests wait while the daemon starts
 _DRAINING, _LAST_SNAPSHOTS = 10.0, 15.0  # seconds that each part of a stop may take
@@ -52,8 +52,16 @@ def serve(config: Config) -> None:
     # By default, a thread that is busy in Python holds up the main thread for 5 ms at a time.
     sys.setswitchinterval(0.0002)
     with ExitStack() as resources:
-        Server(replace(config, limits=with_memory_settled(config.limits)), resources).run()
+        uvloop.run(Server(replace(config, limits=with_memory_settled(config.limits)), resources).run())
     log.info("stopped")
+
+
+@contextmanager
+def _listening(purpose: str, address: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Conflict(f"cannot listen for {purpose} on {address}: {error.strerror}") from None
 
 
 class Server:
@@ -62,7 +70,7 @@ class Server:
     def __init__(self, config: Config, resources: ExitStack) -> None:
         self._config = config
         self._stop_asked, self._compiled, self._recovery_seconds = False, False, 0.0
-        self._started_at = self._ticked_at = self._checked_at = time.monotonic()
+        self._started_at = self._ticked_at = time.monotonic()
         self._tick_seconds = min((systemd.watchdog_seconds() or 4) / 4, 1)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._ask_to_stop)
@@ -70,7 +78,6 @@ class Server:
         store = resources.enter_context(closing(Store(config.state)))
         self._services = Services(config, store)
         self._meters, self._outbox = self._services.meters, self._services.outbox
-        signal.set_wakeup_fd(self._outbox.wake_writer.fileno(), warn_on_full_buffer=False)
         self._fleet = Fleet(self._services)
         self._dispatcher = Dispatcher(self._services, self._fleet)
         sockets = resources.enter_context(closing(Sockets(config, keyring)))
@@ -78,32 +85,33 @@ class Server:
         self._threads = [part.thread for part in (keyring, sockets.gate) if part and part.thread]
         self._addresses = dict(sockets.addresses)
         self._dispatcher.events_endpoint = self._addresses.get("events")
-        if address := config.http_address():
-            self._addresses["http"] = resources.enter_context(closing(self._monitor(*address))).url
-        self._poller = select.poll()
-        self._poller.register(self._outbox.wake_reader, select.POLLIN)
-        for source in filter(None, (sockets.requests, sockets.ingest)):
-            self._poller.register(source.fileno(), select.POLLIN)
+        self._api: Api | None = None
+        if address := config.address("api"):
+            with _listening("api", config.api):
+                self._api = Api(address, self._services, self._dispatcher, keyring)
+            self._addresses["api"] = self._api.server.url
+        if address := config.address("http"):
+            host, port = address
+            with _listening("http", config.http):
+                site = MonitoringSite(
+                    self, self._meters, host=host, port=port, state=config.state, page_hosts=config.page_host
+                )
+            self._addresses["http"] = resources.enter_context(closing(site)).url
 
-    def run(self) -> None:
+    async def run(self) -> None:
+        if self._api:
+            await self._api.server.start()
+        main = MainLoop(self._zeromq, self._outbox, self._dispatcher, self._check)
         started: Future[None] = Future()
         self._services.chores.submit(None, lambda: self._start(started))
-        self._loop_until(lambda: started.done() or self._stop_asked)
-        if self._stop_asked:
-            return
-        started.result()
-        self._announce()
-        self._loop_until(lambda: self._stop_asked)
-        self._stop()
-
-    def _monitor(self, host: str, port: int) -> MonitoringSite:
-        config = self._config
-        try:
-            return MonitoringSite(
-                self, self._meters, host=host, port=port, state=config.state, page_hosts=config.page_host
-            )
-        except OSError as error:
-            raise Conflict(f"cannot listen for http on {config.http}: {error.strerror}") from None
+        await main.run_until(lambda: started.done() or self._stop_asked)
+        if not self._stop_asked:
+            started.result()
+            self._announce()
+            await main.run_until(lambda: self._stop_asked)
+            await self._stop(main)
+        if self._api:
+            await self._api.server.stop()
 
     def _start(self, started: Future[None]) -> None:
         try:
@@ -137,46 +145,26 @@ class Server:
         log.info("%d models from %s in %.1f s; ready", count, state, time.monotonic() - self._started_at)
         systemd.notify("READY=1", "STATUS=ready")
 
-    def _stop(self) -> None:
+    async def _stop(self, main: MainLoop) -> None:
         log.info("stopping")
         systemd.notify("STOPPING=1")
         self._dispatcher.enter("stopping")
         deadline = time.monotonic() + _DRAINING
-        self._loop_until(lambda: not self._dispatcher.queued.count or time.monotonic() > deadline)
-        if wait(self._fleet.snapshot(), _LAST_SNAPSHOTS).not_done:
+        await main.run_until(lambda: not self._dispatcher.queued.count or time.monotonic() > deadline)
+        snapshots, deadline = list(self._fleet.snapshot()), time.monotonic() + _LAST_SNAPSHOTS
+
+        def are_taken() -> bool:
+            while snapshots and snapshots[-1].done():
+                snapshots.pop()
+            return not snapshots
+
+        await main.run_until(lambda: are_taken() or time.monotonic() > deadline)
+        if snapshots:
             log.warning("some models have no fresh snapshot; the next start replays their logs")
-        self._deliver()
 
-    def _loop_until(self, is_over: Callable[[], bool]) -> None:
-        """A socket's descriptor only signals changes, so it sleeps only after finding every socket empty."""
-        receive, outbox, most = self._zeromq.receive, self._outbox, _ROUND
-        wake_descriptor = outbox.wake_reader.fileno()
-        while not is_over():
-            if outbox.items:
-                self._deliver()
-                if is_over():
-                    return
-            count = receive(most)
-            most, now = _ROUND, time.monotonic()
-            if now - self._checked_at >= _CHECK_EVERY:
-                self._checked_at = now
-                self._zeromq.check()
-                if now - self._ticked_at >= self._tick_seconds:
-                    self._tick(now)
-            elif not count:
-                for descriptor, _ in self._poller.poll(1000 * _CHECK_EVERY):
-                    if descriptor == wake_descriptor:
-                        outbox.wake_reader.recv(4096)
-                most = 1  # A lone request is answered before looking for more.
-
-    def _deliver(self) -> None:
-        """Send what other threads have left in the outbox."""
-        items = self._outbox.items
-        for _ in range(len(items)):
-            if isinstance(item := items.popleft(), Call):
-                self._dispatcher.reply(item)
-            else:
-                self._zeromq.events.publish(item)
+    def _check(self) -> None:
+        if (now := time.monotonic()) - self._ticked_at >= self._tick_seconds:
+            self._tick(now)
 
     def _tick(self, now: float) -> None:
         self._ticked_at, dispatcher, services = now, self._dispatcher, self._services

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
-from somstream.daemon.monitoring.server import Request, Response, plain
+from somstream.daemon.http.server import Response
+from somstream.daemon.monitoring.messages import Request, plain
 
 _MAX_WAITING = 64
 _BUSY = plain("too many requests are waiting; try again", HTTPStatus.SERVICE_UNAVAILABLE)

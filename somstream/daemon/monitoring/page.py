@@ -1,23 +1,15 @@
 """The live page: who may see it, and its files."""
 
-import re
 from collections.abc import Collection
 from http import HTTPStatus
-from ipaddress import IPv6Address, ip_address
 
+from somstream.daemon.http.hosts import host_name, is_loopback
+from somstream.daemon.http.server import Response
 from somstream.daemon.monitoring.live import Live
 from somstream.daemon.monitoring.measurer import Measurer
+from somstream.daemon.monitoring.messages import Request, plain, typed
 from somstream.daemon.monitoring.monitored import MonitoredDaemon
-from somstream.daemon.monitoring.server import Request, Response, plain
 from somstream.pages.assets import assets, to_json
-
-_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
-
-
-def host_name(header: str) -> str:
-    """The name or address in a Host header, without its port. Empty if it is malformed."""
-    match = _HOST.fullmatch(header.strip().lower())
-    return (match[1] or match[2]) if match else ""
 
 
 def may_see_page(peer: str, host: str, allowed_names: Collection[str]) -> bool:
@@ -29,16 +21,7 @@ def may_see_page(peer: str, host: str, allowed_names: Collection[str]) -> bool:
     name = host_name(host)
     if name and name in allowed_names:
         return True
-    return _is_loopback(peer) and (name == "localhost" or _is_loopback(name))
-
-
-def _is_loopback(text: str) -> bool:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return False
-    mapped = address.ipv4_mapped if isinstance(address, IPv6Address) else None
-    return (mapped or address).is_loopback
+    return is_loopback(peer) and is_loopback(name)
 
 
 class Page:
@@ -47,6 +30,6 @@ class Page:
 
     def respond(self, request: Request) -> Response:
         if request.path == "/live.json":
-            return Response(to_json(self._live.answer(request.query)), "application/json")
+            return typed(to_json(self._live.answer(request.query)), "application/json")
         asset = self._assets.get(request.path[1:] or "index.html")
-        return Response(*asset) if asset else plain("not found", HTTPStatus.NOT_FOUND)
+        return typed(*asset) if asset else plain("not found", HTTPStatus.NOT_FOUND)

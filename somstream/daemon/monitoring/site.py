@@ -4,16 +4,21 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
 
+from somstream.daemon.http.hosts import host_name
+from somstream.daemon.http.server import Receive, Response, Scope, Server, ServerThread
+from somstream.daemon.http.waiting import Bounds
 from somstream.daemon.monitoring import model_metrics
 from somstream.daemon.monitoring.daemon_metrics import DaemonMetrics, Meters
 from somstream.daemon.monitoring.measurer import Measurer
+from somstream.daemon.monitoring.messages import Request, plain, typed
 from somstream.daemon.monitoring.monitored import MonitoredDaemon, why_not_serving
 from somstream.daemon.monitoring.offloading import PooledResponses, SharedResponse
-from somstream.daemon.monitoring.page import Page, host_name, may_see_page
-from somstream.daemon.monitoring.server import Request, Response, Server, plain
+from somstream.daemon.monitoring.page import Page, may_see_page
 
+_BOUNDS = Bounds(connections=256, seconds=10, unread_bytes=2**26)
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PAGE_THREADS = 4
+_READ_ONLY = "This port serves only GET and HEAD. To send requests over HTTP, start the daemon with --api."
 _REFUSAL = (
     "The live page shows the models' data, so it is served only to this machine, as localhost or "
     "127.0.0.1.\nUse a tunnel (ssh -L, kubectl port-forward), or start the daemon with --page-host NAME."
@@ -36,20 +41,23 @@ class MonitoringSite:
         state: Path,
         page_hosts: Iterable[str] = (),
     ) -> None:
-        self._server = Server(host, port, self._respond)
+        server = Server((host, port), self._respond, _BOUNDS)
         self._daemon, self._page_hosts = daemon, set(map(host_name, page_hosts))
         self._measurer = Measurer(daemon)
         self._daemon_metrics = DaemonMetrics(daemon, meters, state, self._measurer)
         self._scrapes = SharedResponse("scrape", self._scrape)
         self._page = PooledResponses("page", _PAGE_THREADS, Page(daemon, self._measurer).respond)
-        self.url = self._server.url
-        self._server.start()
+        self.url = server.url
+        self._server = ServerThread(server)  # So that the probes can tell of a main thread that hangs.
 
     def close(self) -> None:
         for part in (self._server, self._scrapes, self._page, self._daemon_metrics, self._measurer):
             part.close()
 
-    async def _respond(self, request: Request) -> Response:
+    async def _respond(self, scope: Scope, _: Receive) -> Response:
+        if scope["method"] not in ("GET", "HEAD"):
+            return plain(_READ_ONLY, HTTPStatus.METHOD_NOT_ALLOWED)
+        request = Request.of(scope)
         match request.path:
             case "/metrics":
                 return await self._scrapes.get()
@@ -66,7 +74,7 @@ class MonitoringSite:
             (name, model.status._replace(damaged=True) if model.found_damaged else model.status, model.lines)
             for name, model in self._measurer.refresh().items()
         )
-        return Response(self._daemon_metrics.exposition() + text.encode(), _METRICS_TYPE)
+        return typed(self._daemon_metrics.exposition() + text.encode(), _METRICS_TYPE)
 
 
 def _probe_response(problem: str | None) -> Response:

@@ -14,7 +14,7 @@ Body = bytes | memoryview
 
 MAX_ID_BYTES = 1024
 
-_MALFORMED = (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError)
+MALFORMED = (msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError)
 _SMALLEST_HEADER = 24  # bytes, of a packed array
 
 _decode = msgspec.msgpack.Decoder(Union[tuple(OP_OF)]).decode  # noqa: UP007
@@ -24,11 +24,16 @@ def decode_request(body: Body) -> Any:
     """The request in a body that has passed `require_within`, or is small."""
     try:
         request = _decode(body)
-    except _MALFORMED as error:
-        raise _explained(error) from None
-    if len(request.id) > MAX_ID_BYTES:
-        raise BadRequest(f"id has more than {MAX_ID_BYTES} bytes")
+    except MALFORMED as error:
+        raise explained(error) from None
+    if request.id:
+        require_short_id(request.id)
     return request
+
+
+def require_short_id(id_: Raw) -> None:
+    if len(id_) > MAX_ID_BYTES:
+        raise BadRequest(f"id has more than {MAX_ID_BYTES} bytes")
 
 
 class _PackedView(Struct, forbid_unknown_fields=True):
@@ -41,11 +46,11 @@ def decode_large_request(body: Body) -> Any:
     """`decode_request`, with packed arrays left where they lie. A copy would hold up every other thread."""
     try:
         fields = msgspec.msgpack.decode(body, type=dict[str, Raw])
-    except _MALFORMED:
+    except MALFORMED:
         return decode_request(body)
     views = {}
     for name in fields.keys() & {"x", "episodes", "code", "coefficients"}:
-        with suppress(*_MALFORMED):
+        with suppress(*MALFORMED):
             views[name] = msgspec.structs.asdict(msgspec.msgpack.decode(fields[name], type=_PackedView))
     if not views:
         return decode_request(body)
@@ -53,9 +58,9 @@ def decode_large_request(body: Body) -> Any:
     return msgspec.structs.replace(request, **views)
 
 
-def _explained(error: Exception) -> BadRequest:
+def explained(error: Exception, form: str = "msgpack map") -> BadRequest:
     if not isinstance(error, msgspec.ValidationError):
-        return BadRequest(f"the body is not one valid msgpack map: {error!s:.200}")
+        return BadRequest(f"the body is not one valid {form}: {error!s:.200}")
     problem, _, place = str(error).partition(" - at `$.")
     place = place.rstrip("`")
     if place == "op":
@@ -67,7 +72,7 @@ class Invalid(ModelRequest):
     """What is known of a request that was refused before it could be read."""
 
 
-_INVALID = Op(Invalid, Role.READ)
+INVALID_OP = Op(Invalid, Role.READ)
 
 
 class _Outline(Struct):
@@ -80,14 +85,14 @@ def outline(body: Body) -> tuple[Invalid, Op]:
     """The model, id and op of a body that is refused, as far as they can be made out."""
     try:
         fields = msgspec.msgpack.decode(body, type=_Outline)
-    except _MALFORMED:
+    except MALFORMED:
         fields = _Outline()
     id_ = fields.id.copy() if len(fields.id) <= MAX_ID_BYTES else NO_ID
-    return Invalid(_short_text(fields.model), id=id_), OPS.get(_short_text(fields.op), _INVALID)
+    return Invalid(_short_text(fields.model), id=id_), OPS.get(_short_text(fields.op), INVALID_OP)
 
 
 def _short_text(raw: Raw) -> str:
-    with suppress(*_MALFORMED):
+    with suppress(*MALFORMED):
         return msgspec.msgpack.decode(raw, type=str) if len(raw) < 256 else ""
     return ""
 
@@ -120,16 +125,16 @@ def require_within(body: Body, limits: Limits) -> int:
         )
     try:
         bulk = msgspec.msgpack.decode(body, type=_Bulk)
-    except _MALFORMED as error:
-        raise _explained(error) from None
+    except MALFORMED as error:
+        raise explained(error) from None
     size -= len(bulk.data)
     arrays = _Binary | Annotated[list[_Binary], Meta(max_length=limits.list_bytes // _SMALLEST_HEADER)]
     for raw in filter(None, (bulk.x, bulk.episodes, bulk.code, bulk.coefficients)):
-        with suppress(*_MALFORMED):
+        with suppress(*MALFORMED):
             found = msgspec.msgpack.decode(raw, type=arrays)
             size -= sum(len(array.data) for array in (found if isinstance(found, list) else [found]))
     if bulk.options:
-        with suppress(*_MALFORMED):
+        with suppress(*MALFORMED):
             size -= len(msgspec.msgpack.decode(bulk.options, type=_Weights).weights.data)
     if size > limits.list_bytes:
         raise TooLarge(

@@ -42,6 +42,7 @@ class ZeroMQ:
     def __init__(self, sockets: Sockets, services: Services, dispatcher: Dispatcher) -> None:
         self.events = Events(sockets, services)
         self._sockets, self._dispatcher = sockets, dispatcher
+        self.descriptors = [socket.fileno() for socket in (sockets.requests, sockets.ingest) if socket]
         self._meters, self._limits = services.meters, services.limits
         self._clients = sockets.connections["requests"]
         self._ingest_sender = Sender()  # They are all held up together, so they count as one.

@@ -63,7 +63,8 @@ def test_the_operator_can_allow_a_name(tmp_path):
 
 
 def test_it_is_read_only_and_serves_only_its_own_files(host):
-    assert {get(host.http, "/", method).status for method in ("POST", "PUT", "DELETE")} == {501}
+    assert {get(host.http, "/", method).status for method in ("POST", "PUT", "DELETE")} == {405}
+    assert "--api" in get(host.http, "/", "POST").text
     assert {get(host.http, path).status for path in ("/../page.py", "/static/app.js", "/nothing")} == {404}
     head = get(host.http, "/", "HEAD")
     assert (head.status, head.text) == (200, "")
@@ -72,8 +73,13 @@ def test_it_is_read_only_and_serves_only_its_own_files(host):
 
 @pytest.mark.parametrize(
     ("sent", "status"),
-    [(b"GET /healthz HTTP/1.0\n\n", b"200"), (b"hello\r\n\r\n", b"400"), (b"x" * 2**16, b"431")],
-    ids=["bare line ends", "not HTTP", "too long"],
+    [
+        (b"GET /healthz HTTP/1.0\r\n\r\n", b"200"),
+        (b"hello\r\n\r\n", b"400"),
+        (b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost\r\n\r\n", b"400"),
+        (b"GET / HTTP/1.1\r\nLong: ".ljust(2**16 + 1, b"x"), b"431"),
+    ],
+    ids=["HTTP/1.0", "not HTTP", "a tunnel", "too long"],
 )
 def test_an_odd_request_gets_a_plain_answer(host, sent, status):
     with socket.create_connection(("127.0.0.1", urlsplit(host.http).port)) as connection:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
-from somstream.daemon.monitoring import measurer, model_metrics, server
+from somstream.daemon.monitoring import measurer, model_metrics, site
 from tests.daemon.monitoring.scraping import Scrape, get
 
 SCRAPE, LIVE = (
@@ -62,16 +62,30 @@ def test_slow_connections_keep_nobody_out_and_take_no_threads(host, connect, mon
         assert threading.active_count() <= threads + 4
 
 
-def test_the_connection_that_has_waited_longest_makes_room(host, connect, monkeypatch):
-    monkeypatch.setattr(server, "_CLIENT_SECONDS", 600)
+def bounded(**bounds):
+    return pytest.mark.parametrize("host", [site._BOUNDS._replace(**bounds)], indirect=True, ids=[""])
+
+
+@bounded(seconds=600)
+def test_the_connection_that_has_waited_longest_makes_room(host, connect):
     first, *_, last = [connect(b"") for _ in range(300)]
     assert first.recv(1) == b""
     last.sendall(SCRAPE)
-    assert last.recv(12) == b"HTTP/1.0 200"
+    assert last.recv(12) == b"HTTP/1.1 200"
 
 
+@bounded(seconds=1)
+@pytest.mark.parametrize("sent", [b"", b"GET /metr"], ids=["idle", "trickling"])
+def test_a_client_that_sends_no_request_is_cut(host, connect, sent):
+    assert connect(sent).recv(1) == b""
+
+
+def test_a_client_that_sends_very_many_requests_ahead_is_cut(host, connect):
+    assert connect(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n" * 300).recv(1) == b""
+
+
+@bounded(unread_bytes=2**22)
 def test_unread_responses_take_bounded_memory(host, connect, monkeypatch):
-    monkeypatch.setattr(server, "_MAX_UNREAD_BYTES", 2**22)
     monkeypatch.setattr(model_metrics, "exposition", lambda _: "#" * 2**20)
     tracemalloc.start()
     try:

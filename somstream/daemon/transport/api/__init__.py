@@ -1,0 +1,1 @@
+"""The ops over HTTP and JSON."""

@@ -1,0 +1,173 @@
+"""Requests and replies over HTTP, in JSON. It runs on the main thread, like the dispatcher that it calls."""
+
+import asyncio
+from functools import cached_property
+from http import HTTPStatus
+from time import perf_counter
+from typing import Any
+
+from somstream.daemon.budget import Budget
+from somstream.daemon.calls import Call, Sender
+from somstream.daemon.dispatcher import LIST_GROWTH, Dispatcher
+from somstream.daemon.http.server import Headers, Receive, Response, Scope, Server
+from somstream.daemon.http.waiting import Bounds
+from somstream.daemon.keys import Keyring
+from somstream.daemon.services import Services
+from somstream.daemon.stacking import SMALL_REQUEST
+from somstream.daemon.transport.api.access import Access, tls_context
+from somstream.daemon.transport.api.bodies import decode_request, large_to_json, to_json
+from somstream.daemon.transport.api.openapi import document
+from somstream.daemon.transport.api.routes import (
+    DOCUMENT,
+    LONGEST_PATH,
+    STATUSES,
+    Refusal,
+    Route,
+    route_of,
+)
+from somstream.daemon.transport.bodies import INVALID_OP, Invalid
+from somstream.protocol.errors import BadRequest, Busy, Damaged, Error, NotReady, TooLarge, Unavailable
+from somstream.protocol.ops import Import
+
+_CONNECTIONS = 4096
+_CLIENT_SECONDS = 75  # over the 60 for which proxies commonly keep an idle connection
+_JSON = b"application/json"
+_HEADERS: Headers = ((b"content-type", _JSON),)
+_RETRY: Headers = (*_HEADERS, (b"retry-after", b"1"))
+
+
+class Api:
+    one_way, encode = False, staticmethod(to_json)
+    encode_large = staticmethod(large_to_json)
+
+    def __init__(
+        self, address: tuple[str, int], services: Services, dispatcher: Dispatcher, keyring: Keyring | None
+    ) -> None:
+        config, limits = services.config, services.limits
+        self._dispatcher, self._meters = dispatcher, services.meters
+        self._access, self._has_keys = Access(config, keyring), keyring is not None
+        # All of a JSON body is decoded, and then takes many times its size.
+        self._most_bytes, self._limit = min(
+            (limits.list_bytes, "list_bytes"), (limits.message_bytes, "message_bytes")
+        )
+        self._arriving = Budget(limits.queued_bytes)
+        """The bodies that are on their way in."""
+        self._round_is_open = False
+        bounds = Bounds(_CONNECTIONS, _CLIENT_SECONDS, limits.queued_bytes)
+        self.server = Server(address, self._respond, bounds, tls_context(config))
+
+    def send(self, call: Call) -> None:
+        if call.sender.has_left:
+            self._meters.dropped_replies += 1
+        else:
+            self._meters.sent_bytes += len(call.reply)
+        if not call.return_path.done():  # It is cancelled when the loop closes.
+            call.return_path.set_result(None)
+
+    async def _respond(self, scope: Scope, receive: Receive) -> Response:
+        headers, sender = dict(scope["headers"]), scope["state"]["connection"].sender
+        route, model = route_of(scope["path"][:LONGEST_PATH])
+        replied, arrived = self._loop.create_future(), perf_counter()
+        try:
+            role = self._access.role_of(headers, sender)
+            if route is None and scope["path"] == DOCUMENT:
+                _require_method("GET", scope)
+                return Response(self._document, HTTPStatus.OK, _HEADERS)
+            route = _checked(route, scope, headers)
+            if int(headers.get(b"content-length", 0)) > self._most_bytes:
+                raise self._too_large()
+            part = await receive()
+            if part.get("more_body", True) or len(body := part["body"]) > self._most_bytes:
+                body = await self._read_in_parts(part, receive, headers, sender)
+                arrived = perf_counter()
+            self._meters.received_bytes += (size := len(body))
+            if size > SMALL_REQUEST:
+                self._dispatcher.require_room(sender, size)
+                size += LIST_GROWTH * size
+            request = decode_request(route, model, body, headers.get(b"idempotency-key"))
+        except (Refusal, Error, MemoryError) as error:
+            call = Call(Invalid(model), route.op if route else INVALID_OP, self, sender, replied, 0, arrived)
+            return self._refuse(call, error, b"expect" in headers)
+        del part, body  # The queue's budget counts only the request.
+        call = Call(request, route.op, self, sender, replied, size, arrived)
+        self._dispatcher.accept(call, role)
+        if not self._round_is_open:  # Requests that came together are answered together.
+            self._round_is_open = True
+            self._loop.call_soon(self._end_round)
+        await replied
+        return Response(call.reply, 200, _HEADERS) if call.status == "ok" else self._error_response(call)
+
+    def _end_round(self) -> None:
+        self._round_is_open = False
+        self._dispatcher.end_round()
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+    @cached_property
+    def _document(self) -> bytes:
+        return to_json(document(self._has_keys))
+
+    async def _read_in_parts(
+        self, part: dict[str, Any], receive: Receive, headers: dict[bytes, bytes], sender: Sender
+    ) -> bytes:
+        size = int(headers.get(b"content-length", self._most_bytes)) or 1
+        if not self._arriving.take(sender, size):
+            raise Busy("too many large requests are arriving; send this again shortly")
+        try:
+            body = bytearray()
+            while "body" in part:
+                body += part["body"]
+                if len(body) > self._most_bytes:
+                    raise self._too_large()
+                if not part["more_body"]:
+                    return bytes(body)
+                part = await receive()
+            raise Unavailable("the client has left")
+        finally:
+            self._arriving.give_back(sender, size)
+
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"the body is over the limit {self._limit}, of {self._most_bytes} bytes; split it")
+
+    def _refuse(self, call: Call, error: Exception, may_hold_body_back: bool) -> Response:
+        call.refuse(error.error if isinstance(error, Refusal) else error)
+        self._dispatcher.reply(call)
+        response = self._error_response(call)
+        if isinstance(error, Refusal):
+            response = Response(call.reply, error.status, (*_HEADERS, *error.headers))
+        if may_hold_body_back:  # Its next request would be taken for that body.
+            response.headers = (*response.headers, (b"connection", b"close"))
+        return response
+
+    def _error_response(self, call: Call) -> Response:
+        status = STATUSES[call.status]
+        if call.status == NotReady.code and self._dispatcher.state != "ready":
+            status = HTTPStatus.SERVICE_UNAVAILABLE
+        elif call.status == Damaged.code and type(call.request) is Import:  # The fault is in the upload.
+            status = HTTPStatus.BAD_REQUEST
+        may_retry = status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+        return Response(call.reply, status, _RETRY if may_retry else _HEADERS)
+
+
+def _checked(route: Route | None, scope: Scope, headers: dict[bytes, bytes]) -> Route:
+    if route is None:
+        hint = f"an op on a model is POST /v1/models/MODEL/OP, and {DOCUMENT} lists them all"
+        raise Refusal(BadRequest(f"nothing is at {scope['path']!r:.80}; {hint}"), HTTPStatus.NOT_FOUND)
+    if scope["method"] != route.method:
+        _require_method(route.method, scope)
+    if scope["query_string"]:
+        raise BadRequest("the path has a query; give every field in the JSON body")
+    # Also with no body: a web page can post any other type to another site, without that site's consent.
+    kind = headers.get(b"content-type", b"")
+    if kind != _JSON and route.method == "POST" and kind.partition(b";")[0].strip().lower() != _JSON:
+        error = BadRequest("send the header `Content-Type: application/json`, as `curl --json` does")
+        raise Refusal(error, HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+    return route
+
+
+def _require_method(method: str, scope: Scope) -> None:
+    if scope["method"] != method:
+        error = BadRequest(f"this path takes {method}, not {scope['method']}")
+        raise Refusal(error, HTTPStatus.METHOD_NOT_ALLOWED, (b"allow", method.encode()))
