@@ -9,9 +9,9 @@ from tests.daemons import Daemon
 
 
 @contextmanager
-def fresh_daemon(**settings: object) -> Iterator[Daemon]:
+def fresh_daemon(*flags: str, **settings: object) -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory(prefix="somstream-benchmark-") as state:
-        daemon = Daemon(state, **settings).start()
+        daemon = Daemon(state, *flags, **settings).start()
         try:
             yield daemon
         finally:

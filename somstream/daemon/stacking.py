@@ -17,6 +17,7 @@ R = TypeVar("R", bound=SampleRequest)
 SMALL_REQUEST = 16_384  # bytes
 
 _QUICK = 2**21  # multiply-adds
+_FEWEST_STACKED = 5  # Fewer reads are quicker one by one.
 _ITEM_SIZES = {"<f4": 4, "<f8": 8}
 
 
@@ -65,18 +66,19 @@ def is_quick(call: Call, encoder: Encoder) -> bool:
 
 def answer_all(calls: Sequence[Call], committed: Committed, encoder: Encoder) -> None:
     """Give calls that one encoder answers their replies, stacking those that can be."""
-    if len(calls) == 1:
-        return calls[0].run(committed, encoder)
+    if len(calls) < _FEWEST_STACKED:
+        for call in calls:
+            call.run(committed, encoder)
+        return
     groups: defaultdict[Hashable, list[Call]] = defaultdict(list)
     for call in calls:
         request, kind = call.request, type(call.request)
         form = (kind is Encode or kind is Classify) and not request.with_ and form_of(request)
         groups[form and (call.op.name, form)].append(call)
     for form, group in groups.items():
-        if not (form and len(group) > 1 and _answer_stacked(group, committed, encoder)):
+        if not (form and len(group) >= _FEWEST_STACKED and _answer_stacked(group, committed, encoder)):
             for call in group:
                 call.run(committed, encoder)
-    return None
 
 
 def _answer_stacked(calls: list[Call], committed: Committed, encoder: Encoder) -> bool:

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from httptools import HttpParserUpgrade, HttpRequestParser
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
@@ -13,9 +13,6 @@ from somstream.daemon.http.waiting import Waiting
 
 _MOST_HEAD_BYTES = 2**16
 _MOST_PIPELINED = 256
-_HEAD_TOO_LONG = (
-    b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
-)
 
 
 class Connection(HttpToolsProtocol):
@@ -24,7 +21,6 @@ class Connection(HttpToolsProtocol):
     def __init__(self, config: Config, state: ServerState, sending: Waiting, reading: Waiting) -> None:
         """It is among `sending` while its client owes a request, and `reading` while that does not read."""
         super().__init__(config, state, {"connection": self})
-        self.parser = _Parser(self)
         self.sender = Sender()
         self.body_being_sent = b""
         self._sending, self._reading = sending, reading
@@ -56,11 +52,14 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: Any) -> None:
         self._head_bytes += len(data)  # until the parser finds the end of a head, or a part of a body
-        super().data_received(data)
-        if self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
-            if not self._unanswered:
-                self.transport.write(_HEAD_TOO_LONG)
-            self.transport.close()
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except HttpParserError:
+            self._refuse(b"400 Bad Request")
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            self._refuse(b"431 Request Header Fields Too Large")
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
@@ -84,32 +83,28 @@ class Connection(HttpToolsProtocol):
         self._unanswered.popleft()
         if not self._unanswered or self._unanswered[0].more_body:
             self._sending.add(self)
-        super().on_response_complete()
+        if self._unanswered:
+            super().on_response_complete()
+        else:  # uvicorn would also set a timer for the idle connection, which is slow and not needed.
+            self.flow.resume_reading()
 
-    def decline_upgrade(self, rest: bytes) -> None:
-        """Read the request again without its offer of another protocol, after which the parser had stopped.
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Read the request again without its offer of another protocol, at which the parser has stopped.
 
         Java's client offers HTTP/2 with every request by default, and its bodies would be lost.
         """
-        if self.transport.is_closing():
-            return None
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-        if method == b"CONNECT":  # That is such an offer in itself.
-            return self.send_400_response("CONNECT is not served")
+        if method == b"CONNECT" or self.transport.is_closing():  # CONNECT is such an offer in itself.
+            return self._refuse(b"400 Bad Request")
         headers = b"".join(b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
-        self.parser = _Parser(self)
-        return self.parser.feed_data(
-            b"%s %s HTTP/%s\r\n%s\r\n%s" % (method, self.url, version, headers, rest)
-        )
+        self.parser, self._head_bytes = HttpRequestParser(self), 0
+        return self.data_received(b"%s %s HTTP/%s\r\n%s\r\n%s" % (method, self.url, version, headers, rest))
 
-
-class _Parser(HttpRequestParser):
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(connection)
-        self._connection = connection
-
-    def feed_data(self, data: Any) -> None:
-        try:
-            super().feed_data(data)
-        except HttpParserUpgrade as upgrade:
-            self._connection.decline_upgrade(data[upgrade.args[0] :])
+    def _refuse(self, status: bytes) -> None:
+        """End the connection. With a whole request unanswered, a status would be taken for its response."""
+        if not self.transport.is_closing():
+            if all(cycle.more_body and not cycle.response_started for cycle in self._unanswered):
+                self.transport.write(
+                    b"HTTP/1.1 %s\r\nconnection: close\r\ncontent-length: 0\r\n\r\n" % status
+                )
+            self.transport.close()

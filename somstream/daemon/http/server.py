@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Sized
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any
@@ -51,6 +51,8 @@ class Server:
         host, port = self._socket.getsockname()[:2]
         self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
         self._respond, self._tls, self._state = respond, tls, ServerState()
+        self.requests: Sized = self._state.tasks
+        """Those that are being answered."""
         self._sending, self._reading = Waiting(bounds), Waiting(bounds)
         self._config = Config(
             self._answer,
@@ -61,7 +63,6 @@ class Server:
             log_config=None,
             access_log=False,
             proxy_headers=False,  # They would let a client claim to be on loopback.
-            timeout_keep_alive=bounds.seconds,
         )
 
     async def start(self) -> None:

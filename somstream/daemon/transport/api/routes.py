@@ -10,7 +10,8 @@ from somstream.protocol import errors
 from somstream.protocol.ops import OPS, ModelRequest, Op, Request
 
 DOCUMENT = "/v1/openapi.json"
-MODELS = "/v1/models/"
+JSON = b"application/json"
+_MODELS = "/v1/models/"
 
 STATUSES = {
     errors.BadRequest.code: HTTPStatus.BAD_REQUEST,
@@ -32,7 +33,7 @@ STATUSES = {
 class Route:
     def __init__(self, op: Op) -> None:
         self.op, self.has_model = op, issubclass(op.request, ModelRequest)
-        self.path = f"{MODELS}{{model}}/{op.name}" if self.has_model else f"/v1/{op.name}"
+        self.path = f"{_MODELS}{{model}}/{op.name}" if self.has_model else f"/v1/{op.name}"
         is_plain_read = op.read_only and op.request.__struct_fields__ == Request.__struct_fields__
         self.method = "GET" if is_plain_read else "POST"
         self.has_token = "token" in op.request.__struct_fields__
@@ -54,16 +55,6 @@ def _body_type(request: type[Request]) -> type[Struct]:
 
 
 ROUTES = {route.path: route for route in map(Route, OPS.values())}
-LONGEST_PATH = 256
-
-
-@lru_cache(maxsize=2**14)
-def route_of(path: str) -> tuple[Route | None, str]:
-    """The route of a path of up to `LONGEST_PATH`, if it has one, and the model that it names."""
-    if not path.startswith(MODELS):
-        return ROUTES.get(path), ""
-    model, _, op = path.removeprefix(MODELS).rpartition("/")
-    return ROUTES.get(f"{MODELS}{{model}}/{op}"), model
 
 
 class Refusal(Exception):
@@ -71,3 +62,25 @@ class Refusal(Exception):
 
     def __init__(self, error: errors.Error, status: HTTPStatus, *headers: tuple[bytes, bytes]) -> None:
         self.error, self.status, self.headers = error, status, headers
+
+
+@lru_cache(maxsize=2**14)
+def route_of(method: str, path: str, content_type: bytes) -> tuple[Route, str]:
+    """The route of a request, and the model that it names. The arguments are kept, so give short ones."""
+    model, pattern = "", path
+    if path.startswith(_MODELS):
+        model, _, op = path.removeprefix(_MODELS).rpartition("/")
+        pattern = f"{_MODELS}{{model}}/{op}"
+    route = ROUTES.get(pattern)
+    if route is None and path != DOCUMENT:
+        hint = f"an op on a model is POST /v1/models/MODEL/OP, and {DOCUMENT} lists them all"
+        raise Refusal(errors.BadRequest(f"nothing is at {path!r:.80}; {hint}"), HTTPStatus.NOT_FOUND)
+    if route is None or method != route.method:
+        allowed = route.method if route else "GET"
+        error = errors.BadRequest(f"this path takes {allowed}, not {method}")
+        raise Refusal(error, HTTPStatus.METHOD_NOT_ALLOWED, (b"allow", allowed.encode()))
+    # Also with no body: a web page can post any other type to another site, without that site's consent.
+    if method == "POST" and content_type.partition(b";")[0].strip().lower() != JSON:
+        error = errors.BadRequest("send the header `Content-Type: application/json`, as `curl --json` does")
+        raise Refusal(error, HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+    return route, model

@@ -19,10 +19,9 @@ from somstream.daemon.transport.api.bodies import decode_request, large_to_json,
 from somstream.daemon.transport.api.openapi import document
 from somstream.daemon.transport.api.routes import (
     DOCUMENT,
-    LONGEST_PATH,
+    JSON,
     STATUSES,
     Refusal,
-    Route,
     route_of,
 )
 from somstream.daemon.transport.bodies import INVALID_OP, Invalid
@@ -31,8 +30,8 @@ from somstream.protocol.ops import Import
 
 _CONNECTIONS = 4096
 _CLIENT_SECONDS = 75  # over the 60 for which proxies commonly keep an idle connection
-_JSON = b"application/json"
-_HEADERS: Headers = ((b"content-type", _JSON),)
+_SENT = object()
+_HEADERS: Headers = ((b"content-type", JSON),)
 _RETRY: Headers = (*_HEADERS, (b"retry-after", b"1"))
 
 
@@ -61,19 +60,20 @@ class Api:
             self._meters.dropped_replies += 1
         else:
             self._meters.sent_bytes += len(call.reply)
-        if not call.return_path.done():  # It is cancelled when the loop closes.
-            call.return_path.set_result(None)
+        waiter, call.return_path = call.return_path, _SENT
+        if waiter is not None and not waiter.done():  # It is cancelled when the loop closes.
+            waiter.set_result(None)
 
     async def _respond(self, scope: Scope, receive: Receive) -> Response:
         headers, sender = dict(scope["headers"]), scope["state"]["connection"].sender
-        route, model = route_of(scope["path"][:LONGEST_PATH])
-        replied, arrived = self._loop.create_future(), perf_counter()
+        method, path, route, arrived = scope["method"], scope["path"], None, perf_counter()
         try:
             role = self._access.role_of(headers, sender)
-            if route is None and scope["path"] == DOCUMENT:
-                _require_method("GET", scope)
+            if path == DOCUMENT and method == "GET":
                 return Response(self._document, HTTPStatus.OK, _HEADERS)
-            route = _checked(route, scope, headers)
+            route, model = route_of(method, path[:256], headers.get(b"content-type", b"")[:64])
+            if scope["query_string"]:
+                raise BadRequest("the path has a query; give every field in the JSON body")
             if int(headers.get(b"content-length", 0)) > self._most_bytes:
                 raise self._too_large()
             part = await receive()
@@ -86,15 +86,19 @@ class Api:
                 size += LIST_GROWTH * size
             request = decode_request(route, model, body, headers.get(b"idempotency-key"))
         except (Refusal, Error, MemoryError) as error:
-            call = Call(Invalid(model), route.op if route else INVALID_OP, self, sender, replied, 0, arrived)
+            call = Call(Invalid(""), route.op if route else INVALID_OP, self, sender, None, 0, arrived)
             return self._refuse(call, error, b"expect" in headers)
         del part, body  # The queue's budget counts only the request.
-        call = Call(request, route.op, self, sender, replied, size, arrived)
+        call = Call(request, route.op, self, sender, None, size, arrived)
         self._dispatcher.accept(call, role)
-        if not self._round_is_open:  # Requests that came together are answered together.
+        if len(self.server.requests) == 1:  # There is no other to wait for.
+            self._dispatcher.end_round()
+        elif not self._round_is_open:  # Requests that came together are answered together.
             self._round_is_open = True
             self._loop.call_soon(self._end_round)
-        await replied
+        if call.return_path is not _SENT:
+            call.return_path = waiter = self._loop.create_future()
+            await waiter
         return Response(call.reply, 200, _HEADERS) if call.status == "ok" else self._error_response(call)
 
     def _end_round(self) -> None:
@@ -149,25 +153,3 @@ class Api:
             status = HTTPStatus.BAD_REQUEST
         may_retry = status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
         return Response(call.reply, status, _RETRY if may_retry else _HEADERS)
-
-
-def _checked(route: Route | None, scope: Scope, headers: dict[bytes, bytes]) -> Route:
-    if route is None:
-        hint = f"an op on a model is POST /v1/models/MODEL/OP, and {DOCUMENT} lists them all"
-        raise Refusal(BadRequest(f"nothing is at {scope['path']!r:.80}; {hint}"), HTTPStatus.NOT_FOUND)
-    if scope["method"] != route.method:
-        _require_method(route.method, scope)
-    if scope["query_string"]:
-        raise BadRequest("the path has a query; give every field in the JSON body")
-    # Also with no body: a web page can post any other type to another site, without that site's consent.
-    kind = headers.get(b"content-type", b"")
-    if kind != _JSON and route.method == "POST" and kind.partition(b";")[0].strip().lower() != _JSON:
-        error = BadRequest("send the header `Content-Type: application/json`, as `curl --json` does")
-        raise Refusal(error, HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
-    return route
-
-
-def _require_method(method: str, scope: Scope) -> None:
-    if scope["method"] != method:
-        error = BadRequest(f"this path takes {method}, not {scope['method']}")
-        raise Refusal(error, HTTPStatus.METHOD_NOT_ALLOWED, (b"allow", method.encode()))
