@@ -11,8 +11,7 @@ from somstream.daemon.transport.api.routes import Route
 from somstream.daemon.transport.bodies import MALFORMED, explained, require_short_id
 from somstream.protocol.arrays import is_packed, plain_scalar
 from somstream.protocol.errors import BadRequest
-
-MOST_KEY_LENGTH = 128
+from somstream.protocol.limits import MAX_TOKEN_LENGTH
 
 _VALUES_AT_A_TIME = 2**14
 
@@ -41,8 +40,8 @@ def decode_request(route: Route, model: str, body: bytes, key: bytes | None) -> 
 
 
 def _token(key: str, given: str | None) -> str:
-    if not (0 < len(key) <= MOST_KEY_LENGTH and key.isascii() and key.isprintable()):
-        raise BadRequest(f"Idempotency-Key must be 1 to {MOST_KEY_LENGTH} printable ASCII characters")
+    if not (0 < len(key) <= MAX_TOKEN_LENGTH and key.isascii() and key.isprintable()):
+        raise BadRequest(f"Idempotency-Key must be 1 to {MAX_TOKEN_LENGTH} printable ASCII characters")
     if given not in (None, key):
         raise BadRequest("Idempotency-Key and token differ; give one of them")
     return key

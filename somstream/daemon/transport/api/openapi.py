@@ -7,9 +7,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct
 
-from somstream.daemon.transport.api.bodies import MOST_KEY_LENGTH
 from somstream.daemon.transport.api.fields import IN_REPLIES, IN_REQUESTS, SHARED, Schema, ref
 from somstream.daemon.transport.api.routes import ROUTES, STATUSES, Route
+from somstream.protocol.limits import MAX_TOKEN_LENGTH
 from somstream.protocol.ops import Op
 from somstream.protocol.release import RELEASE
 
@@ -27,7 +27,7 @@ _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "The request's `token`. A repeat with the same one changes nothing, also after a crash.",
-    "schema": {"type": "string", "pattern": "^[ -~]+$", "maxLength": MOST_KEY_LENGTH},
+    "schema": {"type": "string", "pattern": "^[ -~]+$", "maxLength": MAX_TOKEN_LENGTH},
 }
 _MEANINGS = dict.fromkeys(STATUSES.values(), "") | {
     HTTPStatus.UNAUTHORIZED: "`forbidden`, with no valid token",
