@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed [--only SECTION]... [--data DATA] [--chart FILE]
 
-It needs Linux and a machine with nothing else to do. Without DATA, it leaves out the rows on real data.
+It needs Linux, wrk and a machine with nothing else to do. Without DATA, it leaves out the rows on real data.
 Rows that do not meet their targets are listed afterwards, on standard error.
 """
 
@@ -18,6 +18,7 @@ from benchmarks import (
     lvq_speed,
     speed_commands,
     speed_daemon,
+    speed_http,
     speed_in_process,
     speed_one_sample,
     speed_real_encode,
@@ -57,6 +58,7 @@ GENERATED_SECTIONS = (
     speed_daemon.many_models,
     speed_daemon.scraping,
     speed_daemon.starting,
+    speed_http.http,
     speed_commands.commands,
     speed_commands.report,
     speed_commands.cold_demo,

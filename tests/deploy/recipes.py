@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.daemon.api.calling import JSON, send
 from tests.daemon.monitoring.scraping import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -59,3 +61,13 @@ def running(command, log, **environment):
 
 def somstream_command(arguments, root):
     return [sys.executable, "-m", "somstream", *(relocated(argument, root) for argument in arguments)]
+
+
+def serves_the_api(arguments, environment, root, keys, certificate):
+    """Whether the client `app` can create a model there, over TLS."""
+    environment = {name: relocated(value, root) for name, value in environment.items()}
+    headers = JSON | {"Authorization": f"Bearer {(keys / 'app/token').read_text().strip()}"}
+    with running(somstream_command(arguments, root), root / "log", **environment) as (_, logged):
+        url, tls = logged(r"listening for api on (\S+)"), ssl.create_default_context(cafile=certificate)
+        logged(r"(ready)$")
+        return send(url, "/v1/models/pump/create", {"kind": "som"}, headers=headers, tls=tls).json["created"]

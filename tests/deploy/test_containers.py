@@ -13,6 +13,7 @@ import yaml
 import somstream
 from somstream.protocol.errors import Forbidden
 from somstream.protocol.release import RELEASE
+from tests.daemon.api.calling import make_certificate
 from tests.daemon.monitoring.scraping import get
 from tests.deploy.recipes import (
     DEPLOY,
@@ -22,6 +23,7 @@ from tests.deploy.recipes import (
     load,
     relocated,
     running,
+    serves_the_api,
     somstream_command,
 )
 
@@ -69,6 +71,15 @@ def test_the_compose_files_command_serves_the_page_and_prometheus(tmp_path):
         assert get(http, "/", Host="localhost:9766").status == 200
         assert get(http, "/metrics", Host=target).status == 200
         assert get(http, "/", Host=target).status == 403
+
+
+def test_the_compose_file_for_the_api_serves_it_over_tls(tmp_path):
+    added = load("docker/compose.api.yaml")["services"]["somstream"]
+    [port], [volume] = added["ports"], added["volumes"]
+    assert port == f"127.0.0.1:8766:{added['environment']['SOMSTREAM_API'].split(':')[1]}"
+    certificate, _ = make_certificate(Path(relocated(volume.split(":")[-2], tmp_path)))
+    keygen(keys := tmp_path / "etc/somstream/keys", "app", "write")
+    assert serves_the_api(SERVICES["somstream"]["command"], added["environment"], tmp_path, keys, certificate)
 
 
 def test_compose_publishes_on_loopback_only_and_mounts_files_that_exist():

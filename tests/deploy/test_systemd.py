@@ -1,4 +1,5 @@
 import configparser
+import re
 import shlex
 import socketserver
 import sys
@@ -8,21 +9,37 @@ import threading
 import pytest
 
 import somstream
+from somstream.daemon.keys import make_client_key, make_server_key
+from tests.daemon.api.calling import make_certificate
 from tests.daemon.monitoring.programs import run
 from tests.daemon.monitoring.scraping import eventually
-from tests.deploy.recipes import DEPLOY, running, somstream_command
+from tests.deploy.recipes import DEPLOY, running, serves_the_api, somstream_command
 
 UNIT = (DEPLOY / "systemd/somstream.service").read_text()
+API = (DEPLOY / "systemd/api.conf").read_text()
 SETTINGS = configparser.ConfigParser(interpolation=None)
 SETTINGS.read_string(UNIT)
 EXECUTABLE, *ARGUMENTS = shlex.split(SETTINGS["Service"]["ExecStart"])
 
 
-def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
+@pytest.mark.parametrize("drop_in", ["", API], ids=["alone", "with the API"])
+def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path, drop_in):
+    (tmp_path / "somstream.service.d").mkdir()
+    (tmp_path / "somstream.service.d/api.conf").write_text(drop_in)
     unit = tmp_path / "somstream.service"
     unit.write_text(UNIT.replace(EXECUTABLE, sys.executable))
     run("systemd-analyze", "verify", "--recursive-errors=no", unit)
     run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
+
+
+def test_the_drop_in_serves_the_api_over_tls(tmp_path):
+    certificate, key = make_certificate(credentials := tmp_path / "credentials")
+    assert re.findall(r"^LoadCredential=([^:]+)", API, re.MULTILINE) == [certificate.name, key.name]
+    make_server_key(keys := tmp_path / "etc/somstream")
+    make_client_key(keys, "app", "write")
+    given = dict(re.findall(r"^Environment=(\w+)=(.*)", API.replace("%d", str(credentials)), re.MULTILINE))
+    free_ports = {"SOMSTREAM_BIND": "tcp://127.0.0.1:0", "SOMSTREAM_HTTP": "off"}
+    assert serves_the_api(ARGUMENTS, given | free_ports, tmp_path, keys, certificate)
 
 
 @pytest.fixture

@@ -1,14 +1,14 @@
 """The OpenAPI document, made from the table of ops and the types of their requests and results."""
 
-import inspect
 from http import HTTPStatus
 from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct
 
-from somstream.daemon.transport.api.fields import IN_REPLIES, IN_REQUESTS, SHARED, Schema, ref
+from somstream.daemon.transport.api.notes import EXAMPLES, SUMMARIES
 from somstream.daemon.transport.api.routes import ROUTES, STATUSES, Route
+from somstream.daemon.transport.api.schemas import IN_REPLIES, IN_REQUESTS, SHARED, Schema, ref
 from somstream.protocol.limits import MAX_TOKEN_LENGTH
 from somstream.protocol.ops import Op
 from somstream.protocol.release import RELEASE
@@ -70,7 +70,8 @@ def _operation(route: Route) -> dict[str, Any]:
     op = route.op
     operation = {
         "operationId": op.name,
-        "description": f"{inspect.cleandoc(op.request.__doc__ or '')}\n\nNeeds the role {op.role}.".strip(),
+        "summary": SUMMARIES.get(op.name) or (op.request.__doc__ or op.name).partition("\n")[0],
+        "description": f"It needs at least the role `{op.role}`.",
         "parameters": [_MODEL] * route.has_model + [_KEY] * route.has_token,
         "responses": {
             "200": {"description": "The reply", "content": _json_of(_reply_name(op))},
@@ -81,7 +82,8 @@ def _operation(route: Route) -> dict[str, Any]:
         },
     }
     if route.method == "POST":
-        operation["requestBody"] = {"required": True, "content": _json_of(route.body.__name__)}
+        example = {"example": EXAMPLES[op.name]} if op.name in EXAMPLES else {}
+        operation["requestBody"] = {"required": True, "content": _json_of(route.body.__name__, **example)}
     return operation
 
 
@@ -91,8 +93,8 @@ def _error_response(status: HTTPStatus) -> dict[str, Any]:
     return {"description": description, "content": _json_of(ErrorReply.__name__)}
 
 
-def _json_of(name: str) -> dict[str, Any]:
-    return {"application/json": {"schema": ref(name)}}
+def _json_of(name: str, **notes: Any) -> dict[str, Any]:
+    return {"application/json": {"schema": ref(name), **notes}}
 
 
 def _schemas(types: list[type[Struct]], untyped: dict[str, Schema]) -> dict[str, Schema]:
