@@ -15,9 +15,9 @@ from somstream.protocol.ops import Classify, Decode, Encode, Question, SampleReq
 R = TypeVar("R", bound=SampleRequest)
 
 SMALL_REQUEST = 16_384  # bytes
+FEWEST_STACKED = 5  # Fewer reads are quicker one by one.
 
 _QUICK = 2**21  # multiply-adds
-_FEWEST_STACKED = 5  # Fewer reads are quicker one by one.
 _ITEM_SIZES = {"<f4": 4, "<f8": 8}
 
 
@@ -66,7 +66,7 @@ def is_quick(call: Call, encoder: Encoder) -> bool:
 
 def answer_all(calls: Sequence[Call], committed: Committed, encoder: Encoder) -> None:
     """Give calls that one encoder answers their replies, stacking those that can be."""
-    if len(calls) < _FEWEST_STACKED:
+    if len(calls) < FEWEST_STACKED:
         for call in calls:
             call.run(committed, encoder)
         return
@@ -76,7 +76,7 @@ def answer_all(calls: Sequence[Call], committed: Committed, encoder: Encoder) ->
         form = (kind is Encode or kind is Classify) and not request.with_ and form_of(request)
         groups[form and (call.op.name, form)].append(call)
     for form, group in groups.items():
-        if not (form and len(group) >= _FEWEST_STACKED and _answer_stacked(group, committed, encoder)):
+        if not (form and len(group) >= FEWEST_STACKED and _answer_stacked(group, committed, encoder)):
             for call in group:
                 call.run(committed, encoder)
 

@@ -40,12 +40,13 @@ class AnsweredSamples:
         """Take note of samples that were answered when the model had learned `seen`."""
         values, self.at = samples.values, time.time()
         with self._lock:
-            fits = values.shape == (1, self._rows.shape[1]) and not samples.levels
-            if fits and samples.offsets is None:  # the usual case, kept quick
-                place = self._written % self._size
-                self._rows[place], self._stamps[place] = values, seen
-                self._written += 1
-                self.count += 1
+            count, width = values.shape
+            fits = 0 < width == self._rows.shape[1] and not samples.levels and samples.offsets is None
+            if fits and (place := self._written % self._size) + count <= self._size:  # usual, so kept quick
+                places = place if count == 1 else slice(place, place + count)
+                self._rows[places], self._stamps[places] = values, seen
+                self._written += count
+                self.count += count
             elif samples.count:
                 (self._keep_rows if samples.offsets is None else self._keep_episodes)(samples, seen)
                 self.count += samples.count

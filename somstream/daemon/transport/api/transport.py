@@ -13,7 +13,7 @@ from somstream.daemon.http.server import Headers, Receive, Response, Scope, Serv
 from somstream.daemon.http.waiting import Bounds
 from somstream.daemon.keys import Keyring
 from somstream.daemon.services import Services
-from somstream.daemon.stacking import SMALL_REQUEST
+from somstream.daemon.stacking import FEWEST_STACKED, SMALL_REQUEST
 from somstream.daemon.transport.api.access import Access, tls_context
 from somstream.daemon.transport.api.bodies import decode_request, large_to_json, to_json
 from somstream.daemon.transport.api.openapi import document
@@ -91,7 +91,7 @@ class Api:
         del part, body  # The queue's budget counts only the request.
         call = Call(request, route.op, self, sender, None, size, arrived)
         self._dispatcher.accept(call, role)
-        if len(self.server.requests) == 1:  # There is no other to wait for.
+        if len(self.server.requests) < FEWEST_STACKED:  # Nothing is gained by waiting for the others.
             self._dispatcher.end_round()
         elif not self._round_is_open:  # Requests that came together are answered together.
             self._round_is_open = True
