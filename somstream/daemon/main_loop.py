@@ -20,7 +20,7 @@ class MainLoop:
         """`check` is called many times a second."""
         self._zeromq, self._outbox, self._dispatcher, self._check = zeromq, outbox, dispatcher, check
         self._loop, self._round_is_due = asyncio.get_running_loop(), False
-        self._is_over: Callable[[], bool] = bool
+        self._is_over: Callable[[], bool] = lambda: False
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._failure: asyncio.Future[None] = self._loop.create_future()
         for descriptor in zeromq.descriptors:

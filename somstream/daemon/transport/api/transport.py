@@ -31,6 +31,7 @@ from somstream.protocol.ops import Import
 _CONNECTIONS = 4096
 _CLIENT_SECONDS = 75  # over the 60 for which proxies commonly keep an idle connection
 _SENT = object()
+"""A call's `return_path` once it has its reply. Before, that is None or the future that awaits it."""
 _HEADERS: Headers = ((b"content-type", JSON),)
 _RETRY: Headers = (*_HEADERS, (b"retry-after", b"1"))
 
