@@ -229,6 +229,10 @@ def test_requests_sent_ahead_are_answered_in_order(daemon, headers):
             assert read_response(stream) == (200, daemon.ask("encode", "som", x=row))
 
 
+def test_a_length_may_have_leading_zeros(daemon):
+    assert ask(daemon, "describe", "som", {"Content-Length": "2".zfill(5000)})["kind"] == "som"
+
+
 def test_a_body_that_is_cut_off_is_not_learned(daemon):
     def refusals():
         return Scrape(daemon.http).by("status", "requests_total", op="learn").get("unavailable", 0)

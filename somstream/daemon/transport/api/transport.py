@@ -75,11 +75,12 @@ class Api:
             route, model = route_of(method, path[:256], headers.get(b"content-type", b"")[:64])
             if scope["query_string"]:
                 raise BadRequest("the path has a query; give every field in the JSON body")
-            if int(headers.get(b"content-length", 0)) > self._most_bytes:
+            # It is 0 if the body comes in chunks. `int` refuses thousands of digits, even if they are zeros.
+            if (length := int(headers.get(b"content-length", b"").lstrip(b"0") or 0)) > self._most_bytes:
                 raise self._too_large()
             part = await receive()
             if part.get("more_body", True) or len(body := part["body"]) > self._most_bytes:
-                body = await self._read_in_parts(part, receive, headers, sender)
+                body = await self._read_in_parts(part, receive, length or self._most_bytes, sender)
                 arrived = perf_counter()
             self._meters.received_bytes += (size := len(body))
             if size > SMALL_REQUEST:
@@ -115,9 +116,8 @@ class Api:
         return to_json(document(self._has_keys))
 
     async def _read_in_parts(
-        self, part: dict[str, Any], receive: Receive, headers: dict[bytes, bytes], sender: Sender
+        self, part: dict[str, Any], receive: Receive, size: int, sender: Sender
     ) -> bytes:
-        size = int(headers.get(b"content-length", self._most_bytes)) or 1
         if not self._arriving.take(sender, size):
             raise Busy("too many large requests are arriving; send this again shortly")
         try:
