@@ -27,6 +27,7 @@ _SECTIONS = {
         "feed": ("feed", "Teach a model the rows of a file, and publish a version."),
         "encode": ("answer", "Write each row's code, distance and novelty as CSV."),
         "classify": ("answer", "Write each row's label and confidence as CSV."),
+        "evaluate": ("evaluate", "Measure a version's accuracy, alone or beside another."),
         "decode": ("decode", "Write the readings that codes stand for as CSV."),
     },
     "Look": {

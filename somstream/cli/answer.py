@@ -7,7 +7,7 @@ from typing import BinaryIO, TypeVar, cast
 import click
 import numpy as np
 
-from somstream.cli.confusion import LabelPairs, confusion_report
+from somstream.cli.confusion import LabelPairs, confusion_report, count_pairs
 from somstream.cli.options import model_command
 from somstream.cli.printing import NO_NOVELTY, tell
 from somstream.cli.reading import with_table
@@ -76,7 +76,7 @@ def encode(
 @click.option(
     "--version", metavar="V", help="The version to use.  [default: the pinned one, or the live model]"
 )
-@_with_extras("novelty or scores")
+@_with_extras("novelty, scores or reasons")
 @with_table
 def classify(client: Client, model: str, table: Table, version: str | None, extras: list[str]) -> None:
     """Write each row's label and confidence as CSV.
@@ -123,7 +123,7 @@ def _answers(
                 has_told = True
                 tell(NO_NOVELTY)
             if pairs is not None and rows.batch.labels is not None:
-                pairs.update(zip(rows.batch.labels, result.label.tolist(), strict=True))
+                count_pairs(pairs, rows.batch.labels, result.label.tolist())
             model: list[Column] = [] if None in router.targets else [("model", name)]
             answers = _columns(result, [*_FIELDS[op], *extras], target)
             parts.append([*_leading_columns(rows), *model, *answers])
@@ -156,8 +156,10 @@ def _columns(result: Encoded | Classified, fields: Sequence[str], target: Target
         if isinstance(values, str) or values.ndim == 1:
             columns.append((field, values))
             continue
+        features = (target.options.get("features") or ())[: values.shape[1]] or None
         names = {
-            "residual": (target.options.get("features") or ())[: values.shape[1]] or None,
+            "residual": features,
+            "reasons": features,
             "scores": getattr(result, "classes", None),
             "energy": range(values.shape[1]),
         }

@@ -1,23 +1,29 @@
-"""The accuracy and confusion that `classify` reports."""
+"""The accuracy and confusion that `classify` and `evaluate` report."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from somstream.cli.printing import shown
+from somstream.protocol.labels import Label, label_keys, label_of
 
 _MAX_CLASSES_IN_MATRIX = 30
 _MAX_MISTAKES_LISTED = 20
 
-LabelPairs = Counter[tuple[object, object]]
-"""How often each true label got each answer."""
+LabelPairs = Counter[tuple[str | None, str]]
+"""How often each true label got each answer. They are text, since a file cannot tell the label 8 from "8"."""
+
+
+def count_pairs(pairs: LabelPairs, truths: Sequence[Label | None], answers: Sequence[Label | None]) -> None:
+    for (truth, answer), count in Counter(zip(label_keys(truths), label_keys(answers), strict=True)).items():
+        true_text = None if truth is None else shown(label_of(truth))
+        pairs[true_text, "(none)" if answer is None else shown(label_of(answer))] += count
 
 
 def confusion_report(pairs: LabelPairs) -> list[str]:
     """Lines to print. Rows without a true label count for nothing."""
-    # Compared as text, since a file cannot tell the label 8 from "8".
-    counts: Counter[tuple[str, str]] = Counter()
-    for (truth, answer), count in pairs.items():
-        if truth is not None:
-            counts[shown(truth), "(none)" if answer is None else shown(answer)] += count
+    counts = Counter(
+        {(truth, answer): count for (truth, answer), count in pairs.items() if truth is not None}
+    )
     if not counts:
         return ["No row has a true label, so there is no accuracy."] if pairs else []
     right = sum(count for (truth, answer), count in counts.items() if truth == answer)

@@ -17,6 +17,7 @@ from somstream.cli.options import (
 )
 from somstream.cli.printing import tell
 from somstream.client import Client, RemoteModel
+from somstream.files.columns.classes import Classes
 from somstream.files.spelling import read_label
 from somstream.protocol.errors import Error, Unavailable, UnknownVersion
 from somstream.protocol.labels import Label
@@ -201,7 +202,9 @@ def rollback(client: Client, model: str, version: str, yes: bool) -> None:
 @click.argument("old")
 @click.argument("new", required=False)
 @click.option("--retire", is_flag=True, help="Remove the class, in place of giving NEW.")
-@click.option("--text", is_flag=True, help="Take OLD and NEW as text, even if they spell integers.")
+@click.option(
+    "--text", is_flag=True, help="Take OLD and NEW as text, even if they spell integers or booleans."
+)
 @with_yes
 def relabel(
     client: Client, model: str, old: str, new: str | None, retire: bool, text: bool, yes: bool
@@ -215,7 +218,12 @@ def relabel(
         raise click.UsageError("a label cannot be empty")
 
     def rename(remote: RemoteModel) -> None:
-        if remote.relabel(before, after):
+        classes = Classes(remote.describe().stats["classes"])
+        source, target = (
+            classes.read(label) if not text and str(label).lower() in ("true", "false") else label  # type: ignore[arg-type]
+            for label in (before, after)
+        )
+        if source is not None and remote.relabel(source, target):
             tell(f"Done in {remote.name}." if models.is_pattern else "Done.")
         else:
             tell(f"Nothing changed: {remote.name} has no class {before!r} to relabel.")

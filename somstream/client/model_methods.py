@@ -22,8 +22,15 @@ from somstream.protocol.arrays import pack
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error, NotReady, OutcomeUnknown, TooLarge
+from somstream.protocol.evaluation import (
+    Evaluated,
+    Evaluation,
+    require_labels,
+    rows_at_a_time,
+    versions_to_ask,
+)
 from somstream.protocol.incidents import Incident, Scanned, id_of
-from somstream.protocol.labels import Label, as_label, as_labels
+from somstream.protocol.labels import Label, as_label, as_labels, distinct_labels
 from somstream.protocol.options import ChangeableOptions, plain_option
 from somstream.protocol.results import Classified, Description, Encoded, Learned, R, VersionInfo, join
 from somstream.protocol.samples import Samples, is_in_range, require_numbers, require_suitable, within_range
@@ -110,6 +117,43 @@ class ModelMethods:
     ) -> Plan[Classified]:
         """Each sample's label and confidence, from `version`, or the pinned one, or the live model."""
         return self._answer("classify", Classified, x, episodes, features, version, with_)
+
+    @Method
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        version: str | None = None,
+        against: str | None = None,
+        *,
+        episodes: Any = None,
+        features: Sequence[str] | None = None,
+    ) -> Plan[Evaluated]:
+        """How well a version classifies some rows, or the latest it never learned. See `LVQ.evaluate`."""
+        require_labels(has_samples := x is not None or episodes is not None, y)
+        request = {"op": "evaluate", "model": self.name, "version": version, "against": against}
+        if not has_samples:
+            return Evaluated.from_wire((yield from call(request)))
+        batch = read_batch(x, y, episodes, features)
+        if len((yield from self._parts(batch))) == 1:
+            return Evaluated.from_wire((yield from call(request | to_wire(batch) | {"y": batch.labels})))
+        # The figures of parts cannot be added up, so they are worked out here from the rows' scores.
+        described, evaluation = (yield from ask(ops.Describe(self.name))), Evaluation()
+        step = rows_at_a_time(len(described.stats["classes"]))
+        for start in range(0, batch.count, step):
+            part, answers = batch.part(start, min(start + step, batch.count)), []
+            questions = list(map(to_wire, (yield from self._parts(Batch(part.samples)))))
+            for each in versions_to_ask(version, against, described.version, described.pinned):
+                asked = {
+                    "op": "classify",
+                    "model": self.name,
+                    "version": each,
+                    "with": ["scores"],
+                    "packed": True,
+                }
+                answers.append((yield from self._answer_parts(asked, Classified, questions)))
+            evaluation.add(part.labels or (), answers)
+        return evaluation.result()
 
     @Method
     def scan(
@@ -245,7 +289,7 @@ class ModelMethods:
     def _require_whole(self, batch: Batch) -> Plan[None]:
         """Refuse a batch of which the model would refuse a later part, after it took an earlier one."""
         limits, samples = (yield from self._pool.session.limits()), batch.samples
-        if (classes := len(set(batch.labels or ()) - {None})) > limits.labels:
+        if (classes := len(distinct_labels(batch.labels or ()))) > limits.labels:
             raise TooLarge(f"y has {classes} distinct labels; the daemon's limit is {limits.labels}")
         if samples.levels or np.isnan(samples.values).any():
             described = yield from ask(ops.Describe(self.name))

@@ -69,7 +69,9 @@ def _answer(
         elif values.ndim == 1:
             columns[field] = values
         else:
-            names = {"residual": book.features, "scores": book.classes}.get(field) or range(values.shape[1])
+            names = {"residual": book.features, "reasons": book.features, "scores": book.classes}.get(
+                field
+            ) or range(values.shape[1])
             columns |= {f"{field}_{name}": column for name, column in zip(names, values.T, strict=True)}
     index = block.index if isinstance(block, pd.DataFrame) else pd.RangeIndex(start, start + len(block))
     return pd.DataFrame(columns, index)

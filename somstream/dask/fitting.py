@@ -17,7 +17,7 @@ from somstream.models.scaling import robust_spread
 from somstream.protocol.arrays import Floats
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.labels import as_labels
+from somstream.protocol.labels import as_labels, label_keys, places_of
 from somstream.protocol.options import SomOptions
 
 AnyModel = TypeVar("AnyModel", bound=Model)
@@ -85,8 +85,8 @@ def _ordered_on(sample: Floats, features: tuple[str, ...] | None, model: Model) 
 
 def _votes_of(encoder: Encoder, part: Partition) -> Floats:
     codes = encoder.encode(part.block).code
-    index = {label: place for place, label in enumerate(encoder.codebook.classes)}
-    classes = np.array([index.get(label, -1) for label in as_labels(part.y, len(codes))], np.int64)  # type: ignore[arg-type]
+    index = places_of(encoder.codebook.classes)
+    classes = np.array([index.get(key, -1) for key in label_keys(as_labels(part.y, len(codes)))], np.int64)
     valid = (codes >= 0) & (classes >= 0)
     return count_votes(codes[valid], classes[valid])
 

@@ -13,7 +13,7 @@ from somstream.models.reservoir import rows_within
 from somstream.protocol.arrays import Floats, Integers
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.labels import Label
+from somstream.protocol.labels import Label, distinct_labels
 
 _ROWS_PER_UNIT, _FEWEST_ROWS = 64, 20_480
 _MAX_SAMPLE_BYTES = 2**27
@@ -73,7 +73,7 @@ def _survey_of(intake: Intake, seed: int, units: int, part: Partition) -> Survey
     return Survey(
         len(usable),
         batch.samples.features,
-        tuple(label for label in dict.fromkeys(batch.labels or ()) if label is not None),
+        tuple(distinct_labels(batch.labels or ())),
         keys[lowest],
         values[drawn].astype(np.float64),
         np.column_stack([np.full_like(drawn, part.number), drawn]),
@@ -90,7 +90,7 @@ def _merge(units: int, surveys: list[Survey]) -> Survey:
     return replace(
         filled[0],
         count=sum(each.count for each in filled),
-        classes=tuple(dict.fromkeys(label for each in filled for label in each.classes)),
+        classes=tuple(distinct_labels(label for each in filled for label in each.classes)),
         is_plain=all(each.is_plain for each in filled),
         keys=keys[lowest],
         rows=np.concatenate([each.rows for each in filled])[lowest],

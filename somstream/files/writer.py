@@ -12,6 +12,7 @@ from msgspec import Raw, json
 
 from somstream.files.spelling import FORMULA_STARTS, is_number_like
 from somstream.protocol.arrays import Array
+from somstream.protocol.labels import label_keys, label_of
 
 Column = tuple[str, Array | str]
 """A heading, and a value for each row or one text for all of them."""
@@ -79,8 +80,9 @@ def _cells(values: Array | str, count: int, empty: Raw) -> list[Any]:
         for row in np.flatnonzero(~np.isfinite(values)).tolist():
             items[row] = empty
     elif not _all_plain(items):
-        written = {item: _text_cell(item, empty) for item in set(items)}
-        items = list(map(written.__getitem__, items))
+        keys = label_keys(items)
+        written = {key: _text_cell(label_of(key), empty) for key in set(keys)}
+        items = list(map(written.__getitem__, keys))
     return items
 
 

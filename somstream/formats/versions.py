@@ -25,7 +25,8 @@ def version_to_bytes(codebook: Codebook) -> bytes:
     fields.pop("version", None)
     if codebook.labels is not None:
         fields["labels"] = codebook.labels.tolist()
-    is_plain = not (codebook.types or codebook.missing or codebook.parts) and codebook.monitor is None
+    is_plain = not (codebook.types or codebook.missing or codebook.parts)
+    is_plain = is_plain and codebook.monitor is None and codebook.blend is None
     return seal(fields, 1 if is_plain else VERSION_FORMAT)
 
 

@@ -10,6 +10,7 @@ _FIRST_HELD = 32  # no earlier sample is held out, since a young model needs the
 
 _HOLDING, FOR_HOLDOUT, FOR_VOTES, FOR_MEMORY, FOR_RULE = range(5)
 """The purposes of draws. A rule counts up from FOR_RULE for more, and a reservoir down from the last."""
+FOR_SCORES = 64
 LAST_PURPOSE = 255
 
 

@@ -8,7 +8,7 @@ from somstream.kernels.reservoir import Rows, copy_row, offer
 from somstream.kernels.vectors.lanes import bits, count_bits, item
 from somstream.kernels.vectors.rows import STRIDE, stride_of
 
-RECENT, MEASURED = range(2)
+RECENT, MEASURED, LATEST = range(3)
 """The places in `Rings.counts`."""
 
 
@@ -20,6 +20,10 @@ class Rings(NamedTuple):
     measured: Array
     """[entry, 2]: a sample's distance just before it was learned, and how many features it lacked."""
     counts: Array
+    latest: Array
+    """The latest rows that have a label. There is no room for any until a label comes."""
+    latest_tags: Array
+    """[entry, 2]: each one's class, and how many samples the model had seen before it."""
 
 
 @kernel
@@ -47,6 +51,11 @@ def keep(
             counts[MEASURED] += 1
         if is_held(seed, seen + row):
             offer(held, x, row, label, uniform(seed, seen + row, FOR_HOLDOUT))
+        if label >= 0 and len(rings.latest):
+            place = counts[LATEST] % len(rings.latest)
+            copy_row(x, row, rings.latest, place)
+            rings.latest_tags[place, 0], rings.latest_tags[place, 1] = label, seen + row
+            counts[LATEST] += 1
         if label >= 0 and len(labelled.values):
             offer(labelled, x, row, label, uniform(seed, seen + row, FOR_VOTES))
     counts[RECENT] += len(x)

@@ -77,13 +77,18 @@ def _is_protected(reservoir: ClassRows, label: int, classes: int) -> bool:
 
 
 @inline
+def count_labelled(reservoir: ClassRows, label: int) -> None:
+    reservoir.counts[label] += 1
+    reservoir.rows.tally[LABELLED] += 1
+
+
+@inline
 def offer_labelled(
     reservoir: ClassRows, x: Array, row: int, label: int, classes: int, seed: int, age: int
-) -> None:
-    """Count x[row], and perhaps keep it."""
+) -> bool:
+    """Count x[row], and perhaps keep it. Return whether it was kept."""
     values, labels, tally = reservoir.rows
-    reservoir.counts[label] += 1
-    tally[LABELLED] += 1
+    count_labelled(reservoir, label)
     tally[OFFERED] += 1
     slot = tally[SIZE]
     if slot < tally[SLOTS]:
@@ -91,7 +96,7 @@ def offer_labelled(
     else:
         draw = uniform(seed, age, FOR_MEMORY) * min(tally[OFFERED], tally[HORIZON])
         if draw >= tally[SIZE] and not _is_protected(reservoir, label, classes):
-            return
+            return False
         for attempt in range(_ATTEMPTS):
             slot = int(uniform(seed, age, LAST_PURPOSE - attempt) * tally[SIZE])
             if not _is_protected(reservoir, item(labels, slot), classes):
@@ -101,6 +106,7 @@ def offer_labelled(
     copy_row(x, row, values, slot)
     put(labels, slot, label)
     put(reservoir.times, slot, age)
+    return True
 
 
 @inline

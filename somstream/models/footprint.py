@@ -5,6 +5,7 @@ Each part gives its own figure, beside its allocations. What a call needs only w
 
 from collections.abc import Callable
 
+from somstream.models.answers.blend import lanes_for, table_bytes
 from somstream.models.features.layout import Layout
 from somstream.models.history import MOST_OPEN
 from somstream.models.intake import most_classes
@@ -36,6 +37,7 @@ _BYTES_PER_VOTE = 40  # in a codebook, and in its classifier
 def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, layout: Layout) -> int:
     """For a model that has met this many classes, and has this layout, so far."""
     dim, units, is_lvq = layout.count, options.unit_count, isinstance(options, LvqOptions)
+    curves = _curve_bytes(classes, sizes.width) if is_lvq and options.rule == "auto" else 0
     # Most maps never get a label, and those would take as much again as all the rest.
     classes = most_classes(options, limits) if is_lvq else classes
     voters = KeptSamples.labelled_rows(sizes.width, units) if classes and not is_lvq else 0
@@ -46,7 +48,8 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, lay
     size = (
         BASE_BYTES
         + sizes.rule
-        + KeptSamples.full_bytes(sizes.width, voters)
+        + KeptSamples.full_bytes(sizes.width, voters, classes > 0)
+        + curves
         + encoder * (MOST_OPEN + _LIVE_ENCODERS)
         + names * (MOST_OPEN + 1)
         + _LISTED_FLOAT_BYTES * given
@@ -54,6 +57,12 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, lay
         + _answered_bytes(dim, isinstance(options, AssomOptions)) * (_CELL_OVER_FLOAT if layout.words else 1)
     )
     return size + size // 10  # for the scratch space of more threads, and what the allocator wastes
+
+
+def _curve_bytes(classes: int, width: int) -> int:
+    """The rule has three tables. An encoder that has curves has one in its codebook, and one laid out."""
+    encoders = (MOST_OPEN + _LIVE_ENCODERS) * (classes <= lanes_for(classes, width))
+    return (3 + 2 * encoders) * table_bytes(classes, width)
 
 
 def _answered_bytes(dim: int, has_episodes: bool) -> int:

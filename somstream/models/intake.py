@@ -9,7 +9,7 @@ from somstream.models.features.growth import Growth
 from somstream.models.features.layout import Layout
 from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, TooLarge
-from somstream.protocol.labels import Label
+from somstream.protocol.labels import Label, LabelKey, label_key, label_keys
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions
 from somstream.protocol.samples import Samples, arrange, require_numbers, require_suitable, within_range
@@ -37,7 +37,7 @@ class Intake:
         self._options, self._limits, self._known = options, limits, classes
         self._dim, self._features, self._ordered = options.dim, options.features, ordered
         self.layout = layout
-        self._classes: set[Label | None] | None = None
+        self._classes: set[LabelKey] | None = None
 
     def check(self, batch: Batch) -> Batch:
         """A batch from `Batch.read`, with its columns in the model's order. Learning it then cannot fail.
@@ -82,10 +82,12 @@ class Intake:
         growth = Growth(layout, layout.without_placeholders(samples))
         return require_numbers(samples, growth.categories), growth.result()
 
-    def _with_labels(self, labels: list[Label | None]) -> set[Label | None]:
-        classes = self._classes or {None, *self._known}
-        if not classes.issuperset(labels):
-            classes = classes.union(labels)
+    def _with_labels(self, labels: list[Label | None]) -> set[LabelKey]:
+        classes = self._classes or {None, *label_keys(self._known)}
+        if len(labels) == 1 and label_key(labels[0]) in classes:
+            return classes
+        if not classes.issuperset(keys := label_keys(labels)):
+            classes = classes.union(keys)
             require_room_for(len(classes) - 1, self._options, self._limits)
         return classes
 

@@ -4,18 +4,19 @@ import numpy as np
 
 from somstream.kernels.draws import HELD_SHARE
 from somstream.kernels.jit import run
-from somstream.kernels.kept_samples import MEASURED, RECENT, Rings, keep
+from somstream.kernels.kept_samples import LATEST, MEASURED, RECENT, Rings, keep
 from somstream.models.features.growth import Widening
 from somstream.models.learner import Learner
 from somstream.models.reservoir import Reservoir, rows_within
-from somstream.models.state import State, fill, fill_samples, whole
+from somstream.models.state import State, fill, fill_samples, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 
 RECENT_ROWS = 512
 """How many of the latest samples or episodes a model's statistics are taken from."""
 _HELD_ROWS, _DISTANCES, _LABELLED_ROWS_PER_UNIT = 2048, 2048, 16
-_MAX_BYTES = 2**23  # for the recent rows, and again for the held ones
+_MAX_BYTES = 2**23  # each, for the recent rows, the held ones and the latest labelled ones
+_LATEST_LABELLED_ROWS = 4096  # on which versions are evaluated
 _MAX_LABELLED_BYTES = 2**26
 
 
@@ -29,7 +30,9 @@ class KeptSamples:
             np.empty((recent, width)),  # not zeros, as in a `Reservoir`
             np.zeros(recent, np.int32),
             np.empty((_DISTANCES, 2)),
-            np.zeros(2, np.int64),
+            np.zeros(3, np.int64),
+            np.empty((0, width)),
+            np.empty((0, 2), np.int64),
         )
         self.held = Reservoir(held, width, memory * HELD_SHARE)
         self.labelled = Reservoir(0, width, memory)
@@ -39,10 +42,10 @@ class KeptSamples:
         return rows_within(_LABELLED_ROWS_PER_UNIT * max(units, 64), width, _MAX_LABELLED_BYTES, 1024)
 
     @staticmethod
-    def full_bytes(width: int, labelled_rows: int) -> int:
-        return (
-            Reservoir.full_bytes(sum(_recent_and_held_rows(width)) + labelled_rows, width) + 16 * _DISTANCES
-        )
+    def full_bytes(width: int, labelled_rows: int, has_labels: bool) -> int:
+        latest = has_labels * _latest_labelled_rows(width) * (8 * width + 16)
+        rows = sum(_recent_and_held_rows(width)) + labelled_rows
+        return Reservoir.full_bytes(rows, width) + 16 * _DISTANCES + latest
 
     @property
     def distance_count(self) -> int:
@@ -50,7 +53,7 @@ class KeptSamples:
 
     def recent(self, most: int = RECENT_ROWS) -> tuple[Floats, Array]:
         """The latest rows and their classes, oldest first."""
-        recent, labels, _, counts = self._rings
+        recent, labels, _, counts, *_ = self._rings
         order = latest_in_ring(counts.item(RECENT), len(recent), most)
         return recent.take(order, axis=0, mode="wrap"), labels.take(order, mode="wrap")
 
@@ -58,6 +61,33 @@ class KeptSamples:
         """[sample, 2]: the latest ones' distances from before they were learned, and the features lacked."""
         order = latest_in_ring(self.distance_count, _DISTANCES, most)
         return self._rings.measured.take(order, axis=0, mode="wrap")
+
+    def latest_labelled(self, seen: int) -> tuple[Floats, Array]:
+        """The latest rows with a label, of those after so many samples, and their classes."""
+        rows, tags = self._latest()
+        is_later = tags[:, 1] >= seen
+        return rows[is_later], tags[is_later, 0]
+
+    def _latest(self) -> tuple[Floats, Integers]:
+        rings = self._rings
+        order = latest_in_ring(rings.counts.item(LATEST), len(rings.latest) or 1, _LATEST_LABELLED_ROWS)
+        return rings.latest.take(order, axis=0, mode="wrap"), rings.latest_tags.take(
+            order, axis=0, mode="wrap"
+        )
+
+    def _set_latest(self, rows: Floats, tags: Integers, classes: int) -> None:
+        self.make_room_for_latest()
+        rings = self._rings
+        rings.counts[LATEST] = count = min(len(tags), len(rings.latest))
+        fill_samples(rings.latest[:count], rows[len(rows) - count :], "the latest labelled rows")
+        fill(rings.latest_tags[:count], tags[len(tags) - count :], "their labels", 0, 2**62)
+        require((rings.latest_tags[:count, 0] < classes).all(), "the latest labels")
+
+    def make_room_for_latest(self) -> None:
+        if not len(self._rings.latest):
+            rows = _latest_labelled_rows(self._width)
+            latest, tags = np.empty((rows, self._width)), np.empty((rows, 2), np.int64)
+            self._rings = self._rings._replace(latest=latest, latest_tags=tags)
 
     def make_room_for_labelled(self) -> None:
         """Put off until a label comes, since most maps never get one."""
@@ -85,6 +115,8 @@ class KeptSamples:
         if state["labelled"] is not None:
             self.make_room_for_labelled()
             state["labelled"] = self.labelled.widened(state["labelled"], widening)
+        if state["latest"] is not None:
+            state["latest"][0] = widening.rows(state["latest"][0])
         self.restore(state, classes)
 
     def start_from(self, codebook: Codebook, learner: Learner, held: Floats | None) -> None:
@@ -109,9 +141,13 @@ class KeptSamples:
         self.labelled.relabel(new_index)
         for classes in (self.held.labels, self._rings.recent_labels[: self._rings.counts[RECENT]]):
             classes[:] = np.append(new_index, -1)[classes]
+        if self._rings.counts[LATEST]:
+            rows, tags = self._latest()
+            tags[:, 0] = new_index[tags[:, 0]]
+            self._set_latest(rows[tags[:, 0] >= 0], tags[tags[:, 0] >= 0], len(new_index))
 
     def state(self) -> State:
-        recent, measured = self._rings.counts.tolist()
+        recent, measured, latest = self._rings.counts.tolist()
         return {
             "counts": [recent, measured],
             "recent": self._rings.recent[:recent],
@@ -119,11 +155,14 @@ class KeptSamples:
             "measured": self._rings.measured[:measured],
             "held": self.held.state(),
             "labelled": self.labelled.state() if self.labelled.slots else None,
+            "latest": list(self._latest()) if latest else None,
         }
 
     def restore(self, state: State, classes: int) -> None:
         rings = self._rings
-        recent, measured = rings.counts[:] = [whole(count, "a count of rows") for count in state["counts"]]
+        recent, measured = rings.counts[:LATEST] = [
+            whole(count, "a count of rows") for count in state["counts"]
+        ]
         fill_samples(rings.recent[:recent], state["recent"], "the recent rows")
         fill(rings.recent_labels[:recent], state["recent_labels"], "the recent labels", -1, classes - 1)
         fill(rings.measured[:measured], state["measured"], "the recent distances", 0)
@@ -131,6 +170,12 @@ class KeptSamples:
         if state["labelled"] is not None:
             self.make_room_for_labelled()
             self.labelled.restore(state["labelled"], classes)
+        if (latest := state.get("latest")) is not None:
+            self._set_latest(latest[0], latest[1], classes)
+
+
+def _latest_labelled_rows(width: int) -> int:
+    return rows_within(_LATEST_LABELLED_ROWS, width, _MAX_BYTES, 64)
 
 
 def _recent_and_held_rows(width: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """What a learning rule has to provide. Everything else is the same for all kinds."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from somstream.models.features.growth import Widening
 from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
+from somstream.protocol.labels import Label
 from somstream.protocol.samples import Samples
 
 
@@ -96,6 +98,9 @@ class Learner(ABC):
     def remembered_samples(self) -> Floats | None:
         """`remembered`, without any copies of units, which vary less than samples do."""
         return self.remembered()
+
+    def know_classes(self, classes: Sequence[Label]) -> None:  # noqa: B027
+        """Before it learns a new class, and after any other change to the classes or to their weights."""
 
     def relabel(self, new_index: Integers) -> None:  # noqa: B027
         """Give class i the index `new_index[i]`. Classes may merge, and -1 retires one."""

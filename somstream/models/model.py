@@ -20,6 +20,7 @@ from somstream.formats.sealed import seal, unseal
 from somstream.models.answers.encoder import Encoder
 from somstream.models.answers.quality import Quality, measure, u_matrix
 from somstream.models.answers.votes import count_votes
+from somstream.models.evaluating import Steps, on_given, on_unlearned
 from somstream.models.features.changes import reconfigured
 from somstream.models.features.layout import Layout
 from somstream.models.footprint import BASE_BYTES, Reserve, full_bytes
@@ -37,8 +38,9 @@ from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Error
+from somstream.protocol.evaluation import Evaluated, require_labels, versions_to_ask
 from somstream.protocol.incidents import Incident, Scanned, id_of, unknown_incident
-from somstream.protocol.labels import Label, as_label, label_array
+from somstream.protocol.labels import Label, as_label, distinct_labels, label_array, label_keys, places_of
 from somstream.protocol.limits import DEFAULT_LIMITS, MAX_MAGNITUDE, Limits
 from somstream.protocol.options import (
     CHANGEABLE,
@@ -127,7 +129,7 @@ class Model(ABC):
         of samples, or a DataFrame), in which NaN and None are missing values, and a word is a category.
         `features` names an array's columns.
         An ASSOM also takes `episodes`: a 3-D array, or a list of 2-D ones. `y` has a string, an
-        integer or None for each sample or episode.
+        integer, a boolean or None for each sample or episode.
 
         `time` is one for each sample or one for all: Unix seconds, a `datetime` or a `datetime64`. A
         DataFrame's `DatetimeIndex` is its time. It never changes what is learned. With `only_new`, the rows
@@ -227,7 +229,7 @@ class Model(ABC):
         if trainer.learner is None and count:  # A replayed batch has passed no `intake` of this model.
             samples = batch.samples
             first = trainer.layout or Layout.first(self.options, samples.values.shape[1], samples.features)
-            self._reserve_for(samples, len(set(batch.labels or ()) - {None}), first)
+            self._reserve_for(samples, len(distinct_labels(batch.labels or ())), first)
         before = trainer.layout
         while start < count:
             stop = min(start + max(most(), 1), count)
@@ -282,7 +284,8 @@ class Model(ABC):
         """Each sample's `label`, and as `confidence` the chance that it is right.
 
         Samples are given as to `learn`. The answer is that of `version`, or the pinned one, or else the
-        live model. `with_` can add "novelty", and "scores" for each of the result's `classes`.
+        live model. `with_` can add "novelty", "scores" for each of the result's `classes`, and for an LVQ
+        "reasons": each feature's push towards the label, in log odds against the class that came second.
         """
         if version is None and self.history.pinned is None:
             return self._classify_live(x, episodes, features, with_)
@@ -294,6 +297,41 @@ class Model(ABC):
     ) -> Classified:
         encoder = self.live_encoder("novelty" in (with_ or ()))
         return encoder.classify_samples(encoder.read(x, episodes, features), with_)
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        version: str | None = None,
+        against: str | None = None,
+        *,
+        episodes: Any = None,
+        features: Sequence[str] | None = None,
+    ) -> Evaluated:
+        """A version's `accuracy`, `balanced_accuracy`, `auc`, `log_loss` and `confusion`.
+
+        The rows are `x` with the labels `y`, or else the latest labelled samples that it never learned. The
+        version is by default the one that `classify` would use, or with no rows the pinned or the latest.
+
+        With `against`, that version is judged on the same rows, as the result's `against`, and `version` is
+        by default the latest.
+        """
+        require_labels(has_samples := x is not None or episodes is not None, y)
+        batch = Batch.read(x, y, episodes, features, None, self.options.features) if has_samples else None
+        *_, result = self.evaluate_in_steps(batch, version, against)
+        assert result is not None
+        return result
+
+    def evaluate_in_steps(self, batch: Batch | None, version: str | None, against: str | None) -> Steps:
+        with self._lock:
+            trainer, history = self._caught_up(), self.history
+            encoders = [
+                self.live_encoder() if each is None and batch is not None else history.encoder(each)
+                for each in versions_to_ask(version, against, history.latest, history.pinned)
+            ]
+            if batch is None:
+                return on_unlearned(encoders, trainer)
+        return on_given(encoders, batch)
 
     def scan(
         self,
@@ -454,9 +492,10 @@ class Model(ABC):
             return self.history.prune(before)
 
     def configure(self, /, **options: Any) -> None:
-        """Change the options `memory`, `publish`, `missing`, `monitor` and `margin`. None gives the default.
+        """Change the options `memory`, `publish`, `missing`, `monitor`, `margin` and `class_weight`.
 
-        `features` adds those that the model lacks, after its own, with their `types`. What was learned stays.
+        None gives the default. `features` adds those that the model lacks, after its own, with their `types`.
+        What was learned stays.
         """
         for name in options:
             if name not in CHANGEABLE:
@@ -464,7 +503,8 @@ class Model(ABC):
         of_features: dict[str, Any] = {
             name: options.pop(name) for name in ("features", "types", "missing") if name in options
         }
-        asked = parse_options(self.kind, options)
+        rule = {"rule": self.options.rule} if "class_weight" in options else {}
+        asked = parse_options(self.kind, options | rule)
         with self._lock:
             self._caught_up()  # under the options that they came under
             placeholders = getattr(self.options, "missing", None)
@@ -476,11 +516,13 @@ class Model(ABC):
                 setattr(self.options, name, getattr(asked, name))
             self._fill_defaults(self.options)
             assert self.options.memory is not None
-            if options.keys() - {"monitor", "margin"} or not (options or of_features):
+            if options.keys() - {"monitor", "margin", "class_weight"} or not (options or of_features):
                 self._trainer.set_memory(self.options.memory)
             self._trainer.apply_monitor_options()
-            # A version has its own placeholders, and a steady stream might not bring another for long.
-            is_outdated = getattr(self.options, "missing", None) != placeholders
+            if "class_weight" in options:
+                self._trainer.apply_classes()
+            # A version has its own of these, and a steady stream might not bring another for long.
+            is_outdated = "class_weight" in options or getattr(self.options, "missing", None) != placeholders
             if is_outdated and self.options.publish == "auto" and self._trainer.draft():
                 self.publish()
 
@@ -663,10 +705,10 @@ class Model(ABC):
         )
         labelled = {unit: label for unit, label in enumerate(options.labels or ()) if label is not None}
         if labelled:
-            index = {label: place for place, label in enumerate(dict.fromkeys(labelled.values()))}
-            require_room_for(len(index), options, self._limits)
-            classes = [index[label] for label in labelled.values()]
-            codebook.classes, codebook.labels = tuple(index), label_array(options.labels or ())
+            index = places_of(distinct := distinct_labels(labelled.values()))
+            require_room_for(len(distinct), options, self._limits)
+            classes = [index[key] for key in label_keys(list(labelled.values()))]
+            codebook.classes, codebook.labels = tuple(distinct), label_array(options.labels or ())
             codebook.votes = count_votes(np.array(list(labelled)), np.array(classes))
         self.start_from(codebook)
 

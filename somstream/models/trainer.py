@@ -36,7 +36,15 @@ from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook, parts_fit
 from somstream.protocol.errors import Damaged, NotReady
-from somstream.protocol.labels import Label
+from somstream.protocol.labels import (
+    Label,
+    LabelKey,
+    distinct_labels,
+    label_key,
+    label_keys,
+    label_of,
+    places_of,
+)
 from somstream.protocol.options import AssomOptions, Options, SomOptions
 from somstream.protocol.samples import Samples, require_numbers
 
@@ -71,7 +79,7 @@ class Trainer:
     _inherited_thresholds: Floats | None
     _inherited_contexts: Contexts | None
     """Both are of the codebook that it went on from. Later columns go after that one's, so they still fit."""
-    _class_index: dict[Label | None, int]
+    _class_index: dict[LabelKey, int]
     _new_features: list[int]
     """Those that were added, for as long as most held rows lack them."""
 
@@ -217,6 +225,7 @@ class Trainer:
             self._inherited_thresholds = np.pad(thresholds, (0, layout.width - len(thresholds)), "edge")
         self._new_features += sorted(layout.columns.keys() - self.layout.columns.keys())
         self.learner, self.kept, self.layout = learner, kept, layout
+        self.apply_classes()
         self._discard_frozen()
 
     def set_layout(self, layout: Layout | None) -> None:
@@ -241,8 +250,10 @@ class Trainer:
             values = values.astype(np.float64, order="C")
         samples = Samples(values, offsets=samples.offsets)
         classes = self._class_indices(part.labels) if part.labels else np.full(count, -1, np.int32)
-        if learner.labels_by_vote and part.labels and self.classes:
-            self.kept.make_room_for_labelled()
+        if part.labels and self.classes:
+            self.kept.make_room_for_latest()
+            if learner.labels_by_vote:
+                self.kept.make_room_for_labelled()
         distances = np.empty(count)
         self._discard_frozen()
         learner.learn(samples, classes, self.seen, distances)
@@ -389,14 +400,16 @@ class Trainer:
         return {name: value for name, value in stats.items() if value is not None}
 
     def relabel(self, old: Label, new: Label | None) -> bool:
-        if old not in self._class_index or old == new or self.learner is None:
+        place = self._class_index.get(label_key(old))
+        if place is None or label_key(old) == label_key(new) or self.learner is None:
             return False
-        renamed = [new if label == old else label for label in self.classes]
-        self._set_classes([label for label in dict.fromkeys(renamed) if label is not None])
-        new_index = np.array([self._class_index[label] for label in renamed])
+        renamed = [*self.classes[:place], new, *self.classes[place + 1 :]]
+        self._set_classes(distinct_labels(renamed))
+        new_index = np.array([self._class_index[key] for key in label_keys(renamed)])
         self._discard_frozen()
         self.learner.relabel(new_index)
         self.kept.relabel(new_index)
+        self.apply_classes()
         if self.draft():
             self.publish()
         return True
@@ -419,6 +432,7 @@ class Trainer:
         kept.start_from(codebook, learner, held)
         self._set_learner(learner, kept)  # only now, so that a lack of memory has changed nothing
         self._set_classes(codebook.classes)
+        self.apply_classes()
         self.layout = layout
         self._inherited_thresholds, self._inherited_contexts = codebook.thresholds, contexts
         self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
@@ -496,6 +510,7 @@ class Trainer:
             self._new_features = msgspec.convert(live.get("new_features", []), list[int])
             require(all(feature in layout.columns for feature in self._new_features), "an added feature")
             learner.restore(live["learner"], len(self.classes))
+            self.apply_classes()
             self.kept.restore(live["watch"], len(self.classes))
             if live["inherited"] is not None:
                 self._inherited_thresholds = np.empty(layout.width)
@@ -536,18 +551,24 @@ class Trainer:
 
     def _set_classes(self, classes: Sequence[Label]) -> None:
         self.classes = list(classes)
-        self._class_index = {None: -1, **{label: index for index, label in enumerate(classes)}}
+        self._class_index = places_of(classes)
+
+    def apply_classes(self) -> None:
+        """Tell the rule of them, or that their weights have changed."""
+        if self.learner:
+            self._discard_frozen()
+            self.learner.know_classes(self.classes)
 
     def _class_indices(self, labels: list[Label | None]) -> Array:
         """Each label's place in `classes`, to which new ones are added, or -1 for None."""
         index = self._class_index
-        if len(labels) == 1 and labels[0] in index:
-            return _as_array(index[labels[0]])
-        for label in dict.fromkeys(labels):
-            if label is not None and label not in index:
-                index[label] = len(self.classes)
-                self.classes.append(label)
-        return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
+        if len(labels) == 1 and (place := index.get(label_key(labels[0]))) is not None:
+            return _as_array(place)
+        keys = label_keys(labels)
+        if new := [label_of(key) for key in dict.fromkeys(keys) if key not in index]:
+            self._set_classes([*self.classes, *new])
+            self.apply_classes()
+        return np.fromiter(map(self._class_index.__getitem__, keys), np.int32, len(labels))
 
 
 @lru_cache(1024)

@@ -91,6 +91,8 @@ def _use_model(kind: str, options: dict[str, Any]) -> None:
         model.encode(x.astype(dtype), with_=["second"])
         model.classify(x.astype(dtype))
     model.classify(x[0])
+    if kind == "lvq":
+        model.classify(x[:2], with_=["reasons"])
 
 
 def _use_kernels(kind: str) -> None:

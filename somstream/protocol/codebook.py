@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from somstream.protocol.arrays import Array, is_packed, unpack
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.labels import Label, label_array
+from somstream.protocol.labels import Label, label_array, label_keys
 from somstream.protocol.lattice import Lattice
 from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import FeatureType, Placeholders, Shape, by_index
@@ -25,6 +25,11 @@ _ARRAY_TYPES = {
     "votes": np.float64,
     "credit": np.float64,
     "calibration": np.float64,
+    "blend": np.float64,
+    "class_counts": np.int64,
+    "class_weight": np.float64,
+    "curve_frame": np.float64,
+    "curves": np.float32,
     "contexts": np.uint8,
     "monitor": np.uint8,
 }
@@ -109,6 +114,14 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
     """How fast a prototype's vote fades with its distance. None if the nearest decides alone."""
     calibration: Any = None
     """[points, 2]: the winning class's share of a vote, and the chance that it is then right."""
+    blend: Any = None
+    """[4]: how much the vote, the curves and the prior count in the scores, and the share of noise."""
+    class_counts: Any = None
+    class_weight: Any = None
+    """[classes]: the samples of each that were learned, and what its score is multiplied by."""
+    curve_frame: Any = None
+    curves: Any = None
+    """[3, dim] and [rows, classes]: a curve of each column, in a form that only an `Encoder` reads."""
     monitor: Any = None
     """[bytes]: what is normal, the margin and the acceptances, in a form that only `scan` reads."""
 
@@ -165,6 +178,7 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
         _require_shape("scale", self.scale, (None,))
         _require_shape("hits", self.hits, (None,))
         units, dim, subspace = self.units, self.dim, self.distance == "subspace"
+        classes = len(self.classes)
         _require_shape(
             *(
                 ("bases", self.bases, (units, None, dim))
@@ -181,12 +195,18 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
             "credit": (units,),
             "calibration": (None, 2),
             "monitor": (None,),
+            "blend": (4,),
+            "class_weight": (classes,),
+            "curves": (None, classes),
         }
+        if self.blend is not None:
+            _require_shape("class_counts", self.class_counts, (classes,))
+            _require_shape("curve_frame", self.curve_frame, (3, dim))
         for name, shape in optional.items():
             if (array := getattr(self, name)) is not None:
                 _require_shape(name, array, shape)
         self._check_columns()
-        labels = set() if self.labels is None else set(self.labels.tolist()) - {None}
+        labels = set() if self.labels is None else set(label_keys(self.labels.tolist())) - {None}
         faults = {
             "kind does not fit distance": subspace != (self.kind == "assom"),
             "scale must be positive": (self.scale < 1e-100).any(),
@@ -197,9 +217,16 @@ class Codebook(Struct, kw_only=True, omit_defaults=True):
             "shape must hold every unit": self.kind != "lvq"
             and (self.grid is None or self.grid.units != units),
             "a hex lattice has 2 axes": self.lattice == "hex" and len(self.shape or ()) != 2,
-            "labels must be among classes": not labels <= set(self.classes),
+            "labels must be among classes": not labels <= set(label_keys(self.classes)),
+            "a blend needs a power, and class_counts of some samples": self.blend is not None
+            and (
+                self.power is None
+                or self.class_counts.min() < 0
+                or not 0 < self.class_counts.sum(dtype=float) < 2**62
+            ),
+            "class_weight must be positive": self.class_weight is not None and (self.class_weight <= 0).any(),
             "votes must name units and classes": self.votes is not None
-            and ((self.votes < 0).any() or (self.votes[:, :2] >= (units, len(self.classes))).any()),
+            and ((self.votes < 0).any() or (self.votes[:, :2] >= (units, classes)).any()),
         }
         for message, fault in faults.items():
             if fault:
@@ -230,5 +257,5 @@ def _require_shape(name: str, array: Array | None, shape: tuple[int | None, ...]
         or any(wanted not in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
     ):
         raise BadRequest(f"{name} is absent or has the wrong shape")
-    if array.dtype.kind == "f" and not (np.abs(array) < MAX_MAGNITUDE**5).all():
+    if array.dtype.kind == "f" and not (np.abs(array) < np.float64(MAX_MAGNITUDE**5)).all():
         raise BadRequest(f"{name} is not finite")

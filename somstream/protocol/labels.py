@@ -1,6 +1,6 @@
-"""Labels: strings or integers, which keep their type. None means that there is none."""
+"""Labels: strings, integers or booleans, which keep their type. None means that there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,31 @@ from somstream.protocol.arrays import Array, is_packed, unpack
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.limits import MAX_NAME_LENGTH
 
-Label = str | int
+Label = str | int | bool
+LabelKey = Hashable
+"""A label as the key of a dict or a set, where Python would take True for 1."""
+
+
+def label_key(label: Label | None) -> LabelKey:
+    return (label,) if type(label) is bool else label
+
+
+def label_keys(labels: Sequence[Label | None]) -> Sequence[LabelKey]:
+    return list(map(label_key, labels)) if bool in set(map(type, labels)) else labels
+
+
+def label_of(key: LabelKey) -> Any:
+    return key[0] if type(key) is tuple else key
+
+
+def distinct_labels(labels: Iterable[Label | None]) -> list[Label]:
+    """In the order in which they first come, and without None."""
+    return [label_of(key) for key in dict.fromkeys(label_keys(list(labels))) if key is not None]
+
+
+def places_of(classes: Sequence[Label]) -> dict[LabelKey, int]:
+    """Each class's index by its key, and -1 for None."""
+    return {key: place for place, key in enumerate(label_keys([None, *classes]), -1)}
 
 
 def as_name(text: str, where: str) -> str:
@@ -33,9 +57,11 @@ def as_label(value: object, where: str) -> Label | None:
         return None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
+    if isinstance(value, bool):
+        return value
     if type(value) is int and -(2**63) <= value < 2**63:
         return value
-    raise BadRequest(f"{where} is {value!r:.40}; a label is a string or a 64-bit integer")
+    raise BadRequest(f"{where} is {value!r:.40}; a label is a string, a 64-bit integer or a boolean")
 
 
 def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
@@ -54,7 +80,7 @@ def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
     values = y if isinstance(y, list | tuple | range) else [y]
     if len(values) != count:
         raise BadRequest(f"{field} has {len(values)} labels for {count} samples")
-    if set(map(type, values)) <= {str, int, type(None)}:
+    if set(map(type, values)) <= {str, int, bool, type(None)}:
         distinct = dict.fromkeys(values)
         try:
             for value in distinct:
@@ -65,6 +91,12 @@ def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
     return [as_label(value, f"{field}[{row}]") for row, value in enumerate(values)]
 
 
+def label_text(label: object) -> str:
+    """A label as the key of a map, which on the wire is text."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
 def label_array(labels: Sequence[Label | None]) -> Array:
-    """An array of integers if all the labels are, and otherwise of objects."""
-    return np.array(labels, np.int64 if set(map(type, labels)) == {int} else object)
+    """An array of integers or of booleans if all the labels are, and otherwise of objects."""
+    types = set(map(type, labels))
+    return np.array(labels, np.int64 if types == {int} else bool if types == {bool} else object)

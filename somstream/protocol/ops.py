@@ -14,6 +14,7 @@ from msgspec import Meta, Raw, Struct, field
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.evaluation import Evaluated
 from somstream.protocol.incidents import Incident, Scanned
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.limits import MAX_TOKEN_LENGTH, Count
@@ -141,6 +142,12 @@ class Encode(Question):
 
 class Classify(Question):
     pass
+
+
+class Evaluate(SampleRequest):
+    y: Any = None
+    version: str | None = None
+    against: str | None = None
 
 
 class Scan(SampleRequest):
@@ -308,6 +315,7 @@ OPS = {
         Op(Learn, Role.WRITE, Learned, ingest=True),
         Op(Encode, Role.READ, Encoded, read_only=True, ingest=True),
         Op(Classify, Role.READ, Classified, read_only=True, ingest=True),
+        Op(Evaluate, Role.READ, Evaluated, read_only=True),
         Op(Scan, Role.READ, Scanned, read_only=True),
         Op(Incidents, Role.READ, list[Incident], "incidents", read_only=True),
         Op(States, Role.READ, list[OperatingState], "states", read_only=True),

@@ -14,7 +14,7 @@ from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.incidents import MOST_FEATURES
 from somstream.protocol.inputs import as_features
-from somstream.protocol.labels import Label, as_labels
+from somstream.protocol.labels import Label, as_label, as_labels, label_text
 from somstream.protocol.limits import MAX_MAGNITUDE, Count
 from somstream.protocol.samples import listed
 
@@ -235,6 +235,8 @@ class LvqOptions(PointOptions, kw_only=True):
 
     rule: Literal["auto", "lvq1", "olvq1", "lvq2.1", "lvq3", "glvq", "gmlvq"] = "auto"
     units: Count = 1024
+    class_weight: Literal["balanced"] | dict[str, Annotated[float, Meta(ge=1e-30, le=1e30)]] | None = None
+    """By `label_text`."""
 
     @property
     def unit_count(self) -> int:
@@ -242,6 +244,8 @@ class LvqOptions(PointOptions, kw_only=True):
 
     def settle(self) -> None:
         super().settle()
+        if self.class_weight is not None and self.rule != "auto":
+            raise BadRequest(f"option class_weight does not apply to rule {self.rule}; only to auto")
         if self.weights is not None:
             if self.labels is None or all(label is None for label in self.labels):
                 raise BadRequest("option weights needs option labels, to give each prototype its class")
@@ -284,6 +288,7 @@ class AssomOptions(Options, kw_only=True):
 
 
 TypesOption = Mapping[Any, FeatureType]
+ClassWeightOption = Literal["balanced"] | Mapping[Any, float]
 MissingOption = Mapping[Any, Sequence[float] | float]
 """Both are by a feature's name, or by its index."""
 
@@ -298,6 +303,7 @@ class ChangeableOptions(TypedDict, total=False):
     missing: MissingOption | None
     monitor: bool | None
     margin: float | None
+    class_weight: ClassWeightOption | None
 
 
 class AnyOptions(ChangeableOptions, total=False):
@@ -366,7 +372,10 @@ def plain_option(value: Any, name: str, depth: int = 0) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping) and not depth:  # A reply cannot have an index as a key, unless it is text.
-        return {str(key): plain_option(item, name, 1) for key, item in value.items()}
+        as_key = (
+            (lambda key: label_text(as_label(key, f"a key of {name}"))) if name == "class_weight" else str
+        )
+        return {as_key(key): plain_option(item, name, 1) for key, item in value.items()}
     if isinstance(value, list | tuple) and depth < 2:
         return [plain_option(item, name, depth + 1) for item in value]
     return value
@@ -378,5 +387,5 @@ def options_to_wire(options: Options) -> dict[str, Any]:
     wire = {
         name: list(value) if type(value) is tuple else value for name, value in fields if value is not None
     }
-    by_feature = {name: wire[name] for name in ("types", "missing") if name in wire}
+    by_feature = {name: wire[name] for name in ("types", "missing", "class_weight") if name in wire}
     return wire | {name: plain_option(value, name) for name, value in by_feature.items()}

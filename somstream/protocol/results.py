@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from somstream.protocol.arrays import is_packed, pack, plain_scalar, to_list, unpack
-from somstream.protocol.labels import label_array
+from somstream.protocol.labels import distinct_labels, label_array, label_keys, places_of
 from somstream.protocol.limits import Limits
 
 _LABEL_FIELDS = {"label", "labels", "classes"}
@@ -90,6 +90,7 @@ class Classified(Result):
     novelty: Any = None
     scores: Any = None
     classes: Any = None
+    reasons: Any = None
 
 
 class Learned(Result):
@@ -189,10 +190,10 @@ def join(results: Sequence[R]) -> R:
 
 def _share_classes(results: Sequence[Classified]) -> None:
     """Give all scores the same columns, as a live model may gain or lose a class between parts."""
-    classes = list(dict.fromkeys(chain.from_iterable(result.classes.tolist() for result in results)))
-    column = {label: index for index, label in enumerate(classes)}
+    classes = distinct_labels(chain.from_iterable(result.classes.tolist() for result in results))
+    column = places_of(classes)
     for result in results:
-        if (own := result.classes.tolist()) != classes:
+        if (own := [column[key] for key in label_keys(result.classes.tolist())]) != list(range(len(classes))):
             scores = np.zeros((len(result.scores), len(classes)), result.scores.dtype)
-            scores[:, [column[label] for label in own]] = result.scores
+            scores[:, own] = result.scores
             result.scores, result.classes = scores, label_array(classes)

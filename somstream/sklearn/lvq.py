@@ -34,6 +34,7 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         missing: Any = None,
         memory: float | None = None,
         rule: str = "auto",
+        class_weight: Any = None,
         rate_start: float | None = None,
         rate: float | None = None,
         steps: int | None = None,
@@ -47,7 +48,7 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         """Start again, and learn the rows `passes` times."""
         X, y = self._checked(X, y, reset=True)
         classes = self._classes_of(y)
-        self._fit(X, _as_labels(y))
+        self._fit(X, y)
         self.classes_ = classes
         return self
 
@@ -56,14 +57,14 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         is_new = not self.__sklearn_is_fitted__()
         X, y = self._checked(X, y, reset=is_new)
         known = self._classes_of(y, classes, None if is_new else self.classes_)
-        self._partial_fit(X, _as_labels(y))
+        self._partial_fit(X, y)
         self.classes_ = known
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """The chance of each of `classes_`. A row with no values gets equal chances."""
         result = self._live().classify(self._checked(X), with_=["scores"])
-        column = {label: place for place, label in enumerate(_as_labels(self.classes_).tolist())}
+        column = {label: place for place, label in enumerate(self.classes_.tolist())}
         shares = np.zeros((len(result.scores), len(column)))
         shares[:, [column[label] for label in result.classes.tolist()]] = result.scores
         shares[np.isnan(result.confidence)] = 1
@@ -78,8 +79,3 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         starting = None if self.labels is None else [label for label in self.labels if label is not None]
         classes = unique_labels(y, *(each for each in (*others, starting) if each is not None))
         return np.asarray(classes, object if y.dtype == object else None)
-
-
-def _as_labels(y: Array) -> Array:
-    """A model's labels are strings and integers, so booleans become integers."""
-    return y.astype(np.int64) if y.dtype.kind == "b" else y

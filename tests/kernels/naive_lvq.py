@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tests.kernels.naive_scores import Scores
 from tests.naive import uniform
 
 MEMORY, RULE = 3, 4  # the purposes of random draws
 REPLAYS = 6
+CURVE_GAIN = 0.6
 
 
 @dataclass(eq=False)
@@ -30,7 +32,7 @@ class Row:
 class Reservoir:
     def __init__(self, slots, horizon, seed, events):
         self.slots, self.horizon, self.seed, self.events = slots, horizon, seed, events
-        self.rows, self.counts = [], Counter()
+        self.rows, self.counts, self.offered = [], Counter(), 0
 
     def is_protected(self, label):
         natural = self.slots * (self.counts[label] / self.counts.total())
@@ -38,11 +40,11 @@ class Reservoir:
         return kept < min(max(0.8 * natural, 16), 0.5 * self.slots / len(self.counts))
 
     def offer(self, row):
-        self.counts[row.label] += 1
+        self.offered += 1
         if len(self.rows) < self.slots:
             self.rows.append(row)
             return
-        chance = self.slots / min(self.counts.total(), self.horizon)
+        chance = self.slots / min(self.offered, self.horizon)
         if uniform(self.seed, row.time, MEMORY) < chance or self.is_protected(row.label):
             for attempt in range(64):
                 slot = int(uniform(self.seed, row.time, 255 - attempt) * self.slots)
@@ -68,9 +70,10 @@ def remove(items, index):
 class Lvq:
     """Classes must first appear in the order 0, 1, 2... `events` counts the branches taken."""
 
-    def __init__(self, dim, units, slots, horizon, glitch_limit, seed):
+    def __init__(self, dim, units, classes, slots, horizon, glitch_limit, seed):
         self.units, self.glitch_limit, self.seed, self.events = units, glitch_limit, seed, Counter()
         self.prototypes, self.reservoir = [], Reservoir(slots, horizon, seed, self.events)
+        self.scores = Scores(dim, classes, horizon, seed, self.events)
         self.projection, self.omega = np.eye(dim), np.eye(dim)
         self.last_seen, self.mean_seen, self.last_outlier = {}, {}, np.full(dim, np.inf)
         self.latest, self.waiting, self.older = deque(maxlen=64), [], []
@@ -79,7 +82,11 @@ class Lvq:
 
     def learn(self, sample, label):
         """Return the sample's distance from just before."""
-        self.reservoir.offer(Row(sample, label, self.age))
+        scores, new = self.scores, Row(sample, label, self.age)
+        in_streak = scores.is_in_streak(label)
+        self.reservoir.counts[label] += 1
+        if not (is_withheld := in_streak and scores.withholds(new)):
+            self.reservoir.offer(new)
         mean = self.mean_seen.get(label, self.age)
         self.last_seen[label], self.mean_seen[label] = self.age, mean + (self.age - mean) / 8
         cleanness = (1 - self.error_rate) ** 18
@@ -88,17 +95,26 @@ class Lvq:
         self.lead += (self.lead_of_latest(sample, label) * (not in_run) - self.lead) / 50
         if self.prototypes:
             self.tested += 1
-            right = self.vote(squared, round(3 + 8 * cleanness)) == label
+            for row, weight in [*(scores.tests(label, self.age) if in_streak else ()), (new, not in_streak)]:
+                shares = self.vote(self.measure(row.values, row.label)[0], round(3 + 8 * cleanness))
+                right = scores.answer(CURVE_GAIN * row.values, shares, row.label, weight) == label
             self.accuracy += (right - self.accuracy) / min(self.tested, 1000)
             self.error_rate += ((mu > 0) - self.error_rate) / min(self.tested + 20, 500)
 
-        self.learn_new(sample, label, cleanness, in_run)
+        scores.counts[label] += 1
+        streak_label = label if in_streak else None
+        if not is_withheld:
+            self.teach_curves(new, streak_label)
+            self.learn_new(sample, label, cleanness, in_run)
         for replay in range(REPLAYS):
             rows = self.reservoir.rows
             row = rows[int(uniform(self.seed, self.age, RULE + replay) * len(rows))]
+            if in_streak:
+                self.teach_curves(row, streak_label)
             chance = 1 if in_run and replay == 0 else 0.15 * cleanness
             self.replay(row, uniform(self.seed, self.age, RULE + REPLAYS + 1 + replay) < chance)
 
+        scores.average(streak_label)
         self.alarm_rate *= 1 - 1 / 500
         self.change = 1 if self.lead > 0.3 else self.change * (1 - 1 / 500)
         self.decay(4 * self.error_rate * REPLAYS / max(len(self.reservoir.rows), 300))
@@ -107,6 +123,11 @@ class Lvq:
             self.projection = self.omega.copy()
         self.age += 1
         return np.sqrt(min(squared.values(), default=np.nan))
+
+    def teach_curves(self, row, streak_label):
+        if len(self.reservoir.counts) > 1:
+            labels = [each.label for each in self.reservoir.rows]
+            self.scores.teach(CURVE_GAIN * row.values, row.label, streak_label, labels)
 
     def learn_new(self, sample, label, cleanness, in_run):
         squared, correct, wrong, mu = self.measure(sample, label)
@@ -151,11 +172,11 @@ class Lvq:
         return squared, correct, wrong, float((a - r) / (a + r))
 
     def vote(self, squared, power):
-        votes, nearest = Counter(), min(squared.values())
+        votes, nearest = np.zeros(len(self.reservoir.counts)), min(squared.values())
         for prototype, own in squared.items():
-            if (weight := (nearest / own) ** power) >= 1e-3:
+            if (weight := (nearest / own) ** power) >= 0.01:
                 votes[prototype.label] += weight * max(prototype.credit, 0.01)
-        return max(votes, key=votes.get)
+        return votes / votes.sum()
 
     def step(self, sample, squared, correct, wrong, mu):
         """GMLVQ, on the cost sigmoid(10 mu)."""
@@ -211,6 +232,8 @@ class Lvq:
                 prototype.credit *= 0.3 if prototype.label == wrong.label else 1
             self.reservoir.forget_older(wrong.label)
             self.reservoir.forget_older(wrong.label)
+            if self.lead > 0.15:
+                self.scores.follow_change()
 
     def lead_of_latest(self, sample, label):
         """1 if only the latest samples give the label by 1-NN, -1 if only older ones do, and else 0."""

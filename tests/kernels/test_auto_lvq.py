@@ -15,7 +15,7 @@ SEED, COUNT, MEMORY = 7, 1150, 240
 BRANCHES = {
     *("new class", "add for an error", "add for a near miss", "add for a replayed error"),
     *("far sample", "add for a second outlier", "step", "step with a missing value", "no step in a run"),
-    *("out of credit", "alarm", "row protected"),
+    *("out of credit", "alarm", "row protected", "withheld", "tuned on a withheld row"),
 }
 
 
@@ -23,7 +23,7 @@ def stream(rng, dim, classes):
     """Scaled samples and their classes, with something for every branch of the rule."""
     y = np.r_[0, 0, 1, 2, rng.integers(3, size=COUNT - 4)]
     y[200 : 197 + classes] = range(3, classes)  # classes that come late, and only once
-    y[300:380] = 1  # a long run of one class
+    y[300:350], y[350:380] = 1, 2  # long runs of one class
     x = rng.normal(size=(COUNT, dim))
     x[:, :2] += np.r_[[[0, 0], [5, 0], [0, 5]], rng.uniform(5, 15, (classes - 3, 2))][y]
     x[[100, 150], 0] += 500, -500  # two glitches
@@ -36,7 +36,7 @@ def stream(rng, dim, classes):
 
 @pytest.mark.parametrize(
     ("dim", "units", "classes", "branches"),
-    [(3, 8, 4, {"evict", "last of its class kept"}), (18, 100, 60, {"early alarm"})],
+    [(3, 8, 4, {"evict", "last of its class kept"}), (18, 100, 60, {"early alarm", "handed to the vote"})],
     ids=["a full codebook", "two tiles of prototypes"],
 )
 def test_a_round_agrees_with_the_twin(dim, units, classes, branches):
@@ -50,13 +50,15 @@ def test_a_round_agrees_with_the_twin(dim, units, classes, branches):
     learner = AutoLvqLearner(LVQ(dim=dim, units=units, memory=MEMORY, seed=SEED).options, Layout(dim))
     state = learner.state() | {"counts": [0, 0, 0, COUNT + 1]}  # the round outlasts the stream
     state["frame"] |= {"scale": scale, "origin": origin, "radius": 4.0}
+    state["scores"]["frame"] = np.array([origin, naive_lvq.CURVE_GAIN / scale])
     learner.restore(state, 0)
+    learner.know_classes(range(classes))
     distances = np.empty(COUNT)
     learner.learn(Samples(x * scale + origin), y.astype(np.int32), 0, distances)
     state = learner.state()
 
     horizon = round(MEMORY / np.log(2))
-    twin = naive_lvq.Lvq(dim, units, slots=horizon, horizon=horizon, glitch_limit=8 * 4.0, seed=SEED)
+    twin = naive_lvq.Lvq(dim, units, classes, slots=horizon, horizon=horizon, glitch_limit=8 * 4.0, seed=SEED)
     expected = [twin.learn(sample, label) for sample, label in zip(x, y.tolist(), strict=True)]
 
     close, prototypes = {"rtol": 3e-4, "atol": 3e-4}, twin.prototypes
@@ -70,6 +72,10 @@ def test_a_round_agrees_with_the_twin(dim, units, classes, branches):
     np.testing.assert_allclose(state["rates"], [twin.error_rate, twin.alarm_rate, twin.change])
     np.testing.assert_allclose([*state["lead"], *state["accuracy"]], [twin.lead, twin.accuracy])
     assert state["memory"]["times"].tolist() == [row.time for row in twin.reservoir.rows]
+    scores = twin.scores
+    np.testing.assert_allclose(state["scores"]["mean"], [scores.mean[name] for name in scores.names], **close)
+    np.testing.assert_allclose(state["scores"]["levels"], [*scores.exponents, scores.noise], atol=2e-3)
+    assert state["scores"]["withheld"]["times"].tolist() == [row.time for row in scores.withheld]
     assert set(twin.events) >= BRANCHES | branches
     assert twin.change > 0 and np.abs(twin.projection - np.eye(dim)).max() > 0.02
 

@@ -52,11 +52,11 @@ def distances(book, x):
     return np.linalg.norm(offsets if book.projection is None else offsets @ book.projection.T, axis=2)
 
 
-def vote_shares(book, x):
+def vote_shares(book, x, least=1e-3):
     """[sample, class]"""
     squared = distances(book, x) ** (1 if book.distance == "cosine" else 2)
     weights = (squared.min(1, keepdims=True) / squared) ** round(book.power)
-    votes = np.where(weights >= 1e-3, weights * np.maximum(book.credit, 0.01), 0)
+    votes = np.where(weights >= least, weights * np.maximum(book.credit, 0.01), 0)
     votes = votes @ (book.labels[:, None] == np.array(book.classes))
     return votes / votes.sum(1, keepdims=True)
 

@@ -145,10 +145,12 @@ def test_labels_keep_their_types(new):
     model = new()
     with pytest.raises(somstream.NotReady):
         model.classify(X[0])
-    model.learn(X[Y < 2], [[0, "0"][label] for label in Y[Y < 2]])
-    assert model.classify(8 * np.eye(6)[:2]).label.tolist() == [0, "0"]
-    with pytest.raises(somstream.BadRequest, match=r"y\[0\] is True"):
-        model.learn(X[0], True)
+    model.learn(X, [[0, "0", False][label] for label in Y])
+    copy = somstream.Encoder(model.codebook(model.publish()))
+    for each in (model, copy):
+        assert repr(each.classify(8 * np.eye(6)[:3]).label.tolist()) == "[0, '0', False]"
+    with pytest.raises(somstream.BadRequest, match=r"y\[0\] is 0.5"):
+        model.learn(X[0], 0.5)
 
 
 def test_features_are_matched_by_name(new, model):

@@ -113,10 +113,10 @@ def test_labels_keep_their_types(rule):
     model.learn([[5.0]], [None])
     with pytest.raises(NotReady):
         model.classify([0.0])
-    model.learn([[0.0], [1.0]], [0, "0"])
-    assert model.classify([[0.0], [1.0]]).label.tolist() == [0, "0"]
+    model.learn([[0.0], [1.0], [2.0]], [0, "0", False])
+    assert repr(model.classify([[0.0], [1.0], [2.0]]).label.tolist()) == "[0, '0', False]"
     with pytest.raises(BadRequest):
-        model.learn([2.0], True)
+        model.learn([2.0], 0.5)
 
 
 @some_rules

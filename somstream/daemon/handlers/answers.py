@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from somstream.daemon.calls import Call, Place, unread_replies
 from somstream.daemon.committed import Committed
+from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.handlers.registry import handles
 from somstream.daemon.stacking import is_quick
 from somstream.models import Encoder
@@ -15,13 +16,17 @@ from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import Busy, TooLarge
+from somstream.protocol.evaluation import require_labels
 from somstream.protocol.incidents import Scanned
 from somstream.protocol.results import Classified, Encoded, R, join
 from somstream.protocol.samples import Samples, require_in_range
 
+Result = TypeVar("Result")
+
 _PACKED_BYTES, _LISTED_BYTES = 8, 48  # of memory, for each value in a reply
 _SMALL_REPLY = 2**20  # bytes, up to which a reply's memory is not worth counting
 _PART_WORK = 2**30  # multiply-adds, which take some milliseconds
+_REASONS_WORK = 512  # They take as long as so many multiply-adds, for each prototype and column.
 
 
 @handles(ops.Encode, Place.VERSION)
@@ -41,10 +46,19 @@ def scan(committed: Committed, encoder: Encoder, request: ops.Scan, call: Call) 
     return _take_step(encoder.scan_in_steps(batch, request.cursor), call)
 
 
-def _take_step(steps: Iterator[Scanned | None], call: Call) -> Scanned | None:
-    if (scanned := next(steps)) is None:
+@handles(ops.Evaluate)
+def evaluate(durable: DurableModel, request: ops.Evaluate, call: Call) -> None:
+    """Its worker only chooses the versions and the rows, so that the model can go on learning."""
+    require_labels(has_samples := request.x is not None or request.episodes is not None, request.y)
+    batch = Batch.of(request.samples(), request.y, None) if has_samples else None
+    steps = durable.model.evaluate_in_steps(batch, request.version, request.against)
+    call.rest = partial(_take_step, steps, call)
+
+
+def _take_step(steps: Iterator[Result | None], call: Call) -> Result | None:
+    if (result := next(steps)) is None:
         call.rest = partial(_take_step, steps, call)
-    return scanned
+    return result
 
 
 @handles(ops.Decode, Place.VERSION)
@@ -73,13 +87,15 @@ def _ask(
     if extras or not samples.single:
         widths = {
             "residual": book.dim,
+            "reasons": book.feature_count,
             "coefficients": book.dim,
             "energy": book.units,
             "scores": len(book.classes),
         }
         _reserve(count * (3 + sum(widths.get(extra, 1) for extra in set(extras))), call, committed)
         if not is_quick(call, encoder):
-            step = math.ceil(count / max(len(samples.values) * book.weight_count / _PART_WORK, 1))
+            work = book.weight_count + _REASONS_WORK * (book.units + book.dim) * ("reasons" in extras)
+            step = math.ceil(count / max(len(samples.values) * work / _PART_WORK, 1))
     if step >= count:
         result = answer(samples, extras)
         committed.answered.note(samples, committed.seen)

@@ -17,6 +17,7 @@ from somstream.models import Encoder, Model
 from somstream.models.views import CodebookViews
 from somstream.pages.drawings import feature_name, features_to_draw, incident_json, map_json, states_json
 from somstream.protocol.errors import Error
+from somstream.protocol.labels import label_keys
 from somstream.protocol.release import RELEASE
 from somstream.protocol.samples import Samples
 
@@ -138,8 +139,8 @@ def _class_counts(stats: dict[str, Any], views: CodebookViews) -> list[int] | No
     """For each of the version's classes, which may not be the live model's."""
     if not stats.get("class_counts"):
         return None
-    counts = dict(zip(stats["classes"], stats["class_counts"], strict=True))
-    return [counts.get(label, 0) for label in views.codebook.classes]
+    counts = dict(zip(label_keys(stats["classes"]), stats["class_counts"], strict=True))
+    return [counts.get(key, 0) for key in label_keys(views.codebook.classes)]
 
 
 def _recent(served: Encoder, samples: Samples, views: CodebookViews) -> dict[str, Any]:

@@ -1,21 +1,21 @@
 """Labels from a file, in the spelling of the classes that a model has."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from somstream.files.spelling import read_label
-from somstream.protocol.labels import Label
+from somstream.protocol.labels import Label, label_keys
 
 _SCIENTIFIC = re.compile(r"-?\d\.\d+e[-+]\d\d")  # as NumPy writes every number; `1E5` may be a code
 _NO_LABEL = ("nan", "?")
 
 
 class Classes:
-    """`True` and `TRUE` are one class, and so are `1` and `1.0e+00`. The first spelling stays."""
+    """`True` and `TRUE` are one class, and so are `1` and `1.0e+00`. The model's own classes come first."""
 
-    def __init__(self, known: Iterable[Label] = ()) -> None:
-        self._known = dict.fromkeys(known)
-        self._by_meaning: dict[Label, Label] = {_meaning(label): label for label in reversed(self._known)}
+    def __init__(self, known: Sequence[Label] = ()) -> None:
+        self._known = set(label_keys(known))
+        self._by_meaning: dict[Label, Label] = {_meaning(label): label for label in reversed(known)}
 
     def read(self, cell: str) -> Label | None:
         label = read_label(cell)
@@ -23,7 +23,7 @@ class Classes:
             return label
         if (meaning := _meaning(label)) in _NO_LABEL:
             return None
-        first: Label = label if meaning in ("true", "false") else meaning
+        first = meaning == "true" if meaning in ("true", "false") else meaning
         return self._by_meaning.setdefault(meaning, first)
 
 

@@ -14,13 +14,15 @@ import numpy as np
 
 from somstream.kernels.draws import FOR_RULE, uniform
 from somstream.kernels.jit import Array, inline, kernel
-from somstream.kernels.lvq import drift, step
+from somstream.kernels.lvq import blend, curves, drift, scoring, step
 from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, LEAD, RATE_WINDOW, Recent
 from somstream.kernels.lvq.metric import Prototypes, Query, clear_lane, lanes_in_use, measure, set_sample
+from somstream.kernels.lvq.scoring import Scoring
 from somstream.kernels.lvq.step import AGE, CLASSES, PROTOTYPES, TESTED, Training
-from somstream.kernels.lvq.vote import vote, vote_range
-from somstream.kernels.reservoir import SIZE, ClassRows, copy_row, offer_labelled
+from somstream.kernels.lvq.vote import blend_one, vote, vote_range
+from somstream.kernels.reservoir import HORIZON, SIZE, ClassRows, copy_row, count_labelled, offer_labelled
 from somstream.kernels.vectors.lanes import bits, item, load, lowest_bit, maximum, prefetch, put, store
+from somstream.kernels.vectors.rows import AnyFloats
 from somstream.kernels.vectors.tiles import TILE, index_of, least_of, place_of
 
 NOISY_POWER, CLEAN_POWER = 3, 11
@@ -41,7 +43,6 @@ _DECAY = 4.0  # times the error rate: how many remembered rows must depend on a 
 _MIN_ROWS = 300  # a smaller reservoir counts as this large, or a young model's credit would decay at once
 _PRIOR_SAMPLES = 20  # with no error, from which the error rate starts
 _SEEN_WINDOW = 8  # samples of a class, over which `mean_seen` is taken
-_MIN_SAMPLES_TO_CALIBRATE = 100  # of a class, before answers within a run of it say something of later ones
 _LARGE_LEAD = 0.3
 _YOUNG, _YOUNG_PERIOD, _PERIOD = 1024, 8, 64  # samples between two uses of `apply_omega`, by the model's age
 
@@ -96,6 +97,43 @@ def _decay(prototypes: Prototypes, training: Training, recent: Recent, amount: f
     clear_lane(prototypes, last)
 
 
+@inline
+def _test(
+    prototypes: Prototypes,
+    training: Training,
+    query: Query,
+    scores: Scoring,
+    power: int,
+    x: Array,
+    sample: int,
+    in_streak: bool,
+    seed: int,
+) -> float:
+    """Answer for a new sample, and tune the blend on it, or in a streak on withheld rows.
+
+    The new one comes last, and stays measured. Return its least squared distance.
+    """
+    size, classes, age = training.tally[PROTOTYPES], training.tally[CLASSES], training.tally[AGE]
+    own, reach, nearest = int(scores.streak[scoring.LAST_LABEL]), vote_range(power, True), 0.0
+    for turn in range(scoring.count_tests(scores, own) if in_streak else 0, -1, -1):
+        source, row, label, weight = x, sample, own, 1.0 - in_streak
+        if turn:
+            row, label, weight = scoring.draw_test(scores, seed, age, turn)
+            source = scores.withheld.rows.values
+        set_sample(query, source, row)
+        nearest = measure(prototypes, query, size)
+        if not size:
+            continue
+        answer = vote(prototypes, query, size, classes, nearest, power, reach)[0]
+        if scores.blend.levels[blend.TOTAL]:
+            answer = blend_one(scores.blend, scores.terms, scores.opinions, query, classes, x[:0], 0)[0]
+            if weight and scoring.is_familiar(scores, label):
+                blend.tune(scores.blend, scores.curvature, scores.opinions, classes, label, weight)
+        if not turn:
+            step.score_answer(training, answer == label)
+    return nearest
+
+
 @kernel
 def learn_auto(
     prototypes: Prototypes,
@@ -103,6 +141,7 @@ def learn_auto(
     reservoir: ClassRows,
     query: Query,
     recent: Recent,
+    scores: Scoring,
     glitch_limit: float,
     seed: int,
     x: Array,
@@ -115,15 +154,21 @@ def learn_auto(
         age, label = tally[AGE], int(item(labels, sample))
         classes = max(tally[CLASSES], label + 1)
         tally[AGE], tally[CLASSES] = age + 1, classes
-        offer_labelled(reservoir, x, sample, label, classes, seed, age)
+        in_streak = scoring.follow_streak(scores, label)
+        streak_label, has_curves = label if in_streak else -1, classes <= scores.live.shape[1]
+        if is_withheld := in_streak and scoring.withhold(scores, x, sample, label, classes, seed, age):
+            count_labelled(reservoir, label)
+        else:
+            offer_labelled(reservoir, x, sample, label, classes, seed, age)
         count, mean_seen = item(reservoir.counts, label), item(recent.mean_seen, label)
         mean_seen += (age - mean_seen) / (_SEEN_WINDOW if count > 1 else 1)
         put(recent.mean_seen, label, mean_seen)
         put(recent.last_seen, label, age)
         cleanness, in_run, draw = (1 - levels[ERROR_RATE]) ** CLEANNESS_EXPONENT, False, 0.0
-        set_sample(query, x, sample)
-        waiting = 0
-        for replay in range(1 + _REPLAYS):  # 0 is the new sample
+        power = int(NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness + 0.5)
+        nearest, waiting = _test(prototypes, training, query, scores, power, x, sample, in_streak, seed), 0
+        scoring.count(scores, label)
+        for replay in range(1 + _REPLAYS * (rows.tally[SIZE] > 0)):  # 0 is the new sample
             if replay:
                 slot = int(draw * rows.tally[SIZE])
                 label = int(item(rows.labels, slot))
@@ -133,19 +178,23 @@ def learn_auto(
             for at in range(0, min(x.shape[1], 512), 8):
                 prefetch(rows.values, int(draw * rows.tally[SIZE]) * x.shape[1] + at)
             size = tally[PROTOTYPES]
-            nearest = measure(prototypes, query, size)
+            if replay:
+                nearest = measure(prototypes, query, size)
             correct, wrong, decisive, mu = step.nearest_pair(prototypes.labels, query.squared, size, label)
             if not replay:
                 in_run = wrong < 0 or item(recent.last_seen, item(prototypes.labels, wrong)) < mean_seen - 1
                 drift.update_lead(recent, query, label, age, not in_run)
                 put(distances, sample, np.sqrt(nearest) if size else np.nan)
                 if size:
-                    power = int(NOISY_POWER + (CLEAN_POWER - NOISY_POWER) * cleanness + 0.5)
-                    answer, share = vote(prototypes, query, size, classes, nearest, power, vote_range(power))
-                    calibrates = not in_run or count > _MIN_SAMPLES_TO_CALIBRATE
-                    step.score_answer(training, answer == label, share, calibrates)
                     window = min(tally[TESTED] + _PRIOR_SAMPLES, RATE_WINDOW)
                     levels[ERROR_RATE] += ((mu > 0) - levels[ERROR_RATE]) / window
+                if is_withheld:
+                    continue
+            if has_curves and classes > 1 and replay <= scoring.REPLAYS * in_streak:
+                curves.list_terms(
+                    scores.blend.curves, scores.terms, AnyFloats(query.others[:0], query.sample), 0
+                )
+                scoring.teach(scores, reservoir, label, classes, streak_label)
 
             is_new = item(training.per_class, label) == 0
             if is_new:
@@ -167,8 +216,10 @@ def learn_auto(
                     adds = mu > -_NEAR_MISS * cleanness
                     if mu < 0:
                         put(recent.error_run, correct, 0)
-                    elif not in_run:
-                        drift.note_error(prototypes, recent, reservoir, size, wrong, label, mu)
+                    elif not in_run and drift.note_error(
+                        prototypes, recent, reservoir, size, wrong, label, mu
+                    ):
+                        scoring.follow_change(scores)
 
             if adds and (is_new or classes < len(prototypes.weights)):
                 unit = _free_unit(prototypes, training)
@@ -181,6 +232,8 @@ def learn_auto(
                 waiting = step.glvq_step(prototypes, query, correct, wrong, rate, metric_rate, waiting)
 
         step.step_omega(training, query, waiting)
+        if has_curves:
+            scoring.average(scores, classes, streak_label, rows.tally[HORIZON])
         levels[ALARM_RATE] *= 1 - 1 / RATE_WINDOW
         levels[CHANGE] = max(levels[CHANGE] * (1 - 1 / RATE_WINDOW), levels[LEAD] > _LARGE_LEAD)
         decay = _DECAY * levels[ERROR_RATE] * _REPLAYS / max(rows.tally[SIZE], _MIN_ROWS)

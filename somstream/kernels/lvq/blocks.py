@@ -10,6 +10,8 @@ import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.lvq import shortlist
+from somstream.kernels.lvq.blend import ODDS, TOTAL, Blend, ask_curves, decide
+from somstream.kernels.lvq.curves import Terms, new_terms
 from somstream.kernels.lvq.metric import CLAMP, SPAN, Prototypes, store_four
 from somstream.kernels.lvq.vote import closeness, confidence_at, vote_limit, vote_range, with_vote
 from somstream.kernels.vectors import lanes
@@ -57,6 +59,9 @@ class Block(NamedTuple):
     """The register's least squared distances, repeated to fill SPAN."""
     votes: Array
     """[class, lane]"""
+    opinions: Array
+    """For the blend. Its first plane is `votes`."""
+    terms: Terms
     rough: shortlist.Scratch
 
 
@@ -70,9 +75,10 @@ def to_voters(prototypes: Prototypes, size: int, classes: int) -> Voters:
     return Voters(images, ends, *own, prototypes.frame, prototypes.matrix)
 
 
-def new_block(voters: Voters) -> Block:
+def new_block(voters: Voters, blend: Blend) -> Block:
     features = aligned((voters.frame.shape[1], SPAN), np.float32)
     axes = round_up(voters.images.shape[1], 4)
+    opinions = aligned((ODDS + 1, len(voters.ends), WIDTH), np.float32)
     return Block(
         staged=aligned((len(features) // STRIDE, (SPAN + 2) * STRIDE), np.float32),
         features=features,
@@ -80,7 +86,9 @@ def new_block(voters: Voters) -> Block:
         listed=np.empty_like(voters.everyone),
         squared=aligned((len(voters.everyone), WIDTH), np.float32),
         nearest=aligned(SPAN, np.float32),
-        votes=aligned((len(voters.ends), WIDTH), np.float32),
+        votes=opinions[0],
+        opinions=opinions,
+        terms=new_terms(blend.curves, len(voters.ends)),
         rough=shortlist.new_scratch(voters.rounded),
     )
 
@@ -186,6 +194,7 @@ def _count(votes: Array) -> tuple[Vector, Vector, int]:
 def classify_blocks(
     voters: Voters,
     block: Block,
+    blend: Blend,
     power: int,
     calibration: Array,
     largest: float,
@@ -199,7 +208,8 @@ def classify_blocks(
 
     They have a gap, a magnitude over `largest` or a tied vote, or they are the last and fill no register.
     """
-    size, classes, reach = len(voters.images), len(block.votes), vote_range(power)
+    size, classes, is_blended = len(voters.images), len(block.votes), blend.levels[TOTAL] > 0
+    reach = vote_range(power, is_blended)
     least_shares, whole, left_count = lanes.splat(1, np.float32, WIDTH), len(left) & -WIDTH, 0
     resting = excess = 0
     for start in range(0, whole, SPAN):
@@ -221,13 +231,22 @@ def classify_blocks(
                 listed, count = voters.everyone, size
             _measure(voters.images, block, first, listed, count)
             _vote(voters, block, listed, count, power, reach)
-            found, shares, tied = _count(block.votes)
+            if is_blended:
+                for lane in range(WIDTH):
+                    ask_curves(blend, block.terms, x, sample + lane, classes, block.opinions, lane)
+                zero, tied = lanes.splat(0, np.float32, WIDTH), 0
+                found, chances = decide(blend, block.opinions, classes, zero, votes, sample)
+            else:
+                found, shares, tied = _count(block.votes)
+                chances, least_shares = (
+                    confidence_at(calibration, shares),
+                    lanes.minimum(shares, least_shares),
+                )
+                for lane in range(WIDTH if len(votes) else 0):
+                    for label in range(classes):
+                        put(votes, (sample + lane) * classes + label, item(block.votes, label * WIDTH + lane))
             store(winners, sample, found)
-            store(confidence, sample, confidence_at(calibration, shares))
-            least_shares = lanes.minimum(shares, least_shares)
-            for lane in range(WIDTH if len(votes) else 0):
-                for label in range(classes):
-                    put(votes, (sample + lane) * classes + label, item(block.votes, label * WIDTH + lane))
+            store(confidence, sample, chances)
             mask = tied | (unusual >> first) & (2**WIDTH - 1)
             while mask:
                 put(left, left_count, sample + lanes.lowest_bit(mask))

@@ -80,13 +80,19 @@ def update_lead(recent: Recent, query: Query, label: int, age: int, counts: bool
 @inline
 def note_error(
     prototypes: Prototypes, recent: Recent, reservoir: ClassRows, size: int, unit: int, label: int, mu: float
-) -> None:
-    """Charge a prototype for its error on a new sample, and perhaps raise an alarm against its class."""
+) -> bool:
+    """Charge a prototype for its error on a new sample, and perhaps raise an alarm against its class.
+
+    Return whether it did so while the lead is high, which noise alone seldom causes.
+    """
     credit, labels, levels = prototypes.credit, prototypes.labels, recent.levels
     put(credit, unit, max(item(credit, unit) - _ERROR_COST * mu, 0))
     error_run = mu + (item(recent.error_run, unit) if item(recent.error_class, unit) == label else 0)
     # Forgetting causes errors, so alarms alone must not hasten more alarms.
-    if error_run * (1 + _ALARM_SPEEDUP * levels[ALARM_RATE] * (levels[LEAD] > _CHANGING_LEAD)) > _ALARM_LIMIT:
+    is_changing = levels[LEAD] > _CHANGING_LEAD
+    limit = _ALARM_LIMIT / (1 + _ALARM_SPEEDUP * levels[ALARM_RATE] * is_changing)
+    is_alarm = error_run > limit
+    if is_alarm:
         error_run, outdated = 0.0, item(labels, unit)
         levels[ALARM_RATE] += 1 / RATE_WINDOW
         for other in range(size):
@@ -95,3 +101,4 @@ def note_error(
             forget_older(reservoir, outdated)
     put(recent.error_run, unit, error_run)
     put(recent.error_class, unit, label)
+    return is_alarm & is_changing  # type: ignore[no-any-return]

@@ -43,15 +43,19 @@ def _calibrate(training: Training, place: int) -> None:
 
 
 @inline
-def score_answer(training: Training, right: bool, share: float, calibrates: bool) -> None:
+def score_answer(training: Training, right: bool) -> None:
     """Score the answer that a sample got before it was learned."""
     training.tally[TESTED] += 1
     training.accuracy[0] += (right - training.accuracy[0]) / min(training.tally[TESTED], _ACCURACY_WINDOW)
-    if calibrates:
-        place = min(int(BINS * np.sqrt(max(1 - share, 0))), BINS - 1)
-        put(training.bins, 2 * place, _BIN_FADING * item(training.bins, 2 * place) + right)
-        put(training.bins, 2 * place + 1, _BIN_FADING * item(training.bins, 2 * place + 1) + 1)
-        _calibrate(training, place)
+
+
+@inline
+def score_share(training: Training, right: bool, share: float) -> None:
+    """Note whether an answer with this share of the vote was right."""
+    place = min(int(BINS * np.sqrt(max(1 - share, 0))), BINS - 1)
+    put(training.bins, 2 * place, _BIN_FADING * item(training.bins, 2 * place) + right)
+    put(training.bins, 2 * place + 1, _BIN_FADING * item(training.bins, 2 * place + 1) + 1)
+    _calibrate(training, place)
 
 
 @kernel

@@ -90,7 +90,7 @@ def learn_textbook(
     distances: Array,
 ) -> None:
     """Learn the rows of x but for glitches, and note each one's distance in the frame."""
-    tally, units, reach = training.tally, len(prototypes.weights), vote_range(NEAREST_DECIDES)
+    tally, units, reach = training.tally, len(prototypes.weights), vote_range(NEAREST_DECIDES, False)
     for sample in range(len(x)):
         label, size, age = int(labels[sample]), tally[PROTOTYPES], tally[AGE]
         tally[AGE], tally[CLASSES] = age + 1, max(tally[CLASSES], label + 1)
@@ -100,7 +100,8 @@ def learn_textbook(
         distances[sample] = np.sqrt(nearest) if size else np.nan
         if size:
             answer, share = vote(prototypes, query, size, tally[CLASSES], nearest, NEAREST_DECIDES, reach)
-            step.score_answer(training, answer == label, share, True)
+            step.score_answer(training, answer == label)
+            step.score_share(training, answer == label, share)
         correct, wrong, _, mu = step.nearest_pair(prototypes.labels, query.squared, size, label)
         if correct >= 0 and distances[sample] > glitch_limit:
             continue

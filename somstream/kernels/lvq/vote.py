@@ -3,6 +3,8 @@
 import numpy as np
 
 from somstream.kernels.jit import Array, inline, kernel
+from somstream.kernels.lvq.blend import FLOOR, TOTAL, Blend, ask_curves, decide
+from somstream.kernels.lvq.curves import Terms
 from somstream.kernels.lvq.metric import Prototypes, Query, count_missing, measure, set_sample
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import WIDTH, Vector, bits, item, load, lowest_bit, put, store
@@ -10,16 +12,16 @@ from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride
 
 NEAREST_DECIDES = 0
 """In place of a power: each class has the vote of its nearest prototype alone, whatever its credit."""
-_NEAREST_POWER = 4  # of those votes, which give only the scores and the confidence
-_MIN_VOTE = 1e-3  # before credit; a smaller one is left out
+NEAREST_POWER = 4  # of those votes, which give only the scores and the confidence
+_MIN_VOTE = 1e-3  # before credit; a smaller one is left out. In a blend, one under its FLOOR is.
 _MIN_CREDIT = 0.01
 _TINY = 1e-30  # added to squared distances, so that a sample on a prototype gives no 0 / 0
 
 
 @inline
-def vote_range(power: int) -> float:
+def vote_range(power: int, is_blended: bool) -> float:
     """The squared distance up to which prototypes vote, over the least."""
-    return _MIN_VOTE ** (-1 / (power or _NEAREST_POWER))  # type: ignore[no-any-return]
+    return (FLOOR if is_blended else _MIN_VOTE) ** (-1 / (power or NEAREST_POWER))  # type: ignore[no-any-return]
 
 
 @inline
@@ -33,7 +35,7 @@ def closeness(squared: Vector, nearest: Vector, limit: Vector, power: int) -> Ve
     """(nearest / squared) ** power, or 0 beyond the limit."""
     # Zeroed first, since powers of a far prototype's ratio would be subnormal, which is slow.
     ratio = lanes.where(squared <= limit, (nearest + _TINY) / (squared + _TINY), 0)
-    result, left = ratio, (power or _NEAREST_POWER) - 1
+    result, left = ratio, (power or NEAREST_POWER) - 1
     while left:
         if left & 1:
             result = result * ratio
@@ -78,6 +80,18 @@ def vote(
 
 
 @inline
+def blend_one(
+    blend: Blend, terms: Terms, opinions: Array, query: Query, classes: int, chances: Array, sample: int
+) -> tuple[int, float]:
+    """After `vote`: the current sample's class and its chance. Its curves' terms stay listed."""
+    for label in range(classes):
+        put(opinions, label, item(query.votes, label))
+    ask_curves(blend, terms, AnyFloats(query.others[:0], query.sample), 0, classes, opinions, 0)
+    winner, chance = decide(blend, opinions, classes, lanes.splat(0, np.float32, 1), chances, sample)
+    return lanes.lane_at(winner, 0), lanes.lane_at(chance, 0)
+
+
+@inline
 def confidence_at(calibration: Array, shares: Vector) -> Vector:
     """Interpolated between the calibration's points, if there are any."""
     exact = chances = lanes.convert(shares, np.float64)
@@ -95,19 +109,22 @@ def confidence_at(calibration: Array, shares: Vector) -> Vector:
 def classify_rows(
     prototypes: Prototypes,
     query: Query,
-    terms: tuple[int, int, int, Array, float],
+    rules: tuple[int, int, int, Array, float],
+    blending: tuple[Blend, Terms, Array],
     x: AnyFloats,
     winners: Array,
     confidence: Array,
     votes: Array,
 ) -> float:
-    """Fill in each row's class and confidence, and all votes if `votes` has rows.
+    """Fill in each row's class and confidence, and if `votes` has rows, all votes or blended chances.
 
-    `terms` are the numbers of prototypes and classes, the power, the calibration and the largest magnitude.
+    `rules` are the numbers of prototypes and classes, the power, the calibration and the largest magnitude.
     Return the least share that a winner had, or -1 at once if a value's magnitude is larger.
     """
-    size, classes, power, calibration, largest = terms
-    reach, least_share = vote_range(power), 1.0
+    size, classes, power, calibration, largest = rules
+    blend, terms, opinions = blending
+    is_blended = blend.levels[TOTAL] > 0
+    reach, least_share = vote_range(power, is_blended), 1.0
     for sample in range(len(winners)):
         for at in range(0, query.sample.shape[1], STRIDE):
             values = any_stride(x, sample, at)
@@ -120,6 +137,11 @@ def classify_rows(
             continue
         nearest = measure(prototypes, query, size)
         winners[sample], share = vote(prototypes, query, size, classes, nearest, power, reach)
+        if is_blended:
+            winners[sample], confidence[sample] = blend_one(
+                blend, terms, opinions, query, classes, votes, sample
+            )
+            continue
         store(confidence, sample, confidence_at(calibration, lanes.splat(share, np.float32, 1)))
         least_share = min(least_share, share)
         for label in range(classes if len(votes) else 0):

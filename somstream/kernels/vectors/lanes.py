@@ -81,6 +81,23 @@ def load(array: Any, at: Any, count: Any) -> Definition:
 
 
 @primitive
+def load_like(array: Any, at: Any, vector: Any) -> Definition:
+    """As many elements as the vector has lanes."""
+    return _load(array, vector.count)
+
+
+@primitive
+def lane_count(vector: Any) -> Definition:
+    """As a constant that the compiler can fold."""
+    return types.int64, lambda e: e.result(vector.count)
+
+
+@primitive
+def lane_at(vector: Any, lane: Any) -> Definition:
+    return vector.dtype, lambda e: e.builder.extract_element(e.values[0], e.scalar(1, types.int32))
+
+
+@primitive
 def load_register(array: Any, at: Any) -> Definition:
     """As many elements as fill one register."""
     return _load(array, 32 * WIDTH // array.dtype.bitwidth)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from somstream.models.answers.metric import MetricSpace
 from somstream.models.answers.prototype_vote import Ballot, PrototypeClassifier
 from somstream.models.answers.reader import SampleReader
+from somstream.models.answers.reasons import reasons_for
 from somstream.models.answers.space import CosineSpace, EuclideanSpace, Matches, Space
 from somstream.models.answers.subspace import SubspaceSpace
 from somstream.models.answers.votes import Labels, MapClassifier, pick
@@ -127,11 +128,15 @@ class Encoder(SampleReader):
         """`classify`, for what `to_columns` returned."""
         if samples.single and not with_ and (one := self._classifier.classify_one(samples)):
             return self._labels.one(one, self.version or None, self.codebook.seen)
-        extras = self._checked_extras(with_, ("novelty", "scores")) if with_ else ()
+        extras = self._checked_extras(with_, self._classify_extras) if with_ else ()
         found = self._classifier.classify(samples, "scores" in extras)
         result = self._labels.classified(found, samples.single, self.version or None, self.codebook.seen)
         if "novelty" in extras:
             result.novelty = _shaped(self.match_columns(samples)[2], samples)
+        if "reasons" in extras:
+            assert isinstance(self._classifier, PrototypeClassifier)
+            by_column = reasons_for(self.codebook, self._classifier, samples.values)
+            result.reasons = _shaped(self.layout.sum_by_feature(by_column), samples)
         return result
 
     def scan(
@@ -210,6 +215,10 @@ class Encoder(SampleReader):
         on_lattice = () if self.codebook.shape is None else ("position",)
         monitored = ("state",) if self.codebook.kind == "som" else ()
         return *self.space.extras, "missing", "label", "second", *on_lattice, *monitored
+
+    @property
+    def _classify_extras(self) -> tuple[str, ...]:
+        return "novelty", "scores", *(("reasons",) if self.codebook.kind == "lvq" else ())
 
     def _checked_extras(self, with_: Sequence[str], known: tuple[str, ...]) -> tuple[str, ...]:
         names = [with_] if isinstance(with_, str) else with_

@@ -10,11 +10,14 @@ import numpy as np
 
 from somstream.kernels.jit import bound, run
 from somstream.kernels.lvq import blocks
+from somstream.kernels.lvq.blend import ODDS, TOTAL, WEIGHT, Blend
+from somstream.kernels.lvq.curves import new_terms
 from somstream.kernels.lvq.metric import Prototypes, Query, new_query
 from somstream.kernels.lvq.vote import NEAREST_DECIDES, classify_rows
 from somstream.kernels.vectors.lanes import round_up
 from somstream.kernels.vectors.rows import any_floats, by_type
 from somstream.kernels.vectors.tiles import TILE
+from somstream.models.answers.blend import NO_BLEND, blend_of
 from somstream.models.answers.cores import in_parts
 from somstream.models.answers.metric import parts_of, prototypes_bytes, prototypes_of
 from somstream.models.answers.space import Space, directions
@@ -22,6 +25,7 @@ from somstream.models.answers.votes import Prediction, Predictions
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
+from somstream.protocol.labels import label_keys, places_of
 from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.samples import Samples, require_in_range
 
@@ -45,9 +49,9 @@ _one_row = _OneRow()
 
 def classes_of(codebook: Codebook) -> Array:
     """Each unit's index into the classes, and -1 where it has no label."""
-    index = {label: place for place, label in enumerate((None, *codebook.classes), -1)}
+    index = places_of(codebook.classes)
     labels = [None] * codebook.units if codebook.labels is None else codebook.labels.tolist()
-    return np.fromiter(map(index.__getitem__, labels), np.int32, len(labels))
+    return np.fromiter(map(index.__getitem__, label_keys(labels)), np.int32, len(labels))
 
 
 class Ballot(NamedTuple):
@@ -58,6 +62,7 @@ class Ballot(NamedTuple):
     classes: int
     power: float | None
     calibration: Floats | None
+    blend: Blend = NO_BLEND
 
     @staticmethod
     def of(book: Codebook) -> "Ballot":
@@ -68,7 +73,7 @@ class Ballot(NamedTuple):
         if book.credit is not None:
             prototypes.credit[: book.units] = np.minimum(book.credit, 1e30)
         calibration = None if book.calibration is None else np.array(book.calibration, order="C")
-        return Ballot(prototypes, book.units, len(book.classes), book.power, calibration)
+        return Ballot(prototypes, book.units, len(book.classes), book.power, calibration, blend_of(book))
 
 
 class PrototypeClassifier:
@@ -78,7 +83,7 @@ class PrototypeClassifier:
     """
 
     def __init__(self, space: Space, ballot: Ballot | None = None) -> None:
-        ballot = ballot or Ballot.of(space.codebook)
+        self.ballot = ballot = ballot or Ballot.of(space.codebook)
         self._space, self._labels, self._vote = space, ballot.prototypes.labels, Vote(ballot)
         # The label must be that of the exact nearest prototype. Preparing the exact search is slow, so the
         # live model, which soon changes, does it only when the vote was close.
@@ -97,7 +102,7 @@ class PrototypeClassifier:
             codes = self._space.match(samples)[0]
             winners = np.where(codes < 0, -1, self._labels[codes]).astype(np.int64)
         return Predictions(
-            winners, confidence, scores_of(winners, confidence, votes) if with_scores else None
+            winners, confidence, self._vote.scores(winners, confidence, votes) if with_scores else None
         )
 
 
@@ -107,21 +112,32 @@ class Vote:
     def __init__(self, ballot: Ballot, query: Query | None = None) -> None:
         self._prototypes, self._is_cosine = ballot.prototypes, ballot.prototypes.cosine
         self._calibration = _NO_ROWS if ballot.calibration is None else ballot.calibration
-        self._scratch: Any = threading.local() if query is None else SimpleNamespace(query=query)
+        self._blend, self._lent_query = ballot.blend, query
+        self._scratch: Any = threading.local() if query is None else SimpleNamespace()
         self._classify_rows: Callable[..., float] | None = None
-        self.follow(ballot.size, ballot.classes, ballot.power)
+        self._classes = ballot.classes
+        self.follow(ballot.size, ballot.power)
 
-    def follow(self, size: int, classes: int, power: float | None) -> None:
-        """Take up what has changed in a live ballot, besides its arrays."""
-        self._size, self._classes = size, classes
+    def follow(self, size: int, power: float | None) -> None:
+        """Take up what has changed in a live ballot, besides its arrays. It must have the same classes."""
+        self._size = size
         self._clear_share = _CLEAR_SHARE if power is None else 0.0
         self._power = NEAREST_DECIDES if power is None else int(power + 0.5) or 1
-        self._terms = size, classes, self._power, self._calibration, MAX_MAGNITUDE
+        self._rules = size, self._classes, self._power, self._calibration, MAX_MAGNITUDE
 
     def count(self, samples: Samples, with_scores: bool) -> tuple[_Answers, bool]:
         """Also tell whether the winners stand: where the nearest prototype decides, a close vote may not."""
         answers = self._new_answers(len(samples.values), with_scores)
         return answers, self._count_into(samples, answers)
+
+    def scores(self, winners: Integers, confidence: Floats, votes: Floats) -> Floats:
+        """From what `count` returned."""
+        if not self._blend.levels[TOTAL]:
+            return scores_of(winners, confidence, votes)
+        if (weights := self._blend.classes[: self._classes, WEIGHT]).min() < weights.max():
+            votes *= weights
+            votes /= votes.sum(1, keepdims=True)
+        return votes
 
     def count_one(self, sample: Samples) -> Prediction | None:
         """`count` for one sample, with no new arrays. None if its winner may not stand."""
@@ -149,7 +165,8 @@ class Vote:
     def _vote_by_block(self, x: Array, answers: _Answers, start: int, stop: int) -> float:
         """Fill in the answers for some rows, and return the least share that a winner had."""
         own, left = [array[start:stop] for array in answers], np.empty(stop - start, np.int64)
-        fixed = self._voters, blocks.new_block(self._voters), self._power, self._calibration, MAX_MAGNITUDE
+        block = blocks.new_block(self._voters, self._blend)
+        fixed = self._voters, block, self._blend, self._power, self._calibration, MAX_MAGNITUDE
         count, least_share = run(blocks.classify_blocks, *fixed, any_floats(x[start:stop]), *own, left)
         for part in parts_of(count, x.shape[1]):
             rows = left[:count][part] + start
@@ -166,13 +183,18 @@ class Vote:
     def _vote_by_row(self, x: Array, answers: _Answers) -> float:
         prototypes, (winners, confidence, votes) = self._prototypes, answers
         try:
-            query = self._scratch.query
+            query, blending = self._scratch.both
         except AttributeError:
-            query = self._scratch.query = new_query(prototypes, x.shape[1], self._classes)
+            query = self._lent_query or new_query(prototypes, x.shape[1], self._classes)
+            opinions = np.empty((ODDS + 1, self._classes, 1), np.float32)
+            blending = self._blend, new_terms(self._blend.curves, self._classes), opinions
+            self._scratch.both = query, blending
         if self._classify_rows is None:
-            arguments = prototypes, query, self._terms, any_floats(x), *answers
+            arguments = prototypes, query, self._rules, blending, any_floats(x), *answers
             self._classify_rows = cast(Callable[..., float], bound(classify_rows, None, *arguments))
-        return self._classify_rows(prototypes, query, self._terms, by_type(x), winners, confidence, votes)
+        return self._classify_rows(
+            prototypes, query, self._rules, blending, by_type(x), winners, confidence, votes
+        )
 
 
 def scores_of(winners: Integers, confidence: Floats, votes: Floats) -> Floats:

@@ -256,7 +256,12 @@ class Layout:
         return residuals
 
     def sum_by_feature(self, values: Floats) -> Floats:
-        return values if self.parts is None else np.bincount(self.owners, values, self.count).astype(float)
+        """Along the last axis, which has a value for each column."""
+        if self.parts is None:
+            return values
+        sums = np.zeros((*values.shape[:-1], self.count))
+        np.add.at(sums.T, self.owners, values.T)
+        return sums
 
 
 class LiveLayout:

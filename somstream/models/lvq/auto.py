@@ -1,6 +1,6 @@
 """The LVQ `auto` rule, which needs no run length and takes classes in any order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,18 @@ from somstream.kernels.lvq.drift import ALARM_RATE, CHANGE, ERROR_RATE, GROUPS, 
 from somstream.kernels.lvq.step import CLASSES
 from somstream.kernels.vectors.lanes import aligned
 from somstream.kernels.vectors.tiles import FARTHEST, TILE
+from somstream.models.answers.prototype_vote import Ballot
 from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
 from somstream.models.lvq.learner import LvqLearner, SavedArray, rank_of
+from somstream.models.lvq.scores import Scores
 from somstream.models.reservoir import merge_classes
+from somstream.models.scaling import Spread
 from somstream.models.state import State
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
+from somstream.protocol.labels import Label
 from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import LvqOptions
 
@@ -45,6 +49,7 @@ class AutoLvqLearner(LvqLearner):
             squared=aligned(TILE, np.float32),
         )
         self.unit_arrays = {"doubt": self._recent.error_run, "accusers": self._recent.error_class}
+        self._scores = Scores(options, layout)
         self._learn_auto: Callable[..., None] | None = None
 
     @staticmethod
@@ -54,14 +59,42 @@ class AutoLvqLearner(LvqLearner):
     @classmethod
     def sizes(cls, options: LvqOptions, dim: int) -> Sizes:
         sizes, images = super().sizes(options, dim), 4 * GROUPS * TILE * (rank_of(options, dim) or dim)
-        return sizes._replace(rule=sizes.rule + images + 24 * options.units)
+        return sizes._replace(
+            rule=sizes.rule + images + 24 * options.units + Scores.full_bytes(dim, options.units)
+        )
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         if self._learn_auto is None:
-            parts = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
+            rule = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
+            parts = *rule, self._scores.scoring
             compiled = bound(learn_auto, None, *parts, 0.0, self.options.seed, x, classes, distances)
             self._learn_auto = partial(compiled, *parts)
         self._learn_auto(self.glitch_limit, self.options.seed, x, classes, distances)
+
+    def know_classes(self, classes: Sequence[Label]) -> None:
+        self._scores.make_room(len(classes))
+        self._scores.weigh(classes)
+        self._learn_auto = None
+
+    def follow_spread(self, spread: Spread) -> None:
+        self._scores.refit(spread)
+
+    def live_ballot(self, classes: int) -> Ballot:
+        return super().live_ballot(classes)._replace(blend=self._scores.blend)
+
+    def ballot(self, weights: Floats, classes: int) -> Ballot:
+        return super().ballot(weights, classes)._replace(blend=self._scores.frozen())
+
+    def set_memory(self, half_life: float) -> None:
+        super().set_memory(half_life)
+        self._scores.withheld.set_half_life(half_life)
+
+    def state(self) -> State:
+        return super().state() | {"scores": self._scores.state()}
+
+    def restore(self, state: State, classes: int) -> None:
+        super().restore(state, classes)
+        self._scores.restore(state.get("scores"), classes)
 
     def saved_arrays(self) -> dict[str, SavedArray]:
         recent = self._recent
@@ -80,7 +113,8 @@ class AutoLvqLearner(LvqLearner):
         images = np.zeros_like(self._recent.images)
         images[:, : state["witnesses"].shape[1]] = state["witnesses"]
         outlier = widening.padded(state["stray"], np.nan)
-        return super().widened(state, widening) | {"stray": outlier, "witnesses": images}
+        scores = self._scores.widened(state["scores"], widening)
+        return super().widened(state, widening) | {"stray": outlier, "witnesses": images, "scores": scores}
 
     @property
     def power(self) -> float:
@@ -89,10 +123,11 @@ class AutoLvqLearner(LvqLearner):
 
     def describe(self, classes: list[Any]) -> dict[str, Any] | None:
         fields, credit = super().describe(classes), self.credit.astype(np.float64)
-        return fields and {**fields, "credit": credit, "power": self.power}
+        return fields and {**fields, "credit": credit, "power": self.power, **self._scores.describe()}
 
     def start_from(self, codebook: Codebook, remembered: Floats | None = None) -> None:
         super().start_from(codebook, remembered)
+        self._scores.start_from(codebook)
         if codebook.power is not None:  # from which the error rate can be worked back
             cleanness = min(max((codebook.power - NOISY_POWER) / (CLEAN_POWER - NOISY_POWER), 0), 1)
             self._recent.levels[ERROR_RATE] = 1 - cleanness ** (1 / CLEANNESS_EXPONENT)
@@ -104,6 +139,7 @@ class AutoLvqLearner(LvqLearner):
         for ages in (recent.last_seen, recent.mean_seen):
             ages[:] = merge_classes(ages, new_index, np.maximum)
         super().relabel(new_index)
+        self._scores.relabel(new_index)
 
     def is_drifting(self) -> bool:
         levels = self._recent.levels

@@ -20,14 +20,14 @@ from somstream.models.features.growth import Widening
 from somstream.models.features.layout import Layout
 from somstream.models.learner import Sizes
 from somstream.models.lvq.calibration import bins_for, new_bins, new_calibration
-from somstream.models.lvq.metric_fit import MAX_RANK, principal_axes, spread_for_metric
+from somstream.models.lvq.metric_fit import MAX_RANK, principal_axes, spread_for_metric, spread_of
 from somstream.models.reservoir import LabelledReservoir, rows_within
 from somstream.models.rounds import RoundLearner
-from somstream.models.scaling import Frame
+from somstream.models.scaling import Frame, Spread
 from somstream.models.state import State, fill, require, whole
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.labels import label_array
+from somstream.protocol.labels import label_array, label_key
 from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import LvqOptions
 from somstream.protocol.samples import Samples
@@ -241,7 +241,11 @@ class LvqLearner(RoundLearner):
         if book.projection is not None:
             relevances = _relevances(book.weights, book.projection.T, pinned.layout)
             relevances += [0.0] * (self.layout.count - len(relevances))
-        right = [answer == label for answer, label in zip(answers, labels, strict=True) if label is not None]
+        right = [
+            label_key(answer) == label_key(label)
+            for answer, label in zip(answers, labels, strict=True)
+            if label is not None
+        ]
         return {
             "accuracy": float(np.mean(right)) if right else None,
             "live_accuracy": float(self.training.accuracy[0]) if self.training.tally[TESTED] else None,
@@ -316,7 +320,10 @@ class LvqLearner(RoundLearner):
         }
 
     def _begin_round(self, rows: Floats, scale: Floats | None = None) -> None:
-        spread = spread_for_metric(rows)
+        spread = spread_of(rows)
+        if scale is None:
+            self.follow_spread(spread)
+        spread = spread_for_metric(spread)
         self.frame.refit(spread, scale)
         # Prototypes hold only a placeholder for a feature that no sample had. It is replaced once one has it.
         fresh = ~np.isnan(spread.center) & (self._known == 0)
@@ -329,6 +336,9 @@ class LvqLearner(RoundLearner):
             self._set_projection(principal_axes(rows, spread.center, self.frame))
         self.left = max(1, min(int(_ROUND_SHARE * self.age), _MAX_ROUND, self.reservoir.slots))
         self._lay_out()
+
+    def follow_spread(self, spread: Spread) -> None:
+        """At the start of a round, for whatever else a rule fits to the remembered samples."""
 
     def _drop_glitches(self, center: Floats) -> None:
         """Drop the prototypes that lie far out, where their class has another that does not."""

@@ -5,12 +5,13 @@ for each sample. The answers are those of the frozen model, to the bit.
 """
 
 from somstream.kernels.lvq.metric import Prototypes
-from somstream.models.answers.prototype_vote import BLOCKS_FROM, Vote, scores_of
+from somstream.models.answers.prototype_vote import BLOCKS_FROM, Vote
 from somstream.models.answers.reader import SampleReader
 from somstream.models.answers.votes import Labels, Predictions
 from somstream.models.features.layout import Layout
 from somstream.models.lvq.learner import LvqLearner
 from somstream.models.trainer import Trainer
+from somstream.protocol.labels import Label
 from somstream.protocol.results import Classified
 from somstream.protocol.samples import Samples
 
@@ -24,6 +25,7 @@ class LiveVoter:
         self._seen = self._calls = 0
         self._prototypes: Prototypes | None = None
         self._layout: Layout | None = None
+        self._classes: list[Label] = []
 
     def classify(self, trainer: Trainer, samples: Samples, with_scores: bool) -> Classified | None:
         """For a model that has a learner. None if the frozen model has to answer, or had better."""
@@ -34,12 +36,17 @@ class LiveVoter:
         learner: LvqLearner = trainer.learner  # type: ignore[assignment]
         if not ((size := learner.size) and layout):
             return None
-        if learner.prototypes is not self._prototypes or layout is not self._layout:
+        if (
+            learner.prototypes is not self._prototypes
+            or layout is not self._layout
+            or classes is not self._classes
+        ):
             self._reader = SampleReader("lvq", layout, trainer.ordered, trainer.history.live)
             self._vote = Vote(learner.live_ballot(len(classes)), learner.query)
             self._prototypes, self._layout = learner.prototypes, layout
+            self._classes = classes  # The trainer makes a new list for each change.
         vote, reader, labels = self._vote, self._reader, Labels(classes)
-        vote.follow(size, len(classes), learner.power)
+        vote.follow(size, learner.power)
         samples = reader.to_columns(reader.arranged(samples))
         if samples.single and not with_scores:
             one = vote.count_one(samples)
@@ -47,5 +54,5 @@ class LiveVoter:
         answers, is_settled = vote.count(samples, with_scores)
         if not is_settled:
             return None
-        found = Predictions(answers[0], answers[1], scores_of(*answers) if with_scores else None)
+        found = Predictions(answers[0], answers[1], vote.scores(*answers) if with_scores else None)
         return labels.classified(found, samples.single, None, seen)

@@ -25,13 +25,16 @@ def _enough_of(rows: Floats) -> Floats:
     return some_of(rows, min(max(_MAX_VALUES // rows.shape[1], _MIN_ROWS), _MAX_ROWS))
 
 
-def spread_for_metric(rows: Floats) -> Spread:
-    """Robust statistics whose deviation is E[e²] / E[|e|], of the offsets e from the mean.
+def spread_of(rows: Floats) -> Spread:
+    return robust_spread(_enough_of(rows))
+
+
+def spread_for_metric(spread: Spread) -> Spread:
+    """With a deviation that is E[e²] / E[|e|], of the offsets e from the mean.
 
     For a feature that is mostly zero, that is the size of its steps. The usual one would magnify them.
     """
-    rows = _enough_of(rows)
-    spread = robust_spread(rows)
+    rows = spread.rows
     center, sums = np.ascontiguousarray(spread.center), np.zeros((4, rows.shape[1]))
     run(sum_offsets, np.ascontiguousarray(rows), center, _GLITCH_DEVIATIONS * spread.deviation, sums)
     ratio = sums[3] / np.maximum(sums[2], 1e-300)

@@ -18,7 +18,13 @@ from somstream.protocol.errors import BadRequest
 from somstream.protocol.inputs import as_samples
 from somstream.protocol.labels import Label
 from somstream.protocol.limits import DEFAULT_LIMITS
-from somstream.protocol.options import LvqOptions, MissingOption, TypesOption, parse_options
+from somstream.protocol.options import (
+    ClassWeightOption,
+    LvqOptions,
+    MissingOption,
+    TypesOption,
+    parse_options,
+)
 from somstream.protocol.results import Classified
 from somstream.protocol.samples import Samples
 
@@ -49,6 +55,8 @@ class LVQ(Model):
             first `learn` and `publish` do.
         rule: "auto" is GMLVQ that replays remembered samples, adds and removes prototypes, and follows a
             change of labels. The others are the textbook rules.
+        class_weight: What each class's score is multiplied by before the label is chosen: a map from labels,
+            or "balanced" for one over its count. It changes answers alone, so `configure` can change it.
         rate_start, rate, steps: Under a textbook rule, the rate falls from 0.3 (0.05 for "lvq1", "lvq2.1"
             and "lvq3") to a tenth of that, over 40 samples for each prototype, and at least 1,000.
             "olvq1" takes no `steps`.
@@ -92,6 +100,7 @@ class LVQ(Model):
         memory: float | None = None,
         publish: Literal["auto", "manual"] = "auto",
         rule: Literal["auto", "lvq1", "olvq1", "lvq2.1", "lvq3", "glvq", "gmlvq"] = "auto",
+        class_weight: ClassWeightOption | None = None,
         rate_start: float | None = None,
         rate: float | None = None,
         steps: int | None = None,

@@ -78,11 +78,12 @@ EXTRAS = ["residual", "missing", "label", "position", "second"]
     ("op", "model", "fields"),
     [
         *(
-            ("classify", "lvq", {"x": x, "with": ["scores", "novelty"]})
+            ("classify", "lvq", {"x": x, "with": ["scores", "novelty", "reasons"]})
             for x in (ROWS, ROWS[0], ROWS[-1], [])
         ),
         *(("encode", "som", {"x": x, "with": [*EXTRAS, "state"]}) for x in (ROWS, ROWS[0], ROWS[-1])),
         ("classify", "lvq", {"x": ROWS[0], "id": {"mine": [1]}}),
+        ("evaluate", "lvq", {"x": ROWS, "y": ["low", True, 1, None, "low"]}),
         ("encode", "assom", {"episodes": EPISODES, "with": ["energy", "coefficients", "position"]}),
         ("scan", "som", {"x": (X[:200] + 50).tolist(), "time": "2026-03-04T06:00Z"}),
         ("scan", "som", {"x": ROWS[0]}),

@@ -77,8 +77,6 @@ IN_REPLIES: dict[str, Schema] = {
     **dict.fromkeys(
         ("distance", "novelty", "confidence", "score"), _one_or_each(_NUMBER, "One for each sample.")
     ),
-    **dict.fromkeys(
-        ("scores", "residual", "position", "energy", "scale", "weights", "bases", "projection", "hits"),
-        _any_of(ref("Array"), _NULL),
-    ),
+    **dict.fromkeys(("scores", "reasons", "residual", "position", "energy"), _any_of(ref("Array"), _NULL)),
+    **dict.fromkeys(("scale", "weights", "bases", "projection", "hits"), _any_of(ref("Array"), _NULL)),
 }

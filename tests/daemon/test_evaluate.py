@@ -1,0 +1,130 @@
+"""`evaluate`, in process and by a daemon, against scikit-learn's measures."""
+
+from uuid import uuid4
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import somstream
+from somstream.client import parts
+from somstream.protocol import evaluation
+from tests.models.lvq_twins import blobs
+
+X, Y = blobs(9000, gap=2)
+
+
+@pytest.fixture(params=["in process", "daemon"])
+def create(request):
+    if request.param == "in process":
+        yield lambda kind, **options: getattr(somstream, kind.upper())(**options)
+    else:
+        with somstream.Client(request.getfixturevalue("daemon").endpoint, timeout=120) as client:
+            yield lambda kind, **options: client.create(uuid4().hex, kind, **options)
+
+
+def assert_measures(result, model, x, y):
+    answer = model.classify(x, version=result.version, with_=["scores"])
+    scores = answer.scores[:, np.argsort(answer.classes)].astype(float)
+    assert (result.count, result.classes) == (len(y), [0, 1, 2])
+    assert result.confusion == metrics.confusion_matrix(y, answer.label).tolist()
+    assert [result.accuracy, result.balanced_accuracy, result.auc, result.log_loss] == pytest.approx(
+        [
+            metrics.accuracy_score(y, answer.label),
+            metrics.balanced_accuracy_score(y, answer.label),
+            metrics.roc_auc_score(y, scores, multi_class="ovr"),
+            -np.log(scores[np.arange(len(y)), y].clip(1e-15)).mean(),
+        ],
+        rel=1e-5,
+    )
+
+
+@pytest.mark.parametrize("kind", ["lvq", "som"])
+def test_given_rows_are_judged_by_the_served_version(create, kind):
+    model = create(kind)
+    model.learn(X[:500], Y[:500])
+    live = model.evaluate(X[500:], Y[500:])
+    assert live.version is None and live.against is None
+    assert_measures(live, model, X[500:], Y[500:])
+    model.pin(pinned := model.publish())
+    model.learn(X[:500], Y[1:501])
+    result = model.evaluate(X[500:], Y[500:])
+    assert result.version == pinned
+    assert_measures(result, model, X[500:], Y[500:])
+
+
+def test_two_versions_are_judged_on_rows_that_neither_learned(create):
+    model = create("lvq", publish="manual")
+    model.learn(X[:1000], Y[:1000])
+    model.pin(served := model.publish())
+    model.learn(X[1000:4000], (Y[1000:4000] + 1) % 3)
+    candidate = model.publish()
+    with pytest.raises(somstream.NotReady, match=f"since version {candidate}"):
+        model.evaluate(against=served)
+    model.learn(X[4000:4300], Y[4000:4300])
+    model.learn(X[:50], [None] * 50)
+    result = model.evaluate(against=served)
+    assert (result.version, result.against.version) == (candidate, served)
+    for each in (result, result.against):
+        assert_measures(each, model, X[4000:4300], Y[4000:4300])
+    assert result.accuracy < 0.5 < result.against.accuracy
+    assert model.evaluate().count == 3300
+    model.learn(X[4000:], Y[4000:])
+    assert_measures(model.evaluate(), model, X[-4096:], Y[-4096:])
+
+
+def test_rows_without_a_label_or_a_value_are_left_out_and_an_unknown_class_is_wrong(create):
+    model = create("lvq")
+    model.learn([[0.0], [9.0], [5.0]] * 20, [True, False, 1] * 20)
+    result = model.evaluate([[0.0], [9.0], [5.0], [None], [0.0], [9.0]], [True, None, 1, True, 1, "new"])
+    assert (result.count, result.accuracy, repr(result.classes)) == (4, 0.5, "[False, True, 1, 'new']")
+    assert result.confusion == [[0, 0, 0, 0], [0, 1, 0, 0], [0, 1, 1, 0], [1, 0, 0, 0]]
+    assert model.evaluate([0.0], True).auc is None
+    for arguments, cause in [
+        (([0.0],), "x and y"),
+        (([0.0], [None]), "nothing to evaluate"),
+        (([0.0, 1.0], True), "feature"),
+    ]:
+        with pytest.raises(somstream.BadRequest, match=cause):
+            model.evaluate(*arguments)
+    with pytest.raises(somstream.UnknownVersion):
+        model.evaluate(against="0" * 12)
+
+
+def test_the_rows_follow_a_relabel_an_added_feature_and_a_restart(start_daemon):
+    daemon = start_daemon()
+    with somstream.Client(daemon.endpoint, timeout=120) as client:
+        model = client.create("m", "lvq", features=list("abcd"), publish="manual")
+        model.learn(X[:500], Y[:500])
+        first = model.publish()
+        model.learn(X[500:900], np.where(np.arange(400) < 100, 7, Y[500:900]))
+        model.relabel(7, None)
+        model.configure(features=list("abcde"))
+        client.snapshot()
+        model.learn(np.c_[X[900:1000], Y[900:1000]], Y[900:1000])
+        daemon.kill()
+    with somstream.Client(daemon.start().endpoint, timeout=120) as client:
+        model = client.model("m")
+        assert_measures(model.evaluate(version=first), model, X[600:1000], Y[600:1000])
+
+
+def test_a_batch_that_takes_several_requests_is_judged_as_a_whole(daemon):
+    x, y = blobs(parts.LEARN_ROWS + 999, gap=2)
+    with somstream.Client(daemon.endpoint, timeout=120) as client:
+        model = client.create("large", "lvq")
+        model.learn(X[:300], Y[:300])
+        served = model.publish()
+        model.learn(X[300:900], Y[300:900])
+        model.publish()
+        result = model.evaluate(x, y, against=served)
+        for each in (result, result.against):
+            assert_measures(each, model, x, y)
+
+
+def test_the_auc_of_very_many_scores_is_taken_over_some_of_the_rows(monkeypatch):
+    model = somstream.LVQ()
+    model.learn(X[:500], Y[:500])
+    whole = model.evaluate(X, Y)
+    monkeypatch.setattr(evaluation, "_MOST_SCORES", 8000)
+    thinned = model.evaluate(X, Y)
+    assert 0 < abs(thinned.auc - whole.auc) < 0.01 and thinned.confusion == whole.confusion
