@@ -24,6 +24,8 @@ static int ask(somstream *client, somstream_samples x) {
     printf("%s %" PRId64 " %.17g ", encoded.version, encoded.code, encoded.distance);
     if (classified.label.is_number)
         printf("%" PRId64 "\n", classified.label.number);
+    else if (classified.label.is_boolean)
+        puts(classified.label.number ? "true" : "false");
     else
         puts(classified.label.text ? classified.label.text : "");
     return 0;

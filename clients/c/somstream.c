@@ -133,6 +133,8 @@ static void put_labels(somstream *client, const somstream_label *labels, size_t 
             put_text(client, labels[i].text);
         else if (labels[i].is_number)
             msgpack_pack_int64(&client->packer, labels[i].number);
+        else if (labels[i].is_boolean)
+            (labels[i].number ? msgpack_pack_true : msgpack_pack_false)(&client->packer);
         else
             msgpack_pack_nil(&client->packer);
     }
@@ -306,6 +308,8 @@ int somstream_classify_rows(somstream *client, somstream_rows rows, somstream_cl
     for (size_t i = 0; i < x.rows; i++) {
         somstream_label label = {.is_number = is_integer(labels[i])};
         if (label.is_number) label.number = labels[i].via.i64;
+        label.is_boolean = labels[i].type == MSGPACK_OBJECT_BOOLEAN;
+        if (label.is_boolean) label.number = labels[i].via.boolean;
         if (labels[i].type == MSGPACK_OBJECT_STR) {
             size_t size = (size_t)labels[i].via.str.size + 1;
             char *text = msgpack_zone_malloc(client->link.reply.zone, size);

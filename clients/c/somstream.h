@@ -49,11 +49,13 @@ typedef struct {
     int64_t skipped; /* By `only_new`. It is -1 if the reply that had the count was lost. */
 } somstream_learned;
 
-/* A string if `text` is not NULL, or else an integer if `is_number`, or else no label. */
+/* A string if `text` is not NULL, or else an integer if `is_number`, or else a boolean in `number` if
+ * `is_boolean`, or else no label. */
 typedef struct {
     const char *text;
     bool is_number;
     int64_t number;
+    bool is_boolean;
 } somstream_label;
 
 typedef struct {

@@ -6,7 +6,7 @@ export type Sample = readonly Value[] | Float32Array | Float64Array | { readonly
 /** A number is Unix seconds, not milliseconds. A string is ISO 8601, and UTC unless it has a zone. */
 export type Time = Date | number | string | null;
 
-export type Label = string | number | null;
+export type Label = string | number | boolean | null;
 
 export interface ClientOptions {
   /** How long a call may take, in milliseconds, with its retries. 30,000 by default. */
@@ -27,6 +27,8 @@ export interface LearnOptions extends SampleOptions {
   only_new?: boolean;
   /** The same. */
   onlyNew?: boolean;
+  /** Your own id for these samples, so that they count once if any program sends them again. */
+  token?: string;
 }
 
 export interface AnswerOptions<Extra> extends SampleOptions {
@@ -36,7 +38,7 @@ export interface AnswerOptions<Extra> extends SampleOptions {
 }
 
 export type EncodeOptions = AnswerOptions<"residual" | "missing" | "label" | "position" | "second" | "energy">;
-export type ClassifyOptions = AnswerOptions<"novelty" | "scores">;
+export type ClassifyOptions = AnswerOptions<"novelty" | "scores" | "reasons">;
 
 export interface Learned {
   /** How many samples the model has learned so far. */
@@ -69,6 +71,8 @@ export interface Verdict {
   confidence: number | null;
   novelty?: number | null;
   scores?: (number | null)[];
+  /** Each feature's push towards the label. */
+  reasons?: number[];
 }
 
 export type Encoded<Answer = Code> = Answer & { version: string };

@@ -66,9 +66,9 @@ class Model {
   }
 
   /** @param {any} x @param {any} [y] @param {import("./index.js").LearnOptions} [options] */
-  async learn(x, y, { features, time, onlyNew, only_new = onlyNew } = {}) {
+  async learn(x, y, { features, time, token, onlyNew, only_new = onlyNew } = {}) {
     // Copied now, since the caller may reuse its arrays while this waits for its turn.
-    const request = { op: "learn", ...onWire(x), y: structuredClone(y), features: features?.slice() };
+    const request = { op: "learn", ...onWire(x), y: structuredClone(y), features: features?.slice(), token };
     Object.assign(request, { time: isList(time) ? Array.from(time, inSeconds) : inSeconds(time), only_new });
     const learned = this.#learning.then(() => this.#deliver(request));
     this.#learning = learned.catch(() => {});

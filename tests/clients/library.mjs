@@ -43,6 +43,12 @@ assert.equal((await log.learn([[4]], undefined, { time: Float64Array.of(1.7e9 + 
 await assert.rejects(log.learn([5], undefined, { time: Date.now() }), { message: /milliseconds/ });
 await assert.rejects(log.learn([5], undefined, { time: new Date("soon") }), { message: /invalid Date/ });
 
+const orders = await client.create("orders-node", "lvq");
+for (const duplicate of [false, true]) {
+  assert.equal((await orders.learn([[0], [9]], [true, 1], { token: "order 7" })).duplicate, duplicate);
+}
+assert.deepEqual((await orders.classify([[0], [9]])).label, [true, 1]);
+
 const modes = await client.create("words-node", "som", { shape: [2, 2], features: ["heat", "mode"] });
 await modes.learn(Array.from({ length: 600 }, (_, i) => [(i % 2) * 10 + (i % 7) / 10, i % 2 ? "run" : "idle"]));
 await modes.learn({ heat: 10, mode: "run" });
