@@ -191,9 +191,8 @@ def learn_auto(
                 if is_withheld:
                     continue
             if has_curves and classes > 1 and replay <= scoring.REPLAYS * in_streak:
-                curves.list_terms(
-                    scores.blend.curves, scores.terms, AnyFloats(query.others[:0], query.sample), 0
-                )
+                row = AnyFloats(query.others[:0], query.sample)
+                curves.list_terms(scores.blend.curves, scores.terms, 0, row, 0)
                 scoring.teach(scores, reservoir, label, classes, streak_label)
 
             is_new = item(training.per_class, label) == 0
@@ -216,10 +215,10 @@ def learn_auto(
                     adds = mu > -_NEAR_MISS * cleanness
                     if mu < 0:
                         put(recent.error_run, correct, 0)
-                    elif not in_run and drift.note_error(
-                        prototypes, recent, reservoir, size, wrong, label, mu
-                    ):
-                        scoring.follow_change(scores)
+                    elif not in_run:
+                        has_changed = drift.note_error(prototypes, recent, reservoir, size, wrong, label, mu)
+                        if has_changed:
+                            scoring.follow_change(scores)
 
             if adds and (is_new or classes < len(prototypes.weights)):
                 unit = _free_unit(prototypes, training)

@@ -44,16 +44,17 @@ class Blend(NamedTuple):
 
 
 @inline
-def ask_curves(
-    blend: Blend, terms: Terms, x: AnyFloats, sample: int, classes: int, opinions: Array, lane: int
-) -> None:
-    """Put the curves' sums for x[sample] in one lane of `opinions`."""
-    if classes <= blend.curves.table.shape[1]:
-        list_terms(blend.curves, terms, x, sample)
-    add_up(blend.curves.table, terms, blend.curves.frame.shape[1], classes)
-    _, room, width = opinions.shape
-    for label in range(classes):
-        put(opinions, (BY_CURVES * room + label) * width + lane, item(terms.sums, label))
+def ask_curves(blend: Blend, terms: Terms, x: AnyFloats, sample: int, classes: int, opinions: Array) -> None:
+    """Put the curves' sums in each lane of `opinions`, for the rows of x from `sample`."""
+    (_, room, width), curves, slots = opinions.shape, blend.curves, len(terms.rows)
+    for first in range(0, width, slots):
+        # A sum must wait for its terms, so the CPU is given other samples to list meanwhile.
+        for slot in range(slots if classes <= curves.table.shape[1] else 0):
+            list_terms(curves, terms, slot, x, sample + first + slot)
+        for slot in range(slots):
+            add_up(curves.table, terms, slot, curves.frame.shape[1], classes)
+            for label in range(classes):
+                put(opinions, (BY_CURVES * room + label) * width + first + slot, item(terms.sums, label))
 
 
 @inline

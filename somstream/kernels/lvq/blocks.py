@@ -20,9 +20,7 @@ from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride, in_fra
 
 _STAGED = STRIDE * WIDTH
 _TOGETHER = 8  # prototypes that are measured at a time, so that no sum has to wait for the one before it
-_REST = (
-    63  # registers of samples that go without a shortlist, after some that were too long to repay their cost
-)
+_REST = 63  # registers of samples that go without a shortlist, after some too long to repay their cost
 
 Four = tuple[Vector, Vector, Vector, Vector]
 
@@ -88,7 +86,7 @@ def new_block(voters: Voters, blend: Blend) -> Block:
         nearest=aligned(SPAN, np.float32),
         votes=opinions[0],
         opinions=opinions,
-        terms=new_terms(blend.curves, len(voters.ends)),
+        terms=new_terms(blend.curves, len(voters.ends), 4),
         rough=shortlist.new_scratch(voters.rounded),
     )
 
@@ -232,16 +230,13 @@ def classify_blocks(
             _measure(voters.images, block, first, listed, count)
             _vote(voters, block, listed, count, power, reach)
             if is_blended:
-                for lane in range(WIDTH):
-                    ask_curves(blend, block.terms, x, sample + lane, classes, block.opinions, lane)
+                ask_curves(blend, block.terms, x, sample, classes, block.opinions)
                 zero, tied = lanes.splat(0, np.float32, WIDTH), 0
                 found, chances = decide(blend, block.opinions, classes, zero, votes, sample)
             else:
                 found, shares, tied = _count(block.votes)
-                chances, least_shares = (
-                    confidence_at(calibration, shares),
-                    lanes.minimum(shares, least_shares),
-                )
+                chances = confidence_at(calibration, shares)
+                least_shares = lanes.minimum(shares, least_shares)
                 for lane in range(WIDTH if len(votes) else 0):
                     for label in range(classes):
                         put(votes, (sample + lane) * classes + label, item(block.votes, label * WIDTH + lane))

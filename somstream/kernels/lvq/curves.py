@@ -43,7 +43,7 @@ class Terms(NamedTuple):
 
     rows: Array
     factors: Array
-    """They end in room for one register."""
+    """Both have a slot for each sample that is listed at once. A slot of factors ends in spare room."""
     sums: Array
     """[2, lane]: the sum of the terms, and while learning, the error."""
 
@@ -53,18 +53,19 @@ def first_knot(paired: int) -> int:
     return 1 + paired * (paired + 1) // 2
 
 
-def new_terms(curves: Curves, classes: int) -> Terms:
+def new_terms(curves: Curves, classes: int, slots: int = 1) -> Terms:
     start, fixed = 3 * curves.frame.shape[1], first_knot(len(curves.paired))
-    rows = aligned(round_up(start + fixed, 4), np.int32)
-    factors = aligned(len(rows) + 2 * _PAIR_LANES, np.float32)
-    rows[start : start + fixed], factors[start] = np.arange(fixed), 1
+    rows = aligned((slots, round_up(start + fixed, 4)), np.int32)
+    factors = aligned((slots, rows.shape[1] + 2 * _PAIR_LANES), np.float32)
+    rows[:, start : start + fixed], factors[:, start] = np.arange(fixed), 1
     return Terms(rows, factors, aligned((2, round_up(classes, WIDTH)), np.float32))
 
 
 @inline
-def list_terms(curves: Curves, terms: Terms, x: AnyFloats, sample: int) -> None:
+def list_terms(curves: Curves, terms: Terms, slot: int, x: AnyFloats, sample: int) -> None:
     """Those of x[sample]. A missing value has none, which is a factor of 0."""
-    (rows, factors, _), padded, paired = terms, curves.frame.shape[1], len(curves.paired)
+    rows, factors = terms.rows[slot], terms.factors[slot]
+    padded, paired = curves.frame.shape[1], len(curves.paired)
     first = 1 + paired * (paired + 1) // 2
     for at in range(0, padded, STRIDE):
         z = lanes.clamp(in_frame(curves.frame, any_stride(x, sample, at), at), _FARTHEST)
@@ -88,9 +89,9 @@ def list_terms(curves: Curves, terms: Terms, x: AnyFloats, sample: int) -> None:
 
 
 @inline
-def add_up(table: Array, terms: Terms, start: int, classes: int) -> None:
+def add_up(table: Array, terms: Terms, slot: int, start: int, classes: int) -> None:
     """Fill in the sums of the terms from `start` on."""
-    (rows, factors, sums), width = terms, table.shape[1]
+    rows, factors, sums, width = terms.rows[slot], terms.factors[slot], terms.sums, table.shape[1]
     for lane in range(0, classes, WIDTH):
         a = b = c = d = lanes.splat(0, np.float32, WIDTH)
         for at in range(start, len(rows) if classes <= width else 0, 4):
@@ -111,7 +112,7 @@ def set_prior(terms: Terms, label: int, weight: float) -> None:
 def step(live: Array, squares: Array, terms: Terms, label: int, classes: int, rate: float) -> None:
     """One AdaGrad step down the log loss. Since it allows for the prior, curves hold likelihood ratios."""
     (rows, factors, sums), width, errors = terms, live.shape[1], terms.sums.shape[1]
-    add_up(live, terms, 0, classes)
+    add_up(live, terms, 0, 0, classes)
     highest, all_odds = load(sums, 0, WIDTH), lanes.splat(0, np.float32, WIDTH)
     for lane in range(WIDTH, classes, WIDTH):
         highest = lanes.maximum(load(sums, lane, WIDTH), highest)
@@ -125,7 +126,7 @@ def step(live: Array, squares: Array, terms: Terms, label: int, classes: int, ra
     for lane in range(0, classes, WIDTH):
         chances = load(sums, errors + lane, WIDTH) / total
         error = lanes.where(lanes.lane_numbers(WIDTH) + lane == label, chances - 1, chances)
-        for at in range(len(rows)):
+        for at in range(rows.shape[1]):
             if item(factors, at):
                 cell, slope = item(rows, at) * width + lane, error * item(factors, at)
                 square = fma(slope, slope, load(squares, cell, WIDTH))
@@ -154,9 +155,9 @@ def average(curves: Curves, live: Array, squares: Array, classes: int, rate: flo
 @kernel
 def add_by_column(curves: Curves, terms: Terms, x: AnyFloats, pairs: Array, pushes: Array) -> None:
     """Add to [sample, column] its terms' sum for one class less that for another. `pairs` is [sample, 2]."""
-    (rows, factors, _), padded, table = terms, curves.frame.shape[1], curves.table
+    rows, factors, padded, table = terms.rows[0], terms.factors[0], curves.frame.shape[1], curves.table
     for sample in range(len(pushes)):
-        list_terms(curves, terms, x, sample)
+        list_terms(curves, terms, 0, x, sample)
         for side in range(2):
             label, sign, at = pairs[sample, side], 1 - 2 * side, 3 * padded + 1
             for column in range(pushes.shape[1]):

@@ -29,10 +29,8 @@ from somstream.kernels.vectors.lanes import item
 
 REPLAYS = 6
 """For each sample of a streak."""
-_RATE, _STREAK_RATE = (
-    0.23,
-    0.1,
-)  # AdaGrad's. Rows that are replayed again and again would be learned by heart.
+_RATE = 0.23  # AdaGrad's
+_STREAK_RATE = 0.1  # Rows that are replayed again and again would be learned by heart.
 _UNLIKELY = 9.0  # minus the logarithm of a streak's chance
 _WITHHELD_EVERY = 16
 _TESTS_WHILE_NEW, _NEW = 8, 256  # A class's first samples change most, and may be all that it gets.
@@ -119,14 +117,8 @@ def teach(scoring: Scoring, reservoir: ClassRows, label: int, classes: int, stre
     for other in range(classes):
         in_streak = replayed * reservoir.kept[other] + (other == streak_label)
         curves.set_prior(scoring.terms, other, count_of(scoring, other) if streak_label < 0 else in_streak)
-    curves.step(
-        scoring.live,
-        scoring.squares,
-        scoring.terms,
-        label,
-        classes,
-        _RATE if streak_label < 0 else _STREAK_RATE,
-    )
+    rate = _RATE if streak_label < 0 else _STREAK_RATE
+    curves.step(scoring.live, scoring.squares, scoring.terms, label, classes, rate)
 
 
 @inline

@@ -86,7 +86,7 @@ def blend_one(
     """After `vote`: the current sample's class and its chance. Its curves' terms stay listed."""
     for label in range(classes):
         put(opinions, label, item(query.votes, label))
-    ask_curves(blend, terms, AnyFloats(query.others[:0], query.sample), 0, classes, opinions, 0)
+    ask_curves(blend, terms, AnyFloats(query.others[:0], query.sample), 0, classes, opinions)
     winner, chance = decide(blend, opinions, classes, lanes.splat(0, np.float32, 1), chances, sample)
     return lanes.lane_at(winner, 0), lanes.lane_at(chance, 0)
 
