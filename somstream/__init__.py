@@ -22,6 +22,7 @@ from somstream.protocol.release import RELEASE as __version__
 
 if TYPE_CHECKING:
     from somstream.client import AsyncClient, Client
+    from somstream.compact import compress, decompress
     from somstream.models import ASSOM, LVQ, SOM, Encoder, Model, load
     from somstream.models.malsburg import WillshawMalsburg
     from somstream.protocol.codebook import Codebook
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that a client never pays for Numba.
 _HOMES = {
     "client": ("AsyncClient", "Client"),
+    "compact": ("compress", "decompress"),
     "models": ("ASSOM", "LVQ", "SOM", "Encoder", "Model", "load"),
     "models.malsburg": ("WillshawMalsburg",),
     "protocol.codebook": ("Codebook",),
@@ -66,7 +68,9 @@ __all__ = [
     "UnknownVersion",
     "WillshawMalsburg",
     "__version__",
+    "compress",
     "cut_episodes",
+    "decompress",
     "load",
     "spectra",
 ]

@@ -1,8 +1,9 @@
 """The encode and classify commands: a table's answers, as CSV or as a compact file."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, cast
 
 import click
 import numpy as np
@@ -13,21 +14,17 @@ from somstream.cli.printing import NO_NOVELTY, tell
 from somstream.cli.reading import with_table
 from somstream.cli.router import Router, Target
 from somstream.client import Client
-from somstream.files.compact import Codes, write_compact
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, Table
-from somstream.files.writer import Column, distinct, matrix_columns, write_csv
-from somstream.protocol.arrays import Array
+from somstream.files.writer import Column, matrix_columns, write_csv
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.results import Classified, Encoded
-from somstream.protocol.wording import counted
 
 _FIELDS = {"encode": ("version", "code", "distance", "novelty"), "classify": ("label", "confidence")}
 _WIDE_EXTRAS = {"scores", "energy"}  # Each may add thousands of columns.
 _MAX_WIDE_ROWS = 2048
-
-Part = TypeVar("Part")
-Result = TypeVar("Result")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_TOLERANCE = re.compile(rf"\s*(?:(.+?)\s*=\s*)??({_NUMBER})\s*(?:,|$)")
 
 
 def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -41,6 +38,18 @@ def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., No
     )
 
 
+def _read_tolerance(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str | None, float]:
+    """A bare number must come first, so that the decimal comma in `heat=0,5` is never read as two."""
+    tolerance: dict[str | None, float] = {}
+    for text in given:
+        at = 0
+        while at < max(len(text), 1):
+            if not (found := _TOLERANCE.match(text, at)) or found[1] in tolerance or (at and not found[1]):
+                raise click.BadParameter(f"{text!r} is not like 0.5 or heat=0.1,flow=2, with each name once")
+            tolerance[found[1]], at = float(found[2]), found.end()
+    return tolerance
+
+
 @model_command
 @click.option("--version", metavar="V", help="The version to use.  [default: the pinned one, or the latest]")
 @_with_extras("residual, missing, label, position, second, state, energy or coefficients")
@@ -50,26 +59,51 @@ def _with_extras(names: str) -> Callable[[Callable[..., None]], Callable[..., No
     type=click.Path(dir_okay=False, allow_dash=True),
     help="Write a compact file, which `decode FILE` reads with no daemon; or CSV if it ends in .csv.",
 )
+@click.option(
+    "--tolerance",
+    metavar="[NAME=]T,...",
+    multiple=True,
+    callback=_read_tolerance,
+    help="In a compact file, keep each value within T, in place of codes. A sensor with no T stays exact.",
+)
+@click.option(
+    "--codes-only", is_flag=True, help="In a compact file, keep no novel row. It can erase a fault."
+)
 @with_table
 def encode(
-    client: Client, model: str, table: Table, version: str | None, extras: list[str], output: str | None
+    client: Client,
+    model: str,
+    table: Table,
+    version: str | None,
+    extras: list[str],
+    output: str | None,
+    tolerance: dict[str | None, float],
+    codes_only: bool,
 ) -> None:
     """Write each row's code, distance and novelty as CSV.
 
-    One version serves the whole of FILE, which is read as by `somstream feed`.
+    One version serves the whole of FILE, which is read as by `somstream feed`. A compact file has the codes,
+    and beside them the rows that the version does not describe.
     """
     if output is not None and table.is_at(output):
         raise click.UsageError("--output would overwrite the file that is being read")
     router = Router(client, model, table, version=lambda own: version or own.codebook().version)
     if output is None or output.lower().endswith(".csv"):
-        _save(write_csv, _answers(router, "encode", version, extras), output or "-")
+        if tolerance or codes_only:
+            raise click.UsageError("--tolerance and --codes-only are for a compact file; give --output FILE")
+        _save(_answers(router, "encode", version, extras), output or "-")
     elif extras or table.options.model_column:
         raise click.UsageError(
-            "a compact file holds one model's codes alone; leave out --with and --model-column"
+            "a compact file holds one model's readings alone; leave out --with and --model-column"
         )
+    elif tolerance and codes_only:
+        raise click.UsageError("codes keep no tolerance; give --tolerance or --codes-only")
     else:
-        count, size = _save(write_compact, _codes(router, version), output)
-        tell(f"Packed {counted(count, 'code')} and their codebook into {counted(size, 'byte')}.")
+        from somstream.cli.compact import (
+            write_compact,
+        )  # It loads Numba, which the other answers do not need.
+
+        write_compact(router, output, version, tolerance, codes_only)
 
 
 @model_command
@@ -85,27 +119,16 @@ def classify(client: Client, model: str, table: Table, version: str | None, extr
     """
     pairs = LabelPairs()
     router = Router(client, model, table, version=lambda own: version or own.describe().pinned)
-    _save(write_csv, _answers(router, "classify", version, extras, pairs), "-")
+    _save(_answers(router, "classify", version, extras, pairs), "-")
     for line in confusion_report(pairs):
         tell(line)
 
 
-def _save(write: Callable[[BinaryIO, Iterator[Part]], Result], parts: Iterator[Part], output: str) -> Result:
+def _save(runs: Iterator[list[Column]], output: str) -> None:
     """Waits for the first answer, so that a mistake in the command overwrites no file."""
-    first = next(parts)
+    first = next(runs)
     with click.open_file(output, "wb") as stream:
-        return write(cast(BinaryIO, stream), chain([first], parts))
-
-
-def _codes(router: Router, version: str | None) -> Iterator[Codes]:
-    codebook = None
-    for batches in router.batches():
-        [(target, rows)] = batches.items()
-        codebook = codebook or target.model.codebook(version)
-        extras = ["coefficients"] if target.kind == "assom" else []
-        result = target.model.encode(**rows.arguments, version=codebook.version, with_=extras)
-        coefficients = np.array(result.coefficients) if extras else None
-        yield Codes(codebook, result.code, dict(distinct(_leading_columns(rows))), coefficients)
+        write_csv(cast(BinaryIO, stream), chain([first], runs))
 
 
 def _answers(
@@ -126,7 +149,7 @@ def _answers(
                 count_pairs(pairs, rows.batch.labels, result.label.tolist())
             model: list[Column] = [] if None in router.targets else [("model", name)]
             answers = _columns(result, [*_FIELDS[op], *extras], target)
-            parts.append([*_leading_columns(rows), *model, *answers])
+            parts.append([*rows.leading_columns, *model, *answers])
             own = [heading for heading, _ in parts[-1]]
             if own != (headings := headings or own):
                 raise BadRequest(
@@ -140,11 +163,6 @@ def _lacks_novelty(result: Encoded | Classified) -> bool:
     if result.novelty is None or not np.isnan(result.novelty).all():
         return False
     return bool(np.isfinite(result.distance if isinstance(result, Encoded) else result.confidence).any())
-
-
-def _leading_columns(rows: FileRows) -> list[tuple[str, Array]]:
-    start = [] if rows.starts is None else [("start", rows.starts.astype(str))]
-    return [*rows.time_columns.items(), *start]
 
 
 def _columns(result: Encoded | Classified, fields: Sequence[str], target: Target) -> list[Column]:

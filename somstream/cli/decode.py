@@ -1,6 +1,7 @@
 """The decode command. Codes are decoded in this process, so a file can do without a daemon."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -14,8 +15,10 @@ import pandas as pd
 from somstream.cli.options import client_command, is_pattern
 from somstream.cli.printing import tell
 from somstream.client import Client
+from somstream.compact.arrays import as_dates
+from somstream.compact.frames import MAGIC
+from somstream.compact.unpacking import PART_CELLS, Readings, decoded_columns, read_compact
 from somstream.files.codebooks import codebook_finder
-from somstream.files.compact import MAGIC, read_compact
 from somstream.files.tables.cells import as_texts
 from somstream.files.tables.formats import open_source
 from somstream.files.tables.source import ReadOptions, same_name
@@ -23,11 +26,10 @@ from somstream.files.text import Input
 from somstream.files.writer import Column, write_csv
 from somstream.models import Encoder
 from somstream.protocol.arrays import Array, Integers
-from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, UnknownModel, UnknownVersion
 from somstream.protocol.samples import listed
+from somstream.protocol.wording import counted
 
-_PART_CELLS = 2**19
 _CACHED_VERSIONS = 64
 _EXTRAS = {"residual", "missing", "label", "position", "second", "energy", "coefficients", "state"}
 _ANSWERS = {"version", "code", "distance", "novelty", *_EXTRAS}
@@ -42,6 +44,7 @@ class _Rows(NamedTuple):
     encoders: list[Encoder]
     which: Integers
     code: Integers
+    is_novel: Array
     copied: dict[str, Array]
     coefficients: Array | None
     """[episodes, samples, rank + 1], for an ASSOM."""
@@ -69,15 +72,14 @@ def decode(client: Client, arguments: tuple[str, ...], codebook: str | None, ver
         raise click.UsageError("give MODEL and FILE, or FILE alone")
     with Input(path) as file:
         if file.peek(len(MAGIC)) == MAGIC:
-            readings = _readings(_read_compact(file))
+            _write(read_compact(file.take, file.name))
         elif codebook:
             find = codebook_finder(codebook)
-            readings = _readings(_read_table(file, lambda _, name: Encoder(find(name)), version))
+            _write(_readings(_read_table(file, lambda _, name: Encoder(find(name)), version)))
         elif model:
-            readings = _Fleet(client, model[0]).readings(file, version)
+            _write(*_Fleet(client, model[0]).readings(file, version))
         else:
             raise BadRequest(f"{file.name} is not a compact file, so give its MODEL first, or --codebook")
-        write_csv(sys.stdout.buffer, readings)
 
 
 class _Fleet:
@@ -87,7 +89,8 @@ class _Fleet:
         self._client, self._name = client, name
         self._pattern = name.replace("{}", "*") if "{}" in name or is_pattern(name) else name + ".*"
 
-    def readings(self, file: Input, version: str | None) -> Iterator[list[Column]]:
+    def readings(self, file: Input, version: str | None) -> tuple[Iterator[Readings], list[str]]:
+        """And the features that the header needs beside those of the first rows."""
         runs = _read_table(file, self._find, version)
         first = next(runs)
         ahead, features = [], []
@@ -95,7 +98,7 @@ class _Fleet:
             # The header must also suit the models that only later rows name. A pipe is not waited for.
             ahead = list(islice(runs, 1 if file.size else 0))
             features = self._all_features() if ahead or not file.size else []
-        return _readings(chain([first], ahead, runs), features)
+        return _readings(chain([first], ahead, runs)), features
 
     def _find(self, model: str, version: str) -> Encoder:
         # Another column may happen to be called `model`.
@@ -115,53 +118,71 @@ def _unnamed(count: int) -> list[str]:
     return [f"x{number}" for number in range(1, count + 1)]
 
 
-def _features_of(codebook: Codebook) -> Sequence[str]:
-    return codebook.features or _unnamed(codebook.feature_count)
+def _write(runs: Iterable[Readings], more_features: Sequence[str] = ()) -> None:
+    counts = Counter[str]()
+    write_csv(sys.stdout.buffer, _under_one_header(runs, more_features, counts))
+    if counts["novel"]:
+        tell(
+            f"{counts['novel']:,} of {counted(counts['all'], 'code')} were of novel rows, which they do not "
+            "describe. By default, `encode --output FILE` keeps such rows as they are."
+        )
 
 
-def _readings(runs: Iterable[_Rows], more_features: Sequence[str] = ()) -> Iterator[list[Column]]:
-    """The header has the features of the first run's versions. A row leaves those that it lacks empty."""
+def _under_one_header(
+    runs: Iterable[Readings], more_features: Sequence[str], counts: Counter[str]
+) -> Iterator[list[Column]]:
+    """The header has the features of the first run. A row leaves those that it lacks empty."""
     features: dict[str, None] = {}
-    first_layout = None
-    for rows in runs:
-        own = [name for encoder in rows.encoders for name in _features_of(encoder.codebook)]
-        features = features or dict.fromkeys([*own, *more_features])
-        samples = 1 if rows.coefficients is None else rows.coefficients.shape[1]
-        layout = list(rows.copied), samples > 1
-        if layout != (first_layout := first_layout or layout):
-            raise BadRequest(f"version {rows.encoders[0].version} has other columns than the rows above it")
+    layouts = set()
+    for run in runs:
+        own = dict(zip(run.features or _unnamed(len(run.columns)), run.columns, strict=True))
+        features, rows = features or dict.fromkeys([*own, *more_features]), len(run.columns[0])
+        texts = run.texts if run.times is None else {"time": _iso_times(run.times)}
+        front: list[Column] = [(name, cells.repeat(run.length)) for name, cells in texts.items()]
+        if run.length > 1:
+            front.append(("window", np.arange(rows) % run.length))
+        layouts.add(tuple(name for name, _ in front))
+        if len(layouts) > 1:
+            raise BadRequest("later rows have other columns than the rows above them; split the file")
         if new := [name for name in own if name not in features]:
             raise BadRequest(
                 f"later rows have the feature {listed(new)}, which the header lacks; split the file"
             )
-        step = _PART_CELLS // (len(features) * samples) + 1
+        counts.update(all=rows // run.length, novel=run.novel)
+        yield [*front, *((name, own.get(name, "")) for name in features)]
+
+
+def _iso_times(seconds: Array) -> Array:
+    dates = as_dates(seconds)
+    return np.where(np.isnat(dates), "", np.datetime_as_string(dates, "us", "UTC"))
+
+
+def _readings(runs: Iterable[_Rows]) -> Iterator[Readings]:
+    for rows in runs:
+        features = list(dict.fromkeys(chain.from_iterable(map(_features_of, rows.encoders))))
+        length = 1 if rows.coefficients is None else rows.coefficients.shape[1]
+        step = PART_CELLS // (len(features) * length) + 1
         for start in range(0, len(rows.code), step):
-            yield _decoded(rows, slice(start, start + step), list(features), samples)
+            yield _decoded(rows, slice(start, start + step), features, length)
 
 
-def _decoded(rows: _Rows, part: slice, features: list[str], samples: int) -> list[Column]:
+def _features_of(encoder: Encoder) -> Sequence[str]:
+    return encoder.codebook.features or _unnamed(encoder.codebook.feature_count)
+
+
+def _decoded(rows: _Rows, part: slice, features: list[str], length: int) -> Readings:
     code, which = rows.code[part], rows.which[part]
-    columns: list[Column] = [(name, cells[part].repeat(samples)) for name, cells in rows.copied.items()]
-    if samples > 1:
-        columns.append(("window", np.tile(np.arange(samples), len(code))))
-    table: dict[str, Array] = {name: np.full((len(code), samples), np.nan) for name in features}
+    table: dict[str, Array] = {name: np.full((len(code), length), np.nan) for name in features}
     for number, places in pd.Series(which).groupby(which).indices.items():
         encoder = rows.encoders[int(number)]  # type: ignore[call-overload]
-        coefficients = None if rows.coefficients is None else list(rows.coefficients[part][places])
-        values = np.reshape(encoder.decode(code[places], coefficients), (len(places), samples, -1))
-        for name, cells in zip(_features_of(encoder.codebook), np.moveaxis(values, 2, 0), strict=True):
-            if cells.dtype == object and any(isinstance(cell, str) for cell in cells.flat):
-                table[name] = table[name].astype(object, copy=False)
-            table[name][places] = cells
-    return columns + [(name, cells.ravel()) for name, cells in table.items()]
-
-
-def _read_compact(file: Input) -> Iterator[_Rows]:
-    encoder = None
-    for codes in read_compact(file):
-        if encoder is None or encoder.codebook is not codes.codebook:
-            encoder = Encoder(codes.codebook)
-        yield _Rows([encoder], np.zeros_like(codes.code), codes.code, codes.text_columns, codes.coefficients)
+        coefficients = None if rows.coefficients is None else rows.coefficients[part][places]
+        columns = decoded_columns(encoder, code[places], coefficients)
+        for name, cells in zip(_features_of(encoder), columns, strict=True):
+            table[name] = table[name].astype(np.result_type(table[name], cells), copy=False)
+            table[name][places] = cells.reshape(len(places), length)
+    texts = {name: cells[part] for name, cells in rows.copied.items()}
+    columns, novel = [cells.ravel() for cells in table.values()], int(rows.is_novel[part].sum())
+    return Readings(features, columns, texts, length, novel=novel)
 
 
 class _CodesOptions(ReadOptions):
@@ -230,7 +251,10 @@ def _read_rows(cells: pd.DataFrame, find: _Find, version: str | None, faults: di
         faults[lines[bad.argmax()]] = "a coefficient is missing, or is not a number"
         return None
     texts = {name: as_texts(cells[name]) for name in copied}
-    return _Rows(encoders, which, code.astype(np.int64), texts, _coefficients(numbers, encoders))
+    is_novel = np.zeros(len(cells), bool)
+    if (novelty := same_name(names, "novelty")) and novelty not in copied:
+        is_novel = pd.to_numeric(cells[novelty], errors="coerce").to_numpy(float) > 1
+    return _Rows(encoders, which, code.astype(np.int64), is_novel, texts, _coefficients(numbers, encoders))
 
 
 def _coefficients(columns: list[Array], encoders: list[Encoder]) -> Array | None:

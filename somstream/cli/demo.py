@@ -1,6 +1,5 @@
 """The demo command: it starts a daemon of its own, streams readings to it, and reports what it finds."""
 
-import math
 import os
 import re
 import signal
@@ -24,8 +23,8 @@ from somstream.cli.pump import SENSORS, simulate
 from somstream.cli.reading import take_read_options, with_placeholders, with_reading_flags
 from somstream.cli.serve import require_unix
 from somstream.client import Client, RemoteModel
+from somstream.compact import compress, decompress
 from somstream.files.tables.table import read_table
-from somstream.formats.versions import version_to_bytes
 from somstream.pages.drawings import feature_name
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest, Unavailable
@@ -68,7 +67,7 @@ def demo(file: str | None, keep: bool, **flags: Any) -> None:
     with _temporary_daemon() as addresses, Client(addresses["requests"]) as client:
         model = client.create(recording.model, "som", features=recording.features)
         _learn_normal(model, recording)
-        _report_compression(model, recording.values[: recording.normal])
+        _report_compression(model, recording)
         _stream(model, recording, recording.normal, len(recording.values))
         _report_incident(model, recording)
         if not keep:
@@ -116,28 +115,19 @@ def _learn_normal(model: RemoteModel, recording: _Recording) -> None:
     _report_rate("Learned", recording.normal, started, ", each on disk before it was acknowledged")
 
 
-def _report_compression(model: RemoteModel, values: Floats) -> None:
-    started = time.perf_counter()
-    encoded = model.encode(values)
+def _report_compression(model: RemoteModel, recording: _Recording) -> None:
+    """Of all the readings, so that the worst error is also that of any fault."""
+    started, values = time.perf_counter(), recording.values
+    model.encode(values)
     _report_rate("Encoded", len(values), started)
-    codebook = model.codebook(encoded.version)
-    bits = math.ceil(math.log2(codebook.units))
-    raw, coded = 4 * values.size, math.ceil(len(values) * bits / 8) + len(version_to_bytes(codebook))
-    _report(
-        "Saved",
-        f"{raw - coded:,} bytes: {raw:,} as float32 became {coded:,} as {bits}-bit codes with their "
-        f"codebook, {raw / coded:.1f} times smaller"
-        if coded < raw
-        else f"nothing yet: {raw:,} bytes as float32 are fewer than {bits}-bit codes with their codebook",
-    )
-    error = np.ma.masked_invalid(model.decode(encoded.code, encoded.version) - values)
-    spread = np.ma.masked_invalid(values).std(0)
-    relative = (np.ma.sqrt((error**2).mean(0)) / spread).compressed()
-    share = float(relative.mean()) if relative.size else 0
-    _report(
-        "Decoded",
-        f"with a root-mean-square error of {share:.1%} of a sensor's standard deviation, on average",
-    )
+    data, raw = compress(values, model), 4 * values.size
+    errors = np.ma.masked_invalid(np.abs(np.asarray(decompress(data)) - values))
+    shares = (errors.max(0) / np.ma.masked_invalid(values[: recording.normal]).std(0)).filled(0)
+    worst = int(shares.argmax())
+    sensor = shown(feature_name(worst, recording.features))
+    size = f"{raw / len(data):.1f} times smaller than" if len(data) < raw else "no smaller yet than"
+    _report("Packed", f"them into {len(data):,} bytes, {size} float32")
+    _report("Unpacked", f"them with a worst error of {shares[worst]:.2g} standard deviations, in {sensor}")
 
 
 def _report_incident(model: RemoteModel, recording: _Recording) -> None:

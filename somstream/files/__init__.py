@@ -1,1 +1,1 @@
-"""Users' files: tables, recordings, codebooks and compact codes."""
+"""Users' files: tables, recordings and codebooks."""

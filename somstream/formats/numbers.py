@@ -16,7 +16,8 @@ Since 2, it may have the latest time that it was given, and features that are no
 Since 3, it may have a monitor.
 """
 MODEL_FILE_FORMAT = 1
-COMPACT_FORMAT = 1
+COMPACT_FORMAT = 2
+"""Format 1 has codes alone, in other frames."""
 SNAPSHOT_FORMAT = 1
 LOG_FORMAT = 2
 """In format 1, a record and each of its batches were lists. Since 2 they are maps."""

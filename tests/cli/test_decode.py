@@ -28,7 +28,7 @@ def test_gives_back_the_readings_in_their_own_units(run, name):
 
 def test_every_way_without_a_daemon_gives_the_same_table(run, name):
     expected = run(f"decode {name} codes.csv").stdout
-    run(f"encode {name} log.csv --output codes.bin")
+    run(f"encode {name} log.csv --output codes.bin --codes-only")
     for file in ("pump.som", "pump.npz"):
         run(f"export {name} {file}")
         assert run(f"decode --codebook {file} codes.csv {NO_DAEMON}").stdout == expected
@@ -68,9 +68,11 @@ def test_an_assoms_windows_are_rebuilt_from_coefficients(run):
     Path("a.wav").write_bytes(wav_bytes(sound))
     run(f"feed {name} a.wav --set window=32 --set hop=5 --set episode=4 --set shape=2")
     run(f"encode {name} a.wav --output codes.bin")
+    run(f"encode {name} a.wav --output only.bin --codes-only")
+    assert "the signal" in run(f"encode {name} a.wav --output near.bin --tolerance 0.01").stderr
     run(f"encode {name} a.wav --output codes.csv --with coefficients")
     windows = somstream.cut_episodes(sound, 32, 5, 4).reshape(-1, 32)
-    for arguments in ("codes.bin", f"{name} codes.csv"):
+    for arguments in ("codes.bin", "only.bin", "near.bin", f"{name} codes.csv"):
         decoded = frame_of(run(f"decode {arguments}"))
         np.testing.assert_array_equal(decoded["start"] + 5 * decoded["window"], 5 * np.arange(len(windows)))
         np.testing.assert_allclose(decoded.iloc[:, 2:], windows, atol=0.1)
@@ -133,7 +135,7 @@ def test_kept_columns_pass_through_both_kinds_of_file(run, name):
     log = write_log("log.csv").assign(batch="008", model="X200")
     log.to_csv("log.csv", index=False)
     run(f"encode {name} log.csv --keep state,batch,model --output codes.csv")
-    run(f"encode {name} log.csv --keep state,batch,model --output codes.bin")
+    run(f"encode {name} log.csv --keep state,batch,model --output codes.bin --codes-only")
     decoded = run(f"decode {name} codes.csv").stdout
     assert decoded == run("decode codes.bin").stdout
     assert decoded.splitlines()[1].startswith(f"{log['time'][0]},{log['state'][0]},008,X200,")

@@ -73,6 +73,12 @@ class FileRows:
         )
 
     @property
+    def leading_columns(self) -> list[tuple[str, Array]]:
+        """The text that goes in front of the answers."""
+        start = [] if self.starts is None else [("start", self.starts.astype(str))]
+        return [*self.time_columns.items(), *start]
+
+    @property
     def arguments(self) -> dict[str, Any]:
         """The samples as keyword arguments of `learn`, `encode` and `classify`."""
         samples = self.batch.samples

@@ -1,0 +1,83 @@
+"""`encode --output`, and what `decode` then gives."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import somstream
+from tests.cli.tables import FEATURES, frame_of, new_name, write_log
+
+
+@pytest.fixture
+def faulty(run):
+    """A healthy model's name, and the log in today.csv, which has a fault and a gap."""
+    log, name = write_log("log.csv"), new_name()
+    run(f"feed {name} log.csv")
+    log.loc[100:119, "flow"], log.loc[5, "heat"] = 0.56, np.nan
+    log.to_csv("today.csv", index=False)
+    return name, log
+
+
+def errors_told(result):
+    rows = [line.split() for line in result.stderr.splitlines()[-len(FEATURES) :]]
+    return pd.DataFrame({name: [float(typical), float(worst)] for name, typical, worst in rows})
+
+
+@pytest.mark.parametrize("flags", ["", "--codes-only", "--tolerance 0.05,pressure=2"])
+def test_the_size_and_the_errors_that_it_tells_are_the_files(run, faulty, flags):
+    name, log = faulty
+    result = run(f"encode {name} today.csv --output packed {flags}")
+    decoded = frame_of(run("decode packed"))
+    errors = (decoded[FEATURES] - log[FEATURES]).abs()
+    assert f"into {Path('packed').stat().st_size:,} bytes" in result.stderr
+    np.testing.assert_allclose(errors_told(result), [(errors**2).mean() ** 0.5, errors.max()], rtol=0.006)
+    assert decoded["time"].tolist() == log["time"].tolist()
+    assert (errors["flow"][100:120].max() <= 0.05) == np.isnan(decoded["heat"][5]) == ("codes" not in flags)
+    pd.testing.assert_frame_equal(somstream.decompress(Path("packed").read_bytes()), decoded)
+
+
+def test_a_sensor_with_no_tolerance_stays_exact(run, faulty):
+    name, log = faulty
+    run(f"encode {name} today.csv --output packed --tolerance 'pressure = 2' --tolerance heat=1e-1")
+    errors = (frame_of(run("decode packed"))[FEATURES] - log[FEATURES]).abs().max()
+    assert errors["flow"] == 0 and 1 < errors["pressure"] <= 2 and 0.05 < errors["heat"] <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "cause"),
+    [
+        *((f"--tolerance '{text}'", 2, "is not like") for text in ("heat=0,5", "0,5", "heat", "1%", "")),
+        ("--tolerance hot=1", 1, "unknown feature 'hot'"),
+        ("--tolerance -1", 1, "from 0"),
+        ("--tolerance 1 --codes-only", 2, "codes keep no tolerance"),
+        ("--tolerance 1 --output codes.csv", 2, "for a compact file"),
+    ],
+)
+def test_a_mistake_overwrites_no_file(run, faulty, flags, status, cause):
+    Path("packed").write_text("earlier")
+    assert cause in run(f"encode {faulty[0]} today.csv --output packed {flags}", status).stderr
+    assert Path("packed").read_text() == "earlier"
+
+
+def test_decode_tells_how_many_codes_do_not_describe_their_rows(run, faulty):
+    name, log = faulty
+    run(f"encode {name} today.csv --output codes.csv")
+    run(f"encode {name} today.csv --output codes.bin --codes-only")
+    novel = (pd.read_csv("codes.csv")["novelty"] > 1).sum()
+    for arguments in (f"{name} codes.csv", "codes.bin"):
+        assert (
+            novel >= 20
+            and f"{novel} of {len(log):,} codes were of novel" in run(f"decode {arguments}").stderr
+        )
+    kept = re.search(r"does not describe (\d+) of", run(f"encode {name} today.csv --output codes.bin").stderr)
+    assert novel <= int(kept[1]) < len(log) / 4
+    assert run("decode codes.bin").stderr == ""
+
+
+def test_a_file_from_python_decodes_to_csv(run):
+    x = pd.DataFrame({"heat": [20.04, None], "mode": ["=1+1", None]})
+    Path("packed").write_bytes(somstream.compress(x, tolerance=0.05, time=[1.5, None]))
+    assert run("decode packed").stdout == "time,heat,mode\n1970-01-01T00:00:01.500000Z,20.0,'=1+1\n,,\n"
