@@ -33,7 +33,7 @@ def on_unlearned(encoders: Sequence[Encoder], trainer: Trainer) -> Steps:
     rows, classes = trainer.kept.latest_labelled(newest.codebook.seen)
     if learner is None or not len(rows):
         raise NotReady(
-            f"no labelled sample has come since version {newest.version}; wait for some, or give x and y"
+            f"no labelled sample has come since version {newest.version}; wait for some, or give test rows"
         )
     samples = {encoder: learner.in_columns_of(encoder, learner.as_samples(rows)) for encoder in encoders}
     labels = [trainer.classes[at] for at in classes.tolist()]

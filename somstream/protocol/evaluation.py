@@ -13,7 +13,7 @@ from somstream.protocol.labels import Label, LabelKey, label_keys, label_of
 from somstream.protocol.results import Classified, PlainResult
 
 MOST_CLASSES_IN_CONFUSION = 1024
-_MOST_SCORES = 2**24  # that are kept for the AUC. Beyond that, it is taken over every second row, and so on.
+_MOST_SCORES = 2**24  # that are kept for the AUC. Beyond that, it is taken over half the rows, and so on.
 _LEAST_CHANCE = 1e-15  # so that one impossible label does not make the log loss infinite
 
 
@@ -84,24 +84,21 @@ class _Tally:
         self._version, self._loss, self._step = version, 0.0, 1
         self.pairs = Counter[tuple[int, int]]()
         self._places: dict[LabelKey, int] = {}
-        """A number for each class. A live model may gain one between parts."""
+        """A number for each class, true or answered."""
+        self._columns: dict[LabelKey, int] = {}
+        """One for each class that has scores, as true labels may be many. A live model may gain one."""
         self._kept: list[tuple[Array, Array, Floats]] = []  # each row's number, its true class and its scores
         self._kept_scores = 0
 
-    def _number(self, keys: Sequence[LabelKey]) -> Array:
-        return np.array([self._places.setdefault(key, len(self._places)) for key in keys], np.int64)
-
     def add(self, truths: Sequence[LabelKey], answers: Array, scores: Floats, classes: Array) -> None:
-        columns = self._number(label_keys(classes.tolist()))
-        true, rows = self._number(truths), np.arange(len(truths))
-        all_scores = np.zeros((len(true), len(self._places)))
+        columns, rows = _numbered(label_keys(classes.tolist()), self._columns), np.arange(len(truths))
+        all_scores = np.zeros((len(rows), len(self._columns)))
         all_scores[:, columns] = scores
-        self._loss -= float(np.log(all_scores[rows, true].clip(_LEAST_CHANCE)).sum())
-        numbers = rows + self.pairs.total()
-        self.pairs.update(
-            zip(true.tolist(), self._number(label_keys(answers.tolist())).tolist(), strict=True)
-        )
-        self._kept.append(self._thinned((numbers, true, all_scores)))
+        own = np.array([self._columns.get(key, -1) for key in truths], np.int64)
+        self._loss -= float(np.log(np.where(own < 0, 0, all_scores[rows, own]).clip(_LEAST_CHANCE)).sum())
+        true, answered = (_numbered(keys, self._places) for keys in (truths, label_keys(answers.tolist())))
+        self._kept.append(self._thinned((rows + self.pairs.total(), true, all_scores)))
+        self.pairs.update(zip(true.tolist(), answered.tolist(), strict=True))
         self._kept_scores += self._kept[-1][2].size
         if self._kept_scores > _MOST_SCORES:
             self._step *= 2
@@ -114,17 +111,20 @@ class _Tally:
         return part[0][is_kept], part[1][is_kept], part[2][is_kept]
 
     def _auc(self) -> float | None:
-        true, areas = np.concatenate([true for _, true, _ in self._kept]), []
+        true, keys = np.concatenate([true for _, true, _ in self._kept]), list(self._places)
         if len(classes := np.unique(true)) < 2:
             return None
-        for place in classes.tolist():
+        areas = np.full(len(classes), 0.5)  # which is right for a class that has no scores
+        for at, place in enumerate(classes.tolist()):
+            if (column := self._columns.get(keys[place])) is None:
+                continue
             scores = np.concatenate(
-                [own[:, place] if place < own.shape[1] else np.zeros(len(own)) for _, _, own in self._kept]
+                [own[:, column] if column < own.shape[1] else np.zeros(len(own)) for _, _, own in self._kept]
             )
             own, others = scores[true == place], np.sort(scores[true != place])
             beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-            areas.append(beaten.mean() / (2 * len(others)))
-        return float(np.mean(areas))
+            areas[at] = beaten.mean() / (2 * len(others))
+        return float(areas.mean())
 
     def result(self) -> Evaluated:
         true, answered, counts = np.array([(*pair, count) for pair, count in self.pairs.items()]).T
@@ -146,3 +146,8 @@ class _Tally:
             classes=[labels[at] for at in shown],
             confusion=confusion,
         )
+
+
+def _numbered(keys: Sequence[LabelKey], numbers: dict[LabelKey, int]) -> Array:
+    """Each key's number. A new key gets the next."""
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)

@@ -1,5 +1,6 @@
 """`evaluate`, in process and by a daemon, against scikit-learn's measures."""
 
+import tracemalloc
 from uuid import uuid4
 
 import numpy as np
@@ -128,3 +129,16 @@ def test_the_auc_of_very_many_scores_is_taken_over_some_of_the_rows(monkeypatch)
     monkeypatch.setattr(evaluation, "_MOST_SCORES", 8000)
     thinned = model.evaluate(X, Y)
     assert 0 < abs(thinned.auc - whole.auc) < 0.01 and thinned.confusion == whole.confusion
+
+
+def test_a_column_of_ids_in_place_of_labels_takes_little_memory():
+    model = somstream.LVQ()
+    model.learn(X[:500], Y[:500])
+    model.evaluate(X, Y)
+    tracemalloc.start()
+    try:
+        result = model.evaluate(X, np.arange(len(X)) + 3)
+        assert tracemalloc.get_traced_memory()[1] < 2**25
+    finally:
+        tracemalloc.stop()
+    assert (result.count, result.accuracy, result.auc, result.confusion) == (len(X), 0, 0.5, None)
