@@ -1,5 +1,6 @@
 """The methods of `RemoteModel` and `AsyncRemoteModel`."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -327,11 +328,10 @@ class ModelMethods:
                 encoded = yield from self._answer_parts(request, Encoded, questions)
         keys: list[Request] = [{}] * len(parts)
         if token is not None:
-            whole, firsts = (
-                int.from_bytes(batch.digest(), "little"),
-                accumulate(part.count for part in parts[:-1]),
-            )
-            keys = [{"token": token, "part": [first, whole]} for first in (0, *firsts)]
+            # A retry that is cut elsewhere must be refused, or it would repeat some rows and skip others.
+            firsts = [0, *accumulate(part.count for part in parts[:-1])]
+            whole = zlib.crc32(batch.digest() + str(firsts).encode())
+            keys = [{"token": token, "part": [first, whole]} for first in firsts]
         if only_new:  # The parts keep their bounds, which a retry with a token goes by.
             known = NewRows((yield from ask(ops.Mark(self.name))))
             parts = [part.newer_than(known) for part in parts]

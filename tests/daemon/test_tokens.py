@@ -73,3 +73,14 @@ def test_only_the_oldest_tokens_are_forgotten():
     restored.add(tokens.entries())
     for each in (tokens, restored):
         assert Token("oldest") not in each and Token("next") in each
+
+
+def test_a_retry_that_is_cut_elsewhere_is_refused_and_not_learned_in_part(daemon):
+    counts = np.random.default_rng(1).integers(0, 99, (20_000, 16))
+    with somstream.Client(daemon.endpoint, timeout=120) as client:
+        model = client.create("cut", shape=(2, 2), monitor=False)
+        for token, types in {"whole first": ("f4", "f8"), "parts first": ("f8", "f4")}.items():
+            seen = model.learn(counts.astype(types[0]), token=token).seen
+            with pytest.raises(somstream.Conflict):
+                model.learn(counts.astype(types[1]), token=token)
+            assert model.describe().seen == seen
