@@ -20,7 +20,7 @@ from somstream.client import Client, RemoteModel
 from somstream.files.columns.classes import Classes
 from somstream.files.spelling import read_label
 from somstream.protocol.errors import Error, Unavailable, UnknownVersion
-from somstream.protocol.labels import Label
+from somstream.protocol.labels import BOOLEANS, Label, label_text
 from somstream.protocol.results import VersionInfo
 from somstream.protocol.times import seconds_of
 from somstream.protocol.wording import counted
@@ -220,7 +220,7 @@ def relabel(
     def rename(remote: RemoteModel) -> None:
         classes = Classes(remote.describe().stats["classes"])
         source, target = (
-            classes.read(label) if not text and str(label).lower() in ("true", "false") else label  # type: ignore[arg-type]
+            classes.read(str(label)) if not text and str(label).lower() in BOOLEANS else label
             for label in (before, after)
         )
         if source is not None and remote.relabel(source, target):
@@ -241,17 +241,24 @@ def relabel(
 def configure(client: Client, model: str, options: dict[str, Any]) -> None:
     """Change options of a running model, or add features.
 
-    It takes `margin`, `monitor`, `memory`, `publish` and `missing`, and new `features` with their `types`.
+    It takes `margin`, `monitor`, `memory`, `publish`, `missing` and `class_weight`, and new `features` with
+    their `types`.
     """
     if not options:
         raise click.UsageError("give --set OPTION=VALUE, such as memory=50000 or missing.heat=-9999")
 
     def apply(remote: RemoteModel) -> None:
         own = dict(options)
-        if isinstance(own.get("missing"), SomeEntries):  # The other features keep theirs.
-            own["missing"] = {**(remote.describe().options.get("missing") or {}), **own["missing"]}
+        for name in ("missing", "class_weight"):  # The other features or classes keep theirs.
+            if isinstance(own.get(name), SomeEntries):
+                before = remote.describe().options.get(name)
+                own[name] = {**(before if isinstance(before, dict) else {}), **own[name]}
         remote.configure(**own)
         tell(f"Changed {' and '.join(options)} of {remote.name}.")
+        if isinstance(weights := options.get("class_weight"), dict):
+            classes = set(map(label_text, remote.describe().stats["classes"]))
+            for label in (label for label in weights if label_text(label) not in classes):
+                tell(f"{remote.name} has no class {label!r} so far, so that weight does nothing yet.")
 
     _Models(client, model).change(apply)
 

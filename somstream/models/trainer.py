@@ -43,9 +43,10 @@ from somstream.protocol.labels import (
     label_key,
     label_keys,
     label_of,
+    label_text,
     places_of,
 )
-from somstream.protocol.options import AssomOptions, Options, SomOptions
+from somstream.protocol.options import AssomOptions, LvqOptions, Options, SomOptions
 from somstream.protocol.samples import Samples, require_numbers
 
 _FLOAT64 = np.dtype(np.float64)
@@ -403,6 +404,8 @@ class Trainer:
         place = self._class_index.get(label_key(old))
         if place is None or label_key(old) == label_key(new) or self.learner is None:
             return False
+        if label_key(new) not in self._class_index:
+            self._pass_weight_on(old, new)
         renamed = [*self.classes[:place], new, *self.classes[place + 1 :]]
         self._set_classes(distinct_labels(renamed))
         new_index = np.array([self._class_index[key] for key in label_keys(renamed)])
@@ -552,6 +555,12 @@ class Trainer:
     def _set_classes(self, classes: Sequence[Label]) -> None:
         self.classes = list(classes)
         self._class_index = places_of(classes)
+
+    def _pass_weight_on(self, old: Label, new: Label | None) -> None:
+        """A new name must not change answers. The old one keeps its weight too, for after a rollback."""
+        options, key = self.options, label_text(old)
+        if isinstance(options, LvqOptions) and isinstance(own := options.class_weight, dict) and key in own:
+            options.class_weight = {label_text(new): own[key]} | own
 
     def apply_classes(self) -> None:
         """Tell the rule of them, or that their weights have changed."""

@@ -12,6 +12,7 @@ from somstream.protocol.limits import MAX_NAME_LENGTH
 Label = str | int | bool
 LabelKey = Hashable
 """A label as the key of a dict or a set, where Python would take True for 1."""
+BOOLEANS = {"true": True, "false": False}
 
 
 def label_key(label: Label | None) -> LabelKey:
@@ -92,8 +93,9 @@ def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
 
 
 def label_text(label: object) -> str:
-    """A label as the key of a map, which on the wire is text."""
-    return str(label).lower() if isinstance(label, bool) else str(label)
+    """A label as the key of a map, which on the wire is text. Each language spells booleans its own way."""
+    text = str(label)
+    return text.lower() if text.lower() in BOOLEANS else text
 
 
 def label_array(labels: Sequence[Label | None]) -> Array:

@@ -372,13 +372,15 @@ def plain_option(value: Any, name: str, depth: int = 0) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping) and not depth:  # A reply cannot have an index as a key, unless it is text.
-        as_key = (
-            (lambda key: label_text(as_label(key, f"a key of {name}"))) if name == "class_weight" else str
-        )
+        as_key = _class_key if name == "class_weight" else str
         return {as_key(key): plain_option(item, name, 1) for key, item in value.items()}
     if isinstance(value, list | tuple) and depth < 2:
         return [plain_option(item, name, depth + 1) for item in value]
     return value
+
+
+def _class_key(key: object) -> str:
+    return label_text(as_label(key, "a key of class_weight"))
 
 
 def options_to_wire(options: Options) -> dict[str, Any]:

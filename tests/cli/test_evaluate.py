@@ -61,3 +61,12 @@ def test_a_files_true_goes_to_a_text_class_that_the_model_has(run, client):
     model.learn(x, y.astype(str))
     run(f"feed {model.name} orders.csv --label fraud")
     assert set(model.describe().stats["classes"]) == {"True", "False"}
+
+
+def test_weights_are_set_one_by_one_and_a_class_that_is_not_there_is_named(run, orders):
+    assert "no class" not in run(f"configure {orders.name} --set class_weight.True=20").stderr
+    assert "no class 'fraud'" in run(f"configure {orders.name} --set class_weight.fraud=5").stderr
+    run(f"configure {orders.name} --set class_weight.TRUE=9")
+    assert orders.describe().options["class_weight"] == {"true": 9, "fraud": 5}
+    run(f"configure {orders.name} --set class_weight={{}}")
+    assert not orders.describe().options["class_weight"]

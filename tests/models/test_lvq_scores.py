@@ -78,13 +78,25 @@ def test_class_weights_change_answers_and_nothing_that_is_learned(failures):
     assert plain.publish() == before
 
 
-def test_a_weight_waits_for_its_class_and_goes_by_the_name():
+def test_a_weight_waits_for_its_class_and_follows_a_new_name_but_no_merge():
     x, y = blobs(3000, gap=1)
     model = taught(x[y < 2], y[y < 2], class_weight={2: 1e6})
     model.learn(x, y)
     assert set(model.classify(x).label) == {2}
+    before = model.publish()
     model.relabel(2, "other")
-    assert set(model.classify(x).label) == {0, 1, "other"}
+    assert set(from_bytes(model.to_bytes(True)).classify(x).label) == {"other"}
+    model.relabel("other", 1)
+    assert set(model.classify(x).label) == {0, 1}
+    model.rollback(before)
+    assert set(model.classify(x).label) == {2}
+
+
+@pytest.mark.parametrize("key", [True, "true", "True"])
+@pytest.mark.parametrize("kind", [bool, str])
+def test_a_weight_finds_a_boolean_however_it_is_spelled(key, kind):
+    x, y, _ = table(300, -2)
+    assert set(taught(x, y.astype(kind), class_weight={key: 1e9}).classify(x).label) == {kind(True)}
 
 
 @pytest.mark.parametrize(
