@@ -96,6 +96,12 @@ class Model(ABC):
         return max(self._behind.seen, self._waiting.seen)
 
     @property
+    def classes(self) -> list[Label]:
+        """The live model's."""
+        with self._lock:
+            return list(self._caught_up().classes)
+
+    @property
     def _trainer(self) -> Trainer:
         """For any use, so it may be about to change."""
         self._intake = None

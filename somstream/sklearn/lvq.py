@@ -1,5 +1,6 @@
 """Learning vector quantization as a classifier."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -57,7 +58,7 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
         is_new = not self.__sklearn_is_fitted__()
         X, y = self._checked(X, y, reset=is_new)
         known = self._classes_of(y, classes, None if is_new else self.classes_)
-        self._partial_fit(X, y)
+        self._partial_fit(X, y if is_new else self._as_learned(y))
         self.classes_ = known
         return self
 
@@ -73,6 +74,18 @@ class LVQ(ClassifierMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         best = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
+
+    def _options(self) -> dict[str, Any]:
+        options = super()._options()
+        if isinstance(weights := options["class_weight"], Mapping):  # To scikit-learn, True is 1.
+            twins = {str(key): weights[key] for key in (0, 1, False, True) if key in weights}
+            options["class_weight"] = {**twins, **weights}
+        return options
+
+    def _as_learned(self, y: Array) -> Array:
+        """True as 1, or 1 as True, if the model has that class. It would take them for two."""
+        own = {label: label for label in self.model_.classes}
+        return np.array([own.get(label, label) for label in y.tolist()], object)
 
     def _classes_of(self, y: Array, *others: Any) -> Array:
         check_classification_targets(y)

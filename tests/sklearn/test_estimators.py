@@ -145,3 +145,14 @@ def test_a_frame_may_have_words_and_angles(dtype):
     np.testing.assert_allclose(som.transform(frame).min(1), -som.score_samples(frame), atol=1e-5)
     with pytest.raises(ValueError, match="column of words"):
         ASSOM().fit(frame)
+
+
+@pytest.mark.parametrize(("first", "later"), [(bool, int), (int, bool)])
+def test_true_is_1_as_in_scikit_learn(first, later):
+    y = (Y == "barolo").to_numpy()
+    mixed, alike = (
+        LVQ().fit(X, y.astype(first)).partial_fit(X, y.astype(each)).partial_fit(X, y.astype(each))
+        for each in (later, first)
+    )
+    np.testing.assert_array_equal(mixed.predict_proba(X), alike.predict_proba(X))
+    assert LVQ(class_weight={later(1): 1e9}).fit(X, y.astype(first)).predict(X).all()
