@@ -65,13 +65,14 @@ def _answer(
             columns[field] = pd.Categorical.from_codes(np.zeros(len(block), np.int8), pd.Index([values]))
         elif field == "label":
             # Categories keep each label's type, and leave room for rows that have none.
-            columns[field] = pd.Categorical(values, pd.Index(book.classes))
+            if not (classes := pd.Index(book.classes)).is_unique:
+                raise BadRequest("pandas cannot tell the class True from 1, or False from 0; relabel one")
+            columns[field] = pd.Categorical(values, classes)
         elif values.ndim == 1:
             columns[field] = values
         else:
-            names = {"residual": book.features, "reasons": book.features, "scores": book.classes}.get(
-                field
-            ) or range(values.shape[1])
+            known = {"residual": book.features, "reasons": book.features, "scores": book.classes}
+            names = known.get(field) or range(values.shape[1])
             columns |= {f"{field}_{name}": column for name, column in zip(names, values.T, strict=True)}
     index = block.index if isinstance(block, pd.DataFrame) else pd.RangeIndex(start, start + len(block))
     return pd.DataFrame(columns, index)

@@ -22,6 +22,7 @@ from somstream.formats.versions import version_from_bytes, version_to_bytes, wit
 from somstream.protocol.arrays import Array
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged, UnknownVersion
+from somstream.protocol.labels import BOOLEANS
 from somstream.protocol.options import LvqOptions
 
 # A comment to other programs, which keeps the options that the format has no place for.
@@ -51,7 +52,8 @@ def read_cod(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
         raise BadRequest(f"{file.name} has no units")
     options = {"scale": "none", **_commented_options(lines, file.name), "weights": weights}
     if any(row.label for row in rows):
-        options["labels"] = [read_label(row.label or "") for row in rows]
+        texts = [row.label or "" for row in rows]
+        options["labels"] = [BOOLEANS.get(text.lower(), read_label(text)) for text in texts]
     if header.topology in (None, "lvq") or header.shape is None:
         return "lvq", {**options, "units": max(len(rows), LvqOptions().units)}
     if len(rows) != math.prod(header.shape):

@@ -184,7 +184,9 @@ def join(results: Sequence[R]) -> R:
         if isinstance(values[0], list):
             setattr(first, name, list(chain.from_iterable(values)))
         elif isinstance(values[0], np.ndarray) and name != "classes":
-            setattr(first, name, np.concatenate(values))
+            # NumPy would turn one part's True into another's 1.
+            is_mixed = name in _LABEL_FIELDS and len({value.dtype for value in values if len(value)}) > 1
+            setattr(first, name, np.concatenate(values, dtype=object if is_mixed else None))
     return first
 
 

@@ -326,3 +326,8 @@ def test_any_version_takes_a_huge_placeholder_for_missing(client, name):
     assert model.classify(huge).label.tolist() == model.classify(absent).label.tolist()
     with pytest.raises(somstream.BadRequest, match="largest magnitude"):
         model.encode([1.0, 1.797e308])
+
+
+def test_one_parts_true_does_not_become_anothers_1():
+    replies = [{"label": [label], "confidence": [1.0], "version": None, "seen": 2} for label in (True, 1)]
+    assert repr(join(list(map(Classified.from_wire, replies))).label.tolist()) == "[True, 1]"

@@ -111,3 +111,13 @@ def test_parquet_files_whose_partitions_dask_regroups(som, tmp_path):
     alone.learn(FLEET.loc[FLEET.pump == "a", NAMES])
     grouped = fit_groups(somstream.SOM(shape=4), data[[*NAMES, "pump"]], "pump")
     assert grouped["a"].codebook().version == alone.publish()
+
+
+def test_classify_keeps_booleans_and_refuses_to_take_true_for_1():
+    model, x = somstream.LVQ(), np.array([[0.0], [9.0]] * 10)
+    model.learn(x, labels := [True, False] * 10)
+    model.publish()
+    assert repr(classify(model, da.from_array(x, (1, 1))).compute().label.tolist()) == repr(labels)
+    model.relabel(False, 1)
+    with pytest.raises(somstream.BadRequest, match="True from 1"):
+        classify(model, da.from_array(x))

@@ -86,3 +86,10 @@ def test_exports_name_the_columns_of_angles_and_categories(tmp_path):
     assert list(pd.read_csv(tmp_path / "map.csv"))[2:] == ["mode=idle", "cos(wind)", "sin(wind)", "mode=run"]
     with pytest.raises(somstream.BadRequest, match=r"categories.*use \.npz"):
         write_codebook(book, tmp_path / "map.cod")
+
+
+def test_a_cod_file_gives_back_boolean_labels(tmp_path):
+    labels = [True, False, 1, 0, None, True]
+    book = small_map(classes=(True, False, 1, 0), labels=np.array(labels, object))
+    write_codebook(book, tmp_path / "map.cod")
+    assert repr(read_cod(tmp_path / "map.cod")[1]["labels"]) == repr(labels)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from somstream.files.spelling import read_label
-from somstream.protocol.labels import Label, label_keys
+from somstream.protocol.labels import BOOLEANS, Label, label_keys
 
 _SCIENTIFIC = re.compile(r"-?\d\.\d+e[-+]\d\d")  # as NumPy writes every number; `1E5` may be a code
 _NO_LABEL = ("nan", "?")
@@ -23,12 +23,11 @@ class Classes:
             return label
         if (meaning := _meaning(label)) in _NO_LABEL:
             return None
-        first = meaning == "true" if meaning in ("true", "false") else meaning
-        return self._by_meaning.setdefault(meaning, first)
+        return self._by_meaning.setdefault(meaning, BOOLEANS.get(str(meaning), meaning))
 
 
 def _meaning(label: Label) -> Label:
     text = str(label).lower()
     if _SCIENTIFIC.fullmatch(text):
         return read_label(repr(float(text) + 0.0)) or 0
-    return text if text in ("true", "false", *_NO_LABEL) else label
+    return text if text in (*BOOLEANS, *_NO_LABEL) else label
