@@ -207,7 +207,7 @@ def test_an_interval_has_its_last_readings_and_those_that_come_late(size):
 
 def test_a_class_keeps_the_spelling_that_the_model_knows():
     cells = ["TRUE", "true", "False", "FALSE", "1.000e+00", "1", "NaN", "?", "1E5"]
-    assert list(map(Classes().read, cells)) == ["TRUE", "TRUE", "False", "False", 1, 1, None, None, "1E5"]
+    assert repr(list(map(Classes().read, cells))) == repr([True, True, False, False, 1, 1, None, None, "1E5"])
     old = Classes(["True", "false", "1.000e+00", "?"])
     assert list(map(old.read, cells[:8])) == [*["True"] * 2, *["false"] * 2, *["1.000e+00"] * 2, None, "?"]
 
