@@ -1,6 +1,10 @@
-"""One client's connection. uvicorn alone would wait for a client for ever, and take a head of any length."""
+"""One client's connection. uvicorn alone would wait for a client for ever, and take a head of any length.
+
+This builds on uvicorn's internals, so pyproject.toml allows no release that is newer than those tested.
+"""
 
 from collections import deque
+from itertools import chain
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
@@ -12,7 +16,9 @@ from somstream.daemon.calls import Sender
 from somstream.daemon.http.waiting import Waiting
 
 _MOST_HEAD_BYTES = 2**16
+_MOST_HEADERS = 200  # A short one takes twenty times its bytes in memory.
 _MOST_PIPELINED = 256
+_HEAD_TOO_LARGE = b"431 Request Header Fields Too Large"
 
 
 class Connection(HttpToolsProtocol):
@@ -26,6 +32,11 @@ class Connection(HttpToolsProtocol):
         self._sending, self._reading = sending, reading
         self._unanswered: deque[RequestResponseCycle] = deque()
         self._head_bytes = 0
+
+    @property
+    def is_body_due(self) -> bool:
+        """Whether the client has yet to send some of the request that is being answered."""
+        return self._unanswered[0].more_body and not self.sender.has_left
 
     def cut(self) -> None:
         self.transport.abort()
@@ -58,14 +69,20 @@ class Connection(HttpToolsProtocol):
             self._decline_upgrade(data[upgrade.args[0] :])
         except HttpParserError:
             self._refuse(b"400 Bad Request")
-        if self._head_bytes > _MOST_HEAD_BYTES:
-            self._refuse(b"431 Request Header Fields Too Large")
+        if self._head_bytes > _MOST_HEAD_BYTES or len(self.headers or ()) > _MOST_HEADERS:
+            self._refuse(_HEAD_TOO_LARGE)
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = 0
+        read, self._head_bytes = self._head_bytes, 0  # What was read may hold a body too.
+        if len(self.headers) > _MOST_HEADERS or (
+            read > _MOST_HEAD_BYTES and sum(map(len, chain([self.url], *self.headers))) > _MOST_HEAD_BYTES
+        ):
+            self._refuse(_HEAD_TOO_LARGE)
+            raise HttpParserError  # This stops the parser, which would go on to the body.
         if len(self._unanswered) >= _MOST_PIPELINED:
             self.cut()
-        elif not self.parser.should_upgrade():
+            raise HttpParserError
+        if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._unanswered.append(self.cycle)
 

@@ -5,6 +5,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Sequence, Sized
+from contextlib import suppress
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any
@@ -23,6 +24,7 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 Headers = Sequence[tuple[bytes, bytes]]
 
 _CHUNK_BYTES = 2**17
+_HANDSHAKE = 10  # seconds. It is short, as the bounds apply to a connection only after it.
 _LINGER = 1  # seconds, for the last responses
 
 
@@ -71,6 +73,7 @@ class Server:
             sock=self._socket,
             backlog=socket.SOMAXCONN,
             ssl=self._tls,
+            ssl_handshake_timeout=_HANDSHAKE if self._tls else None,
         )
         self._tick()
 
@@ -105,7 +108,15 @@ class Server:
         while len(body) - start > _CHUNK_BYTES:
             chunk = body[start : (start := start + _CHUNK_BYTES)]
             await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        await send({"type": "http.response.body", "body": body[start:]})
+        rest = body[start:]
+        if response.status >= 400 and connection.is_body_due:
+            # The response's end may close the connection, and a client that still sends would see only that.
+            await send({"type": "http.response.body", "body": rest, "more_body": True})
+            rest = b""
+            with suppress(asyncio.CancelledError):
+                while connection.is_body_due:
+                    await receive()
+        await send({"type": "http.response.body", "body": rest})
         connection.body_being_sent = b""
 
 

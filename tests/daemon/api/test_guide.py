@@ -39,4 +39,4 @@ def test_curl_alone_creates_teaches_and_asks_a_classifier(start_daemon, tmp_path
         if "classify" in block:
             sample = {"length": 38, "width": 9}
             assert ask(daemon, "classify", "sorter", x=sample) == daemon.ask("classify", "sorter", x=sample)
-    assert checked == 9
+    assert checked == 10

@@ -1,8 +1,10 @@
 """The API gives the wire's answers, as its document says, and keeps the wire's promises."""
 
 import base64
+import gzip
 import json
 import signal
+from codecs import BOM_UTF8
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -122,6 +124,15 @@ def test_a_model_is_controlled_and_moved(daemon, checked):
     assert outcome(post(daemon, "import", "cut", transfer="cut")) == (400, "damaged")
 
 
+def test_reasons_are_in_the_order_of_the_features_that_describe_gives(daemon, checked):
+    rows = [{"telling": telling, "idle": idle} for telling, idle, _ in X.tolist()]
+    checked("create", "named", kind="lvq")
+    checked("learn", "named", x=rows, y=(X[:, 0] > 0).tolist())
+    assert checked("describe", "named")["options"]["features"] == ["idle", "telling"]
+    answer = checked("classify", "named", x={"telling": 1.5, "idle": 0}, **{"with": ["reasons"]})
+    assert answer["label"] is True and answer["reasons"][1] > abs(answer["reasons"][0])
+
+
 def test_packed_arrays_come_as_base64(daemon, checked):
     def packed(array):
         return as_in_json({"dtype": "<f8", "shape": np.shape(array), "data": np.array(array).tobytes()})
@@ -174,7 +185,11 @@ def test_requests_that_come_together_each_get_their_own_answer(daemon):
             "bad_request",
             "base64",
         ),
-        ("models/som/learn", '{"x": [1, 2, NaN]}', 400, "bad_request", "JSON"),
+        ("models/som/learn", '{"x": [1, 2, NaN]}', 400, "bad_request", "send null"),
+        ("models/som/learn", BOM_UTF8 + b'{"x": [1, 2, -Infinity]}', 400, "bad_request", "send null"),
+        ("models/som/learn", '{"x": [1, 2, 3]}'.encode("utf-16"), 400, "bad_request", "UTF-8"),
+        ("models/som/learn", gzip.compress(b'{"x": [1, 2, 3]}', mtime=0), 400, "bad_request", "compressed"),
+        ("models/som/learn/", {"x": [1, 2, 3]}, 404, "bad_request", "slash"),
         ("models/som/learn", '{"x": ' + "[" * 100_000, 400, "bad_request", "JSON"),
         ("models/som/learn", "[1, 2, 3]", 400, "bad_request", "object"),
         ("models/som/describe", b'{"id": "\xff"}', 400, "bad_request", "JSON"),
@@ -230,8 +245,42 @@ def test_requests_sent_ahead_are_answered_in_order(daemon, headers):
             assert read_response(stream) == (200, daemon.ask("encode", "som", x=row))
 
 
-def test_a_length_may_have_leading_zeros(daemon):
-    assert ask(daemon, "describe", "som", {"Content-Length": "2".zfill(5000)})["kind"] == "som"
+@pytest.mark.parametrize(
+    ("body", "length"),
+    [("{}", "2".zfill(5000)), ("", "0 "), (BOM_UTF8 + b"{}", "5")],
+    ids=["leading zeros", "a trailing space", "a byte order mark"],
+)
+def test_a_request_may_be_oddly_written(daemon, body, length):
+    response = send(daemon.api, "/v1/models/som/describe", body, headers=JSON | {"Content-Length": length})
+    assert response.json["kind"] == "som"
+
+
+@pytest.mark.parametrize("connection", ["close", "keep-alive"])
+@pytest.mark.parametrize(("op", "status"), [("learn", 413), ("train", 404)])
+def test_a_client_that_reads_only_once_it_has_sent_all_gets_its_refusal(daemon, op, status, connection):
+    """As Python's urllib does, which also asks to close."""
+    headers = JSON | {"Connection": connection}
+    assert send(daemon.api, f"/v1/models/som/{op}", b" " * 2**25, headers=headers).status == status
+
+
+def test_a_connection_serves_on_after_an_early_refusal(daemon):
+    refused = request_bytes("/v1/models/som/learn", " " * 2 * LIST_BYTES)
+    with connect(daemon) as connection, connection.makefile("rb") as stream:
+        connection.sendall(refused[:1000])
+        assert read_response(stream)[0] == 413
+        connection.sendall(refused[1000:] + request_bytes("/v1/models/som/describe", "{}"))
+        assert read_response(stream)[1]["kind"] == "som"
+
+
+def test_a_client_that_asks_first_is_told_to_go_on_or_refused(daemon):
+    with connect(daemon) as connection, connection.makefile("rb") as stream:
+        connection.sendall(request_bytes("/v1/models/som/describe", "{}", "Expect: 100-continue")[:-2])
+        assert stream.readline() + stream.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(b"{}")
+        assert read_response(stream)[1]["kind"] == "som"
+    asking = JSON | {"Expect": "100-continue", "Content-Length": str(LIST_BYTES + 1)}
+    response = send(daemon.api, "/v1/models/som/learn", headers=asking)
+    assert (response.status, response.headers["Connection"]) == (413, "close")
 
 
 def test_a_body_that_is_cut_off_is_not_learned(daemon):
@@ -284,7 +333,8 @@ def test_a_stop_answers_every_learn_that_it_keeps(start_daemon):
             pass
         return count
 
-    with connect(daemon), ThreadPoolExecutor(4) as pool:
+    with connect(daemon), connect(daemon) as refused, ThreadPoolExecutor(4) as pool:
+        refused.sendall(request_bytes("/v1/nothing", "{}")[:-1])
         counts = pool.map(learn_until_stopped, range(4))
         eventually(lambda: daemon.ask("describe", "m")["seen"] > 5 * len(X))
         assert daemon.stop() == 0
@@ -304,3 +354,17 @@ def test_bodies_on_their_way_in_keep_to_a_budget(start_daemon):
         with first.makefile("rb") as stream:
             assert read_response(stream)[0] == 404
     assert send(daemon.api, "/v1/models/m/describe", "{}".ljust(2**20)).status == 404
+
+
+def test_a_body_in_chunks_takes_only_its_own_size_of_that_budget(start_daemon):
+    daemon = start_daemon(*API, "--limit", f"queued_bytes={2**20}")
+    head = request_bytes("/v1/snapshot", "").replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+    with ExitStack() as stack:
+        connections = [stack.enter_context(connect(daemon)) for _ in range(8)]
+        for connection in connections:
+            connection.sendall(head + b"2\r\n{}\r\n")
+        post(daemon, "describe", "m")  # By its reply, the daemon has read those.
+        for connection in connections:
+            connection.sendall(b"0\r\n\r\n")
+            with connection.makefile("rb") as stream:
+                assert read_response(stream) == (200, {"ok": True})

@@ -78,11 +78,23 @@ def test_it_is_read_only_and_serves_only_its_own_files(host):
         (b"hello\r\n\r\n", b"400"),
         (b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost\r\n\r\n", b"400"),
         (b"GET / HTTP/1.1\r\nLong: ".ljust(2**16 + 1, b"x"), b"431"),
+        (b"GET / HTTP/1.1\r\n" + b"A: b\r\n" * 300, b"431"),
+        (b"GET / HTTP/1.1\r\nHost: localhost\r\n" + b"A: b\r\n" * 300 + b"\r\n", b"431"),
+        (b"GET / HTTP/1.1\r\nHost: localhost\r\nLong: " + b"x" * 2**16 + b"\r\n\r\n", b"431"),
     ],
-    ids=["HTTP/1.0", "not HTTP", "a tunnel", "too long"],
+    ids=[
+        "HTTP/1.0",
+        "not HTTP",
+        "a tunnel",
+        "too long",
+        "too many",
+        "too many, and whole",
+        "too long, and whole",
+    ],
 )
 def test_an_odd_request_gets_a_plain_answer(host, sent, status):
     with socket.create_connection(("127.0.0.1", urlsplit(host.http).port)) as connection:
+        connection.settimeout(60)
         connection.sendall(sent)
         assert connection.recv(100).split()[1] == status
 

@@ -1,6 +1,8 @@
 """How JSON becomes a request, and a reply JSON. What is binary on the wire is base64 here."""
 
 import binascii
+import re
+from codecs import BOM_UTF8
 from typing import Any
 
 import msgspec
@@ -21,14 +23,14 @@ to_json = msgspec.json.Encoder(enc_hook=plain_scalar).encode
 def decode_request(route: Route, model: str, body: bytes, key: bytes | None) -> Any:
     """`key` is the header Idempotency-Key. An op with no token does no harm twice, and ignores it."""
     try:
-        fields = asdict(route.decode(body or b"{}"))
+        fields = asdict(route.decode(body.removeprefix(BOM_UTF8) or b"{}"))
         if fields["id"]:
             require_short_id(fields["id"])
             str(fields["id"], "utf-8")  # It goes back as it came, and nothing else has checked it.
     except BadRequest:
         raise
     except MALFORMED as error:
-        raise explained(error, "JSON object") from None
+        raise BadRequest(explained(error, "JSON object").message + _advice(error, body)) from None
     if route.has_model:
         fields["model"] = model
     if key is not None and route.has_token:
@@ -37,6 +39,15 @@ def decode_request(route: Route, model: str, body: bytes, key: bytes | None) -> 
         for name, value in fields.items():
             _read_binary(value, name)
     return route.op.request(**fields)
+
+
+def _advice(error: Exception, body: bytes) -> str:
+    """For the common causes of which the decoder says only "invalid character"."""
+    if not (place := re.search(r"invalid character \(byte (\d+)\)$", str(error))):
+        return ""
+    if body.removeprefix(BOM_UTF8).startswith((b"NaN", b"Infinity"), at := int(place[1])):
+        return "; JSON has no NaN or Infinity, so send null for a missing value"
+    return "" if at else "; send it as UTF-8, and not compressed"
 
 
 def _token(key: str, given: str | None) -> str:

@@ -74,6 +74,8 @@ def route_of(method: str, path: str, content_type: bytes) -> tuple[Route, str]:
     route = ROUTES.get(pattern)
     if route is None and path != DOCUMENT:
         hint = f"an op on a model is POST /v1/models/MODEL/OP, and {DOCUMENT} lists them all"
+        if path.endswith("/"):
+            hint = f"no path ends with a slash; {hint}"
         raise Refusal(errors.BadRequest(f"nothing is at {path!r:.80}; {hint}"), HTTPStatus.NOT_FOUND)
     if route is None or method != route.method:
         allowed = route.method if route else "GET"

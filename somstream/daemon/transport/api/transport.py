@@ -76,11 +76,12 @@ class Api:
             if scope["query_string"]:
                 raise BadRequest("the path has a query; give every field in the JSON body")
             # It is 0 if the body comes in chunks. `int` refuses thousands of digits, even if they are zeros.
-            if (length := int(headers.get(b"content-length", b"").lstrip(b"0") or 0)) > self._most_bytes:
+            length = int(headers.get(b"content-length", b"").lstrip(b"0").strip() or 0)
+            if length > self._most_bytes:
                 raise self._too_large()
             part = await receive()
             if part.get("more_body", True) or len(body := part["body"]) > self._most_bytes:
-                body = await self._read_in_parts(part, receive, length or self._most_bytes, sender)
+                body = await self._read_in_parts(part, receive, length, sender)
                 arrived = perf_counter()
             self._meters.received_bytes += (size := len(body))
             if size > SMALL_REQUEST:
@@ -116,22 +117,24 @@ class Api:
         return to_json(document(self._has_keys))
 
     async def _read_in_parts(
-        self, part: dict[str, Any], receive: Receive, size: int, sender: Sender
+        self, part: dict[str, Any], receive: Receive, length: int, sender: Sender
     ) -> bytes:
-        if not self._arriving.take(sender, size):
-            raise Busy("too many large requests are arriving; send this again shortly")
-        try:
-            body = bytearray()
-            while "body" in part:
-                body += part["body"]
-                if len(body) > self._most_bytes:
-                    raise self._too_large()
-                if not part["more_body"]:
-                    return bytes(body)
+        """A body counts with its declared `length`, or if that is 0, with what has come so far."""
+        body, size = bytearray(), 0
+        while "body" in part:
+            body += part["body"]
+            if len(body) > self._most_bytes:
+                raise self._too_large()
+            if not part["more_body"]:
+                return bytes(body)
+            admitted, size = size, length or len(body) or 1
+            if not self._arriving.take(sender, size, force=size == admitted):
+                raise Busy("too many large requests are arriving; send this again shortly")
+            try:
                 part = await receive()
-            raise Unavailable("the client has left")
-        finally:
-            self._arriving.give_back(sender, size)
+            finally:
+                self._arriving.give_back(sender, size)
+        raise Unavailable("the client has left")
 
     def _too_large(self) -> TooLarge:
         return TooLarge(f"the body is over the limit {self._limit}, of {self._most_bytes} bytes; split it")
