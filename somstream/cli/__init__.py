@@ -20,6 +20,7 @@ _SECTIONS = {
         "report": ("report", "Find a file's incidents and operating states, with no daemon."),
         "demo": ("demo", "Try it on a simulated pump, or on your own table."),
         "serve": ("serve", "Run the daemon."),
+        "mqtt": ("mqtt", "Learn from an MQTT broker, and publish incidents and states to it."),
         "keygen": ("serve", "Make the daemon's key, and keys for its clients."),
     },
     "Learn and answer": {

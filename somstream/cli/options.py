@@ -15,7 +15,7 @@ from somstream.cli.printing import tell
 from somstream.client import DEFAULT_ENDPOINT, Client
 from somstream.protocol.errors import UnknownModel
 
-_CONNECTION_FLAGS = [
+CONNECTION_FLAGS = [
     click.Option(
         ["--connect"],
         metavar="ENDPOINT",
@@ -50,7 +50,7 @@ def client_command(function: Callable[..., None]) -> click.Command:
             function(client=client, **arguments)
 
     command = click.command(function.__name__.removesuffix("_"))(function)
-    command.params += _CONNECTION_FLAGS
+    command.params += CONNECTION_FLAGS
     command.callback = connected
     return command
 

@@ -25,7 +25,7 @@ def _separator(ctx: click.Context, param: click.Parameter, given: str | None) ->
     return sep
 
 
-def _zone(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
+def read_zone(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
     try:
         return given if given is None or re.fullmatch(r"[-+][01]\d:[0-5]\d", given) else ZoneInfo(given).key
     except (KeyError, ValueError, OSError):
@@ -49,7 +49,7 @@ _FLAGS = [
     _columns("--time", "The column of times, or one of its parts."),
     click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M', s, ms, us, ns or days."),
     click.option(
-        "--timezone", metavar="ZONE", callback=_zone, help="Of times that name none.  [default: UTC]"
+        "--timezone", metavar="ZONE", callback=read_zone, help="Of times that name none.  [default: UTC]"
     ),
     _columns("--counter", "A counter, which is learned as its rate, rate(COLUMN)."),
     _columns("--tag", "For one reading a row: the column that names the sensor."),
@@ -107,11 +107,7 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def take_read_options(arguments: dict[str, Any]) -> TableOptions:
     """Remove the flags for reading from a command's arguments."""
-    pairs = [text.rpartition("=") for text in arguments["missing"]]
-    arguments["missing"] = tuple(mark + value for column, mark, value in pairs if not column)
-    arguments["missing_in"] = tuple((column, value) for column, _, value in pairs if column)
-    given = [field.name for field in fields(TableOptions) if field.name in arguments]
-    options = TableOptions(**{name: arguments.pop(name) for name in given})
+    options = take_flags(arguments)
     if options.label and options.label_value:
         raise click.UsageError("give --label or --label-value, not both")
     if options.decimal and options.decimal == options.thousands:
@@ -119,6 +115,15 @@ def take_read_options(arguments: dict[str, Any]) -> TableOptions:
     if (options.value or options.every) and not options.tag:
         raise click.UsageError("--value and --every go with --tag")
     return options
+
+
+def take_flags(arguments: dict[str, Any]) -> TableOptions:
+    """The same, with no check of whether they suit a file."""
+    pairs = [text.rpartition("=") for text in arguments["missing"]]
+    arguments["missing"] = tuple(mark + value for column, mark, value in pairs if not column)
+    arguments["missing_in"] = tuple((column, value) for column, _, value in pairs if column)
+    given = [field.name for field in fields(TableOptions) if field.name in arguments]
+    return TableOptions(**{name: arguments.pop(name) for name in given})
 
 
 def with_table(command: Callable[..., None], is_required: bool = True) -> Callable[..., None]:

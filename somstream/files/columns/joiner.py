@@ -1,6 +1,6 @@
 """Single readings, each of one tag, joined into samples of all tags."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -21,6 +21,14 @@ class Joined(NamedTuple):
     """For each tag so far, its value in each sample, with NaN where it has none."""
 
 
+class JoinerState(NamedTuple):
+    """All that a joiner holds, as plain values."""
+
+    open: float | None
+    slots: list[list[float]]
+    values: list[list[Any]]
+
+
 class Joiner:
     """Makes a sample of each time at which there is a reading, or of each interval of `every` seconds.
 
@@ -35,6 +43,20 @@ class Joiner:
         self._slots: list[Floats] = []
         """For each tag, the starts of the latest samples in which it had a reading."""
         self._values: list[Array] = []
+
+    def state(self) -> JoinerState:
+        slots, values = ([own.tolist() for own in arrays] for arrays in (self._slots, self._values))
+        return JoinerState(None if self._open is None else float(self._open), slots, values)
+
+    def restore(self, state: JoinerState) -> None:
+        self._open, self._slots = state.open, [np.array(own, np.float64) for own in state.slots]
+        self._values = [
+            np.array(own, None if set(map(type, own)) <= {float} else object) for own in state.values
+        ]
+
+    def start_of(self, time: float) -> float:
+        """The time of the sample that a reading belongs to, if it does not come late."""
+        return round(time * _TICKS) // self._width * self._width / _TICKS
 
     def add(self, times: Floats, tags: Integers, values: Array) -> Joined:
         """The samples that these readings close. `tags` count from 0, and `values` may be any objects."""

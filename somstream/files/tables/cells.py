@@ -94,18 +94,23 @@ def as_numbers(cells: Cells, form: NumberForm | Notation) -> Array:
     return _each(cells, number, np.nan, np.float64)
 
 
+def level_of(cell: object, notation: Notation) -> Level | None:
+    """The word or number in a category's cell, or None if it is missing."""
+    number = float(cell) if isinstance(cell, float) else notation.read(str(cell))
+    if number is not None and (number != number or number in notation.missing_numbers):
+        return None
+    # As text, a long serial number keeps its digits.
+    is_word = number is None or np.isinf(number) or (number >= MAX_EXACT and str(cell).isdecimal())
+    return unicodedata.normalize("NFC", str(cell).strip()) if is_word or number is None else number
+
+
 def as_levels(cells: Cells, notation: Notation) -> tuple[Array, tuple[Level, ...]]:
     """Each cell's place among the column's distinct words and numbers, with NaN if it is missing."""
     places: dict[Level, int] = {}
 
     def place(cell: object) -> float:
-        number = float(cell) if isinstance(cell, float) else notation.read(str(cell))
-        if number is not None and (number != number or number in notation.missing_numbers):
-            return np.nan
-        # As text, a long serial number keeps its digits.
-        is_word = number is None or np.isinf(number) or (number >= MAX_EXACT and str(cell).isdecimal())
-        level = unicodedata.normalize("NFC", str(cell).strip()) if is_word or number is None else number
-        return places.setdefault(level, len(places))
+        level = level_of(cell, notation)
+        return np.nan if level is None else places.setdefault(level, len(places))
 
     return _each(cells, place, np.nan, np.float64), tuple(places)
 

@@ -11,7 +11,7 @@ from somstream.files.pak import PakHeader, pak_rows
 from somstream.files.spelling import is_comment
 from somstream.files.tables.source import Block, ReadOptions, Source, numbered_names
 from somstream.files.text import Lines
-from somstream.protocol.errors import TooLarge
+from somstream.protocol.errors import BadRequest, TooLarge
 
 _PAK_LABEL = "label"
 _MAX_CELLS = 2**26  # of a block, in which every row has a cell for every key
@@ -32,11 +32,10 @@ def _json_block(lines: Lines, options: ReadOptions, kind: type) -> Block:
             record = json.loads(line)  # which, unlike faster decoders, reads the NaN that Python writes
             if not isinstance(record, kind):
                 faults[number] = f"it is not a JSON {'object' if kind is dict else 'list'} like the first"
-            elif len(named := dict(pairs := list(_flattened(record, "")))) < len(pairs):
-                [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-                faults[number] = f"a key and a nested value are both named {name!r:.80}"
             else:
-                records[number] = named
+                records[number] = flat_record(record)
+        except BadRequest as error:
+            faults[number] = error.message
         except (ValueError, RecursionError) as error:
             faults[number] = f"it is not one whole JSON value ({getattr(error, 'msg', error)})"
     if kind is list and records:
@@ -56,6 +55,14 @@ def _inferred(column: "pd.Series[Any]") -> "pd.Series[Any]":
     kind = pd.api.types.infer_dtype(column)
     exact = kind in ("floating", "mixed-integer-float") or (kind == "integer" and column.notna().all())
     return column.infer_objects() if exact else column
+
+
+def flat_record(record: Any) -> dict[str, Any]:
+    """A JSON object's or list's cells, by names such as `motor.rpm` and `axes.1`."""
+    if len(named := dict(pairs := list(_flattened(record, "")))) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise BadRequest(f"a key and a nested value are both named {name!r:.80}")
+    return named
 
 
 def _flattened(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -180,7 +180,7 @@ class RowReader:
         if bad:
             row, place = bad
             name = selection.columns[place]
-            fault = _describe_fault(cells[name].iloc[row], self._forms[place])
+            fault = describe_fault(cells[name].iloc[row], self._forms[place])
             if cells.iloc[row].isin(cells.columns).mean() > 0.5:
                 fault = "has the name of a column, so the header changes; split the file here"
             faults[cells.index[row]] = f"column {selection.shown(name)} {fault}"
@@ -266,7 +266,7 @@ def _first_bad_value(values: Array, complete: bool) -> list[int]:
     return list(np.argwhere(~(size <= MAX_MAGNITUDE) if complete else size > MAX_MAGNITUDE)[:1].ravel())
 
 
-def _describe_fault(cell: Any, form: NumberForm) -> str:
+def describe_fault(cell: Any, form: NumberForm) -> str:
     notation = form.notation
     value = form.read(cell) if isinstance(cell, str) else np.nan if pd.isna(cell) else cell
     if value is not None and (value != value or value in notation.missing_numbers):

@@ -1,5 +1,6 @@
 """A table with one reading a row, as one with a sample a row and a column for each tag."""
 
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -26,10 +27,11 @@ from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.samples import MAX_EXACT
 
-_NO_READING = ("unknown", "offline", "bad")
-_MAX_TAGS = 10_000
+NO_READING = ("unknown", "offline", "bad")
+MAX_TAGS = 10_000
+MAX_LATENESS = 60.0  # seconds
+BAD_QUALITY = re.compile(r"(?i)\s*bad")
 _PART_CELLS = 2**21
-_MAX_LATENESS = 60.0  # seconds
 
 
 class TagTable:
@@ -39,7 +41,7 @@ class TagTable:
         self, source: Source, first: Block, options: TableOptions, is_file: bool, say: Callable[[str], None]
     ) -> None:
         self._source, self._options, self._is_file, self._say = source, options, is_file, say
-        self._notation = replace(source.notation, missing=(*source.notation.missing, *_NO_READING))
+        self._notation = replace(source.notation, missing=(*source.notation.missing, *NO_READING))
         # The other flags name tags, which are not columns yet.
         own = TableOptions(
             time=options.time,
@@ -124,7 +126,7 @@ class TagTable:
         values = cells[self._value]
         for name in self._quality:  # Historians go on writing a number, such as 0, when they have none.
             if not is_numeric(cells[name]):
-                values = values.mask(cells[name].astype(str).str.match(r"(?i)\s*bad"))
+                values = values.mask(cells[name].astype(str).str.match(BAD_QUALITY.pattern))
         readings["value"] = self._values(values)
         if self._options.only_new:
             numbers = readings[np.isfinite(as_numbers(values, NumberForm(self._notation, is_switch=True)))]
@@ -141,9 +143,9 @@ class TagTable:
 
     def _place(self, model: str, tag: str) -> int:
         if tag not in (tags := self._tags[model]):
-            if len(tags) == _MAX_TAGS or tag in (self._time_column, self._model):
+            if len(tags) == MAX_TAGS or tag in (self._time_column, self._model):
                 raise TooLarge(
-                    f"it has over {_MAX_TAGS:,} tags, or one with the name of a column; check --tag"
+                    f"it has over {MAX_TAGS:,} tags, or one with the name of a column; check --tag"
                 )
             tags[tag] = len(tags)
         return tags[tag]
@@ -169,7 +171,7 @@ class TagTable:
     def _as_they_come(self, parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         latest = -np.inf
         for part in parts:
-            for line in part.index[part["time"] < latest - max(_MAX_LATENESS, self._options.every or 0)][:1]:
+            for line in part.index[part["time"] < latest - max(MAX_LATENESS, self._options.every or 0)][:1]:
                 raise BadRequest(
                     f"{self._source.unit} {line}: its time runs backwards, and only a file can be sorted; "
                     "give the file's name in place of -"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,17 @@ def roles_of(cells: pd.DataFrame, notation: Notation) -> dict[str, Role]:
     if may_have_axis and [name for name in readings if _is_steady(numbers[name])] == [cells.columns[0]]:
         roles[readings[0]] = Role.TIME
     return roles
+
+
+def role_of(name: str, cells: list[Any], notation: Notation) -> Role:
+    """The role of a column that is seen alone, from as few as one of its cells. None of them is missing."""
+    if all(type(cell) in (int, float) for cell in cells):  # pandas would take most of the time.
+        numbers = np.array(cells, np.float64)
+    elif (kind := _kind_of(name, column := pd.Series(cells, dtype=object), notation)) is Role.NUMBER:
+        numbers = first_numbers(column, notation)
+    else:
+        return kind
+    return _role_of_numbers(name, numbers[np.isfinite(numbers)], has_clock=False)
 
 
 def _kind_of(name: str, cells: Cells, notation: Notation) -> Role:

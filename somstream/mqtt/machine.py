@@ -1,0 +1,108 @@
+"""One machine's messages, from their cells to its model."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+from msgspec import Struct
+
+from somstream.mqtt.fields import Choice, Fields
+from somstream.mqtt.messages import Record
+from somstream.mqtt.settings import Settings
+from somstream.mqtt.store import Store
+from somstream.mqtt.target import Rows, Target, Taught
+from somstream.mqtt.times import Order, Times
+from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.errors import UnknownModel
+
+
+class Known(Struct):
+    """Kept once a machine has a model, so that all else is forgotten if that is dropped."""
+
+
+class Machine:
+    """One whose messages each hold whole rows."""
+
+    def __init__(self, target: Target, settings: Settings, store: Store) -> None:
+        self.target, self._settings, self._store = target, settings, store
+        self._fields = Fields(target, settings, store.get(target.name, Choice))
+        self._times, self._order = Times(settings.reading), Order()
+        self._is_known = False
+
+    async def take(self, records: list[Record]) -> Taught:
+        """Have them learned. Each message that is refused says why."""
+        times = self._times.take_from(records)
+        await self._check_model(times)
+        if self._fields.choice is None:
+            self._settle(records[0].cells)
+        columns = self._columns(records, times)
+        if not (kept := self._in_order(records, times.tolist())):
+            return Taught({}, [])
+        if len(kept) < len(records):
+            records, times = [records[row] for row in kept], times[kept]
+            columns = {name: values[kept] for name, values in columns.items()}
+        arrivals = [record.message.arrival for record in records] if self._fields.has_counters else times
+        features = self._fields.features_of(columns, np.where(np.isnan(times), arrivals, times))
+        taught = await self._teach(Rows(features, times))
+        for row, fault in taught.refused.items():
+            records[row].message.refuse("bad", fault)
+        return Taught({}, taught.answers)
+
+    async def _check_model(self, times: Floats) -> None:
+        """Rows that seem late are not, if the model has been dropped or restored in the meantime."""
+        if (times < self.target.latest).any() and await self.target.mark() < self.target.latest:
+            raise UnknownModel(f"{self.target.name} has been replaced")
+
+    def _settle(self, names: Collection[str]) -> None:
+        self._store.put(self.target.name, self._fields.settle(names))
+
+    def _columns(self, records: list[Record], times: Floats) -> dict[str, Array]:
+        """The values of the fields that are used. A record that is refused gets an infinite time."""
+        fields, rows = self._fields, [record.cells for record in records]
+        names = set[str]().union(*rows)
+        for name in fields.unknown_among(names):
+            fields.consider(name, [row.get(name) for row in rows])
+        columns, has_reading = {}, np.zeros(len(rows), bool)
+        for name in sorted(names & fields.used.keys(), key=_order_of_features):
+            values, faults = fields.values(name, [row.get(name) for row in rows])
+            columns[name] = values
+            if fields.used[name].kind != "label":
+                has_reading |= values == values
+            for row, fault in faults.items():
+                records[row].message.refuse("bad", fault)
+                times[row] = math.inf
+        for row in np.flatnonzero(~has_reading).tolist():
+            records[row].message.refuse("bad", "it has no reading for the model")
+            times[row] = math.inf
+        return columns
+
+    def _in_order(self, records: list[Record], times: list[float]) -> list[int]:
+        # The daemon knows a row at its latest time by its values, but a rate differs after a restart.
+        takes_ties = not self._fields.has_counters
+        kept, latest, admits = [], self.target.latest, self._order.admits
+        for row, (record, time) in enumerate(zip(records, times, strict=True)):
+            if time != time:
+                if record.message.is_retained:  # It may be of any age, and comes again at each start.
+                    record.message.refuse("ignored")
+                else:
+                    kept.append(row)
+            elif time != math.inf and admits(record, time, latest, takes_ties):
+                kept.append(row)
+                latest = time
+        return kept
+
+    async def _teach(self, rows: Rows) -> Taught:
+        if (labels := rows.columns.pop(self._settings.reading.label or "", None)) is not None:
+            rows = rows._replace(labels=[label if label == label else None for label in labels.tolist()])
+        if not rows.columns:
+            return Taught({}, [])
+        taught = await self.target.teach(rows, self._fields.types, self._fields.missing)
+        if not self._is_known:
+            self._is_known = True
+            self._store.put(self.target.name, Known())
+        return taught
+
+
+def _order_of_features(name: str) -> tuple[int, str]:
+    """By name, as in JSON Lines, and a list's by place."""
+    return len(name) if name.isdecimal() else 0, name
