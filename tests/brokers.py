@@ -24,6 +24,8 @@ MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}{os.pat
 class Logged:
     """A child process whose output goes to a file."""
 
+    process = None
+
     def _launch(self, command, log, **environment):
         self._log = log
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("SOMSTREAM_")}
@@ -42,8 +44,9 @@ class Logged:
         return re.search(pattern, self.log)
 
     def kill(self):
-        self.process.kill()
-        return self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     def stop(self):
         self.process.terminate()

@@ -124,9 +124,10 @@ def mqtt(connect: str, keys: Path | None, timeout: float | None, **flags: Any) -
     except BadRequest as error:
         raise click.UsageError(error.message) from None
     client = AsyncClient(connect, keys=keys, timeout=timeout)
+    metrics_url = flags["http"] and _serve_metrics(flags["http"])
     start_logging(flags["log_format"])
-    if flags["http"]:
-        _serve_metrics(flags["http"])
+    if metrics_url:
+        _log.info("listening for http on %s", metrics_url)
     try:
         bridge.run(settings, client)
     except sqlite3.Error as error:
@@ -200,7 +201,7 @@ def _tls(authority: Path | None, certificate: Path | None, key: Path | None) -> 
     return context
 
 
-def _serve_metrics(address: str) -> None:
+def _serve_metrics(address: str) -> str:
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and int(port) < 2**16):
         raise click.UsageError("--http: give HOST:PORT, such as 127.0.0.1:9767")
@@ -208,4 +209,4 @@ def _serve_metrics(address: str) -> None:
         server, _ = start_http_server(int(port), host.strip("[]"), REGISTRY)
     except OSError as error:
         raise click.ClickException(f"--http {address}: {error.strerror}") from None
-    _log.info("listening for http on http://%s:%d", host, server.server_port)
+    return f"http://{host}:{server.server_port}"

@@ -25,9 +25,10 @@ from somstream.mqtt.settings import BrokerSettings
 from somstream.mqtt.topics import Topics
 from somstream.protocol.errors import Error, Forbidden
 
-WINDOW = 2**15
+_WINDOW = 60_000
 """How many messages an MQTT 5 broker may send ahead of their acknowledgements."""
-
+_MOST_TAKEN = _WINDOW // 2
+"""So that the next messages are read while the daemon learns these."""
 _MAX_WAITING_BYTES = 2**26
 _MESSAGE_BYTES = 256  # what Python takes to hold one, beside its topic and payload
 _RESULTS_IN_FLIGHT = 10  # as few as any common broker allows
@@ -54,7 +55,7 @@ class Broker:
         self._descriptor = -1
         self.connected_since: float | None = None
         """By `time.monotonic`, while it is subscribed."""
-        self._is_accepted = self._has_subscribed = self._has_session = False
+        self._is_accepted = self._has_subscribed = self._has_session = self._has_left = False
         self._trouble: str | None = None
         self._refusal: Error | None = None
         self._ended, self._has_answered = asyncio.Event(), asyncio.Event()
@@ -80,6 +81,8 @@ class Broker:
                 self._refuse(f"has a certificate that is not trusted ({error.verify_message}); see --cafile")
             except OSError as error:
                 self._trouble = f"cannot be reached: {error.strerror or error}"
+            if self._has_left:
+                return
             if self._refusal and not self._has_subscribed:
                 raise self._refusal
             if self._trouble != told or self._is_accepted:
@@ -91,9 +94,12 @@ class Broker:
                 await asyncio.sleep(pause)
 
     def take(self) -> list[Message]:
-        """All that have arrived. `acknowledge` them before taking more."""
-        self._taken, self.waiting, self._waiting_bytes = self.waiting, [], 0
-        self.has_news.clear()
+        """The messages that have arrived. `acknowledge` them before taking more."""
+        self._taken, self.waiting = self.waiting[:_MOST_TAKEN], self.waiting[_MOST_TAKEN:]
+        self._waiting_bytes -= sum([len(each.topic) + len(each.payload) for each in self._taken])
+        self._waiting_bytes -= len(self._taken) * _MESSAGE_BYTES
+        if not self.waiting:
+            self.has_news.clear()
         self._watch()
         return self._taken
 
@@ -125,6 +131,7 @@ class Broker:
             client.unsubscribe(self._topics.result("_", "_"))
             self._write()
             await self._has_answered.wait()
+            self._has_left = True
             client.disconnect()
             client.loop_write()
 
@@ -145,7 +152,7 @@ class Broker:
             client.username_pw_set(settings.username, settings.password)
         if settings.is_mqtt_5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval, properties.ReceiveMaximum = _SESSION_SECONDS, WINDOW
+            properties.SessionExpiryInterval, properties.ReceiveMaximum = _SESSION_SECONDS, _WINDOW
             session = {"clean_start": False, "properties": properties}
         client.connect(settings.host, settings.port, _KEEPALIVE_SECONDS, **session)
         return client

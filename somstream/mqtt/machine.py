@@ -34,7 +34,7 @@ class Machine:
         times = self._times.take_from(records)
         await self._check_model(times)
         if self._fields.choice is None:
-            self._settle(records[0].cells)
+            self._settle([name for name, cell in records[0].cells.items() if cell is not None])
         columns = self._columns(records, times)
         if not (kept := self._in_order(records, times.tolist())):
             return Taught({}, [])
