@@ -17,11 +17,12 @@ from somstream.files.columns.placeholders import Placeholders
 from somstream.files.columns.rates import Rate, counter_of, rate_name
 from somstream.files.spelling import Notation
 from somstream.files.tables.cells import NumberForm, level_of
-from somstream.files.tables.choice.roles import Role, role_of
+from somstream.files.tables.choice.roles import Role
 from somstream.files.tables.choice.selection import how_to_add
 from somstream.files.tables.rows import describe_fault
 from somstream.files.tables.source import same_name, same_names
 from somstream.files.tables.tags import MAX_TAGS, NO_READING
+from somstream.mqtt.evidence import Evidence
 from somstream.mqtt.settings import Settings
 from somstream.mqtt.target import Target
 from somstream.protocol.arrays import Array, Floats
@@ -30,7 +31,7 @@ from somstream.protocol.limits import MAX_MAGNITUDE, MAX_NAME_LENGTH
 from somstream.protocol.samples import listed
 
 _PLAIN = frozenset([float, int, bool, type(None)])
-_CELLS_FOR_SECOND_LOOK = 20
+_MAX_WORDS = 256
 
 _log = logging.getLogger(__name__)
 
@@ -70,14 +71,6 @@ def _form_of(cell: str, notation: Notation) -> NumberForm:
     return NumberForm.of(pd.Series([cell], dtype=object), notation)
 
 
-@lru_cache(4096, typed=True)
-def _first_role(name: str, cell: object, notation: Notation) -> Role:
-    return role_of(name, [cell], notation)
-
-
-_is_missing = lru_cache(4096)(Notation.is_missing)
-
-
 @lru_cache(4096)
 def _number_in(cell: str, form: NumberForm) -> float | None:
     return form.read(cell)
@@ -93,9 +86,10 @@ class Fields:
         self._notation = replace(self._flags.notation, missing=(*self._flags.missing, *NO_READING))
         self.used: dict[str, Field] = {}
         self._unused: set[str] = set()
-        self._doubtful: dict[str, list[Any]] = {}
-        """The first cells of the fields that may yet turn out to be readings."""
+        self._doubtful: dict[str, Evidence] = {}
+        """The fields that may yet turn out to be readings."""
         self._told: set[str] = set()
+        self._words: set[tuple[str, str]] = set()
         self._classes = Classes(target.classes)
         self._watched: set[int] = set()
         self._placeholders = Placeholders({}, self._notation.missing_numbers, self._watched)
@@ -133,33 +127,21 @@ class Fields:
 
     def consider(self, name: str, cells: Sequence[Any]) -> None:
         """Use a field from now on if these, its next cells, show that it has readings."""
-        if name not in self._doubtful and len(self._doubtful) >= MAX_TAGS:
-            self._doubtful.clear()  # Keys that are ids or times would never end.
-        known = self._doubtful.setdefault(name, [])
-        leaf, notation = name.rpartition(".")[2], self._notation
-        for cell in cells:
-            if cell is None or cell != cell or (type(cell) is str and _is_missing(notation, cell[:80])):
-                continue
-            is_short = type(cell) is float or (type(cell) is int and abs(cell) < MAX_MAGNITUDE)
-            cell = cell if is_short else str(cell)[:MAX_NAME_LENGTH]
-            role = _first_role(leaf, cell, notation)
-            if role is Role.TEXT and not known:
-                self._tell(f"it leaves out {name!r:.60} (text)")
-                break  # It is looked at again, since a number may follow.
-            known.append(cell)
-            # By then a sensor that is named `NO` or `step` has shown that it is no count.
-            if is_final := len(known) == _CELLS_FOR_SECOND_LOOK:
-                role = role_of(leaf, known, notation)
-            if role is not Role.NUMBER:
-                self._tell(f"it leaves out {name!r:.60} ({role.value})")
-                if is_final:
-                    self._unused.add(name)
-            # One stray key must not become a feature for good.
-            elif len(known) > 1 or not (self._waits_for_second and self._target.features):
-                self._add(name)
-            if name in self.used or name in self._unused:
+        if name not in self._doubtful:
+            if len(self._doubtful) >= MAX_TAGS:
+                self._doubtful.clear()  # Keys that are ids or times would never end.
+            self._doubtful[name] = Evidence(name, self._notation)
+        evidence = self._doubtful[name]
+        # One stray key must not become a feature for good.
+        role = evidence.weigh(cells, least=2 if self._waits_for_second and self._target.features else 1)
+        if role is Role.NUMBER:
+            del self._doubtful[name]
+            self._add(name)
+        elif role is not Role.EMPTY:
+            self._tell(f"it leaves out {name!r:.60} ({role.value})")
+            if evidence.is_final:
                 del self._doubtful[name]
-                break
+                self._unused.add(name)
 
     def values(self, name: str, cells: Sequence[Any]) -> tuple[Array, dict[int, str]]:
         """A used field's values, with NaN for what is missing, and by place the faults of its cells."""
@@ -257,6 +239,13 @@ class Fields:
         if number is None and form.is_switch:  # The other fields matter most when a switch says `Fault`.
             self._tell(f"{cell!r:.40} is taken for missing in {name!r}; to learn it, give --category")
             return math.nan
+        if number is None and self._flags.find_placeholders and not any(map(str.isdigit, str(cell))):
+            # A lone word may be a damaged message. One that comes again is the device's way to say missing.
+            if (word := (name, str(cell)[:MAX_NAME_LENGTH])) in self._words:
+                self._tell(f"{cell!r:.40} is taken for missing in {name!r}, as by --missing")
+                return math.nan
+            if len(self._words) < _MAX_WORDS:
+                self._words.add(word)
         if number is not None and abs(number) > MAX_MAGNITUDE:  # An overload, as in 9.9e37.
             return math.nan
         return number

@@ -25,7 +25,7 @@ def wait_for_rows(client, name, count):
 
 
 def assert_learned(client, name, rows, features):
-    """A version's name is a hash of its content, so a twin has it only after the same rows in the same order."""
+    """A version's name is a hash, so a twin has it only after the same rows in the same order."""
     described = client.model(name).describe()
     assert (described.seen, sorted(described.options["features"])) == (len(rows), sorted(features))
     given = {option: described.options.get(option) for option in ("features", "types", "missing")}

@@ -113,6 +113,16 @@ def test_a_later_field_is_added_but_not_one_that_the_model_was_made_without(star
     assert features == {"chosen": ["Heat", "flow"], "grown": ["heat", "rssi", "flow"]}
 
 
+def test_a_field_is_used_once_it_shows_readings(start_bridge, peer, client):
+    bridge = start_bridge("--topic", "plant/{model}")
+    rows = [("warming", 5, 70, 1), (20, 5, 71, 2), (21, 6, 69, 3), ("E", 6, 70, 4), ("E", 7, 72, 5)]
+    for count, row in enumerate(rows, 1):
+        peer.send("plant/shown", dict(zip(["heat", "run_hours", "count", "flow"], row, strict=True)))
+        outcomes = bridge.outcomes(count)
+    assert outcomes == {"taken": 4, "bad": 1}
+    assert list(client.model("shown").describe().options["features"]) == ["flow", "count", "heat"]
+
+
 def test_the_flags_of_files_name_fields(start_bridge, peer, client):
     flags = "--category mode --angle wind --counter kwh --ignore wifi.* --missing heat=-1 --time at"
     bridge = start_bridge("--topic", "plant/{model}", *flags.split(), "--timezone", "Europe/Berlin")

@@ -185,7 +185,11 @@ def _is_counter(name: str, values: Array) -> bool:
     if len(ticks) > len(steps) / 2 or np.isclose(steps[ticks], tick).mean() < 0.75:
         return False
     keeps_beat = len(ticks) >= 4 and (np.abs(pauses / np.median(pauses) - 1) <= 0.02).mean() >= 0.75
-    return bool(_COUNTER_WORDS.search(words) or (keeps_beat and tick == 1 and values[0] >= 1000))
+    return is_counter_name(name) or bool(keeps_beat and tick == 1 and values[0] >= 1000)
+
+
+def is_counter_name(name: str) -> bool:
+    return bool(_COUNTER_WORDS.search(words_of(name)))
 
 
 def _is_plainly_time(name: str) -> bool:
