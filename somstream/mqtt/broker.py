@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,6 +33,8 @@ _MOST_TAKEN = _WINDOW // 2
 _MAX_WAITING_BYTES = 2**26
 _MESSAGE_BYTES = 256  # what Python takes to hold one, beside its topic and payload
 _RESULTS_IN_FLIGHT = 10  # as few as any common broker allows
+_MOST_TRIES = 3
+"""A broker may hang up on a result that it will never take, which would then hold up all messages."""
 _SESSION_SECONDS = 7 * 86_400
 _KEEPALIVE_SECONDS = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
@@ -40,10 +43,20 @@ _PASSING_REFUSALS = ("Server unavailable", "Server busy", "Quota exceeded", "Con
 _log = logging.getLogger(__name__)
 
 
-class _Result(NamedTuple):
+@dataclass(slots=True)
+class _Result:
     topic: str
     payload: bytes
     kind: str
+    tries: int = 0
+
+
+class _Offer(NamedTuple):
+    """What the broker allows. Only under MQTT 5 can it say."""
+
+    qos: int = 1
+    retains: bool = True
+    in_flight: int = _RESULTS_IN_FLIGHT
 
 
 class Broker:
@@ -64,6 +77,7 @@ class Broker:
         self._waiting_bytes = 0
         self._taken: list[Message] = []
         self._may_come_again: set[tuple[int, str, bytes]] = set()
+        self._offer = _Offer()
         self._results: deque[_Result] = deque()
         self._in_flight: dict[int, _Result] = {}
         self._results_done = 0
@@ -113,8 +127,7 @@ class Broker:
     def publish(self, model: str, kind: str, fields: dict[str, Any]) -> None:
         payload = msgspec.json.encode({"model": model} | fields)
         self._results.append(_Result(self._topics.result(model, kind), payload, kind))
-        if len(self._in_flight) < _RESULTS_IN_FLIGHT:
-            self._send_results()
+        if len(self._in_flight) < self._offer.in_flight:
             self._watch()
 
     async def delivered(self) -> None:
@@ -179,10 +192,11 @@ class Broker:
     @property
     def _has_room(self) -> bool:
         """Reading goes on in any case while results are awaited, since their answers come the same way."""
-        return self._waiting_bytes < _MAX_WAITING_BYTES or bool(self._awaited and self._taken)
+        return self._waiting_bytes < _MAX_WAITING_BYTES or bool(self._awaited)
 
     def _watch(self) -> None:
         if client := self._client:
+            self._send_results(client)
             loop, link = asyncio.get_running_loop(), self._descriptor
             loop.add_reader(link, self._read) if self._has_room else loop.remove_reader(link)
             loop.add_writer(link, self._write) if client.want_write() else loop.remove_writer(link)
@@ -197,18 +211,14 @@ class Broker:
             self._step(self._client.loop_write)
 
     def _read(self) -> None:
-        client = self._client
-        assert client
-        client.loop_read()
-        while client.has_unread and self._client:
-            client.loop_read()
+        assert self._client
+        self._step(self._client.read_all)
         if self.waiting:
             self.has_news.set()
-        self._send_results()
         self._write()
 
     def _on_connect(
-        self, client: paho.Client, _: Any, flags: paho.ConnectFlags, reason: ReasonCode, __: Any
+        self, client: paho.Client, _: Any, flags: paho.ConnectFlags, reason: ReasonCode, offered: Any
     ) -> None:
         if reason == "Unsupported protocol version":
             self._refuse("does not speak this version of MQTT; see --protocol")
@@ -220,8 +230,14 @@ class Broker:
             )
         else:
             self._is_accepted, self._has_session = True, flags.session_present
+            self._offer = _Offer(
+                min(getattr(offered, "MaximumQoS", 1), 1),
+                bool(getattr(offered, "RetainAvailable", True)),
+                min(getattr(offered, "ReceiveMaximum", _RESULTS_IN_FLIGHT), _RESULTS_IN_FLIGHT),
+            )
             self._trouble = "is gone, or another bridge has connected with the same --client-id"
             if self._has_subscribed and not self._has_session:
+                self._may_come_again.clear()
                 _log.warning("the broker has lost the bridge's session, and any messages that it held for it")
             options = SubscribeOptions(
                 1, noLocal=True, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB
@@ -256,22 +272,31 @@ class Broker:
         elif is_retained and self._has_session:
             # It may have overtaken the messages that the broker kept, and would make them all late.
             message.outcome = "ignored"
+        elif self._may_come_again and packet_id and not (is_resent or is_retained):
+            self._may_come_again.clear()  # What is resent comes first, and its packet ids will be used again.
         self.waiting.append(message)
         self._waiting_bytes += len(topic) + len(payload) + _MESSAGE_BYTES
 
-    def _send_results(self) -> None:
-        while (
-            self._client and self._is_accepted and self._results and len(self._in_flight) < _RESULTS_IN_FLIGHT
-        ):
+    def _send_results(self, client: QuickClient) -> None:
+        while self._is_accepted and self._results and len(self._in_flight) < self._offer.in_flight:
+            # One that has gone unanswered before goes alone, so that no other is blamed with it.
+            if any(each.tries > 1 for each in self._in_flight.values()):
+                break
+            if self._in_flight and self._results[0].tries:
+                break
             result = self._results.popleft()
-            sent = self._client.publish(result.topic, result.payload, qos=1, retain=result.kind == "state")
+            result.tries += 1
+            is_retained = result.kind == "state" and self._offer.retains
+            sent = client.publish(result.topic, result.payload, self._offer.qos, is_retained)
             self._in_flight[sent.mid] = result
 
     def _on_publish(self, client: paho.Client, _: Any, packet_id: int, reason: ReasonCode, __: Any) -> None:
-        result = self._in_flight.pop(packet_id)
-        if reason.is_failure:
+        self._finish(self._in_flight.pop(packet_id), str(reason) if reason.is_failure else None)
+
+    def _finish(self, result: _Result, refusal: str | None) -> None:
+        if refusal:
             metrics.REFUSED.inc()
-            _log.warning("the broker refused a result on %s (%s)", result.topic, reason)
+            _log.warning("the broker refused a result on %s (%s)", result.topic, refusal)
         else:
             metrics.PUBLISHED.labels(result.kind).inc()
         self._results_done += 1
@@ -284,11 +309,14 @@ class Broker:
         loop.remove_writer(self._descriptor)
         self._client = self.connected_since = None
         metrics.BROKER_CONNECTED.set(0)
-        self._results.extendleft(reversed(self._in_flight.values()))
-        self._in_flight.clear()
+        while self._in_flight:
+            if (result := self._in_flight.popitem()[1]).tries < _MOST_TRIES:
+                self._results.appendleft(result)
+            else:
+                self._finish(result, f"the connection ended each of the {_MOST_TRIES} times that it was sent")
         # These are still learned, as the broker may have lost them. If it has not, it sends them again.
-        if unacknowledged := [message for message in (*self._taken, *self.waiting) if message.packet_id]:
-            self._may_come_again = {(each.packet_id, each.topic, each.payload) for each in unacknowledged}
-        for message in unacknowledged:
-            message.packet_id = 0
+        for message in (*self._taken, *self.waiting):
+            if message.packet_id:
+                self._may_come_again.add((message.packet_id, message.topic, message.payload))
+                message.packet_id = 0
         self._ended.set()

@@ -1,5 +1,6 @@
 """paho's client, with less work for each message that it receives. This alone builds on paho's internals."""
 
+import logging
 import struct
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,8 @@ from paho.mqtt.properties import VariableByteIntegers
 _READ_BYTES = 2**16
 _pack_acknowledgement = struct.Struct("!BBH").pack
 
+_log = logging.getLogger(__name__)
+
 
 class QuickClient(paho.Client):
     """paho makes three system calls to read a message and one to acknowledge it. Here many share one."""
@@ -19,10 +22,16 @@ class QuickClient(paho.Client):
 
     _buffer, _position = b"", 0
 
-    @property
-    def has_unread(self) -> bool:
-        """Whether `loop_read` has more to do, though the socket may not say so."""
-        return self._position < len(self._buffer)
+    def read_all(self) -> None:
+        """Deal with every packet of one read, since the socket will not tell of those again."""
+        try:
+            self.loop_read()
+            while self._position < len(self._buffer) and self.socket():
+                self.loop_read()
+        except (KeyError, ValueError) as error:
+            # Mosquitto refuses a large message with a reason that paho does not know, and cannot get past.
+            _log.warning("the broker sent a packet that cannot be read: %s", error)
+            self._sock_close()
 
     def acknowledge(self, packet_ids: Sequence[int]) -> None:
         packets = b"".join([_pack_acknowledgement(paho.PUBACK, 2, number) for number in packet_ids])

@@ -11,6 +11,7 @@ from tests.machines import SENSORS, pump, with_step
 from tests.mqtt.plant import START, assert_learned, rows_of, wait_for_rows
 
 
+@pytest.mark.slow
 def test_nothing_is_acknowledged_while_the_daemon_is_away(start_daemon, new_bridge, broker, peer):
     daemon, x = start_daemon(), pump(40)
     bridge = new_bridge(broker, daemon, "--topic", "plant/{model}", "--timeout", 1).start()
@@ -34,6 +35,38 @@ def test_nothing_is_acknowledged_while_the_daemon_is_away(start_daemon, new_brid
     peer.send("plant/p", *untimed[20:])
     daemon.start()
     assert bridge.outcomes(40) == {"taken": 30, "repeated": 10}
+    with somstream.Client(daemon.endpoint, timeout=120) as client:
+        assert_learned(client, "p", x, SENSORS)
+
+
+@pytest.mark.parametrize(
+    "limit", ["max_packet_size", pytest.param("message_size_limit", marks=pytest.mark.slow)]
+)
+def test_a_result_that_the_broker_will_never_take_stops_nothing(
+    limit, start_broker, new_bridge, daemon, client, ending
+):
+    broker = start_broker(f"{limit} 400")
+    bridge, peer = new_bridge(broker, daemon, "--topic", "plant/{model}").start(), Peer(broker)
+    ending.enter_context(closing(peer))
+    peer.send(f"plant/{limit}", "x" * 350, "offline", *rows_of(x := pump(3).round(2)))
+    assert peer.wait_for(f"somstream/{limit}/error")[0]["payload"] == "offline"
+    eventually(lambda: bridge.metrics().value("mqtt_unacknowledged_messages") == 0)
+    wait_for_rows(client, limit, 3)
+    assert_learned(client, limit, x, SENSORS)
+    assert bridge.metrics().value("mqtt_refused_results_total") == 1
+
+
+@pytest.mark.slow
+def test_it_reads_only_so_far_ahead_of_the_daemon(start_daemon, new_bridge, broker, peer):
+    daemon, x = start_daemon(), pump(150)
+    bridge = new_bridge(broker, daemon, "--topic", "plant/{model}", "--timeout", 1).start()
+    daemon.kill()
+    peer.send("plant/p", *(row | {"note": "x" * 10**6} for row in rows_of(x)))
+    eventually(lambda: bridge.metrics().value("mqtt_unacknowledged_messages") > 64)
+    eventually(lambda: bridge.log.count("trying again") > 2)
+    assert bridge.metrics().value("mqtt_unacknowledged_messages") < 140  # One round's, and the next's.
+    daemon.start()
+    assert bridge.outcomes(150) == {"taken": 150}
     with somstream.Client(daemon.endpoint, timeout=120) as client:
         assert_learned(client, "p", x, SENSORS)
 

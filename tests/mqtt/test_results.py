@@ -1,5 +1,6 @@
 """What the bridge publishes."""
 
+import json
 from contextlib import closing
 
 from tests.brokers import Peer
@@ -31,6 +32,14 @@ def test_incidents_and_states_are_published_also_after_an_absence(start_bridge, 
     assert {each["state"] for each in peer.heard["somstream/watched/state"]} == {1, 2}
     with closing(Peer(broker)) as newcomer:
         assert newcomer.wait_for("somstream/watched/state")[0]["state"] == now.id
+
+
+def test_results_keep_to_what_the_broker_offers(start_broker, new_bridge, daemon, ending):
+    broker = start_broker("retain_available false", "max_qos 0")
+    new_bridge(broker, daemon, "--topic", "plant/{model}").start()
+    peer = ending.enter_context(closing(Peer(broker)))
+    peer.client.publish("plant/plain", json.dumps(rows_of(pump(3000))))
+    assert peer.wait_for("somstream/plain/state")[0]["model"] == "plain"
 
 
 def test_codes_and_labels_are_published_on_request(start_bridge, peer, client):
