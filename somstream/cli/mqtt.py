@@ -173,7 +173,10 @@ def _broker(flags: dict[str, Any]) -> BrokerSettings:
             f"other users could read a password in --broker; give --password-file or {_PASSWORD}"
         )
     username, file = flags["username"] or (url.username and unquote(url.username)), flags["password_file"]
-    password = file.read_text("utf-8").rstrip("\r\n") if file else os.environ.get(_PASSWORD)
+    try:
+        password = file.read_text("utf-8-sig").rstrip("\r\n") if file else os.environ.get(_PASSWORD)
+    except UnicodeError:  # Its message would show a part of the password.
+        raise BadRequest("--password-file is not text in UTF-8") from None
     if password and not username:
         raise BadRequest("a password needs --username")
     if not is_secure and (flags["cafile"] or flags["certfile"] or flags["keyfile"]):

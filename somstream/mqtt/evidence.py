@@ -36,6 +36,7 @@ class Evidence:
 
     def weigh(self, cells: Sequence[Any], least: int) -> Role:
         """Its role so far. It is `EMPTY` until it has shown anything, or `least` readings."""
+        number: float | None
         for cell in cells:
             if cell is None:
                 continue

@@ -121,6 +121,8 @@ class Fields:
 
     def unknown_among(self, names: Iterable[str]) -> list[str]:
         """Those that the model and the flags leave open. Each needs `consider`."""
+        if len(self._unused) > MAX_TAGS:
+            self._unused.clear()  # Keys that are ids or times would never end.
         if new := {*names} - self.used.keys() - self._unused - self._doubtful.keys():
             self._match(new)
         return sorted({*names} - self.used.keys() - self._unused)
@@ -129,7 +131,7 @@ class Fields:
         """Use a field from now on if these, its next cells, show that it has readings."""
         if name not in self._doubtful:
             if len(self._doubtful) >= MAX_TAGS:
-                self._doubtful.clear()  # Keys that are ids or times would never end.
+                self._doubtful.clear()
             self._doubtful[name] = Evidence(name, self._notation)
         evidence = self._doubtful[name]
         # One stray key must not become a feature for good.
@@ -205,7 +207,7 @@ class Fields:
 
     def _add(self, name: str) -> None:
         flags = self._flags
-        if self._target.features and len(self.used) >= MOST_FEATURES:
+        if len(self.used) >= (MOST_FEATURES if self._target.features else MAX_TAGS):
             self._unused.add(name)
             self._tell(f"it takes no further field, as a monitor watches at most {MOST_FEATURES}")
             return

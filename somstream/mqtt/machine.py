@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from somstream.mqtt.fields import Choice, Fields
 from somstream.mqtt.messages import Record
+from somstream.mqtt.payloads import BARE
 from somstream.mqtt.settings import Settings
 from somstream.mqtt.store import Store
 from somstream.mqtt.target import Rows, Target, Taught
@@ -60,8 +61,12 @@ class Machine:
         """The values of the fields that are used. A record that is refused gets an infinite time."""
         fields, rows = self._fields, [record.cells for record in records]
         names = set[str]().union(*rows)
-        for name in fields.unknown_among(names):
-            fields.consider(name, [row.get(name) for row in rows])
+        for name in sorted(fields.unknown_among(names), key=BARE.__eq__):
+            cells = [row.get(name) for row in rows]
+            if name == BARE and (self.target.features or fields.used):
+                # Among whole rows, a bare 1 or 0 is how a device says that it is online or offline.
+                cells = [cell if len(row) > 1 else None for cell, row in zip(cells, rows, strict=True)]
+            fields.consider(name, cells)
         columns, has_reading = {}, np.zeros(len(rows), bool)
         for name in sorted(names & fields.used.keys(), key=_order_of_features):
             values, faults = fields.values(name, [row.get(name) for row in rows])

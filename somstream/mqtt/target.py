@@ -159,8 +159,8 @@ class Target:
                 taught.refused.update(dict.fromkeys(range(start, stop), error.message))
             return
         metrics.ROWS.inc(batch.count - (learned.skipped or 0))
-        if is_timed:
-            self.latest = float(times[-1])
+        if is_timed:  # If someone else has taught it later rows, the next ones are to be reported as late.
+            self.latest = await self.mark() if learned.skipped else float(times[-1])
         if learned.version is not None:
             taught.answers.extend(_answers("code", learned, times, "version", "code", "distance", "novelty"))
         if labels is not None:

@@ -19,18 +19,7 @@ from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.times import datetime_of, seconds_of
 
-_USUAL_KEYS = (
-    "time",
-    "timestamp",
-    "ts",
-    "Time",
-    "Timestamp",
-    "timeStamp",
-    "TimeStamp",
-    "TIME",
-    "TIMESTAMP",
-    "TS",
-)
+_USUAL_KEYS = "time timestamp ts Time Timestamp timeStamp TimeStamp TIME TIMESTAMP TS".split()  # noqa: SIM905
 """`Ts` is more often a temperature."""
 _LAST_SECOND = 4e9
 _MAX_JUMP = 600.0  # seconds
@@ -59,6 +48,10 @@ class Times:
             times[others] = self._read_slowly(table)
             for row in np.flatnonzero(np.isinf(times)).tolist():
                 records[row].message.refuse("bad", self._fault(table.loc[[row]]))
+        # A misspelled flag would otherwise leave all rows without a time, and so not learned exactly once.
+        for row in np.flatnonzero(np.isnan(times)).tolist() if self._flags.time and self._keys else ():
+            records[row].message.refuse("bad", f"it has no field {self._keys[0]!r}, which --time names")
+            times[row] = math.inf
         return times
 
     def _read_slowly(self, table: pd.DataFrame) -> Floats:

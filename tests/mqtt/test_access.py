@@ -43,6 +43,7 @@ def test_it_takes_tls_and_a_password_and_refuses_what_it_cannot_trust(
     assert "another bridge is running" in second.log
 
 
+@pytest.mark.slow
 def test_a_key_that_may_not_write_loses_nothing_and_one_that_may_not_configure_goes_on(
     start_daemon, new_bridge, broker, peer, tmp_path
 ):
@@ -74,6 +75,7 @@ def test_a_key_that_may_not_write_loses_nothing_and_one_that_may_not_configure_g
         (f"--cafile {__file__}", "are for TLS"),
         (f"--broker mqtts://127.0.0.1:1 --cafile {__file__}", "not a fitting PEM file"),
         (f"--password-file {__file__}", "needs --username"),
+        (f"--username me --password-file {sys.executable}", "not text in UTF-8"),
         ("--set shap=4,4", "shap"),
         ("--set window=64", "not a signal"),
         ("--time-format %Q", "--time-format"),

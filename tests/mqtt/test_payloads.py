@@ -68,6 +68,8 @@ def test_bad_and_late_messages_are_reported_and_stop_nothing(start_bridge, peer,
         ("1" * (2**20 + 1), "over 1,048,576 bytes"),
         ({"status": "online"}, "no reading"),
         ({"stray": 1}, "no reading"),
+        ("0", "no reading"),
+        ("1", "no reading"),
         ({"a.b": 1, "a": {"b": 2}}, "both named 'a.b'"),
         (rows[5] | {"heat": "ERR"}, "field 'heat' has 'ERR', which is not a number"),
         (rows[5] | {"time": "soon"}, "'soon' is not a time"),
@@ -80,7 +82,7 @@ def test_bad_and_late_messages_are_reported_and_stop_nothing(start_bridge, peer,
     peer.send("plant/noisy", *rows[:2])
     bridge.outcomes(2)
     peer.send("plant/noisy", *(payload for payload, _ in faults), rows[0], rows[1], "", *rows[2:])
-    assert bridge.outcomes(25) == {"taken": 6, "bad": 14, "late": 2, "repeated": 2, "ignored": 1}
+    assert bridge.outcomes(27) == {"taken": 6, "bad": 16, "late": 2, "repeated": 2, "ignored": 1}
     assert_learned(client, "noisy", x, SENSORS)
     errors = peer.wait_for("somstream/noisy/error", len(faults))
     for error, (_, fault) in zip(errors, faults, strict=True):
@@ -93,6 +95,13 @@ def test_bad_and_late_messages_are_reported_and_stop_nothing(start_bridge, peer,
         "payload": "offline",
     }
     assert bridge.metrics().value("mqtt_rows_total") == 6
+
+    # The daemon passes over the first row that is behind someone else's, and so the bridge learns of those.
+    client.model("noisy").learn(x[0], features=SENSORS, time=START + 100)
+    for count, row in enumerate(rows_of(x[:2], 50), 28):
+        peer.send("plant/noisy", row)
+        outcomes = bridge.outcomes(count)
+    assert (outcomes["late"], seen(client, "noisy")) == (3, 7)
 
 
 def test_a_later_field_is_added_but_not_one_that_the_model_was_made_without(start_bridge, peer, client):
@@ -137,10 +146,13 @@ def test_the_flags_of_files_name_fields(start_bridge, peer, client):
     assert_learned(client, "flagged", learned, ["mode", "wind", "rate(kwh)", "heat"])
 
     # The daemon takes 256 words for a feature. It refuses the rows past those, and no others.
-    words = [{"mode": f"word{number}", "heat": 1} for number in range(256)]
-    peer.send("plant/flagged", [*words, {"mode": "run", "heat": 2}])
+    modes = [*(f"word{number}" for number in range(256)), "run"]
+    peer.send("plant/flagged", [{"mode": mode, "at": 1773464421 + row} for row, mode in enumerate(modes)])
     assert bridge.outcomes(4) == {"taken": 3, "bad": 1}
     assert seen(client, "flagged") == 3 + 254 + 1
+
+    peer.send("plant/flagged", {"heat": 1})
+    assert "no field 'at', which --time names" in peer.wait_for("somstream/flagged/error", 2)[1]["error"]
 
 
 def test_retained_messages_and_its_own_results_are_not_learned_again(start_bridge, peer, client):
