@@ -2,7 +2,8 @@
 
     python -m benchmarks.speed [--only SECTION]... [--data DATA] [--chart FILE]
 
-It needs Linux, wrk and a machine with nothing else to do. Without DATA, it leaves out the rows on real data.
+It needs Linux, wrk, Mosquitto and a machine with nothing else to do.
+Without DATA, it leaves out the rows on real data.
 Rows that do not meet their targets are listed afterwards, on standard error.
 """
 
@@ -20,6 +21,7 @@ from benchmarks import (
     speed_daemon,
     speed_http,
     speed_in_process,
+    speed_mqtt,
     speed_one_sample,
     speed_real_encode,
     speed_real_learn,
@@ -59,6 +61,7 @@ GENERATED_SECTIONS = (
     speed_daemon.scraping,
     speed_daemon.starting,
     speed_http.http,
+    speed_mqtt.mqtt,
     speed_commands.commands,
     speed_commands.report,
     speed_commands.cold_demo,

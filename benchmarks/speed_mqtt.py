@@ -5,6 +5,7 @@
 Mosquitto is first given all the messages for a subscriber that is away, so that no publisher sets the pace or
 takes a core. The clock runs from the subscriber's connection to its last acknowledgement. For the bridge,
 every row is by then learned and on the daemon's disk. Each machine's model has learned some rows before.
+The peer has paho's defaults, and so MQTT 3.1.1 and the broker's window of 20 messages.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import count, islice
 from pathlib import Path
@@ -116,29 +117,24 @@ def compare(what: str, topic: str, source: Iterator[tuple[str, str]], messages: 
     return Row(what, rates[0], f"{rates[1]}, bare paho", min(bare[1:]) / min(ours[1:])[0], "x", 0.5)
 
 
+def mqtt(messages: int = 200_000, machines: int = 100, rounds: int = 3) -> Iterator[Row]:
+    for what, topic, source in (
+        ("rows of 5 sensors from 1 machine", "plant/{model}", whole_rows(1)),
+        (f"rows of 5 sensors from {machines} machines", "plant/{model}", whole_rows(machines)),
+        (f"single readings from {machines} machines", "plant/{model}/{feature}", single_readings(machines)),
+    ):
+        yield compare(f"MQTT at QoS 1, {what}", topic, source, messages, rounds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--messages", type=int, default=200_000, help="in each round")
     parser.add_argument("--machines", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=3)
-    given = parser.parse_args()
-    cases: list[tuple[str, str, Callable[[int], Iterator[tuple[str, str]]], int]] = [
-        ("Rows of 5 sensors from 1 machine", "plant/{model}", whole_rows, 1),
-        (f"Rows of 5 sensors from {given.machines} machines", "plant/{model}", whole_rows, given.machines),
-        (
-            f"Single readings from {given.machines} machines",
-            "plant/{model}/{feature}",
-            single_readings,
-            given.machines,
-        ),
-    ]
-    rows = [
-        compare(what, topic, source(machines), given.messages, given.rounds)
-        for what, topic, source, machines in cases
-    ]
-    print("| messages at QoS 1 | somstream | peer | ratio |\n|---|---|---|---|", *rows, sep="\n")
-    if shortfalls := [row.shortfall for row in rows if row.shortfall]:
-        sys.exit("\n".join(shortfalls))
+    for row in mqtt(**vars(parser.parse_args())):
+        print(row, flush=True)
+        if row.shortfall:
+            print(row.shortfall, file=sys.stderr)
 
 
 if __name__ == "__main__":
