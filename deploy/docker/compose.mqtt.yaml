@@ -30,7 +30,7 @@ services:
         - -c
         - >-
           from urllib.request import urlopen;
-          assert b'somstream_mqtt_broker_connected 1' in urlopen('http://127.0.0.1:9767/metrics', timeout=5).read()
+          assert b'somstream_mqtt_broker_connected 1.0' in urlopen('http://127.0.0.1:9767/metrics', timeout=5).read()
     read_only: true
     tmpfs: [/tmp]
     stop_grace_period: 30s

@@ -14,24 +14,24 @@ import somstream
 from somstream.cli import main
 from tests.daemon.monitoring.programs import run
 from tests.deploy.recipes import DEPLOY, ROOT, load, relocated, running, somstream_command
-from tests.mqtt.plant import seen, wait_for_rows
+from tests.mqtt.plant import START, wait_for_rows
 
 GUIDE = (ROOT / "docs/guides/mqtt.md").read_text("utf-8")
 BLOCKS = re.findall(r"^```sh\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
-    ("block", "model", "features"),
-    [(0, "pump1", ["heat", "motor.rpm"]), (1, "fan", ["heat", "flow"])],
+    ("block", "model", "rows", "features"),
+    [(0, "pump1", 2, ["heat", "motor.rpm"]), (1, "fan", 1, ["heat", "flow"])],
 )
-def test_the_guides_commands_teach_a_model(block, model, features, broker, daemon, client, tmp_path):
+def test_the_guides_commands_teach_a_model(block, model, rows, features, broker, daemon, client, tmp_path):
     start, *publishing, look = map(shlex.split, BLOCKS[block].replace("1883", str(broker.port)).splitlines())
     environment = {"SOMSTREAM_CONNECT": daemon.endpoint, "SOMSTREAM_MQTT_STATE": str(tmp_path)}
     with running(somstream_command(start[1:-1], tmp_path), tmp_path / "log", **environment) as (_, logged):
         logged("(subscribed)")
         for line in publishing:
             run(*line)
-        wait_for_rows(client, model, 2)
+        wait_for_rows(client, model, rows)
     assert list(client.model(model).describe().options["features"]) == features
     assert features[1] in CliRunner().invoke(main, look[1:], env=environment).output
 
@@ -45,6 +45,7 @@ def test_the_guides_commands_teach_a_model(block, model, features, broker, daemo
             [("zigbee2mqtt/zigbee2mqtt", {"power": 3, "linkquality": 90, "update": {"version": 2}})],
         ),
         ("ESPHome", [("ESPHome/sensor/power/state", "3")] * 2),
+        ("SenML", [("senml/SenML", [{"n": "power", "u": "W", "v": 3, "t": START + at} for at in (0, 1)])]),
     ],
 )
 def test_the_guides_flags_suit_their_devices(devices, messages, start_bridge, peer, client):
@@ -76,10 +77,15 @@ def test_the_unit_is_hardened_and_runs_with_the_guides_settings(broker, daemon, 
     assert state.stat().st_mode & 0o777 == 0o600
 
 
-def test_the_compose_service_learns_with_its_key_and_passes_its_health_check(
+def test_the_compose_service_learns_with_its_key_and_is_healthy_while_it_is_subscribed(
     broker, start_daemon, peer, tmp_path
 ):
     service = load("docker/compose.mqtt.yaml")["services"]["mqtt"]
+    assert "'/source[mqtt]'" in (DEPLOY / "docker/Dockerfile").read_text()
+    assert service["image"] == load("docker/compose.yaml")["services"]["somstream"]["image"]
+    [published] = service["ports"]
+    assert published.startswith("127.0.0.1:")
+    assert f"--http=0.0.0.0:{published.split(':')[2]}" in service["command"]
     keygen = re.search("keygen .*", BLOCKS[3])[0].split()
     subprocess.run(somstream_command(keygen, tmp_path), check=True, capture_output=True)
     keys, mount = tmp_path / "etc/somstream/keys", service["volumes"][1]
@@ -103,4 +109,6 @@ def test_the_compose_service_learns_with_its_key_and_passes_its_health_check(
         peer.send("plant/boxed", 1)
         with somstream.Client(daemon.endpoint, keys=keys / "bridge", timeout=120) as client:
             wait_for_rows(client, "boxed", 1)
-            assert seen(client, "boxed") == 1
+        broker.kill()
+        logged("(trying again)")
+        assert subprocess.run([sys.executable, "-c", check], capture_output=True).returncode == 1
