@@ -62,3 +62,9 @@ def test_codes_and_labels_are_published_on_request(start_bridge, peer, client):
     assert [(each["version"], each["code"]) for each in codes] == [
         (version, model.encode({"size": size}).code) for size in (9.2, 1.2)
     ]
+
+    peer.send(
+        "line/gate", [{"size": 1, "grade": True}, {"size": 9, "grade": 1}, {"size": 2, "grade": "TRUE"}]
+    )
+    bridge.outcomes(4)
+    assert sorted(map(repr, client.model("gate").describe().stats["classes"])) == ["1", "True"]
