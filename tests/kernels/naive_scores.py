@@ -120,7 +120,11 @@ class Scores:
         error = odds / odds.sum() - (np.arange(len(prior)) == label)
         for name, factor in terms.items():
             self.squares[name] += np.square(error * factor)
-            self.live[name] -= rate * error * factor / np.sqrt(self.squares[name])
+            first = min(5 / len(self.paired), 1) ** 2 if self.paired else 0.05
+            pace = (
+                2 if name == "bias" or name[0] == "slope" else np.minimum(first + 5 * abs(self.live[name]), 2)
+            )
+            self.live[name] -= rate * pace * error * factor / np.sqrt(self.squares[name])
 
     def follow_change(self):
         self.events["handed to the vote"] += 1

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from somstream import LVQ, SOM, BadRequest, Encoder
@@ -42,6 +43,16 @@ def test_one_failure_in_a_hundred_is_ranked_nearly_as_by_the_true_chances():
     assert 0.005 < y.mean() < 0.015 and len(set(chances)) > 0.99 * len(chances)
     assert roc_auc_score(truth, chances) > roc_auc_score(truth, best) - 0.02
     assert chances.mean() == pytest.approx(best.mean(), rel=0.25)
+
+
+@pytest.mark.parametrize("dim", [10, 30, 100])
+def test_many_weak_features_are_ranked_nearly_as_by_logistic_regression(dim):
+    rng = np.random.default_rng(dim)
+    x = rng.normal(size=(10_000, dim))
+    y = rng.logistic(size=len(x)) < x @ rng.normal(0, 2 / dim**0.5, dim) - 2.5
+    best = LogisticRegression().fit(x[:5000], y[:5000]).decision_function(x[5000:])
+    chances = chance_of_true(taught(x[:5000], y[:5000]), x[5000:])
+    assert roc_auc_score(y[5000:], chances) > roc_auc_score(y[5000:], best) - 0.02
 
 
 @pytest.mark.parametrize("order", [0, 1, -1], ids=["shuffled", "rare last", "rare first"])

@@ -7,6 +7,9 @@ a row of a table that has a lane for each class, and what to multiply it by.
 A table's rows are the bias, the products and then each column's knots. The table that takes the steps ends
 with a slope for each column, which lets all its knots learn at once. Answers come from its running mean, in
 which the slopes have been added to the knots.
+
+Knots and products are many, and most have nothing to learn but noise. So a term's steps start short, and
+lengthen as it grows.
 """
 
 from typing import NamedTuple
@@ -27,6 +30,9 @@ _SPACING = 2 * REACH / (KNOTS - 1)
 _PAIR_LANES = 16
 _PAIR_GAIN = 1.5
 _FARTHEST = 1e6
+_FULL_PACE, _LEAST_PACE = 2.0, 0.05
+_PACE_GAIN = 5.0  # for each unit of a term's size
+_FEW_NUMBERS = 5  # With no more, the knots and products are too few to add up to much noise.
 
 
 class Curves(NamedTuple):
@@ -46,6 +52,8 @@ class Terms(NamedTuple):
     """Both have a slot for each sample that is listed at once. A slot of factors ends in spare room."""
     sums: Array
     """[2, lane]: the sum of the terms, and while learning, the error."""
+    first_paces: Array
+    """What each term's steps are multiplied by while it is 0."""
 
 
 def first_knot(paired: int) -> int:
@@ -58,7 +66,10 @@ def new_terms(curves: Curves, classes: int, slots: int = 1) -> Terms:
     rows = aligned((slots, round_up(start + fixed, 4)), np.int32)
     factors = aligned((slots, rows.shape[1] + 2 * _PAIR_LANES), np.float32)
     rows[:, start : start + fixed], factors[:, start] = np.arange(fixed), 1
-    return Terms(rows, factors, aligned((2, round_up(classes, WIDTH)), np.float32))
+    paired = len(curves.paired)
+    paces = np.full(rows.shape[1], min(_FEW_NUMBERS / paired, 1) ** 2 if paired else _LEAST_PACE, np.float32)
+    paces[: start // 3] = paces[start] = _FULL_PACE  # the slopes and the bias
+    return Terms(rows, factors, aligned((2, round_up(classes, WIDTH)), np.float32), paces)
 
 
 @inline
@@ -111,7 +122,7 @@ def set_prior(terms: Terms, label: int, weight: float) -> None:
 @inline
 def step(live: Array, squares: Array, terms: Terms, label: int, classes: int, rate: float) -> None:
     """One AdaGrad step down the log loss. Since it allows for the prior, curves hold likelihood ratios."""
-    (rows, factors, sums), width, errors = terms, live.shape[1], terms.sums.shape[1]
+    (rows, factors, sums, first_paces), width, errors = terms, live.shape[1], terms.sums.shape[1]
     add_up(live, terms, 0, 0, classes)
     highest, all_odds = load(sums, 0, WIDTH), lanes.splat(0, np.float32, WIDTH)
     for lane in range(WIDTH, classes, WIDTH):
@@ -131,7 +142,10 @@ def step(live: Array, squares: Array, terms: Terms, label: int, classes: int, ra
                 cell, slope = item(rows, at) * width + lane, error * item(factors, at)
                 square = fma(slope, slope, load(squares, cell, WIDTH))
                 store(squares, cell, square)
-                store(live, cell, load(live, cell, WIDTH) - rate * slope / lanes.square_root(square))
+                value = load(live, cell, WIDTH)
+                pace = fma(lanes.absolute(value), _PACE_GAIN, item(first_paces, at))
+                length = rate * lanes.minimum(pace, _FULL_PACE) / lanes.square_root(square)
+                store(live, cell, value - length * slope)
 
 
 @inline
