@@ -235,7 +235,7 @@ class LvqOptions(PointOptions, kw_only=True):
 
     rule: Literal["auto", "lvq1", "olvq1", "lvq2.1", "lvq3", "glvq", "gmlvq"] = "auto"
     units: Count = 1024
-    class_weight: Literal["balanced"] | dict[str, Annotated[float, Meta(ge=1e-30, le=1e30)]] | None = None
+    class_weight: Literal["balanced"] | dict[str, Positive] | None = None
     """By `label_text`."""
 
     @property

@@ -36,6 +36,16 @@ def test_model_files_open(folder):
 
 
 @FORMATS
+def test_a_stored_classifier_takes_class_weights_before_it_learns_again(folder):
+    model, expected = somstream.load(folder / "lvq.model"), expected_in(folder)["lvq"]
+    model.pin(None)
+    for label in set(expected["label"]):
+        model.configure(class_weight={label: 1e9})
+        assert set(model.classify(expected["x"]).label) == {label}
+    assert len(set(expected["label"])) > 1
+
+
+@FORMATS
 def test_a_state_folder_opens(folder, start_daemon, tmp_path):
     expected = expected_in(folder)
     daemon = start_daemon(state=shutil.copytree(folder / "state", tmp_path / "state"))

@@ -103,6 +103,20 @@ def test_a_weight_waits_for_its_class_and_follows_a_new_name_but_no_merge():
     assert set(model.classify(x).label) == {2}
 
 
+@pytest.mark.parametrize("weight", [1e-30, 1e30])
+def test_any_allowed_weight_can_be_stored(weight):
+    x, y = blobs(300)
+    model = taught(x, y, class_weight={1: weight})
+    assert (from_bytes(model.to_bytes(True)).classify(x).label == model.classify(x).label).all()
+
+
+def test_given_prototypes_take_weights_at_once_and_stay_sure_as_they_begin_to_learn():
+    centers = 10 * np.eye(20)
+    given = {"weights": centers, "labels": list(range(20)), "scale": "none"}
+    assert set(LVQ(**given, class_weight={3: 1e9}).classify(centers).label) == {3}
+    assert taught(centers[:5], range(5), **given).classify(centers).confidence.min() > 0.95
+
+
 @pytest.mark.parametrize("key", [True, "true", "True"])
 @pytest.mark.parametrize("kind", [bool, str])
 def test_a_weight_finds_a_boolean_however_it_is_spelled(key, kind):

@@ -65,6 +65,7 @@ class AutoLvqLearner(LvqLearner):
 
     def learn_in_round(self, x: Floats, classes: Array, seen: int, distances: Floats) -> None:
         if self._learn_auto is None:
+            self._begin_scores()
             rule = self.prototypes, self.training, self.reservoir.by_class, self.query, self._recent
             parts = *rule, self._scores.scoring
             compiled = bound(learn_auto, None, *parts, 0.0, self.options.seed, x, classes, distances)
@@ -75,6 +76,14 @@ class AutoLvqLearner(LvqLearner):
         self._scores.make_room(len(classes))
         self._scores.weigh(classes)
         self._learn_auto = None
+        if self.options.class_weight:
+            self._begin_scores()
+
+    def _begin_scores(self) -> None:
+        """Prototypes that came without scores answer as they did, until they learn or get weights."""
+        if self.size and not self._scores.has_begun:
+            by_class, sure = self.reservoir.by_class, self.training.calibration[-1, 1]
+            self._scores.begin_with_vote(np.maximum(by_class.counts, by_class.kept), sure)
 
     def follow_spread(self, spread: Spread) -> None:
         self._scores.refit(spread)

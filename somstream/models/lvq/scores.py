@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from somstream.kernels.lvq.blend import COUNT, HIGHEST, LOWEST, ODDS, OPINIONS, TOTAL, WEIGHT, Blend
+from somstream.kernels.lvq.blend import (
+    BY_VOTE,
+    COUNT,
+    FLOOR,
+    HIGHEST,
+    LOWEST,
+    NOISE,
+    ODDS,
+    OPINIONS,
+    TOTAL,
+    WEIGHT,
+    Blend,
+)
 from somstream.kernels.lvq.curves import HALFWAY, KNOTS, REACH, first_knot, new_terms
 from somstream.kernels.lvq.scoring import CHANGED_AT, IS_BALANCED, LAST_LABEL, Scoring
 from somstream.kernels.vectors.lanes import WIDTH, aligned, round_up
@@ -31,6 +43,7 @@ from somstream.models.state import State, fill
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.labels import Label, label_text
+from somstream.protocol.limits import MAX_MAGNITUDE
 from somstream.protocol.options import LvqOptions
 
 _FIRST_LEVELS = 0.6, 0.5, 0.0, 0.02
@@ -66,6 +79,11 @@ class Scores:
     @property
     def blend(self) -> Blend:
         return self.scoring.blend
+
+    @property
+    def has_begun(self) -> bool:
+        """Not while the model has only prototypes that it was given, or that 0.1.0 learned."""
+        return bool(self._levels[TOTAL])
 
     @property
     def _tables(self) -> dict[str, Array]:
@@ -124,8 +142,7 @@ class Scores:
         return Blend(copy, self._levels.copy(), self._classes[: self.class_count].copy())
 
     def describe(self) -> dict[str, Any]:
-        """Nothing while the model has only prototypes that it was given."""
-        if not self._levels[TOTAL]:
+        if not self.has_begun:
             return {}
         classes, table = self._classes[: self.class_count], self._tables["mean"]
         return {
@@ -153,6 +170,16 @@ class Scores:
             shares = counts / counts.sum()
             tables["squares"] += min(counts.sum(), self.withheld.horizon) * shares * (1 - shares) / KNOTS
 
+    def begin_with_vote(self, counts: Integers, sure: float) -> None:
+        """For prototypes whose unanimous vote has the chance `sure`. The curves have yet to earn a say."""
+        miss = np.clip(1 - sure, LOWEST[NOISE], HIGHEST[NOISE])
+        odds = (1 - miss) / miss * max(np.count_nonzero(counts) - 1, 1)
+        by_vote = max(np.log(odds) / np.log(1 + 1 / FLOOR), LOWEST[BY_VOTE])
+        self._levels[:] = by_vote, 0, 0, LOWEST[NOISE], counts.sum()
+        weights = 1 / np.maximum(counts, 1) if self._streak[IS_BALANCED] else self._classes[:, WEIGHT]
+        self._classes[:] = class_table(counts, weights)
+        self._streak[CHANGED_AT] = counts.sum()
+
     def relabel(self, new_index: Integers) -> None:
         """Classes that merge get the mean of their curves, by their counts."""
         before, counts, kept = self._tables, self._classes[:, COUNT].copy(), np.flatnonzero(new_index >= 0)
@@ -176,7 +203,7 @@ class Scores:
             "squares": (tables["squares"], 1, 1e30),
             "frame": (self._frame[:IS_WORD], -1e100, 1e100),
             "levels": (self._levels[:TOTAL], LOWEST, HIGHEST),
-            "classes": (classes, 0, 2**62),
+            "classes": (classes, 0, MAX_MAGNITUDE),
             "curvature": (self._curvature[:OPINIONS], -1e30, 1e30),
             "streak": (self._streak, -1, 2**62),
         }
