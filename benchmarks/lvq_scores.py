@@ -1,6 +1,6 @@
 """How well a default LVQ ranks and how honest its scores are, on noisy and lopsided tables, beside River.
 
-    python -m benchmarks.lvq_scores DATA [--seeds N] [--first-seed N] [--peers]
+    python -m benchmarks.lvq_scores DATA [--seeds N] [--first-seed N] [--peers N] [--only TABLE]
 
 DATA/tables has adult.csv.gz, bank.csv.gz and ai4i.csv.gz. Every learner gets one pass.
 """
@@ -73,18 +73,20 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--peers", action="store_true", help="River too, with the first seed; takes minutes")
+    parser.add_argument("--peers", type=int, default=0, help="with how many of the seeds to run River; slow")
+    parser.add_argument("--only", action="append", choices=NAMES)
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    for name in NAMES:
+    for name in arguments.only or NAMES:
         tables = {seed: load(arguments.data, name, seed) for seed in seeds}
-        first = tables[seeds[0]]
         report(f"{name}, as it comes", [figures(table, ours(table, seed)) for seed, table in tables.items()])
         for order, by_class in {"shuffled": False, "sorted by class": True}.items():
             runs = [figures(each, ours(each.in_order(seed, by_class), seed)) for seed, each in tables.items()]
             report(f"{name}, {order}", runs)
         for title, peer in (peers() if arguments.peers else {}).items():
-            report(f"{name}, {title}", [figures(first, peer(first.in_order(seeds[0]), seeds[0]))])
+            first = list(tables.items())[: arguments.peers]
+            runs = [figures(each, peer(each.in_order(seed), seed)) for seed, each in first]
+            report(f"{name}, {title}", runs)
 
 
 if __name__ == "__main__":
