@@ -87,10 +87,10 @@ def encode(
     """
     if output is not None and table.is_at(output):
         raise click.UsageError("--output would overwrite the file that is being read")
-    router = Router(client, model, table, version=lambda own: version or own.codebook().version)
     if output is None or output.lower().endswith(".csv"):
         if tolerance or codes_only:
             raise click.UsageError("--tolerance and --codes-only are for a compact file; give --output FILE")
+        router = Router(client, model, table, version=lambda own: version or own.codebook().version)
         _save(_answers(router, "encode", version, extras), output or "-")
     elif extras or table.options.model_column:
         raise click.UsageError(
@@ -99,11 +99,10 @@ def encode(
     elif tolerance and codes_only:
         raise click.UsageError("codes keep no tolerance; give --tolerance or --codes-only")
     else:
-        from somstream.cli.compact import (
-            write_compact,
-        )  # It loads Numba, which the other answers do not need.
+        # It loads Numba, which the other answers do not need.
+        from somstream.cli.compact import write_compact
 
-        write_compact(router, output, version, tolerance, codes_only)
+        write_compact(client, model, table, output, version, tolerance, codes_only)
 
 
 @model_command

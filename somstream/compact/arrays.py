@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from somstream.compact.coding import Coder
-from somstream.compact.packing import Packer, Rows, with_words
+from somstream.compact.packing import Packer, Rows, arranged
 from somstream.compact.unpacking import Readings, read_compact
 from somstream.models import Encoder
-from somstream.models.features.layout import Layout
 from somstream.protocol.arrays import Array
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.samples import MAX_EXACT, Samples, arrange, require_suitable, within_range
+from somstream.protocol.samples import MAX_EXACT, Samples
 
 Tolerance = float | Sequence[float] | Mapping[Any, float]
 
@@ -54,7 +53,7 @@ def compress(
     if is_flat := _is_flat(x) and (book is None or book.feature_count == 1):
         x = x.to_frame() if isinstance(x, pd.Series) else np.asarray(x)[:, None]
     batch = Batch.read(x, time=time)
-    rows = Rows(batch.samples if book is None else _arranged(batch.samples, book), {}, batch.times)
+    rows = Rows(batch.samples if book is None else arranged(batch.samples, book), {}, batch.times)
     if not rows.samples.values.shape[1]:
         raise BadRequest("x has no columns")
     if book is None or tolerance is not None:
@@ -118,17 +117,6 @@ def _require_exact(x: Any) -> None:
         is_whole = hasattr(column, "dtype") and column.dtype.kind in "iu"
         if is_whole and ((column > MAX_EXACT) | (column < -MAX_EXACT)).any():
             raise BadRequest("x has an integer beyond 2^53, which a float cannot hold; give it as text")
-
-
-def _arranged(samples: Samples, book: Codebook) -> Samples:
-    """The version's features in its order, and then any others that have names."""
-    layout, names = Layout.of(book), book.features
-    if names and samples.features and set(names) & set(samples.features):
-        names += tuple(name for name in samples.features if name not in names)
-    samples = arrange(samples, len(names) if names else layout.count, names, book.ordered)
-    samples = layout.without_placeholders(within_range(samples, layout.missing))
-    require_suitable(samples, book.kind)
-    return with_words(samples, layout.words)
 
 
 def _by_key(tolerance: Any, samples: Samples) -> dict[str | None, float]:

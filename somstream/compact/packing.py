@@ -10,13 +10,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from somstream.compact.coding import Coder
-from somstream.compact.columns import Column, pack_column, pack_mask, pack_numbers, pack_text, pack_words
+from somstream.compact.columns import (
+    Column,
+    encoded_text,
+    pack_column,
+    pack_mask,
+    pack_numbers,
+    pack_text,
+    pack_words,
+)
 from somstream.compact.frames import MAGIC, MAX_ROWS, MAX_VALUES, Codes, End, Head, Part, write_frame
-from somstream.models.features.layout import FULL_TURN
+from somstream.models.features.layout import FULL_TURN, Layout
 from somstream.protocol.arrays import Array, Floats
+from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.limits import MAX_MAGNITUDE
-from somstream.protocol.samples import Samples, listed
+from somstream.protocol.samples import Samples, arrange, listed, require_suitable, within_range
 
 _PART_VALUES = 2**21
 _TIME_TOLERANCE = 5e-7  # which makes the step a microsecond
@@ -81,7 +90,9 @@ class Packer:
         """The rows or episodes, the bytes, the rows kept beside the codes, and the novel ones not kept."""
 
     def head(self, rows: Rows, is_flat: bool = False) -> Head:
-        """For these first rows. It also checks the tolerances."""
+        """For these first rows. It also checks the tolerances, and that their texts can be packed."""
+        for name, cells in rows.texts.items():
+            encoded_text(name, cells)
         names, width = rows.samples.features, rows.samples.values.shape[1]
         self._tolerances = _by_feature(self._tolerance, names, width)
         codebook = self._coder.stored() if self._coder else None
@@ -139,7 +150,18 @@ class Packer:
             yield column
 
 
-def with_words(samples: Samples, categories: Iterable[int]) -> Samples:
+def arranged(samples: Samples, book: Codebook) -> Samples:
+    """The version's features in its order, and then any others that have names."""
+    layout, names = Layout.of(book), book.features
+    if names and samples.features and set(names) & set(samples.features):
+        names += tuple(name for name in samples.features if name not in names)
+    samples = arrange(samples, len(names) if names else layout.count, names, book.ordered)
+    samples = layout.without_placeholders(within_range(samples, layout.missing))
+    require_suitable(samples, book.kind)
+    return _with_words(samples, layout.words)
+
+
+def _with_words(samples: Samples, categories: Iterable[int]) -> Samples:
     """With levels for these categories, even if they came as numbers, so that none is rounded."""
     if numbered := [each for each in categories if each not in (samples.levels or ())]:
         samples = replace(samples, values=samples.values.astype(np.float64))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import somstream
-from tests.cli.tables import FEATURES, frame_of, new_name, write_log
+from tests.cli.tables import FEATURES, frame_of, new_name, tone, write_log
 
 
 @pytest.fixture
@@ -51,6 +51,9 @@ def test_a_sensor_with_no_tolerance_stays_exact(run, faulty):
     [
         *((f"--tolerance '{text}'", 2, "is not like") for text in ("heat=0,5", "0,5", "heat", "1%", "")),
         ("--tolerance hot=1", 1, "unknown feature 'hot'"),
+        ("--tolerance time=1", 1, "unknown feature 'time'"),
+        ("--tolerance heat=1,HEAT=2", 1, "twice"),
+        ("--tolerance 1 --version abcdefabcdef", 1, "abcdefabcdef"),
         ("--tolerance -1", 1, "from 0"),
         ("--tolerance 1 --codes-only", 2, "codes keep no tolerance"),
         ("--tolerance 1 --output codes.csv", 2, "for a compact file"),
@@ -81,3 +84,67 @@ def test_a_file_from_python_decodes_to_csv(run):
     x = pd.DataFrame({"heat": [20.04, None], "mode": ["=1+1", None]})
     Path("packed").write_bytes(somstream.compress(x, tolerance=0.05, time=[1.5, None]))
     assert run("decode packed").stdout == "time,heat,mode\n1970-01-01T00:00:01.500000Z,20.0,'=1+1\n,,\n"
+
+
+def test_a_cell_too_long_to_keep_overwrites_no_file(run, faulty):
+    name, log = faulty
+    log.assign(state="long " * 60).to_csv("today.csv", index=False)
+    Path("packed").write_text("earlier")
+    assert "over 256 bytes" in run(f"encode {name} today.csv --output packed --keep state", 1).stderr
+    assert Path("packed").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("flags", ["", "--codes-only", "--tolerance 0.05"])
+@pytest.mark.parametrize("choice", ["--ignore pressure", "--columns heat,flow"])
+def test_a_feature_that_is_left_out_is_missing(run, flags, choice):
+    log, name = write_log("log.csv"), new_name()
+    run(f"feed {name} log.csv --angle heat")
+    run(f"encode {name} log.csv --output packed {choice} {flags}")
+    decoded = frame_of(run("decode packed"))
+    assert decoded.columns.tolist() == ["time", *FEATURES]
+    assert decoded["pressure"].isna().all() != ("codes" in flags)
+    assert ((decoded[FEATURES[1:]] - log[FEATURES[1:]]).abs().max() < [0.4, 4]).all()
+
+
+@pytest.mark.parametrize("flags", ["", "--codes-only", "--tolerance heat=0.5"])
+def test_a_file_with_no_header_decodes_under_the_models_names(run, faulty, flags):
+    name, log = faulty
+    log[FEATURES].to_csv("bare.csv", index=False, header=False)
+    run(f"encode {name} bare.csv --output packed {flags}")
+    assert frame_of(run("decode packed")).columns.tolist() == FEATURES
+
+
+def test_an_older_version_needs_no_column_for_a_later_category(run, faulty):
+    name, log = faulty
+    run(f"configure {name} --set features=mode --set types.mode=category")
+    run(f"encode {name} today.csv --output packed")
+    np.testing.assert_array_equal(frame_of(run("decode packed"))["flow"][100:120], log["flow"][100:120])
+
+
+@pytest.mark.parametrize(
+    ("header", "given"), [(True, "FLOW"), (True, "3"), (True, "-3"), (False, "3")], ids=str
+)
+def test_a_tolerance_names_its_sensor_as_other_flags_do(run, header, given):
+    log, name = write_log("log.csv"), new_name()
+    log.to_csv("log.csv", index=False, header=header)
+    run(f"feed {name} log.csv")
+    told = run(f"encode {name} log.csv --output packed --tolerance={given}=0.5").stderr.splitlines()[-2]
+    errors = np.abs(frame_of(run("decode packed")).iloc[:, 1:].to_numpy() - log[FEATURES].to_numpy())
+    assert (errors.max(0) > 0).tolist() == [False, True, False]
+    assert told.startswith("flow" if header else "column 3")
+
+
+def test_a_tolerance_needs_no_version(run):
+    log, name = write_log("log.csv"), new_name()
+    run(f"create {name}")
+    run(f"encode {name} log.csv --output packed --tolerance 0")
+    pd.testing.assert_frame_equal(frame_of(run("decode packed")), log[["time", *FEATURES]])
+
+
+def test_a_tolerance_keeps_an_assoms_signal_once_and_to_its_end(run):
+    name, sound = new_name(), tone(16, 6007)
+    pd.DataFrame({"shake": sound}).to_csv("a.csv", index=False)
+    run(f"feed {name} a.csv --kind assom --set window=32 --set hop=5 --set episode=4 --set shape=2")
+    run(f"encode {name} a.csv --output packed --tolerance shake=0.01")
+    assert np.abs(frame_of(run("decode packed"))["shake"].to_numpy() - sound).max() <= 0.01
+    assert Path("packed").stat().st_size < len(sound)

@@ -67,12 +67,11 @@ def test_an_assoms_windows_are_rebuilt_from_coefficients(run):
     name, sound = new_name(), tone(16)
     Path("a.wav").write_bytes(wav_bytes(sound))
     run(f"feed {name} a.wav --set window=32 --set hop=5 --set episode=4 --set shape=2")
-    run(f"encode {name} a.wav --output codes.bin")
+    assert "the signal" in run(f"encode {name} a.wav --output codes.bin").stderr
     run(f"encode {name} a.wav --output only.bin --codes-only")
-    assert "the signal" in run(f"encode {name} a.wav --output near.bin --tolerance 0.01").stderr
     run(f"encode {name} a.wav --output codes.csv --with coefficients")
     windows = somstream.cut_episodes(sound, 32, 5, 4).reshape(-1, 32)
-    for arguments in ("codes.bin", "only.bin", "near.bin", f"{name} codes.csv"):
+    for arguments in ("codes.bin", "only.bin", f"{name} codes.csv"):
         decoded = frame_of(run(f"decode {arguments}"))
         np.testing.assert_array_equal(decoded["start"] + 5 * decoded["window"], 5 * np.arange(len(windows)))
         np.testing.assert_allclose(decoded.iloc[:, 2:], windows, atol=0.1)
