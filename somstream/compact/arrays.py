@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from mmap import mmap
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from somstream.models import Encoder
 from somstream.protocol.arrays import Array
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
-from somstream.protocol.errors import BadRequest
+from somstream.protocol.errors import BadRequest, Damaged
 from somstream.protocol.samples import MAX_EXACT, Samples
 
 Tolerance = float | Sequence[float] | Mapping[Any, float]
@@ -51,13 +52,17 @@ def compress(
     book = None if model is None else _codebook_of(model)
     _require_exact(x)
     if is_flat := _is_flat(x) and (book is None or book.feature_count == 1):
-        x = x.to_frame() if isinstance(x, pd.Series) else np.asarray(x)[:, None]
+        x = _as_column(x)
     batch = Batch.read(x, time=time)
     rows = Rows(batch.samples if book is None else arranged(batch.samples, book), {}, batch.times)
     if not rows.samples.values.shape[1]:
         raise BadRequest("x has no columns")
-    if book is None or tolerance is not None:
-        packer = Packer(tolerance=None if tolerance is None else _by_key(tolerance, rows.samples))
+    if tolerance is not None:
+        by_key = _by_key(tolerance, rows.samples)
+        by_key.update((key, 0.0) for key in _categories(x, rows.samples))
+        packer = Packer(tolerance=by_key)
+    elif book is None:
+        packer = Packer()
     else:
         packer = Packer(Coder(book), codes_only=codes_only)
     stream = io.BytesIO()
@@ -65,12 +70,27 @@ def compress(
     return stream.getvalue()
 
 
-def decompress(data: bytes) -> Array | pd.DataFrame | pd.Series:
+def decompress(data: bytes, *, partial: bool = False) -> Array | pd.DataFrame | pd.Series:
     """The readings in a compact file: an array, or a DataFrame if they have names or times.
 
     Times that `compress` was given are its index, in UTC. A file's own time columns come as their text.
+
+    Args:
+        data: One file's bytes, or those of several joined.
+        partial: If they are cut short or damaged, give the rows that can be read. `Damaged` is then raised
+            only if there are none.
     """
-    parts = list(read_compact(io.BytesIO(data).read, "the data"))
+    if not isinstance(data, bytes | bytearray | memoryview | mmap):
+        raise BadRequest(f"data is {data!r:.40}, not a file's bytes, such as Path(name).read_bytes() gives")
+    parts = []
+    try:
+        for part in read_compact(io.BytesIO(data).read, "the data"):
+            parts.append(part)
+    except Damaged:
+        if not (partial and parts):
+            raise
+    if len({part.times is None for part in parts}) > 1:
+        raise BadRequest("the data joins files with times and files without")
     if any(part.features or part.texts or part.times is not None for part in parts):
         table = pd.concat(map(_as_frame, parts), ignore_index=all(part.times is None for part in parts))
         return table.iloc[:, 0] if all(part.is_flat for part in parts) else table
@@ -100,7 +120,7 @@ def as_dates(seconds: Array) -> Array:
 def _codebook_of(model: Any) -> Codebook:
     if isinstance(model, Codebook | Encoder):
         return model if isinstance(model, Codebook) else model.codebook
-    if not callable(getattr(model, "codebook", None)):
+    if isinstance(model, type) or not callable(getattr(model, "codebook", None)):
         raise BadRequest(f"model is {model!r:.40}, not a model or a codebook; name a tolerance as tolerance=")
     book: Codebook = model.codebook()
     return book
@@ -110,6 +130,26 @@ def _is_flat(x: Any) -> bool:
     if isinstance(x, list | tuple):
         return not x or x[0] is None or np.isscalar(x[0])
     return bool(getattr(x, "ndim", 0) == 1)
+
+
+def _as_column(x: Any) -> Any:
+    if isinstance(x, pd.Series):
+        return x.to_frame()
+    column = np.asanyarray(x)  # which keeps a mask
+    # NumPy would spell the numbers among words.
+    return (np.array(x, object) if column.dtype.kind == "U" else column)[:, None]
+
+
+def _categories(x: Any, samples: Samples) -> list[str]:
+    """The keys of pandas' categorical columns, which come as numbers if that is what they hold."""
+    if not isinstance(x, pd.DataFrame):
+        return []
+    names = samples.features or ()
+    return [
+        str(name if str(name) in names else names[at] if names else at)
+        for at, (name, dtype) in enumerate(x.dtypes.items())
+        if isinstance(dtype, pd.CategoricalDtype)
+    ]
 
 
 def _require_exact(x: Any) -> None:
@@ -124,16 +164,16 @@ def _by_key(tolerance: Any, samples: Samples) -> dict[str | None, float]:
     if isinstance(tolerance, Mapping | pd.Series):
         pairs = list(tolerance.items())
     elif np.ndim(tolerance) == 0:
-        pairs = [(None, tolerance)]
+        pairs = [(None, tolerance[()] if isinstance(tolerance, np.ndarray) else tolerance)]
     elif len(tolerance) == width:
         pairs = list(zip(names or range(width), tolerance, strict=True))
     else:
         raise BadRequest(f"tolerance has {len(tolerance)} values for {width} features")
     by_key: dict[str | None, float] = {}
     for key, value in pairs:
-        if not isinstance(value, Real):
+        if not isinstance(value, Real) or isinstance(value, bool):
             raise BadRequest(f"a tolerance is a number, and not {value!r:.40}")
-        if names and isinstance(key, int) and str(key) not in names and 0 <= key < width:
-            key = names[key]
+        if names and isinstance(key, Integral) and str(key) not in names and 0 <= int(key) < width:
+            key = names[int(key)]
         by_key[None if key is None else str(key)] = float(value)
     return by_key

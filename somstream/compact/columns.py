@@ -117,8 +117,10 @@ def _steps_to_try(values: Array, tolerance: float) -> Iterator[Step]:
     """The longest first."""
     if not len(values):
         return
-    # Readings with few decimals need no finer step than their last one, and then lose nothing.
     some = values[:: len(values) // _TRIED_VALUES + 1]
+    if tolerance > 0.5 and _is_switch(some) and _is_switch(values):
+        yield 1, 0  # A tolerance for all sensors must not turn `on` into `off`.
+    # Readings with few decimals need no finer step than their last one, and then lose nothing.
     with np.errstate(all="ignore"):
         is_whole = (np.rint(some * _POWERS_OF_TEN) / _POWERS_OF_TEN).astype(values.dtype) == some
     for decimals in np.flatnonzero(is_whole.all(1))[:1].tolist():
@@ -129,6 +131,10 @@ def _steps_to_try(values: Array, tolerance: float) -> Iterator[Step]:
         step = Context(4, ROUND_DOWN).multiply(Decimal(repr(tolerance)), Decimal(share)).normalize()
         exponent = int(step.as_tuple().exponent)
         yield int(step.scaleb(-exponent)), exponent
+
+
+def _is_switch(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
 
 
 def _count_steps(values: Floats, step: Step) -> Array:

@@ -1,5 +1,6 @@
 """From a compact file to its readings."""
 
+import io
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +15,18 @@ from somstream.compact.columns import (
     unpack_numbers,
     unpack_text,
 )
-from somstream.compact.frames import MAGIC, MAX_VALUES, Codes, End, Head, OldRows, Part, Take, read_frame
+from somstream.compact.frames import (
+    MAGIC,
+    MAX_VALUES,
+    Codes,
+    End,
+    Frame,
+    Head,
+    OldRows,
+    Part,
+    Take,
+    read_frame,
+)
 from somstream.formats.versions import version_from_bytes
 from somstream.models import Encoder
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -58,25 +70,71 @@ def decoded_columns(encoder: Encoder, codes: Integers, coefficients: Array | Non
     ]
 
 
+class _Input:
+    """It can go back over the latest frame, since one that is cut short runs on into a file joined to it."""
+
+    def __init__(self, take: Take) -> None:
+        self._take, self._ahead = take, io.BytesIO()
+        self._latest: list[bytes] = []
+        self.count = 0
+        """The rows or episodes that it has given."""
+
+    def _next(self, size: int) -> bytes:
+        data = self._ahead.read(size)
+        self._latest.append(data if len(data) == size else data + self._take(size - len(data)))
+        return self._latest[-1]
+
+    def magic(self) -> bytes:
+        self._forget()
+        return self._next(len(MAGIC))
+
+    def frame(self, name: str) -> Frame | None:
+        self._forget()
+        return read_frame(self._next, name)
+
+    def _forget(self) -> None:
+        """All but too little to hold a start, which may have stood in for the last bytes of a cut file."""
+        self._latest = [data[1 - len(MAGIC) :] for data in self._latest[-1:]]
+
+    def go_back_to_a_start(self) -> bool:
+        data = b"".join(self._latest)
+        data += self._next(len(MAGIC) - 1)
+        if (start := data.find(MAGIC)) >= 0:
+            self._ahead = io.BytesIO(data[start:] + self._ahead.read())
+            self._latest = []
+        return start >= 0
+
+
 def read_compact(take: Take, name: str) -> Iterator[Readings]:
-    """In order, also of files that were joined end to end. Damage is found before any row that it touches."""
-    magic = take(len(MAGIC))
-    while True:
-        if magic != MAGIC:
-            raise Damaged(f"{name} is not a compact file from `somstream encode --output`")
-        yield from _read_one(take, name)
-        if not (magic := take(len(MAGIC))):
-            return
+    """In order, also of files that were joined end to end. Damage is found before any row that it touches.
+
+    A file that is joined to a cut one is read too, and the error then comes last.
+    """
+    source, cut = _Input(take), None
+    if (magic := source.magic()) != MAGIC:
+        raise Damaged(f"{name} is not a compact file from `somstream encode --output`")
+    while magic:
+        try:
+            if magic != MAGIC:
+                raise Damaged(f"{name} has bytes that are no compact file after {source.count} rows")
+            yield from _read_one(source, name)
+        except Damaged:
+            if not source.go_back_to_a_start():
+                raise
+            cut = source.count if cut is None else cut
+        magic = source.magic()
+    if cut is not None:
+        raise Damaged(f"{name} is cut short after {cut} rows; the rest are of what was joined to it there")
 
 
-def _read_one(take: Take, name: str) -> Iterator[Readings]:
+def _read_one(source: _Input, name: str) -> Iterator[Readings]:
     heads: list[tuple[Head, Encoder | None]] = []
     versions: dict[str, Encoder] = {}
-    count = 0
+    before = source.count
     try:
-        while not isinstance(frame := read_frame(take, name), End):
+        while not isinstance(frame := source.frame(name), End):
             if frame is None:
-                raise Damaged(f"{name} is cut short after {count} rows")
+                raise Damaged(f"{name} is cut short after {source.count} rows")
             if isinstance(frame, Head):
                 heads = [
                     (frame, Encoder(version_from_bytes(frame.codebook, name)) if frame.codebook else None)
@@ -88,15 +146,15 @@ def _read_one(take: Take, name: str) -> Iterator[Readings]:
             else:
                 encoder = Encoder(version_from_bytes(frame.codebook, name))
                 versions[encoder.version] = encoder
-            count += getattr(frame, "count", 0)
-        if frame.count != count:
-            raise ValueError(f"it should have {frame.count}")
-        if not count and heads:
+            source.count += getattr(frame, "count", 0)
+        if before + frame.count != source.count:
+            raise ValueError(f"it should have {before + frame.count}")
+        if not frame.count and heads:
             head = heads[0][0]
             times = np.empty(0) if head.has_times else None
             yield Readings(head.features, [np.empty(0)] * head.width, {}, 1, times, 0, head.is_flat)
     except _SIGNS_OF_DAMAGE as error:
-        raise Damaged(f"{name} is damaged after {count} rows: {error}") from None
+        raise Damaged(f"{name} is damaged after {source.count} rows: {error}") from None
 
 
 def _unpacked(part: Part, head: Head, encoder: Encoder | None) -> Readings:

@@ -118,6 +118,24 @@ def test_tolerances_go_by_name_and_never_touch_a_category():
         assert found["mode"].fillna("").tolist() == x["mode"].fillna("").tolist()
 
 
+def test_a_tolerance_for_all_spares_switches_and_pandas_categories():
+    x = pd.DataFrame({"on": [True, False], "gear": pd.Categorical([10, 20]), "heat": [1.0, 20.0]})
+    for table in (x, x.set_axis(range(3), axis=1)):
+        assert np.asarray(decompress(compress(table, tolerance=7))).tolist() == [[1, 10, 0], [0, 20, 14]]
+    assert decompress(compress(x["gear"], tolerance=7)).tolist() == [10, 20]
+
+
+def test_a_tolerance_may_come_in_numpys_types():
+    x = pd.DataFrame({"a": [3.0], "b": [3.0]})
+    assert decompress(compress(x, tolerance={np.int64(1): np.float32(5)})).to_numpy().tolist() == [[3, 0]]
+    assert decompress(compress(x, tolerance=np.array(5.0))).to_numpy().tolist() == [[0, 0]]
+
+
+def test_a_flat_array_is_read_as_a_column_is():
+    np.testing.assert_array_equal(decompress(compress(np.ma.masked_less([1.0, 2.0], 2))), [np.nan, 2])
+    assert decompress(compress([np.nan, "ERR"])).tolist() == [None, "ERR"]
+
+
 def test_a_fault_stays_in_plain_sight_unless_only_codes_are_asked_for():
     x, som = simulate(30_000, 0, fault_at=29_000), somstream.SOM()
     som.learn(x[:20_000])
@@ -183,6 +201,8 @@ def test_readings_come_back_in_the_form_that_they_were_given_in():
         ({"tolerance": "1"}, "is a number"),
         ({"tolerance": [1]}, "1 values for 2"),
         ({"tolerance": {"heat": 1}}, "'heat'.*'a', 'b'"),
+        ({"tolerance": True}, "is a number"),
+        ({"model": somstream.SOM}, "not a model"),
         ({"model": 0.1}, "tolerance="),
         ({"codes_only": True}, "needs a model"),
         ({"time": [1, 2, 3]}, "time"),

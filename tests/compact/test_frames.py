@@ -53,11 +53,36 @@ def test_damage_is_never_read_as_other_values(options):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_a_file_that_is_joined_to_a_cut_one_is_read_too():
+    first, second = packed(*(Rows(Samples(part)) for part in np.split(X[:40], 2))), somstream.compress(X[40:])
+    whole = somstream.compress(X[:1])
+    for place in range(1, len(first)):
+        data = whole + first[:place] + second + second
+        with pytest.raises(Damaged, match="joined to it") as raised:
+            somstream.decompress(data)
+        count = len(found := somstream.decompress(data, partial=True)) - 40
+        np.testing.assert_array_equal(found, np.vstack([X[:1], X[: count - 1], X[40:], X[40:]]))
+        assert f"cut short after {count} rows" in str(raised.value)
+
+
+def test_the_rows_above_a_cut_can_be_had_in_python():
+    data = packed(*(Rows(Samples(part)) for part in np.split(X, 3)))
+    np.testing.assert_array_equal(somstream.decompress(data[:-100], partial=True), X[:40])
+    with pytest.raises(Damaged, match="cut short after 0 rows"):
+        somstream.decompress(data[:100], partial=True)
+    with pytest.raises(Damaged, match="no compact file after 60 rows"):
+        somstream.decompress(data + b"\n")
+
+
 def test_files_may_be_joined():
     data = somstream.compress(X[:9]) + somstream.compress(X[9:], tolerance=0.001)
     np.testing.assert_array_equal(somstream.decompress(data), X)
     with pytest.raises(somstream.BadRequest, match="different numbers of columns"):
         somstream.decompress(data + somstream.compress(X[:, :1]))
+    with pytest.raises(somstream.BadRequest, match="with times and files without"):
+        somstream.decompress(data + somstream.compress(X[:1], time=[5]))
+    with pytest.raises(somstream.BadRequest, match="read_bytes"):
+        somstream.decompress("log.codes")
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (32, 32)])
