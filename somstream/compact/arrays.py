@@ -13,11 +13,12 @@ from somstream.compact.coding import Coder
 from somstream.compact.packing import Packer, Rows, arranged
 from somstream.compact.unpacking import Readings, read_compact
 from somstream.models import Encoder
+from somstream.models.features.layout import Layout
 from somstream.protocol.arrays import Array
 from somstream.protocol.batch import Batch
 from somstream.protocol.codebook import Codebook
 from somstream.protocol.errors import BadRequest, Damaged
-from somstream.protocol.samples import MAX_EXACT, Samples
+from somstream.protocol.samples import MAX_EXACT, Samples, require_numbers
 
 Tolerance = float | Sequence[float] | Mapping[Any, float]
 
@@ -55,8 +56,10 @@ def compress(
         x = _as_column(x)
     batch = Batch.read(x, time=time)
     rows = Rows(batch.samples if book is None else arranged(batch.samples, book), {}, batch.times)
-    if not rows.samples.values.shape[1]:
+    if not (width := rows.samples.values.shape[1]):
         raise BadRequest("x has no columns")
+    if book and codes_only:  # which would otherwise take a word's place in its list for a reading
+        require_numbers(rows.samples, {*Layout.of(book).words, *range(book.feature_count, width)})
     if tolerance is not None:
         by_key = _by_key(tolerance, rows.samples)
         by_key.update((key, 0.0) for key in _categories(x, rows.samples))

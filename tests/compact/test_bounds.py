@@ -136,6 +136,13 @@ def test_a_flat_array_is_read_as_a_column_is():
     assert decompress(compress([np.nan, "ERR"])).tolist() == [None, "ERR"]
 
 
+def test_a_word_among_numbers_is_kept_but_has_no_code():
+    x = plant(3, 1).assign(pressure=[101_325.5, "ERR", 101_326.5])
+    assert decompress(compress(x, taught(somstream.SOM)))["pressure"].tolist() == x["pressure"].tolist()
+    with pytest.raises(BadRequest, match="ERR"):
+        compress(x, taught(somstream.SOM), codes_only=True)
+
+
 def test_a_fault_stays_in_plain_sight_unless_only_codes_are_asked_for():
     x, som = simulate(30_000, 0, fault_at=29_000), somstream.SOM()
     som.learn(x[:20_000])
