@@ -95,9 +95,10 @@ def _cells(row: list[float]) -> str:
 
 
 def as_codes(data: Path) -> None:
-    """A default SOM learns the whole stream. The tolerances are those that give the default file's errors."""
-    print("| stream | codes only | worst | default | worst | as typical an error | as bad an error | exact |")
-    print("|---" * 8 + "|")
+    """A default SOM learns the whole stream. Beside each file are those whose tolerances give its errors."""
+    alike = "worst | as typical an error | as bad an error"
+    print(f"| stream | codes only | {alike} | default | {alike} | exact |")
+    print("|---" * 10 + "|")
     for name, x in (*streams(data), ("smd", table(data, "smd"))):
         x, som, cells = x.astype(np.float32), somstream.SOM(), [name]
         som.learn(x)
@@ -106,9 +107,10 @@ def as_codes(data: Path) -> None:
             packed = somstream.compress(x, som, codes_only=codes_only)
             errors = np.abs(somstream.decompress(packed) - x)
             cells += [f"{len(packed):,}", f"{(errors.max(0) / x.std(0).clip(1e-30)).max():.1f}"]
-        tolerances = np.sqrt(3 * np.square(errors).mean(0)), errors.max(0), 0
-        cells += [f"{len(somstream.compress(x, tolerance=each)):,}" for each in tolerances]
-        print(f"| {' | '.join(cells)} |")
+            # Rounding spreads its errors evenly, so their mean square is a third of the tolerance's square.
+            tolerances = np.sqrt(3 * np.square(errors).mean(0)), errors.max(0)
+            cells += [f"{len(somstream.compress(x, tolerance=each)):,}" for each in tolerances]
+        print(f"| {' | '.join(cells)} | {len(somstream.compress(x)):,} |")
 
 
 def faults(data: Path) -> None:
