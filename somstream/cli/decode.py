@@ -252,7 +252,7 @@ def _read_rows(cells: pd.DataFrame, find: _Find, version: str | None, faults: di
         return None
     texts = {name: as_texts(cells[name]) for name in copied}
     is_novel = np.zeros(len(cells), bool)
-    if (novelty := same_name(names, "novelty")) and novelty not in copied:
+    if novelty := same_name(names, "novelty"):
         is_novel = pd.to_numeric(cells[novelty], errors="coerce").to_numpy(float) > 1
     return _Rows(encoders, which, code.astype(np.int64), is_novel, texts, _coefficients(numbers, encoders))
 

@@ -70,7 +70,8 @@ def test_decode_tells_how_many_codes_do_not_describe_their_rows(run, faulty):
     run(f"encode {name} today.csv --output codes.csv")
     run(f"encode {name} today.csv --output codes.bin --codes-only")
     novel = (pd.read_csv("codes.csv")["novelty"] > 1).sum()
-    for arguments in (f"{name} codes.csv", "codes.bin"):
+    pd.read_csv("codes.csv").iloc[:, ::-1].to_csv("reordered.csv", index=False)
+    for arguments in (f"{name} codes.csv", f"{name} reordered.csv", "codes.bin"):
         assert (
             novel >= 20
             and f"{novel} of {len(log):,} codes were of novel" in run(f"decode {arguments}").stderr
