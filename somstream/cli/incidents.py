@@ -8,6 +8,7 @@ from somstream.cli.printing import shown, tell, with_json
 from somstream.cli.reading import with_optional_table
 from somstream.client import Client
 from somstream.files.tables.table import Table
+from somstream.pages.drawings import feature_name
 from somstream.protocol.incidents import Incident, latest_of
 from somstream.protocol.times import seconds_of
 from somstream.protocol.wording import counted
@@ -50,7 +51,7 @@ def cells(model: str, incident: Incident) -> list[str]:
     if incident.end is not None:
         end = moment(incident.end, incident.end_time)
         lasted = counted(incident.end - incident.start + 1, "row")
-    features = ", ".join(map(shown, incident.features[:_FEATURES_SHOWN]))
+    features = ", ".join(shown(feature_name(each)) for each in incident.features[:_FEATURES_SHOWN])
     if (more := len(incident.features) - _FEATURES_SHOWN) > 0:
         features += f" and {more} more"
     return [

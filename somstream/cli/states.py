@@ -11,6 +11,7 @@ from somstream.cli.printing import shown, tell, with_json
 from somstream.cli.reading import with_optional_table
 from somstream.client import Client
 from somstream.files.tables.table import Table
+from somstream.pages.drawings import feature_name
 from somstream.protocol.states import OperatingState, Span, latest_spans, telling_features
 from somstream.protocol.wording import counted
 
@@ -68,7 +69,7 @@ def cells(state: OperatingState, among: Sequence[OperatingState], features: Sequ
 
 
 def _center(state: OperatingState, chosen: Sequence[int], features: Sequence[str]) -> str:
-    texts = [f"{shown(features[at]) if features else at}={_number(state.center[at])}" for at in chosen]
+    texts = [f"{shown(feature_name(at, features))}={_number(state.center[at])}" for at in chosen]
     more = len(state.center) - len(chosen)
     return ", ".join(texts) + f" and {more} more" * (more > 0)
 

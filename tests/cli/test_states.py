@@ -1,12 +1,13 @@
 """The states and name-state commands."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
 
 from tests.cli.tables import new_name
-from tests.machines import SENSORS, pump
+from tests.machines import SENSORS, pump, with_step
 
 
 @pytest.fixture
@@ -50,6 +51,15 @@ def test_a_scan_of_a_file(run, name):
     assert run(f"states {name} today.csv --spans").stdout.splitlines()[2].endswith("600 rows")
     codes = run(f"encode {name} today.csv --with state").stdout.splitlines()
     assert codes[0].endswith(",state") and codes[400].endswith(f",{full['id']}")
+
+
+def test_features_with_no_names_are_counted_from_one(run):
+    pd.DataFrame(with_step(pump(5000), SENSORS[-1], 12, 4000, 4100)).to_csv(
+        "bare.csv", header=False, index=False
+    )
+    run(f"feed {(name := new_name())} bare.csv")
+    assert re.findall(r"column (\d)=", run(f"states {name}").stdout) == list("12345") * 2
+    assert run(f"incidents {name}").stdout.splitlines()[1].endswith("column 5")
 
 
 def test_a_fleet(run, name):
