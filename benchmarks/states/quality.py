@@ -6,6 +6,7 @@ learns a recording once, with no labels, and publishes. Its scan of the same row
 
 import argparse
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -106,11 +107,15 @@ def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
     return np.inf if is_late.sum() >= 1000 else np.nan
 
 
-def _late(seeds: range) -> str:
-    runs = (machines.run(machines.MACHINES["a late state"], seed, 2 * machines.ROWS) for seed in seeds)
-    rows = [rows_until_found(*run) for run in runs]
-    usual, most = np.nanmedian(rows), np.nanmax(rows)
-    return f"a late state has its own id after {usual:.0f} of its rows, and at most {most:.0f}"
+def _late(seeds: range) -> Iterator[str]:
+    for name in ("a late state", "noisy", "slow"):
+        machine = machines.MACHINES[name]._replace(last_state="late")
+        rows = np.array([rows_until_found(*machines.run(machine, seed, 2 * machines.ROWS)) for seed in seeds])
+        rows = rows[~np.isnan(rows)]
+        yield (
+            f"{name}: a late state has its own id after {np.median(rows):.0f} of its rows, "
+            f"at most {rows.max():.0f}, and within 1,000 in {(rows <= 1000).sum()} of {len(rows)} runs"
+        )
 
 
 def main() -> None:
@@ -125,10 +130,9 @@ def main() -> None:
     print(
         "| recording | Rand | worst | states | switches | ids kept | k-means | mixture |\n" + "|---" * 8 + "|"
     )
-    for lines in (_real(arguments.data, seeds), _simulated(seeds, arguments.detail), _without_states(seeds)):
-        for line in lines:
-            print(line, flush=True)
-    print(_late(seeds))
+    real, simulated = _real(arguments.data, seeds), _simulated(seeds, arguments.detail)
+    for line in chain(real, simulated, _without_states(seeds), _late(seeds)):
+        print(line, flush=True)
     for row in costs(arguments.data) if arguments.costs else ():
         print(row, row.shortfall or "", flush=True)
 

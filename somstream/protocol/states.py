@@ -22,15 +22,17 @@ class OperatingState(PlainResult):
     """One way in which a machine runs.
 
     `id` lasts through later versions, and so does `name`, which is None until one is given or learned from
-    labels. `share` is its part of the rows, and `dwell` the mean length of a stay, in rows. `center` has each
-    feature's mean, in the user's units. If it is `current`, then `since` and `since_time` are the first row
-    of this stay and its time, in Unix seconds. Otherwise they are None.
+    labels. `share` is its part of the rows, and `dwell` the mean rows in a stay. Rows with no values count
+    for neither. `center` has each feature's mean, in the user's units, and `contrast` how far that is from
+    the farthest state's, in deviations within a state. If it is `current`, then `since` and `since_time`
+    are the first row of this stay and its time, in Unix seconds. Otherwise they are None.
     """
 
     id: int
     name: str | None
     share: float
     center: list[float | str | None]
+    contrast: list[float]
     dwell: float
     current: bool
     since: int | None = None
@@ -72,15 +74,9 @@ def state_at(spans: Sequence[Span], row: int) -> int | None:
 
 
 def telling_features(states: Sequence[OperatingState]) -> list[int]:
-    """Of many features, the few in which the states differ most for their size."""
-
-    def likeness(feature: int) -> float:
-        values = {each.center[feature] for each in states} - {None}
-        if numbers := [value for value in values if isinstance(value, float)]:
-            return (min(numbers) - max(numbers)) / (max(map(abs, numbers)) or 1)
-        return -float(len(values) > 1)
-
-    return sorted(sorted(range(len(states[0].center) if states else 0), key=likeness)[:_TELLING_FEATURES])
+    """Of many features, the few in which the states differ most for their noise."""
+    contrasts = [max(own) for own in zip(*(state.contrast for state in states), strict=True)]
+    return sorted(sorted(range(len(contrasts)), key=lambda at: -contrasts[at])[:_TELLING_FEATURES])
 
 
 def state_id_of(state: Any) -> int:

@@ -38,3 +38,24 @@ def walk(apart):
         order.append(point)
         steps.append(step)
     return order, steps
+
+
+def clumps(lengths, allowances, least, start, stop):
+    """The start and stop of each in this run of a walk, which is cut at its longest step."""
+    if stop - start < 2:
+        return []
+    cut = start + 1 + int(lengths[start + 1 : stop].argmax())
+    sides = [(start, cut), (cut, stop)]
+    inner = [clumps(lengths, allowances, least, *side) for side in sides]
+    parted = [
+        own or [(a, b)] * int(b - a >= least and lengths[cut] > allowances[a:b].mean())
+        for own, (a, b) in zip(inner, sides, strict=True)
+    ]
+    left, right = parted if all(parted) else inner
+    return left + right
+
+
+def is_strange(rows, centers, spreads):
+    means = np.ma.masked_invalid(rows).mean(0).filled(np.nan)
+    known = [far[far == far] for far in np.abs(means - centers) / spreads]
+    return all((far > 4).any() or far @ far > 2 * len(far) + 10 for far in known)

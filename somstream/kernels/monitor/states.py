@@ -1,4 +1,4 @@
-"""Following rows from state to state, and the walk through points by which their clumps are found."""
+"""Following rows from state to state."""
 
 import math
 from typing import NamedTuple
@@ -18,9 +18,10 @@ MOST_EVIDENCE = 2.0
 
 CENTER, GAIN, LOW, HIGH = range(4)
 """The rows of a frame."""
-LEAD, START, START_TIME, TIME_BEFORE, STATE, NOTICED_TIME = range(6)
-"""The fields of a switch. A rival has those up to `TIME_BEFORE`, which is of the row before its start."""
-RIVAL_FIELDS, SWITCH_FIELDS = TIME_BEFORE + 1, NOTICED_TIME + 1
+LEAD, START, START_TIME, TIME_BEFORE, FILLED, STATE, NOTICED_TIME = range(7)
+"""The fields of a switch. A rival has those up to `FILLED`, which counts the rows before its start that had
+a value. `TIME_BEFORE` is that of the row before its start."""
+RIVAL_FIELDS, SWITCH_FIELDS = FILLED + 1, NOTICED_TIME + 1
 
 
 class Rule(NamedTuple):
@@ -36,17 +37,16 @@ class Rule(NamedTuple):
     """[state, AXES], of the centers."""
     shapes: Array
     """[state, AXES, AXES]: an offset from the center, times this, is in deviations."""
-    heights: Array
-    """[state]: the log of the density at the center."""
+    widths: Array
     power: float
-    """With which the density falls."""
+    """A state's density is its width times (`TAILS` + the squared deviations), to minus this power."""
 
 
 class Contest(NamedTuple):
     """Between the current state and its rivals."""
 
     now: Array
-    """The current state's index, or -1, and the last row's time."""
+    """The current state's index, or -1, the last row's time, and how many rows have had a value."""
     rivals: Array
     """[state, RIVAL_FIELDS]"""
     offsets: Array
@@ -56,10 +56,10 @@ class Contest(NamedTuple):
 
 
 @inline
-def _find_offsets(rule: Rule, rows: Array, row: int, offsets: Array) -> bool:
-    """From each state's center, taking a missing value to be at that center. False if all are missing."""
+def _find_offsets(rule: Rule, rows: Array, row: int, offsets: Array) -> None:
+    """From each state's center, taking a missing value to be at that center."""
     states, width = rule.centers.shape
-    place, has_value = splat(0, np.float32, AXES), False
+    place = splat(0, np.float32, AXES)
     for state in range(states):
         store(offsets, state * AXES, load(rule.places, state * AXES, AXES))
     for column in range(width):
@@ -68,28 +68,40 @@ def _find_offsets(rule: Rule, rows: Array, row: int, offsets: Array) -> bool:
             value = (reading - item(rule.frame, column)) * item(rule.frame, GAIN * width + column)
             low, high = item(rule.frame, LOW * width + column), item(rule.frame, HIGH * width + column)
             value = low if value < low else high if value > high else value
-            place, has_value = fma(axis, np.float32(value), place), True
+            place = fma(axis, np.float32(value), place)
         else:
             for state in range(states):
                 part = axis * item(rule.centers, state * width + column)
                 store(offsets, state * AXES, load(offsets, state * AXES, AXES) - part)
     for state in range(states):
         store(offsets, state * AXES, load(offsets, state * AXES, AXES) - place)
-    return has_value
 
 
 @inline
-def _weigh(rule: Rule, offsets: Array, evidence: Array) -> int:
-    """Fill in each state's log density, and return the likeliest."""
-    best = 0
+def _has_value(rows: Array, row: int) -> bool:
+    at, stop = row * rows.shape[1], (row + 1) * rows.shape[1]
+    while at < stop and item(rows, at) != item(rows, at):
+        at += 1
+    return bool(at < stop)
+
+
+@inline
+def _weigh(rule: Rule, offsets: Array, evidence: Array, most_ratio: float) -> int:
+    """Fill in each state's log density less the likeliest's, down to -`MOST_EVIDENCE`. Return that state."""
+    best, least = 0, math.inf
     for state in range(len(evidence)):
         scaled = splat(0, np.float32, AXES)
         for at in range(state * AXES, (state + 1) * AXES):
             scaled = fma(load(rule.shapes, at * AXES, AXES), item(offsets, at), scaled)
-        fall = rule.power * math.log(TAILS + lanes.total(scaled * scaled))
-        put(evidence, state, item(rule.heights, state) - fall)
-        if item(evidence, state) > item(evidence, best):
-            best = state
+        base = item(rule.widths, state) * (TAILS + lanes.total(scaled * scaled))
+        put(evidence, state, base)
+        if base < least:
+            best, least = state, base
+    for state in range(len(evidence)):
+        base, own = item(evidence, state), -MOST_EVIDENCE
+        if state != best and base < most_ratio * least:  # which is seldom, and a logarithm is slow
+            own = -rule.power * math.log(base / least)
+        put(evidence, state, 0.0 if state == best else own)
     return best
 
 
@@ -103,22 +115,26 @@ def follow_states(
     `times` may be empty. Returns how many `switches` it wrote, which is at most one for each row.
     """
     rivals, evidence, count = contest.rivals, contest.evidence, 0
-    current, time = int(item(contest.now, 0)), item(contest.now, 1)
+    current, time, filled = int(item(contest.now, 0)), item(contest.now, 1), item(contest.now, 2)
+    most_ratio = math.exp(MOST_EVIDENCE / rule.power)
     for row in range(len(rows)):
         before, time = time, item(times, row) if len(times) else math.nan
-        if not _find_offsets(rule, rows, row, contest.offsets):
+        if not _has_value(rows, row):
             continue
-        winner = _weigh(rule, contest.offsets, evidence)
-        least = item(evidence, winner) - MOST_EVIDENCE
-        own = least - patience if current < 0 else item(evidence, current)
-        own, most = least if current >= 0 and own < least else own, 0.0
+        filled += 1
+        if current >= 0 and len(evidence) == 1:
+            continue
+        _find_offsets(rule, rows, row, contest.offsets)
+        winner = _weigh(rule, contest.offsets, evidence, most_ratio)
+        own, most = -MOST_EVIDENCE - patience if current < 0 else item(evidence, current), 0.0
         for state in range(len(evidence)):
-            at, theirs = state * RIVAL_FIELDS, item(evidence, state)
+            at = state * RIVAL_FIELDS
             if not item(rivals, at):
                 put(rivals, at + START, first + row)
                 put(rivals, at + START_TIME, time)
                 put(rivals, at + TIME_BEFORE, before)
-            lead = item(rivals, at) + (least if theirs < least else theirs) - own
+                put(rivals, at + FILLED, filled - 1)
+            lead = item(rivals, at) + item(evidence, state) - own
             put(rivals, at, lead if lead > 1e-9 else 0.0)  # Equal gains and losses may not quite cancel.
             if lead > most:
                 winner, most = state, lead
@@ -132,27 +148,5 @@ def follow_states(
             current, count = winner, count + 1
     put(contest.now, 0, current)
     put(contest.now, 1, time)
+    put(contest.now, 2, filled)
     return count
-
-
-@kernel
-def walk_nearest(apart: Array, order: Array, steps: Array) -> None:
-    """Prim's method: from point 0, always take the point that is nearest to any already taken.
-
-    `apart` is [point, point]. `order` comes in as 0, 1, 2... and `steps` as infinity. They are left with the
-    points as they were taken, and how far each then was.
-    """
-    count = len(order)
-    for taken in range(1, count):
-        row, nearest, least = item(order, taken - 1) * count, taken, np.float32(np.inf)
-        for at in range(taken, count):
-            step, old = item(apart, row + item(order, at)), item(steps, at)
-            step = lanes.choose(step < old, step, old)
-            put(steps, at, step)
-            if step < least:
-                nearest, least = at, step
-        point = item(order, nearest)
-        put(order, nearest, item(order, taken))
-        put(steps, nearest, item(steps, taken))
-        put(order, taken, point)
-        put(steps, taken, least)

@@ -14,6 +14,7 @@ import somstream
 from benchmarks.states.machines import HARD_MACHINES, MACHINES, NO_STATES, Machine, run
 from somstream.models import from_bytes
 from somstream.protocol.incidents import Scanned
+from somstream.protocol.states import telling_features
 from tests.machines import pump, with_step
 
 X, TRUTH = run(MACHINES["a late state"], 1, 24_000)
@@ -52,7 +53,7 @@ def whole(_whole):
     return copy.deepcopy(_whole)
 
 
-@pytest.mark.parametrize("name", [*MACHINES, "one state far off", "a rare state", "24 sensors"])
+@pytest.mark.parametrize("name", MACHINES | HARD_MACHINES)
 def test_a_machine_has_its_states_and_their_switches(name):
     machine = (MACHINES | HARD_MACHINES)[name]
     x, truth = run(machine, 0, 30_000 if machine.last_state == "late" else 20_000)  # for over 500 rows of it
@@ -104,6 +105,25 @@ def test_what_states_says_of_each(whole):
         assert state.current == (TRUTH[-1] == true) == (state.since is not None)
     [now] = (state for state in states.values() if state.current)
     assert abs(now.since - starts[-1]) < 8 and now.since_time == TIMES[now.since]
+
+
+@pytest.mark.parametrize("known", [0, 4000])
+def test_rows_with_no_values_count_for_no_state(known):
+    load = np.tile(np.repeat([0.5, 1], 200), 10)[:, None]
+    x = load + np.random.default_rng(0).normal(0, 0.01, (4000, 3))
+    silent = np.vstack([x[:100], np.full((500, 3), np.nan), x[100:], np.full((2000, 3), np.nan)])
+    model = learned(np.vstack([x[:known], silent]))
+    for states in (model.states(), pickle.loads(pickle.dumps(model)).states(), model.scan(silent).states):
+        assert [state.share for state in states] == pytest.approx([0.5, 0.5], abs=0.005)
+        assert [state.dwell for state in states] == pytest.approx([200, 200], abs=2)
+
+
+def test_the_telling_features_are_those_that_differ_most_for_their_noise():
+    random, level = np.random.default_rng(0), np.arange(4000)[:, None] // 200 % 2
+    x = np.hstack([random.normal(size=(4000, 4)), 1000 + level + random.normal(0, 0.1, (4000, 6))])
+    states = learned(x).states()
+    assert telling_features(states) == [4, 5, 6, 7, 8, 9]
+    assert all(max(state.contrast[:4]) < 1 < 10 < min(state.contrast[4:]) for state in states)
 
 
 def test_a_state_that_is_split_late_does_not_keep_its_long_stays():
@@ -172,11 +192,12 @@ def test_a_wind_turbine_at_full_power_is_in_no_other_state(seed):
 
 
 def test_a_lone_state_has_had_one_stay_also_after_it_was_parted_for_a_while():
-    model, x = somstream.SOM(shape=(2, 2)), NO_STATES["a wind turbine"](np.random.default_rng(337), 20_000)
-    model.learn(x[:750])
+    level = np.append(np.arange(1200) // 100 % 2, 0.5 + np.sin(np.arange(6800) / 50) / 2)
+    x = level[:, None] + np.random.default_rng(0).normal(0, 0.05, (8000, 3))
+    model = learned(x[:1200])
     assert ids(model) == [1, 2]
-    model.learn(x[750:2000])
-    assert [state.dwell for state in model.states()] == [2000]
+    model.learn(x[1200:])
+    assert [state.dwell for state in model.states()] == [8000]
 
 
 def test_a_state_keeps_its_id_after_its_rows_are_forgotten():

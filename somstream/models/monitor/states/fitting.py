@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from somstream.kernels.jit import run
+from somstream.kernels.monitor.slices import mark_strange
 from somstream.models.monitor.normal import Parts
 from somstream.models.monitor.states import faults, groups, levels, motions
 from somstream.models.monitor.states.groups import Grouping
@@ -13,16 +15,16 @@ from somstream.protocol.arrays import Array, Floats, Integers
 MIN_ROWS_TO_PART = 512
 
 _MOST_THIN_ROWS = 4096
-_STRANGE = 4.0  # spreads from a state's center
 _LEVELS_SUFFICE = 0.25  # of the variance. If levels leave less than this, no motions are sought.
 _EVERY = 4  # One row in so many is followed through the last table.
 
 
-def find_strange(table: Table, means: Floats) -> Array:
-    """[slice]: whether its means, in the user's units, lie outside every state."""
-    reach = _STRANGE * table.spreads + 1e-6 * np.abs(table.centers)
-    is_outside = np.abs(means - table.centers[:, None]) > reach[:, None]
-    return np.asarray(is_outside.any(2).all(0))
+def find_strange(slices: Floats, centers: Floats, spreads: Floats) -> Array:
+    """[slice]: whether its means lie outside every state. `slices` is [slice, row, column]."""
+    slices, centers, spreads = map(np.ascontiguousarray, (slices, centers, spreads))
+    means, found = np.empty(slices.shape[2]), np.empty(len(slices), bool)
+    run(mark_strange, slices, centers, spreads, means, found)
+    return found
 
 
 def fit_states(
@@ -62,23 +64,22 @@ def _shapes(view: View, grouping: Grouping) -> list[Shape]:
 
 def _search(rows: Floats, numbers: Integers, old: Table | None, size: int) -> Search:
     """Group the rows, in slices of this size."""
-    view = View(rows, numbers, old.centers if old else rows[:0], size)
-    before, is_strange = np.full(len(view.means), -1), np.zeros(len(view.means), bool)
-    if old:
-        each, is_strange = size // _EVERY, find_strange(old, view.in_users_units(view.values))
-        path = path_of(old.rule(), view.rows[::_EVERY], old.patience / _EVERY)
-        before = np.where(is_strange, -1, path[each // 2 :: each])
-    places, center = view.places.reshape(-1, len(view.blur)), view.means.mean(0)
-    whole = (places.T @ places) / len(places) - np.outer(center, center) + view.blur
+    centers, spreads = (old.centers, old.spreads) if old else (rows[:0], rows[:0])
+    view, each = View(rows, numbers, centers, size), size // _EVERY
+    is_strange = find_strange(view.in_users_units(view.values)[:, None], centers, spreads)
+    path = path_of(old.rule(), view.rows[::_EVERY], old.patience / _EVERY)[each // 2 :: each] if old else -1
+    before, whole = np.where(is_strange, -1, path), view.covariance + view.blur
     best = Grouping(np.zeros(len(before), np.int64), whole[None], levels.patience_for(size))
-    if len(places) < MIN_ROWS_TO_PART:
+    if len(view.rows) < MIN_ROWS_TO_PART:
         return Search(view, before, best)
-    best = levels.find_levels(view, before, is_strange) or best
-    unexplained = np.trace(best.covariances[0] - view.blur)
-    if size == SLICE and unexplained > _LEVELS_SUFFICE * np.trace(whole - view.blur):
-        had_motions = old is not None and old.by_motion
+    had_motions = old is not None and old.by_motion
+    has_levels = old is not None and len(old.ids) > 1 and not had_motions
+    best = levels.find_levels(view, before, has_levels) or best
+    unexplained = (best.covariances[0] - view.blur).trace()
+    if size == SLICE and unexplained > _LEVELS_SUFFICE * view.covariance.trace():
         other = motions.find_motions(view, before, had_motions)
-        if other and len(other.covariances) + had_motions > len(best.covariances):
+        # Levels that leave so much unexplained may be only the phases of known motions.
+        if other and (had_motions or len(other.covariances) > len(best.covariances)):
             best = other
     return Search(view, before, best)
 

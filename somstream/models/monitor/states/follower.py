@@ -14,15 +14,14 @@ from somstream.models.features.layout import Layout, as_objects
 from somstream.models.monitor.normal import places_of
 from somstream.models.monitor.states.table import MOST_ID, Table, new_contest
 from somstream.models.monitor.watcher import time_or_none
-from somstream.models.state import State, fill, require
+from somstream.models.state import State, fill, real, require
 from somstream.protocol.arrays import Floats
 from somstream.protocol.states import OperatingState, Span
 
 _RECENT_ROWS = 1024  # for which the states are kept, since an incident may be dated back
-_FIELDS = [kernels.STATE, kernels.START, kernels.START_TIME, kernels.TIME_BEFORE, kernels.NOTICED_TIME]
 
 Tallies = dict[int, tuple[float, float]]
-"""For each state, the rows of the stays that have ended, and how many those were."""
+"""For each state, the rows with a value in the stays that have ended, and how many those stays were."""
 
 
 class Stay(NamedTuple):
@@ -45,6 +44,8 @@ class Follower:
         self.seen, self.time = first, math.nan
         """The number of the next row, and the time of the last."""
         self.tallies: Tallies = {}
+        self._filled = self._filled_before = 0.0
+        """The rows that have had a value: all, and those before the present stay."""
         self._recent: list[tuple[int, int]] = []
         self.use(table)
 
@@ -60,31 +61,40 @@ class Follower:
         if self.stay.start == first and len(times):
             self.stay = self.stay._replace(start_time=time_or_none(times.item(0)))
         now[0], now[1] = ids.index(self.stay.state) if self.stay.state > 0 else -1, self.time
+        now[2] = self._filled
         self.seen, self.time = first + len(rows), times.item(len(rows) - 1) if len(times) else math.nan
-        if ids == (self.stay.state,):
-            return []
         found = np.empty((len(rows), kernels.SWITCH_FIELDS))
         patience = self.table.patience
         count = run(kernels.follow_states, self._rule, self._contest, patience, rows, times, first, found)
-        if not count:
-            return []
+        self._filled = now.item(2)
         return [
-            self.switch_to(Stay(ids[int(state)], int(start), time_or_none(time)), before, noticed)
-            for state, start, time, before, noticed in found[:count, _FIELDS].tolist()
+            self._switch(Stay(ids[int(state)], int(start), time_or_none(time)), filled, before, noticed, 0)
+            for _, start, time, before, filled, state, noticed in found[:count].tolist()
         ]
 
-    def switch_to(self, new: Stay, time_before: float, noticed_time: float, holds_from: int = 0) -> Switch:
-        """`state_at` gives the new state from its start, or else from the row `holds_from`."""
+    def switch_to(self, new: Stay, time_before: float, holds_from: int) -> Switch:
+        """`state_at` gives the new state from the row `holds_from`, or its start. `recount` must follow."""
+        filled = max(self._filled - (self.seen - new.start), self._filled_before)
+        return self._switch(new, filled, time_before, self.time, holds_from)
+
+    def recount(self, tallies: Tallies, rows_of_stay: float) -> None:
+        """Take these for the stays that have ended, and for the present one."""
+        self.tallies, self._filled_before = tallies, self._filled - rows_of_stay
+
+    def _switch(
+        self, new: Stay, filled: float, time_before: float, noticed: float, holds_from: int
+    ) -> Switch:
         old, ended = self.stay, None
         if old.state < 0 or (new.start <= old.start + 1 and not self.tallies):
             new = old._replace(state=new.state)  # The first row alone was only a guess.
         else:
             ended = Span(old.state, old.start, new.start - 1, old.start_time, time_or_none(time_before))
             rows, stays = self.tallies.get(old.state, (0, 0))
-            self.tallies[old.state] = rows + new.start - old.start, stays + 1
+            self.tallies[old.state] = rows + filled - self._filled_before, stays + 1
+            self._filled_before = filled
         self.stay = new
         self._recent.append((max(new.start, holds_from), new.state))
-        return Switch(ended, new, noticed_time)
+        return Switch(ended, new, noticed)
 
     def open_span(self) -> list[Span]:
         state, start, time = self.stay
@@ -108,14 +118,18 @@ class Follower:
         """By id."""
         places, states = places_of(layout.all_parts, self.table.parts), []
         centers = as_objects(layout.to_features(np.where(places < 0, np.nan, self.table.centers[:, places])))
-        shares = self.shares()
-        for state, center in sorted(zip(self.table.ids, centers.tolist(), strict=True)):
+        shares, contrasts = self.shares(), np.zeros((layout.count, len(centers)))
+        np.maximum.at(contrasts, [feature for feature, _ in self.table.parts], self.table.contrasts().T)
+        for state, center, contrast in sorted(
+            zip(self.table.ids, centers.tolist(), contrasts.T.round(2).tolist(), strict=True)
+        ):
             (rows, stays), plain = self._tally(state), [each if each == each else None for each in center]
-            is_current = state == self.stay.state
+            is_current, dwell = state == self.stay.state, rows / stays if stays else 0.0
             since = self.stay[1:] if is_current else (None, None)
-            dwell = rows / stays if stays else 0.0
             states.append(
-                OperatingState(state, names.get(state), shares[state], plain, dwell, is_current, *since)
+                OperatingState(
+                    state, names.get(state), shares[state], plain, contrast, dwell, is_current, *since
+                )
             )
         return states
 
@@ -126,13 +140,15 @@ class Follower:
 
     def _tally(self, state: int) -> tuple[float, float]:
         rows, stays = self.tallies.get(state, (0, 0))
-        return (rows + self.seen - self.stay.start, stays + 1) if state == self.stay.state else (rows, stays)
+        is_current = state == self.stay.state
+        return rows + is_current * (self._filled - self._filled_before), stays + is_current
 
     def state(self) -> State:
         return {
             "stay": list(self.stay),
             "time": time_or_none(self.time),
             "tallies": [[state, *tally] for state, tally in self.tallies.items()],
+            "filled": [self._filled, self._filled_before],
             "recent": self._recent,
             "rivals": self._contest.rivals,
         }
@@ -149,6 +165,10 @@ class Follower:
         tallies = msgspec.convert(state["tallies"], list[tuple[int, float, float]])
         require(all(0 <= count <= 2**62 for tally in tallies for count in tally), "the time in a state")
         self.tallies = {own: (rows, stays) for own, rows, stays in tallies}
+        self._filled, self._filled_before = (
+            real(each, "a row count", -(2**53), 2**53) for each in state["filled"]
+        )
+        require(self._filled_before <= self._filled, "the rows of the present stay")
         self._recent = msgspec.convert(state["recent"], list[tuple[int, int]])
         require(all(0 <= row <= seen and 0 < own <= MOST_ID for row, own in self._recent), "a recent state")
         rivals = self._contest.rivals

@@ -1,12 +1,12 @@
 """Groups of slices that may be states: where they come from, and what both searches do with them."""
 
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from somstream.kernels.jit import run
-from somstream.kernels.monitor.states import AXES, walk_nearest
+from somstream.kernels.monitor.clumps import LEAST_POINTS, find_least, join_runs, walk_nearest
+from somstream.kernels.monitor.states import AXES
 from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.states import MOST_STATES
 
@@ -29,34 +29,26 @@ class Grouping(NamedTuple):
 
 
 def find_clumps(squared: Array, blur: float, contrast: float, least: int) -> list[Integers]:
-    """The points of each clump, given their squared distances. None, or at least two.
+    """The points of each clump, given their squared distances, which it overwrites. None, or at least two.
 
     As in HDBSCAN, a point is no nearer to another than to its fifth neighbor. A clump has at least `least`
     points, and every way out of it has a step that is `contrast` times as long as those within it.
     """
-    count, apart = len(squared), squared.astype(np.float32)
-    sparseness = np.partition(apart, NEIGHBORS)[:, NEIGHBORS].clip(0)
+    count, apart = len(squared), np.ascontiguousarray(squared, np.float32)
+    assert count >= LEAST_POINTS
+    run(find_least, apart, nearest := np.full((NEIGHBORS + 1, count), np.inf, np.float32))
+    sparseness = np.maximum(nearest[-1], 0)
     np.maximum(np.maximum(apart, sparseness, out=apart), sparseness[:, None], out=apart)
     order, steps = np.arange(count), np.full(count, np.inf, np.float32)
     run(walk_nearest, apart, order, steps)
-    lengths = np.sqrt(steps + blur**2).tolist()
-    sums = [0.0, *accumulate((contrast * np.sqrt(sparseness[order] + blur**2)).tolist())]
+    sums, ends = np.zeros(count + 1), np.zeros(count, np.int64)
+    sums[1:] = contrast * np.sqrt(sparseness[order] + blur**2)
     # The walk takes each clump in one run. Runs are joined by their shortest steps first.
-    starts, stops = list(range(-1, count)), list(range(1, count + 1))
-    inside: list[list[slice]] = [[] for _ in range(count)]
-    for cut in (1 + np.argsort(steps[1:], kind="stable")).tolist():
-        start, stop = starts[cut], stops[cut]
-        starts[stop], stops[start] = start, stop
-        if cut - start >= least and stop - cut >= least:
-            left, right = (
-                inside[a] or [slice(a, b)] * (lengths[cut] * (b - a) > sums[b] - sums[a])
-                for a, b in ((start, cut), (cut, stop))
-            )
-            if left and right:
-                inside[start] = left + right
-                continue
-        inside[start] = inside[start] or inside[cut]
-    return sorted((order[own] for own in inside[0]), key=len, reverse=True)[:MOST_STATES]
+    cuts, places = 1 + steps[1:].argsort(kind="stable"), np.arange(count + 1)
+    runs = np.array([places - 1, places + 1, 0 * places])
+    run(join_runs, cuts, np.sqrt(steps + blur**2), sums.cumsum(), least, runs, ends)
+    clumps = (order[start : ends[start]] for start in ends.nonzero()[0])
+    return sorted(clumps, key=len, reverse=True)[:MOST_STATES]
 
 
 def with_known(seeds: list[Integers], known: Integers) -> list[Integers]:
@@ -71,7 +63,7 @@ def with_known(seeds: list[Integers], known: Integers) -> list[Integers]:
 
 def members(path: Integers, least: int = MIN_SLICES) -> Floats:
     """[group, slice]: 1 where it belongs. Groups with too few slices are left out."""
-    return np.asarray(np.flatnonzero(np.bincount(path) >= least)[:, None] == path, np.float64)
+    return np.asarray((np.bincount(path) >= least).nonzero()[0][:, None] == path, np.float64)
 
 
 def members_of_seeds(seeds: list[Integers], count: int) -> Floats:

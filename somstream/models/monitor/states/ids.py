@@ -84,14 +84,7 @@ def give_ids(
         for at, state in enumerate(table.ids)
         if state not in ids
     }
-    metric, centers = (
-        view.axes @ groups.whitening(shared),
-        view.standard(np.array([each.center for each in found])),
-    )
-    apart = {
-        state: np.linalg.norm((view.standard(shape.center) - centers) @ metric, axis=1)
-        for state, shape in left.items()
-    }
+    apart = _deviations(view, left, found, shared) if left else {}
     for group in np.argsort(own.argmax(1)).tolist():  # so that new ids go by order of appearance
         if not ids[group]:
             alike = [state for state in left if apart[state][group] < _SAME]
@@ -111,6 +104,15 @@ def give_ids(
         if state in left and apart[state].min() > least and len(states) < MOST_STATES:
             states[state] = left.pop(state)
     return ids, states, dict(list(left.items())[-MOST_STATES:]), last_id
+
+
+def _deviations(view: View, some: dict[int, Shape], others: list[Shape], shared: Floats) -> dict[int, Floats]:
+    """From the center of each of `some` states to those of the others."""
+    metric = view.axes @ groups.whitening(shared)
+    own, theirs = (
+        view.standard(np.array([each.center for each in side])) for side in (some.values(), others)
+    )
+    return dict(zip(some, np.linalg.norm((own[:, None] - theirs) @ metric, axis=2), strict=True))
 
 
 def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[int]:

@@ -10,14 +10,18 @@ import numpy as np
 
 from somstream.models.monitor.columns import picks
 from somstream.models.monitor.states import groups
-from somstream.models.monitor.states.groups import MIN_SLICES, MOST_POINTS, Grouping
-from somstream.models.monitor.states.view import BLUR, SLICE, THIN_SLICE, View
+from somstream.models.monitor.states.groups import LOYALTY, MIN_SLICES, MOST_POINTS, Grouping
+from somstream.models.monitor.states.view import BLUR, SLICE, View
 from somstream.protocol.arrays import Array, Floats, Integers
+from somstream.protocol.states import MOST_STATES
 
 _CONTRAST, _UNREST = 1.3, 1.5
 _MOST_STRANGE = 32  # slices that no known state explains, and that are looked at besides the others
 _QUICK, _SLOW = 2, 8  # slices, within which a jump is measured
-_MIN_JUMP = {SLICE: 3.0, THIN_SLICE: 4.0}  # times the usual move, which is smaller in less time
+_MIN_JUMP, _MIN_BRIEF_JUMP = 3.0, 4.0  # times the usual move, which is smaller in less time
+_MOST_SINGLE = 0.25  # of the stays, that last one slice. A continuum crosses its border back and forth.
+_MIN_SHARE = 0.78  # of the way, that a switch between brief stays covers at once
+_SETTLED = 16  # slices, in long stays
 _LUCK, _EARLY_LUCK = 4.0, 300.0  # by which it must be larger after few switches, and after few slices
 _PLAIN_JUMP = 8.0  # from which the time between the groups does not matter
 _MIN_MOVE = 0.3  # deviations
@@ -30,35 +34,50 @@ def patience_for(size: int) -> float:
     return 3 * math.sqrt(size)
 
 
-def find_levels(view: View, known: Integers, is_strange: Array) -> Grouping | None:
-    """`known` has each slice's state by the last table, or -1. None if there are no such states."""
-    means, strange = view.means, np.flatnonzero(is_strange)
-    chosen = np.union1d(picks(len(means), MOST_POINTS), strange[picks(len(strange), _MOST_STRANGE)])
-    # Slices in which the state changes would bridge the clumps, but for their unrest.
-    offsets = view.places[chosen] - means[chosen, None].astype(np.float32)
-    unrest = np.sqrt(np.einsum("ijk,ijk->i", offsets, offsets) / view.size)
-    points = np.column_stack([means[chosen] - means.mean(0), _UNREST * unrest]).astype(np.float32)
-    clumps = groups.find_clumps(_squared_distances(points, points), BLUR, _CONTRAST, groups.NEIGHBORS)
-    seeds = groups.with_known([chosen[clump] for clump in clumps], known)
-    own = groups.members_of_seeds(seeds, len(means))
+def find_levels(view: View, known: Integers, has_levels: bool) -> Grouping | None:
+    """`known` has each slice's state by the last table, or -1. None if there are no such states.
+
+    If it `has_levels`, that table's states differ in those. Such a stream is no continuum, so one more state
+    needs less proof.
+    """
+    means = view.means
+    own = groups.members_of_seeds(_seeds(view, known, has_levels), len(means))
     least = MIN_SLICES * SLICE // view.size  # A few thin slices at the end of a continuum lie apart by luck.
     if len(own) > 1:
-        own = groups.members(_measure(view, own)[2].argmin(1), least)
+        own = groups.members(_measure(view, own)[2].argmin(0), least)
     while len(own) > 1:
         places, centers, distances = _measure(view, own)
-        path, count = distances.argmin(1), len(own)
+        path, count = distances.argmin(0), len(own)
         if len(own := groups.members(path, least)) < count:
             continue
-        if pair := groups.least_distinct(_clarity(places, centers, distances, own, known, view.size)):
+        clarity = _clarity(places, centers, distances, own, known, view.size, has_levels)
+        if pair := groups.least_distinct(clarity):
             own = groups.joined(own, *pair)
             continue
-        offsets = (view.places - groups.averaged(own, means)[path, None].astype(np.float32)).reshape(
-            len(means) * view.size, -1
-        )
         # One shape for all puts each border halfway, and not just outside the quieter state.
-        shared = offsets.T @ offsets / len(offsets) + view.blur
+        offsets = groups.averaged(own, means) - view.center
+        shared = view.covariance - (offsets.T * own.mean(1)) @ offsets + view.blur
         return Grouping(path, np.repeat(shared[None], count, 0), patience_for(view.size))
     return None
+
+
+def _seeds(view: View, known: Integers, has_levels: bool) -> list[Integers]:
+    """The slices of each dense clump, of each known state, and those that lie outside the known states."""
+    is_strange, strange = known < 0, np.flatnonzero(known < 0)
+    is_chosen = np.zeros(len(known), bool)
+    is_chosen[picks(len(known), MOST_POINTS)] = is_chosen[strange[picks(len(strange), _MOST_STRANGE)]] = True
+    chosen = is_chosen.nonzero()[0]
+    # Slices in which the state changes would bridge the clumps, but for their unrest.
+    means, places = view.means[chosen], view.places[chosen].reshape(len(chosen), -1)
+    unrest = np.einsum("ij,ij->i", places, places) / view.size - np.einsum("ij,ij->i", means, means)
+    points = np.column_stack([means - view.center, _UNREST * np.sqrt(np.abs(unrest))]).astype(np.float32)
+    clumps = groups.find_clumps(_squared_distances(points, points), BLUR, _CONTRAST, groups.NEIGHBORS)
+    seeds = groups.with_known([chosen[clump] for clump in clumps], known)
+    if has_levels:  # In much noise, a state that is new has too few slices to be a clump.
+        lasting = 1 + np.flatnonzero(is_strange[:-2] & is_strange[1:-1] & is_strange[2:])
+        if len(lasting) >= MIN_SLICES and not any(is_strange[seed].mean() > 0.5 for seed in seeds):
+            return [*(seed[~is_strange[seed]] for seed in seeds), lasting][:MOST_STATES]
+    return seeds
 
 
 def _squared_distances(points: Array, others: Array) -> Array:
@@ -69,63 +88,85 @@ def _squared_distances(points: Array, others: Array) -> Array:
 
 
 def _measure(view: View, own: Floats) -> tuple[Floats, Floats, Floats]:
-    """The slices and the groups' centers, in deviations within a group, and their squared distances."""
+    """The slices and the groups' centers, in deviations within a group.
+
+    Also their squared distances, as [group, slice].
+    """
     centers, sizes = groups.averaged(own, view.means), own.sum(1)
     within = (view.means.T * own.sum(0)) @ view.means - (centers.T * sizes) @ centers
     shape = groups.whitening(within / sizes.sum() + view.blur)
     places, centers = view.means @ shape, centers @ shape
-    return places, centers, _squared_distances(places, centers)
+    return places, centers, _squared_distances(centers, places)
 
 
 def _clarity(
-    places: Floats, centers: Floats, distances: Floats, own: Floats, known: Integers, size: int
+    places: Floats,
+    centers: Floats,
+    distances: Floats,
+    own: Floats,
+    known: Integers,
+    size: int,
+    has_levels: bool,
 ) -> Floats:
     """[group, group]: over 1 if they are distinct."""
-    sizes, path = own.sum(1), distances.argmin(1)
-    ways = centers[:, None] - centers
-    apart = np.linalg.norm(ways, axis=2) + 1e-9
-    ways /= apart[:, :, None]
-
+    sizes, path = own.sum(1), distances.argmin(0)
+    apart = np.linalg.norm(centers[:, None] - centers, axis=2) + 1e-9
     switches = own[:, 1:] @ own[:, :-1].T
     switches += switches.T
     visits = np.maximum((switches.sum(1) - switches.diagonal()) / 2, 1)
-    stay = sizes / visits
-    jump = _jump(places, ways, own, path, _QUICK)
+    stays = np.append(0, (path[1:] != path[:-1]).cumsum())
+    along = (centers @ places.T, apart, own, path, stays)
+    (jump, move), loyalty = _jump(*along, _QUICK), groups.loyalties(own, known)
     if size == SLICE:  # Brief stays have no time for a slow switch, which a continuum seems to make.
-        is_long = np.minimum(stay, stay[:, None]) >= _SLOW
-        jump = np.maximum(jump, _jump(places, ways, own, path, _SLOW) * is_long)
+        jump = np.maximum(jump, _jump(*along, _SLOW)[0] * _both(sizes / visits >= _SLOW))
+    else:
+        jump *= move * loyalty**0.5 > _MIN_SHARE * apart
+    least_jump, trust = np.full_like(apart, _MIN_JUMP if size == SLICE else _MIN_BRIEF_JUMP), loyalty
+    lengths = np.bincount(stays)[stays]
+    if size == SLICE and has_levels:
+        trust = np.where(_both(own @ (lengths >= _SLOW) >= _SETTLED), LOYALTY, loyalty)
+    else:
+        single = own @ (lengths == 1) - _MOST_SINGLE * visits
+        least_jump[single + single[:, None] > 0] = _MIN_BRIEF_JUMP
     chances = np.maximum(switches, np.minimum(visits, visits[:, None]))
     luck = _LUCK / np.sqrt(chances) + _EARLY_LUCK / len(places)
-    loyalty = groups.loyalties(own, known)
-    needed = (_MIN_JUMP[size] + luck * np.minimum(_FAR / apart, 1) ** 2) / loyalty
-    # Loyalty in full would keep a continuum cut that was once cut by chance.
-    emptiness = _emptiness(distances, apart, own, path) * loyalty**0.5
+    # A few slices, such as those of one gust, may lie far off by luck too.
+    is_ample = _both(sizes * size >= _SETTLED * SLICE) | has_levels
+    luck *= np.where(is_ample, np.minimum(_FAR / apart, 1) ** 2, 1)
+    needed = (least_jump + luck) / trust
+    # Trust in full would keep a continuum cut that was once cut by chance.
+    emptiness = _emptiness(distances, apart, own, path) * trust**0.5
     clarity = np.maximum(np.minimum(jump / needed, emptiness), jump / np.maximum(needed, _PLAIN_JUMP))
     return np.asarray(np.minimum(np.where(switches > 0, clarity, emptiness), loyalty * apart / _MIN_APART))
 
 
+def _both(holds: Array) -> Array:
+    """[group, group], from [group]."""
+    return np.asarray(holds & holds[:, None])
+
+
 def _emptiness(distances: Floats, apart: Floats, own: Floats, path: Integers) -> Floats:
     """[group, group]: over 1 if the middle third of the way has far fewer slices than each end has."""
-    others = np.where(own.T > 0, np.inf, distances)
-    progress = 0.5 - (others - distances.min(1, keepdims=True)) / (2 * apart[path] ** 2)
-    is_next = others == others.min(1, keepdims=True)
-    between, around = own @ (is_next & (progress > 1 / 3)), own @ (np.abs(progress) < 1 / 6)
+    others = np.where(own > 0, np.inf, distances)
+    progress = 0.5 - (others - distances.min(0)) / (2 * apart.take(path, 1) ** 2)
+    is_next = others == others.min(0)
+    between, around = own @ (is_next & (progress > 1 / 3)).T, own @ (np.abs(progress) < 1 / 6).T
     return np.asarray(_MOST_BETWEEN * np.minimum(around, around.T) / (between + between.T + 1e-9))
 
 
-def _jump(places: Floats, ways: Floats, own: Floats, path: Integers, lag: int) -> Floats:
-    """[group, group]: the mean move from one to the other, over the usual move along that way within them."""
-    count, moves = len(own), places[lag:] - places[:-lag]
-    changed = np.flatnonzero(path[lag:] != path[:-lag])
-    to, back = path[changed + lag], path[changed]
-    along = np.einsum("ij,ij->i", moves[changed], ways[to, back])
-    sums, counts = (
-        np.bincount(to * count + back, each, count**2).reshape(count, -1) for each in (along, None)
-    )
-    stay = np.cumsum(np.diff(path, prepend=0) != 0)
-    stays = own[:, lag:] * (stay[lag:] == stay[:-lag])
-    sizes = stays.sum(1)
-    spreads = (stays[:, None] * moves.T) @ moves / np.maximum(sizes, 1)[:, None, None]
-    usual = ((ways @ spreads) * ways).sum(2)
-    jump = (sums + sums.T) / np.maximum(counts + counts.T, 1) / np.sqrt((usual + usual.T) / 2 + _MIN_MOVE**2)
-    return np.where(np.minimum(sizes, sizes[:, None]) >= MIN_SLICES / 2, jump, 0)
+def _jump(
+    products: Floats, apart: Floats, own: Floats, path: Integers, stays: Integers, lag: int
+) -> tuple[Floats, Floats]:
+    """[group, group]: the mean move from one to the other, over the usual move along that way within them.
+
+    Also that mean move. `products` is [group, slice], of centers and places, and `stays` numbers the stays.
+    """
+    moves, to, back = products[:, lag:] - products[:, :-lag], own[:, lag:], own[:, :-lag]
+    # [group, slice]: the move along the way from that group to the slice's own
+    along = ((moves * to).sum(0) - moves) / apart.take(path[lag:], 1)
+    sums, counts = to @ (along * back).T, to @ back.T
+    move = (sums + sums.T) / np.maximum(counts + counts.T, 1)
+    within = to * (stays[lag:] == stays[:-lag])
+    sizes = within.sum(1)
+    usual = within @ np.square(along).T / np.maximum(sizes, 1)[:, None]
+    return move / np.sqrt((usual + usual.T) / 2 + _MIN_MOVE**2) * _both(sizes >= MIN_SLICES / 2), move

@@ -14,11 +14,11 @@ from somstream.models.monitor.states.fitting import find_strange, fit_states
 from somstream.models.monitor.states.follower import Follower, Stay, Switch, Tallies
 from somstream.models.monitor.states.ids import Known
 from somstream.models.monitor.states.names import Labelled, NamedTable, names_from, voted_names
-from somstream.models.monitor.states.table import MOST_ID, Table, path_of
+from somstream.models.monitor.states.table import MOST_ID, Table, have_values, path_of
 from somstream.models.monitor.states.view import SLICE
 from somstream.models.monitor.watcher import time_or_none
 from somstream.models.state import State, fill, real, require, whole
-from somstream.protocol.arrays import Floats, Integers
+from somstream.protocol.arrays import Array, Floats, Integers
 from somstream.protocol.states import OperatingState, unknown_state
 
 _FIRST_FIT = 128  # rows
@@ -110,9 +110,10 @@ class LiveStates:
         follower = self._take_up(table, seen)
         if has_changed:
             path = _ids_of(table, rows)
-            self._enter(follower, int(path[-1]), int(numbers[np.flatnonzero(np.diff(path, prepend=0))[-1]]))
-            estimated, is_thinned = _tallies(path, numbers, follower.stay), np.diff(numbers).max() > 1
-            follower.tallies = _with_counted_stays(estimated, follower.tallies) if is_thinned else estimated
+            began = np.flatnonzero(path != path[-1]).max(initial=-1) + 1
+            self._enter(follower, int(path[-1]), int(numbers[began]))
+            is_thinned = numbers[-1] - numbers[0] >= len(numbers)
+            _recount(follower, path, rows, numbers, follower.tallies if is_thinned else {})
 
     def _take_up(self, table: Table, seen: int) -> Follower:
         if self._follower is None:
@@ -136,7 +137,7 @@ class LiveStates:
         if is_first:
             follower.stay = stay._replace(state=-1)
         # An incident that came with a new state began in the one that was known then.
-        self._note(follower.switch_to(stay, self._time_of(start - 1), follower.time, 0 if is_first else seen))
+        self._note(follower.switch_to(stay, self._time_of(start - 1), 0 if is_first else seen))
 
     def _time_of(self, row: int) -> float:
         return float(self._times[row % _KEPT_TIMES])
@@ -152,7 +153,7 @@ class LiveStates:
             follower, (rows, numbers) = self._take_up(table, seen), past.every_row()
             if follower.stay.state not in table.ids:  # The next row will tell.
                 follower.stay, self._switch_time = Stay(-1, seen, None), follower.time
-            follower.tallies = _tallies(_ids_of(table, rows), numbers, follower.stay)
+            _recount(follower, _ids_of(table, rows), rows, numbers, {})
         else:
             self._follower = None
             self._fit(past, seen)
@@ -247,19 +248,22 @@ class LiveStates:
 
 def _count_strange(table: Table, rows: Floats) -> int:
     slices = rows[len(rows) % SLICE :].reshape(-1, SLICE, rows.shape[1])
-    means = np.ones(SLICE) @ slices / SLICE
-    if np.isnan(means).any():
-        is_present = slices == slices
-        means = np.where(is_present, slices, 0).sum(1) / np.where(
-            is_present.any(1), is_present.sum(1), np.nan
-        )
-    is_strange = find_strange(table, means)
+    is_strange = find_strange(slices, table.centers, table.spreads)
     lasts = is_strange[1:] & is_strange[:-1]  # One alone is a glitch, or a switch.
     return SLICE * (int(np.count_nonzero(lasts)) + bool(lasts.any()))
 
 
 def _ids_of(table: Table, rows: Floats) -> Integers:
     return np.array(table.ids)[path_of(table.rule(), rows, table.patience)]
+
+
+def _recount(follower: Follower, path: Integers, rows: Floats, numbers: Integers, counted: Tallies) -> None:
+    """Estimate the rows and stays of each state from a past that may be thinned, and its rows' states."""
+    stay, is_filled = follower.stay, have_values(rows)
+    count = int(np.searchsorted(numbers, stay.start))
+    estimated = _tallies(path[:count], numbers[:count], is_filled[:count], stay.state)
+    share = float(is_filled[count:].mean()) if count < len(rows) else 1.0
+    follower.recount(_with_counted_stays(estimated, counted), round(share * (follower.seen - stay.start)))
 
 
 def _with_counted_stays(estimated: Tallies, counted: Tallies) -> Tallies:
@@ -273,21 +277,20 @@ def _with_counted_stays(estimated: Tallies, counted: Tallies) -> Tallies:
     return tallies
 
 
-def _tallies(path: Integers, numbers: Integers, now: Stay) -> Tallies:
-    """Each state's rows and stays before the present stay, from a past that may be thinned."""
-    path, numbers = path[numbers < now.start], numbers[numbers < now.start]
+def _tallies(path: Integers, numbers: Integers, is_filled: Array, now: int) -> Tallies:
+    """From the rows before the present stay, which is in the state `now`."""
     if len(path) < 2:
         return {}
-    gaps = np.diff(numbers)
     # The rows of a gap are shared among the kept rows near it.
     edges = np.append(np.arange(0, len(path), _LOOK_EVERY), len(path))
-    weights = np.diff(np.interp(np.arange(len(path) + 1), edges, np.append(numbers, numbers[-1] + 1)[edges]))
-    if (path == now.state).all():  # States were joined, so no stay has ended.
-        return {now.state: (float(weights.sum()), 0)}
-    is_switch = (path[1:] != path[:-1]) & (gaps == 1)
+    weights = np.repeat(np.diff(np.append(numbers, numbers[-1] + 1)[edges]) / np.diff(edges), np.diff(edges))
+    states, weights = path[is_filled], weights[is_filled]
+    if (path == now).all():  # States were joined, so no stay has ended.
+        return {now: (float(weights.sum()), 0)}
+    is_switch = (path[1:] != path[:-1]) & (np.diff(numbers) == 1)
     ends = np.concatenate([path[1:][is_switch], path[:-1][is_switch], path[[0, -1]]])
     tallies = {}
-    for state in np.unique(path).tolist():
-        rows, kept = float(weights @ (path == state)), int(np.count_nonzero(path == state))
+    for state in np.unique(states[np.diff(states, prepend=0) != 0]).tolist():
+        rows, kept = float(weights @ (states == state)), int(np.count_nonzero(states == state))
         tallies[state] = rows, max(int(np.count_nonzero(ends == state)) / 2, 1) * rows / kept
     return tallies

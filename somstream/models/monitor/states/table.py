@@ -40,13 +40,18 @@ class Table(Struct, frozen=True):
     """From how many it was fitted."""
 
     def rule(self) -> Rule:
-        centers = np.nan_to_num((self.centers - self.frame[CENTER]) * self.frame[GAIN])
-        return rule_for(self.frame, self.axes, centers.clip(-FARTHEST, FARTHEST), self.shapes)
+        return rule_for(self.frame, self.axes, standard_values(self.centers, self.frame), self.shapes)
 
     def states_of(self, rows: Floats) -> Integers:
         """Each row's likeliest id, with no regard to the other rows. -1 for one that has no values."""
         ids = np.array(self.ids)[path_of(self.rule(), rows, 0.0)]
-        return np.where(np.isnan(rows).all(1), -1, ids)
+        return np.where(have_values(rows), ids, -1)
+
+    def contrasts(self) -> Floats:
+        """[state, column]: how many spreads lie between its center and that of the farthest state."""
+        spreads = self.spreads + 1e-6 * np.abs(self.centers) + 1e-100
+        apart = np.abs(self.centers - self.centers[:, None]) / ((spreads + spreads[:, None]) / 2)
+        return np.asarray(np.fmax.reduce(apart, initial=0))
 
     def in_columns(self, parts: Parts) -> "Table":
         """For other columns of the same model. Those that it does not know count for nothing."""
@@ -96,25 +101,40 @@ class Table(Struct, frozen=True):
         return MOST_STATES * (16 * width + 4 * AXES**2) + width * (32 + 4 * AXES) + 1000
 
 
+def standard_values(rows: Floats, frame: Floats) -> Floats:
+    """With 0 for what is missing."""
+    values = (rows - frame[CENTER]) * frame[GAIN]
+    return np.where(values == values, np.minimum(np.maximum(values, -FARTHEST), FARTHEST), 0)
+
+
+def have_values(rows: Floats) -> Array:
+    """[row]: whether it has any."""
+    found: Array = rows[:, 0] == rows[:, 0]
+    found[~found] = ~np.isnan(rows[~found]).all(1)
+    return found
+
+
 def rule_for(frame: Floats, axes: Array, centers: Array, shapes: Array) -> Rule:
     """`centers` are standard values."""
     axes, centers, shapes = (np.ascontiguousarray(each, np.float32) for each in (axes, centers, shapes))
     gains = shapes.diagonal(0, 1, 2).astype(np.float64)
-    heights, power = np.log(np.where(gains > 0, gains, 1)).sum(1), (TAILS + np.count_nonzero(gains[0])) / 2
-    return Rule(np.ascontiguousarray(frame), axes, centers, centers @ axes, shapes, heights, float(power))
+    power = float(TAILS + np.count_nonzero(gains[0])) / 2
+    widths = np.where(gains > 0, gains, 1).prod(1) ** (-1 / power)
+    return Rule(np.ascontiguousarray(frame), axes, centers, centers @ axes, shapes, widths, power)
 
 
-def new_contest(states: int, current: int = -1, time: float = np.nan) -> Contest:
+def new_contest(states: int) -> Contest:
     rivals, offsets = np.zeros((states, kernels.RIVAL_FIELDS)), np.empty((states, AXES), np.float32)
-    return Contest(np.array([current, time], np.float64), rivals, offsets, np.empty(states))
+    return Contest(np.array([-1, np.nan, 0]), rivals, offsets, np.empty(states))
 
 
 def path_of(rule: Rule, rows: Array, patience: float) -> Integers:
     """[row]: the index of its state."""
-    if len(rule.heights) == 1:
+    if len(rule.widths) == 1:
         return np.zeros(len(rows), np.int64)
-    rows, contest = np.require(rows, np.float64, ["C", "A"]), new_contest(len(rule.heights))
-    switches = np.zeros((len(rows) + 1, kernels.SWITCH_FIELDS))
+    rows, contest = np.require(rows, np.float64, ["C", "A"]), new_contest(len(rule.widths))
+    switches = np.empty((len(rows) + 1, kernels.SWITCH_FIELDS))
+    switches[0] = 0  # in case no row has a value
     count = run(kernels.follow_states, rule, contest, float(patience), rows, NO_TIMES, 0, switches)
     starts, states = switches[: max(count, 1), [kernels.START, kernels.STATE]].astype(np.int64).T
-    return np.repeat(states, np.diff(starts[1:], prepend=0, append=len(rows)))
+    return np.repeat(states, np.append(starts[1:], len(rows)) - np.append(0, starts[1:]))

@@ -4,9 +4,12 @@ import numpy as np
 
 from somstream.kernels.jit import run
 from somstream.kernels.monitor.residuals import Scaling, standardize_rows
+from somstream.kernels.monitor.slices import sum_moments, survey_slices
 from somstream.kernels.monitor.states import AXES
 from somstream.models.monitor.columns import picks
-from somstream.models.monitor.normal import padded, room_for
+from somstream.models.monitor.normal import room_for
+from somstream.models.monitor.states.groups import on_all_axes
+from somstream.models.monitor.states.table import standard_values
 from somstream.protocol.arrays import Array, Floats, Integers
 
 SLICE, THIN_SLICE = 16, 4
@@ -34,43 +37,64 @@ class View:
         """The rows, and the number of each slice's first."""
         self.frame = _frame(self.rows, known)
         values = np.empty((count * size, room_for(width)), np.float32)
-        bounds = np.vstack([self.frame[2:], np.zeros(width)], dtype=np.float32)
-        run(standardize_rows, Scaling(padded(self.frame[:2]), padded(bounds)), self.rows, values)
+        scales = np.zeros((5, room_for(width)))
+        scales[:4, :width] = self.frame
+        run(standardize_rows, Scaling(scales[:2], scales[2:].astype(np.float32)), self.rows, values)
         slices = values.reshape(count, size, -1)
-        means = means_of(slices)
+        means, squares = _survey(slices)
         self.has: Array = np.ones((count, width), bool)
         """[slice, column]: whether it has any reading."""
-        if np.isnan(means).any():
-            self.has, means = means_of(slices == slices)[:, :width] > 0, _fill_gaps(slices)
-        self.values = means[:, :width].astype(np.float64)
+        if np.isnan(squares).any():
+            self.has = means_of(slices == slices)[:, :width] > 0
+            _fill_gaps(slices)
+            means, squares = _survey(slices)
+        self.values = means[:, :width]
         """[slice, column]: the mean of its standard values."""
-        weights = _weights(slices[picks(count, 128), :, :width], self.values, self.numbers)
+        weights = _weights(self.values, squares[:, :width], self.numbers, size)
         self.axes = _axes(self.values, weights, self.standard(known))
         """[column, axis]"""
-        self.places = slices[:, :, :width] @ self.axes.astype(np.float32)
-        """[slice, row, axis]"""
+        self.places = (values[:, :width] @ on_all_axes(self.axes, 1)).reshape(count, size, AXES)
+        """[slice, row, AXES], with zeros for the axes that are not used."""
         self.means = self.values @ self.axes
         """[slice, axis]"""
-        self.blur = BLUR**2 * np.eye(self.axes.shape[1])
+        used = self.axes.shape[1]
+        self.blur = BLUR**2 * np.eye(used)
+        whole = running_moments(self.places.reshape(1, -1, AXES))[1, :, :used]
+        self.center: Floats = whole[AXES]
+        self.covariance: Floats = whole[:used] - self.center * self.center[:, None]
+        """Of all the rows, about their `center`."""
+        self.units: Floats = (self.frame[1] > 0) / np.where(self.frame[1] > 0, self.frame[1], 1)
+        """[column]: the size of one standard value, or 0 for a column that never varied."""
+        self._origin = np.where(np.ones(count) @ self.has > 0, self.frame[0], np.nan)
 
     def has_brief_stays(self) -> bool:
         """Whether most of what lasts for half a slice is gone after two."""
-        rows = self.places[:, 0] - self.means.mean(0)
-        soon, later = self.places[:, self.size // 2] - self.means.mean(0), rows[2:]
+        rows, soon = (self.places[:, at, : len(self.center)] - self.center for at in (0, self.size // 2))
         lasting = np.vdot(rows, soon)
-        return bool(np.vdot(rows[:-2], later) < _BRIEF * lasting and lasting > _LASTING * np.vdot(rows, rows))
-
-    @property
-    def units(self) -> Floats:
-        """[column]: the size of one standard value, or 0 for a column that never varied."""
-        gain = self.frame[1]
-        return np.asarray((gain > 0) / np.where(gain > 0, gain, 1))
+        return bool(
+            np.vdot(rows[:-2], rows[2:]) < _BRIEF * lasting and lasting > _LASTING * np.vdot(rows, rows)
+        )
 
     def in_users_units(self, values: Floats) -> Floats:
-        return np.where(self.has.any(0), self.frame[0] + values * self.units, np.nan)
+        return self._origin + values * self.units
 
     def standard(self, rows: Floats) -> Floats:
-        return np.asarray(np.nan_to_num((rows - self.frame[0]) * self.frame[1]))
+        return standard_values(rows, self.frame)
+
+
+def running_moments(slices: Array) -> Floats:
+    """[slice + 1, AXES + 1, AXES]: the sums, over the slices before, of mean products and then means."""
+    sums = np.empty((len(slices) + 1, AXES + 1, AXES))
+    sums[0] = 0
+    run(sum_moments, slices, sums)
+    return sums
+
+
+def _survey(slices: Array) -> tuple[Floats, Floats]:
+    count, size, room = slices.shape
+    means, squares = np.empty((count, room)), np.zeros((2, room))
+    run(survey_slices, slices, means, squares)
+    return means, squares / [[count * size], [count * (size - 1)]]
 
 
 def means_of(slices: Array) -> Array:
@@ -89,11 +113,12 @@ def _frame(rows: Floats, known: Floats) -> Floats:
     varies = high - low > 1e-100
     gain = varies / np.where(varies, high - low, 1)
     bounds = (np.array([low, high]) - center) * gain + [[-_GLITCH_RANGES], [_GLITCH_RANGES]]
-    return np.nan_to_num([center, gain, *bounds])
+    frame = np.array([center, gain, *bounds])
+    return np.where(frame == frame, frame, 0)
 
 
-def _fill_gaps(slices: Array) -> Array:
-    """Give each missing value its slice's mean, and return those means.
+def _fill_gaps(slices: Array) -> None:
+    """Give each missing value its slice's mean.
 
     A slice that lacks a column altogether takes it from the slice that is most like it in the others. Any
     fixed value would make a state of the time for which the sensor was silent.
@@ -104,7 +129,7 @@ def _fill_gaps(slices: Array) -> Array:
     np.copyto(slices, means[:, None], where=~is_present)
     lacking = np.flatnonzero(~has.all(0) & has.any(0))
     if not len(lacking):
-        return np.asarray(means)
+        return
     donors = np.union1d(picks(len(means), _DONORS), has[:, lacking].argmax(0))
     present, squares = has.astype(np.float32), means**2
     apart = squares @ present[donors].T + present @ squares[donors].T - 2 * means @ means[donors].T
@@ -112,26 +137,24 @@ def _fill_gaps(slices: Array) -> Array:
     for column in lacking.tolist():
         takers, givers = np.flatnonzero(~has[:, column]), np.flatnonzero(has[donors, column])
         slices[takers, :, column] = slices[donors[givers[apart[takers][:, givers].argmin(1)]], :, column]
-    return means_of(slices)
 
 
-def _weights(some_slices: Array, means: Floats, numbers: Integers) -> Floats:
+def _weights(means: Floats, squares: Floats, numbers: Integers, size: int) -> Floats:
     """[column]: one over its deviation, and much less for one that only creeps, as the weather does.
 
     A sensor counts in full if it changes as much within two slices as those that jump, or is mostly quick
-    noise, or has levels that lie apart.
+    noise, or has levels that lie apart. `squares` are the mean ones about a slice's mean, and of the steps.
     """
-    steps = np.diff(some_slices, axis=1).reshape(-1, means.shape[1])
-    within = (some_slices - means_of(some_slices)[:, None]).reshape(-1, means.shape[1])
-    deviation = np.sqrt(means.var(0) + np.einsum("ij,ij->j", within, within) / len(within))
+    by_column = np.ascontiguousarray(means.T)
+    deviation = np.sqrt(by_column.var(1) + squares[0])
     gain = (deviation > 1e-6) / np.maximum(deviation, 1e-6)
-    quickness = np.sqrt(np.einsum("ij,ij->j", steps, steps) / len(steps)) * gain
-    changes = np.square(means[2:] - means[:-2])[numbers[2:] - numbers[:-2] == 2 * some_slices.shape[1]]
-    second = changes.sum(0) / max(len(changes), 1) * gain**2
-    fourth = np.einsum("ij,ij->j", changes, changes) / max(len(changes), 1) * gain**4
+    quickness = np.sqrt(squares[1]) * gain
+    changes, follows = np.square(by_column[:, 2:] - by_column[:, :-2]), numbers[2:] - numbers[:-2] == 2 * size
+    shares = follows / max(np.count_nonzero(follows), 1)
+    second, fourth = changes @ shares * gain**2, np.square(changes) @ shares * gain**4
     change, jumps = fourth**0.25, fourth > _JUMPY * second**2
     in_full = min(change[jumps].max(initial=_MIN_CHANGE), 1)
-    ordered = np.sort(means.T)
+    ordered = np.sort(by_column.astype(np.float32))
     gap, valley = np.diff(ordered[:, 4:-4]).max(1, initial=0) * gain, _valley(ordered) * gain
     merit = np.maximum.reduce([change / in_full, quickness, gap**3, valley / _MIN_VALLEY])
     return np.asarray(gain * np.minimum(merit, 1) ** _STRICTNESS)
