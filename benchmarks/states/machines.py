@@ -133,10 +133,15 @@ def _trend(random: np.random.Generator, rows: int) -> np.ndarray:
     return np.outer(np.linspace(0, 3, rows), random.normal(size=4)) + 0.2 * random.normal(size=(rows, 4))
 
 
+def _swelling(random: np.random.Generator, rows: int) -> np.ndarray:
+    return random.normal(size=(rows, 3)) * (2 + 1.5 * np.sin(2 * np.pi * np.arange(rows) / 1440))[:, None]
+
+
 NO_STATES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "white noise": lambda random, rows: random.normal(size=(rows, 4)),
     "slow noise": lambda random, rows: _noise(random, rows, 3, 100),
     "skewed noise": lambda random, rows: np.exp(_noise(random, rows, 3, 5)),
+    "swelling noise": _swelling,
     "a random walk": lambda random, rows: random.normal(size=(rows, 3)).cumsum(0),
     "a trend": _trend,
     "a quick cycle": _waves(50),

@@ -64,7 +64,12 @@ def _real(data: Path, seeds: range) -> Iterator[str]:
         # The states do not depend on the seed, so each also leaves out some first rows.
         yield _line("occupancy", [_outcome(x[7 * at :], y[7 * at :], seed) for at, seed in enumerate(seeds)])
         x, y, run = mocap["X"].astype(float), mocap["y"], mocap["run"]
-        yield _line("mocap", [_outcome(x[run == own], y[run == own], seeds[0]) for own in np.unique(run)])
+        takes = [(x[run == own], y[run == own]) for own in np.unique(run)]
+        yield _line("mocap", [_outcome(*take, seeds[0]) for take in takes])
+        # Nine runs are few, and much depends on where a version happens to fall.
+        starts = [seed * 43 % 500 for seed in seeds]
+        later = [_outcome(x[start:], y[start:], seeds[0]) for x, y in takes for start in starts]
+        yield _line("mocap, from later rows", later)
 
 
 def _simulated(seeds: range, in_detail: bool) -> Iterator[str]:

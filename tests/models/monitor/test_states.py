@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import somstream
 from benchmarks.states.machines import HARD_MACHINES, MACHINES, NO_STATES, Machine, run
+from benchmarks.states.quality import rows_until_found
 from somstream.models import from_bytes
 from somstream.protocol.incidents import Scanned
 from somstream.protocol.states import telling_features
@@ -149,6 +150,21 @@ def test_a_late_state_gets_an_id_soon_and_old_rows_keep_theirs():
     assert np.mean(model.scan(X[:LATE], version=model.publish()).state == before) > 0.99
 
 
+@pytest.mark.parametrize(("name", "seed"), [("noisy", 1001), ("noisy", 1023), ("slow", 1007), ("slow", 1022)])
+def test_a_late_state_gets_an_id_soon_also_in_noise_or_behind_a_slow_ramp(name, seed):
+    assert rows_until_found(*run(MACHINES[name]._replace(last_state="late"), seed, 40_000)) <= 1000
+
+
+def test_a_state_that_is_split_leaves_its_id_to_the_rows_that_have_had_it_longest():
+    x = np.random.default_rng(0).normal(size=(2000, 3))
+    x[:368] *= 5  # which is too short to be a state, until it comes again
+    x[1024:1200] *= 5
+    model = learned(x[:1024])
+    assert ids(model) == [1]
+    model.learn(x[1024:])
+    assert model.scan(x, version=model.publish()).state[[200, 700]].tolist() == [1, 2]
+
+
 def test_a_new_state_that_comes_briefly_is_found_although_each_visit_is_an_incident():
     x = pump(40_000)
     for start in range(20_000, 40_000, 2500):
@@ -183,7 +199,7 @@ def test_what_began_as_an_incident_becomes_a_state_if(why):
     assert [round(state.center[3]) for state in model.states()] == [0, 10]
 
 
-@pytest.mark.parametrize("seed", [304, 305, 310, 317, 320, 325])
+@pytest.mark.parametrize("seed", [304, 305, 310, 317, 320, 325, 337, 1257, 1377])
 def test_a_wind_turbine_at_full_power_is_in_no_other_state(seed):
     model, x = somstream.SOM(shape=(2, 2)), NO_STATES["a wind turbine"](np.random.default_rng(seed), 20_000)
     for part in np.split(x[:8000], 32):

@@ -16,6 +16,7 @@ MIN_ROWS_TO_PART = 512
 
 _MOST_THIN_ROWS = 4096
 _LEVELS_SUFFICE = 0.25  # of the variance. If levels leave less than this, no motions are sought.
+_FEW_NEW = 0.125  # of the rows. After fewer, levels are enough, since the search for motions is slow.
 _EVERY = 4  # One row in so many is followed through the last table.
 
 
@@ -36,9 +37,9 @@ def fit_states(
     state, it also returns how many more would make them a state.
     """
     old, retired = (table and table.in_columns(parts) for table in (known.table, known.retired))
-    search = _search(rows, numbers, old, SLICE)
+    search = _search(rows, numbers, old, SLICE, seen - known.seen < _FEW_NEW * len(rows))
     if len(rows) >= MIN_ROWS_TO_PART and not search.grouping.by_motion and search.view.has_brief_stays():
-        thin = _search(rows[-_MOST_THIN_ROWS:], numbers[-_MOST_THIN_ROWS:], old, THIN_SLICE)
+        thin = _search(rows[-_MOST_THIN_ROWS:], numbers[-_MOST_THIN_ROWS:], old, THIN_SLICE, False)
         search = max(search, thin, key=lambda each: len(each.grouping.covariances))
     view, _, grouping = search
     lacking = faults.rows_lacking(view, grouping, normal)
@@ -62,8 +63,8 @@ def _shapes(view: View, grouping: Grouping) -> list[Shape]:
     return list(map(Shape, view.in_users_units(centers), spreads * view.units, grouping.covariances))
 
 
-def _search(rows: Floats, numbers: Integers, old: Table | None, size: int) -> Search:
-    """Group the rows, in slices of this size."""
+def _search(rows: Floats, numbers: Integers, old: Table | None, size: int, is_soon: bool) -> Search:
+    """Group the rows, in slices of this size. `is_soon` says that few have come since the last search."""
     centers, spreads = (old.centers, old.spreads) if old else (rows[:0], rows[:0])
     view, each = View(rows, numbers, centers, size), size // _EVERY
     is_strange = find_strange(view.in_users_units(view.values)[:, None], centers, spreads)
@@ -75,6 +76,8 @@ def _search(rows: Floats, numbers: Integers, old: Table | None, size: int) -> Se
     had_motions = old is not None and old.by_motion
     has_levels = old is not None and len(old.ids) > 1 and not had_motions
     best = levels.find_levels(view, before, has_levels) or best
+    if is_soon and not had_motions and len(best.covariances) > 1:
+        return Search(view, before, best)
     unexplained = (best.covariances[0] - view.blur).trace()
     if size == SLICE and unexplained > _LEVELS_SUFFICE * view.covariance.trace():
         other = motions.find_motions(view, before, had_motions)

@@ -76,7 +76,8 @@ def give_ids(
     """
     (view, before, grouping), (old, fitted, retired, last_id) = search, known
     own, old_ids = groups.members(grouping.path), old.ids if old else ()
-    ids = _inherit(own, np.where(view.numbers < fitted, before, -1), old_ids)
+    # The longer a row has had its id, the more versions have given it out.
+    ids = _inherit(own * np.maximum(fitted - view.numbers, 0), before, old_ids)
     shared = groups.averaged(own.sum(1)[None], grouping.covariances)[0]
     left = {
         state: Shape(table.centers[at], table.spreads[at], shared)
@@ -116,7 +117,7 @@ def _deviations(view: View, some: dict[int, Shape], others: list[Shape], shared:
 
 
 def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[int]:
-    """[group]: the id with which it shares most slices, the largest share first, or 0."""
+    """[group]: the id with which it shares most, the largest share first, or 0. `own` weighs the slices."""
     shared, ids = own @ (before[:, None] == np.arange(len(old_ids))), [0] * len(own)
     shared[shared < _MIN_INHERITED * shared.sum(0)] = 0
     while shared.any():

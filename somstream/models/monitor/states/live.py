@@ -10,7 +10,7 @@ import numpy as np
 from somstream.models.features.layout import Layout
 from somstream.models.monitor.normal import Parts
 from somstream.models.monitor.past import PastRows
-from somstream.models.monitor.states.fitting import find_strange, fit_states
+from somstream.models.monitor.states.fitting import MIN_ROWS_TO_PART, find_strange, fit_states
 from somstream.models.monitor.states.follower import Follower, Stay, Switch, Tallies
 from somstream.models.monitor.states.ids import Known
 from somstream.models.monitor.states.names import Labelled, NamedTable, names_from, voted_names
@@ -25,9 +25,10 @@ _FIRST_FIT = 128  # rows
 _LOOK_EVERY = 256  # rows, for those that no state explains
 _GROWTH = 0.5  # of the rows last fitted, after which they are fitted again
 _GROWTH_AFTER_CHANGE, _GROWTH_OF_MOTIONS = 0.3, 0.15
-_MIN_WAIT = 512
+_FEW_ROWS, _SHORT_WAIT, _WAIT = 2048, 256, 512  # Most states come early, while a fit costs little.
 _LONGEST_WAITS = 8  # times the usual one, to which waits double while the states stay the same
-_STRANGE_ROWS, _STRANGE_ROWS_AGAIN = 256, 640  # that bring a fit forward; and if such a fit found nothing new
+_STRANGE_ROWS, _MOST_STRANGE_ROWS = 256, 640  # that bring a fit forward
+_MORE_STRANGE_ROWS = 128  # after each such fit that found nothing new
 _ENOUGH_ROWS = 2048  # in the past, to fit again what a version knew from more
 _SAME_ROWS = 0.3  # of a state's rows, by which they may change if it was neither split nor joined
 _SAME_STAYS = 2.5  # times, by which an estimate of its stays may be off
@@ -101,12 +102,16 @@ class LiveStates:
         has_changed = old is None or set(table.ids) != set(old.ids)
         # A new way of moving may lie within the old ones, and then brings no fit forward.
         growth = _GROWTH_OF_MOTIONS if table.by_motion else _GROWTH_AFTER_CHANGE if has_changed else _GROWTH
-        wait = max(int(growth * len(rows)), _MIN_WAIT)
+        wait = (
+            max(_SHORT_WAIT, MIN_ROWS_TO_PART - len(rows))
+            if len(rows) < _FEW_ROWS
+            else int(growth * len(rows))
+        )
         if past.is_full and not (has_changed or table.by_motion):
             wait = min(max(wait, 2 * waited), _LONGEST_WAITS * wait)
-        self._due = seen + (_MIN_WAIT if awaited else wait)
-        was_in_vain = was_early and not has_changed
-        self._most_strange = awaited or (_STRANGE_ROWS_AGAIN if was_in_vain else _STRANGE_ROWS)
+        self._due = seen + (min(wait, _WAIT) if awaited else wait)
+        more = min(max(self._most_strange, _STRANGE_ROWS) + _MORE_STRANGE_ROWS, _MOST_STRANGE_ROWS)
+        self._most_strange = awaited or (more if was_early and not has_changed else _STRANGE_ROWS)
         follower = self._take_up(table, seen)
         if has_changed:
             path = _ids_of(table, rows)
@@ -146,7 +151,7 @@ class LiveStates:
         """Go on from a version's states, or with None from those of the past. The names stay."""
         table = version and version.table.in_columns(self._parts)
         self._known = self._known.gone_back(table, self._parts, seen)
-        self._strange, self._due = 0, seen + _MIN_WAIT
+        self._strange, self._due = 0, seen + _WAIT
         if version and table:
             if self._follower is None:  # The model starts from this version.
                 self._names = version.given | self._names

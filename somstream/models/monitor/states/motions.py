@@ -31,6 +31,8 @@ _MIN_DIVERGENCE = 0.1
 _PLAIN_STEPS, _OTHER_STEPS, _OTHER_PLACES = 13.0, 2.5, 10.0  # times the divergence within a group
 _STILL_PLAIN_STEPS = 6.25  # once there are such states
 _MOSTLY_PLACES = 5.0  # times the contrast in steps
+_NEAR = 0.5  # deviations, between centers that are at one level
+_AT_ONCE = 0.75  # of the difference in loudness, that a switch makes within a few slices
 
 
 class _Moments(NamedTuple):
@@ -72,7 +74,8 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
     sizes = means_of(np.square(steps))
     usual = float(sizes.mean(0).max()) + 1e-30
     patience = max(_PATIENCE * min(_QUICK_STEPS / usual, 1), _MIN_PATIENCE)
-    by_noise = _calm_and_wild(sizes / usual) if usual > _QUICK_STEPS / 2 else []
+    is_noisy = usual > _QUICK_STEPS / 2
+    by_noise = _calm_and_wild(sizes / usual) if is_noisy else []
     if not (by_noise or _are_uneven(sizes / usual)):
         return None
     places = _Slices(view.places, axes)
@@ -95,12 +98,16 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
             break
         by_places = _contrast(places, own, path, blur)
         # Along a continuum, the steps may depend on the level. Groups that differ mostly in it prove nothing.
-        if not (had_motions or (is_plain & (by_places < _MOSTLY_PLACES * by_steps)).any()):
+        centers = groups.averaged(own, view.means)
+        is_near = np.linalg.norm(centers[:, None] - centers, axis=2) < _NEAR
+        if not (had_motions or (is_plain & (is_near | (by_places < _MOSTLY_PLACES * by_steps))).any()):
             break
         # Groups that move alike may be one state that has drifted, unless a switch between them was seen.
         switches = (own[:, 1:] * (np.diff(view.numbers) == SLICE)) @ own[:, :-1].T
         clarity = np.maximum(by_steps / _OTHER_STEPS, (switches + switches.T > 0) * by_places / _OTHER_PLACES)
         if not (pair := groups.least_distinct(clarity * groups.loyalties(own, known))):
+            if is_noisy and not (had_motions or _are_sudden(sizes / usual, own, path)):
+                break
             return Grouping(path, places.in_groups(own).covariances(view.blur), patience, True)
         own = groups.joined(own, *pair)
     return None
@@ -111,6 +118,16 @@ def _are_uneven(sizes: Floats) -> bool:
     windows = means_of(sizes[: len(sizes) // _WINDOW * _WINDOW].reshape(-1, _WINDOW, AXES))
     windows = np.sort(windows, 0) + _BLUR**2
     return bool((windows[-2] > _MIN_UNEVENNESS * windows[1]).any())
+
+
+def _are_sudden(sizes: Floats, own: Floats, path: Integers) -> bool:
+    """Whether the switches change the steps at once, and do not cut through noise that swells and fades."""
+    loudness = np.log(sizes + _BLUR**2)
+    usual, switches = groups.averaged(own, loudness)[path], np.flatnonzero(np.diff(path))
+    # The slice on each side of a switch may be partly in the other state.
+    before, after = (loudness.take(switches[:, None] + at, 0, mode="clip") for at in ([-2, -1], [2, 3]))
+    ways = usual[switches + 1] - usual[switches]
+    return bool(np.vdot((after - before).mean(1), ways) > _AT_ONCE * np.vdot(ways, ways))
 
 
 def _calm_and_wild(sizes: Floats) -> list[Integers]:
