@@ -160,7 +160,7 @@ def _weights(means: Floats, squares: Floats, numbers: Integers, size: int) -> Fl
     return np.asarray(gain * np.minimum(merit, 1) ** _STRICTNESS)
 
 
-def _valley(ordered: Floats) -> Floats:
+def _valley(ordered: Array) -> Floats:
     """[column]: the width of the widest stretch of values that are much rarer than some on either side."""
     widths = np.diff(ordered[:, np.arange(_QUANTILES + 1) * (ordered.shape[1] - 1) // _QUANTILES])
     below, above = np.minimum.accumulate(widths, 1), np.minimum.accumulate(widths[:, ::-1], 1)[:, ::-1]
