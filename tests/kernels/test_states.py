@@ -84,6 +84,16 @@ def test_the_sums_over_slices():
     assert running_moments(places) == pytest.approx(np.cumsum([0 * own[0], *own], 0))
 
 
+def test_only_a_lone_value_that_is_far_from_both_neighbors_is_a_glitch():
+    values = np.random.default_rng(0).uniform(-0.1, 0.1, (40, 32)).astype(np.float32)
+    values[:, 1], values[10:12, 2], values[20:, 3] = np.arange(40) == 5, 3, 3
+    values[7:10, 4], values[[0, -1], 5] = [np.nan, 3, 0], 3
+    expected = values.copy()
+    values[[1, 38], [0, 31]], expected[[1, 38], [0, 31]] = [2, -2], values[[0, 37], [0, 31]]
+    run(slices.drop_glitches, values)
+    assert np.array_equal(values, expected, equal_nan=True)
+
+
 def test_a_slice_is_strange_if_it_lies_outside_every_state():
     random = np.random.default_rng(0)
     centers, spreads = random.normal(size=(3, 6)), random.uniform(0.2, 0.3, (3, 6))

@@ -4,6 +4,7 @@ import numpy as np
 
 from somstream.kernels.jit import Array, kernel
 from somstream.kernels.monitor.states import AXES
+from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.lanes import convert, fma, item, load, put, splat, store
 from somstream.kernels.vectors.rows import STRIDE
 
@@ -11,6 +12,22 @@ STRANGE = 4.0
 """The spreads from a state's center, beyond which one column puts a slice outside it."""
 EACH_COLUMN, ALLOWANCE = 2.0, 10.0
 """All columns together put it outside if their squares add up to more than this."""
+GLITCH = 1.01
+"""In usual ranges. It is over 1, so that a flag that is set for one row is no glitch."""
+
+
+@kernel
+def drop_glitches(values: Array) -> None:
+    """Give a value that lies far above both its neighbors, or far below, the one before it.
+
+    `values` is [row, column], in whole strides and in usual ranges.
+    """
+    room, far = values.shape[1], np.float32(GLITCH)
+    for at in range(room, values.size - room, STRIDE):
+        before, own = load(values, at - room, STRIDE), load(values, at, STRIDE)
+        rise, fall = own - before, own - load(values, at + room, STRIDE)
+        is_lone = ((rise > far) & (fall > far)) | ((rise < -far) & (fall < -far))
+        store(values, at, lanes.where(is_lone, before, own))
 
 
 @kernel

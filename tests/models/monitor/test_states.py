@@ -263,6 +263,33 @@ def test_spans_cover_the_rows_and_a_scan_in_parts_is_the_same(whole):
     assert np.array_equal(joined.state, scanned.state)
 
 
+def cycles():
+    """A quick and a slow work cycle about one center, and which of them each row is in."""
+    random, rows = np.random.default_rng(0), np.arange(9600)[:, None]
+    truth = rows // 800 % 2
+    x = np.sin(rows / np.where(truth, 7, 20) + random.uniform(0, 6, (2, 4))[truth[:, 0]])
+    return x + random.normal(0, 0.02, x.shape), truth[:, 0]
+
+
+@pytest.mark.parametrize("size", [0, 4, 1e6])
+def test_glitches_do_not_hide_states_that_differ_in_motion(size):
+    x, truth = cycles()
+    x[100::400, 1] += size
+    model = learned(x)
+    assert ids(model) == [1, 2] and agreement(model.scan(x).state, truth) > 0.97
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_night_and_a_day_in_which_a_lamp_is_switched_are_not_two_motions(seed):
+    random, minute = np.random.default_rng(seed), np.arange(8640) % 1440
+    sun = np.maximum(-np.cos(2 * np.pi * minute / 1440), 0) * random.uniform(100, 500, 6).repeat(1440)
+    light = sun + 300 * (np.abs(minute - 720) < 300) * (random.random(216) < 0.5).repeat(40)
+    warmth, model = np.convolve(light, np.exp(-np.arange(1000) / 200))[:8640], somstream.SOM(shape=(2, 2))
+    for part in np.split(np.column_stack([light, warmth]), 12):
+        model.learn(part)
+        assert ids(model) == [1]
+
+
 def test_rows_with_no_values_and_lone_glitches_make_no_switch(whole):
     x, usual = X[:200].copy(), whole.scan(X[0]).state
     x[:] = X[0]

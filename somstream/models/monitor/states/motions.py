@@ -24,6 +24,7 @@ _MIN_WINDOWS = 4
 _AMPLE = 24  # slices, of both groups that differ plainly
 _BLUR, _DIVERGENCE_BLUR, _CONTRAST = 0.15, 0.5, 1.2
 _MIN_UNEVENNESS = 4.0  # between the squared steps of the wildest and the calmest windows
+_MIN_SUSTAINED = 1 / 3  # of the squared steps, that remain if each window's slices all had its median
 _PARTED = 0.8  # of the variance, that two halves explain. Those of a normal distribution explain 0.64.
 _EVERY = 4  # One row in so many is followed.
 _PIECES = 4  # into which each stay is cut
@@ -76,7 +77,7 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
     patience = max(_PATIENCE * min(_QUICK_STEPS / usual, 1), _MIN_PATIENCE)
     is_noisy = usual > _QUICK_STEPS / 2
     by_noise = _calm_and_wild(sizes / usual) if is_noisy else []
-    if not (by_noise or _are_uneven(sizes / usual)):
+    if not ((by_noise or _are_uneven(sizes / usual)) and _are_sustained(sizes, had_motions)):
         return None
     places = _Slices(view.places, axes)
     seeds = _alike_windows(places, count, blur) or by_noise
@@ -118,6 +119,13 @@ def _are_uneven(sizes: Floats) -> bool:
     windows = means_of(sizes[: len(sizes) // _WINDOW * _WINDOW].reshape(-1, _WINDOW, AXES))
     windows = np.sort(windows, 0) + _BLUR**2
     return bool((windows[-2] > _MIN_UNEVENNESS * windows[1]).any())
+
+
+def _are_sustained(sizes: Floats, had_motions: bool) -> bool:
+    """Whether the steps go on through a window. Those of a light that is switched lie in a few slices."""
+    windows = np.sort((sizes[: len(sizes) // _WINDOW * _WINDOW] @ np.ones(AXES)).reshape(-1, _WINDOW))
+    least = _MIN_SUSTAINED / (groups.LOYALTY if had_motions else 1)
+    return bool(windows[:, _WINDOW // 2].mean() > least * windows.mean())
 
 
 def _are_sudden(sizes: Floats, own: Floats, path: Integers) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from somstream.kernels.jit import run
 from somstream.kernels.monitor.residuals import Scaling, standardize_rows
-from somstream.kernels.monitor.slices import sum_moments, survey_slices
+from somstream.kernels.monitor.slices import drop_glitches, sum_moments, survey_slices
 from somstream.kernels.monitor.states import AXES
 from somstream.models.monitor.columns import picks
 from somstream.models.monitor.normal import room_for
@@ -40,6 +40,7 @@ class View:
         scales = np.zeros((5, room_for(width)))
         scales[:4, :width] = self.frame
         run(standardize_rows, Scaling(scales[:2], scales[2:].astype(np.float32)), self.rows, values)
+        run(drop_glitches, values)  # Even clipped, one would outweigh the steps of thousands of rows.
         slices = values.reshape(count, size, -1)
         means, squares = _survey(slices)
         self.has: Array = np.ones((count, width), bool)
