@@ -299,6 +299,13 @@ def test_rows_with_no_values_and_lone_glitches_make_no_switch(whole):
     assert whole.scan(x[:5]).state.tolist() == [-1] * 5 and whole.scan(x[:0]).spans == []
 
 
+@pytest.mark.parametrize(("rows", "stays"), [(1, 1), (4, 1), (20, 2)])
+def test_first_rows_that_are_too_few_for_a_switch_are_no_stay(whole, rows, stays):
+    x = np.tile(X[0], (200, 1))
+    x[:10], x[10 : 10 + rows] = np.nan, X[TRUTH[0] != TRUTH][20]
+    assert len(whole.scan(x).spans) == stays
+
+
 def test_encode_gives_the_state_of_each_unit():
     model = somstream.SOM()
     model.learn(X)

@@ -85,8 +85,10 @@ class Follower:
         self, new: Stay, filled: float, time_before: float, noticed: float, holds_from: int
     ) -> Switch:
         old, ended = self.stay, None
-        if old.state < 0 or (new.start <= old.start + 1 and not self.tallies):
-            new = old._replace(state=new.state)  # The first row alone was only a guess.
+        # The first state is a guess from one row, until it has lasted as long as a switch takes.
+        is_brief = (filled - self._filled_before) * kernels.MOST_EVIDENCE <= self.table.patience
+        if old.state < 0 or (is_brief and not self.tallies):
+            new = old._replace(state=new.state)
         else:
             ended = Span(old.state, old.start, new.start - 1, old.start_time, time_or_none(time_before))
             rows, stays = self.tallies.get(old.state, (0, 0))
