@@ -115,7 +115,9 @@ def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
 def _late(seeds: range) -> Iterator[str]:
     for name in ("a late state", "noisy", "slow"):
         machine = machines.MACHINES[name]._replace(last_state="late")
-        rows = np.array([rows_until_found(*machines.run(machine, seed, 2 * machines.ROWS)) for seed in seeds])
+        runs = (machines.run(machine, seed, 2 * machines.ROWS) for seed in seeds)
+        # With long stays, the late state may never come.
+        rows = np.array([rows_until_found(x, y) for x, y in runs if y.max() == machine.states - 1])
         rows = rows[~np.isnan(rows)]
         yield (
             f"{name}: a late state has its own id after {np.median(rows):.0f} of its rows, "

@@ -150,7 +150,9 @@ def test_a_late_state_gets_an_id_soon_and_old_rows_keep_theirs():
     assert np.mean(model.scan(X[:LATE], version=model.publish()).state == before) > 0.99
 
 
-@pytest.mark.parametrize(("name", "seed"), [("noisy", 1001), ("noisy", 1023), ("slow", 1007), ("slow", 1022)])
+@pytest.mark.parametrize(
+    ("name", "seed"), [("noisy", 305), ("noisy", 1001), ("noisy", 1023), ("slow", 1007), ("slow", 1022)]
+)
 def test_a_late_state_gets_an_id_soon_also_in_noise_or_behind_a_slow_ramp(name, seed):
     assert rows_until_found(*run(MACHINES[name]._replace(last_state="late"), seed, 40_000)) <= 1000
 

@@ -17,6 +17,7 @@ MIN_ROWS_TO_PART = 512
 _MOST_THIN_ROWS = 4096
 _LEVELS_SUFFICE = 0.25  # of the variance. If levels leave less than this, no motions are sought.
 _FEW_NEW = 0.125  # of the rows. After fewer, levels are enough, since the search for motions is slow.
+_MOST_NOVEL = 0.25  # of a group's slices. More of them show that it has moved.
 _EVERY = 4  # One row in so many is followed through the last table.
 
 
@@ -41,10 +42,11 @@ def fit_states(
     if len(rows) >= MIN_ROWS_TO_PART and not search.grouping.by_motion and search.view.has_brief_stays():
         thin = _search(rows[-_MOST_THIN_ROWS:], numbers[-_MOST_THIN_ROWS:], old, THIN_SLICE, False)
         search = max(search, thin, key=lambda each: len(each.grouping.covariances))
-    view, _, grouping = search
+    view, before, grouping = search
     lacking = faults.rows_lacking(view, grouping, normal)
+    shapes = _shapes(view, grouping, (before < 0) & (view.numbers >= known.seen))
     ids, states, gone, last_id = give_ids(
-        search, _shapes(view, grouping), known._replace(table=old, retired=retired), lacking == 0
+        search, shapes, known._replace(table=old, retired=retired), lacking == 0
     )
     has_grown = groups.members(grouping.path) @ (view.numbers >= known.seen) > 0
     awaited = lacking[has_grown & np.equal(ids, 0)].tolist()
@@ -52,9 +54,14 @@ def fit_states(
     return Known(table, seen, retired, last_id), min(awaited, default=None)
 
 
-def _shapes(view: View, grouping: Grouping) -> list[Shape]:
+def _shapes(view: View, grouping: Grouping, is_novel: Array) -> list[Shape]:
+    """`is_novel` marks the slices that came since the last fit, and lay outside its states."""
     own = groups.members(grouping.path)
     settled = own if grouping.by_motion else _settled(own)
+    if len(own) > 1 and not grouping.by_motion:
+        # They may begin a new state. If they widened an old one, its next rows would bring no fit forward.
+        is_few = settled @ is_novel < _MOST_NOVEL * settled.sum(1)
+        settled = settled * ~np.outer(is_few, is_novel)
     centers = groups.averaged(settled, view.values)
     if not view.has.all():  # Where a state has real readings, those that were filled in do not count.
         counts = settled @ view.has
