@@ -21,7 +21,7 @@ from benchmarks.states import machines
 from benchmarks.states.speed import states as costs
 
 Recording = tuple[np.ndarray, np.ndarray]
-_VERSIONS, _LATE_STEP = 4, 50
+_VERSIONS, _LATE_STEP, _PART = 4, 50, 9000
 
 
 class Outcome(NamedTuple):
@@ -63,6 +63,8 @@ def _real(data: Path, seeds: range) -> Iterator[str]:
         x, y = office["X"].astype(float), office["y"]
         # The states do not depend on the seed, so each also leaves out some first rows.
         yield _line("occupancy", [_outcome(x[7 * at :], y[7 * at :], seed) for at, seed in enumerate(seeds)])
+        parts = [slice(start, start + _PART) for start in range(0, len(x) - _PART, 500)]
+        yield _line("occupancy, in parts", [_outcome(x[part], y[part], seeds[0]) for part in parts])
         x, y, run = mocap["X"].astype(float), mocap["y"], mocap["run"]
         takes = [(x[run == own], y[run == own]) for own in np.unique(run)]
         yield _line("mocap", [_outcome(*take, seeds[0]) for take in takes])
