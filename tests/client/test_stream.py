@@ -69,7 +69,7 @@ def test_a_bad_sample_is_refused_at_once_and_alone(ledger, scripted, form):
         with pytest.raises(somstream.BadRequest, match="not a number"):
             out.send([1, "2"])
         with pytest.raises(somstream.BadRequest, match="label"):
-            out.send(form([1, 2]), True)
+            out.send(form([1, 2]), 0.5)
         out.send(form([9e29, np.nan]))
     np.testing.assert_allclose(ledger.rows, [[1, 2], [9e29, np.nan]], 1e-6)
 

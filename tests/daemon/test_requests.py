@@ -87,7 +87,7 @@ def test_a_malformed_request_names_its_cause_and_changes_nothing(daemon, name, k
         ({"x": [[0.0] * DIM, [0.0, float("inf"), 0, 0, 0, 0]]}, "row 1, feature 1"),
         ({"x": [[1.0], [2.0]]}, "6 features"),
         ({"x": {"dtype": "<f4", "shape": [2, DIM], "data": b"short"}}, "x.data"),
-        ({"y": [True, 0]}, "y[0]"),
+        ({"y": [0.5, 0]}, "y[0]"),
         ({"producer": "p"}, "seq"),
         ({"producer": "p", "seq": 2**64 - 1}, "seq"),
         ({"colour": 1}, "colour"),
