@@ -3,9 +3,10 @@
 This builds on uvicorn's internals, so pyproject.toml allows no release that is newer than those tested.
 """
 
+from asyncio import Transport
 from collections import deque
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn import Config
@@ -19,6 +20,23 @@ _MOST_HEAD_BYTES = 2**16
 _MOST_HEADERS = 200  # A short one takes twenty times its bytes in memory.
 _MOST_PIPELINED = 256
 _HEAD_TOO_LARGE = b"431 Request Header Fields Too Large"
+
+
+class _Output:
+    """What responses write to. A head that goes with its body saves a system call and a packet."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.close, self.is_closing, self._write = transport.close, transport.is_closing, transport.write
+        self.holds_next = False
+        """Whether the next write is to wait for the one after it."""
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self.holds_next:
+            self._held, self.holds_next = data, False
+        else:
+            held, self._held = self._held, b""
+            self._write(held + data)
 
 
 class Connection(HttpToolsProtocol):
@@ -43,6 +61,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self.output = _Output(transport)
         self._sending.add(self)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -84,6 +103,7 @@ class Connection(HttpToolsProtocol):
             raise HttpParserError
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self.cycle.transport = cast(Transport, self.output)
             self._unanswered.append(self.cycle)
 
     def on_body(self, body: bytes) -> None:

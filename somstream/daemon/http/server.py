@@ -103,6 +103,7 @@ class Server:
         body, connection = response.body, scope["state"]["connection"]
         headers = [*response.headers, (b"content-length", b"%d" % len(body))]
         connection.body_being_sent = body
+        connection.output.holds_next = scope["method"] != "HEAD"
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         start = 0
         while len(body) - start > _CHUNK_BYTES:
