@@ -13,10 +13,11 @@ test: $(VENV)/installed
 	$(VENV)/bin/pytest --numprocesses auto --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: .venv/installed
-	.venv/bin/pytest --numprocesses auto -m slow $(ARGS)
+	.venv/bin/pytest --numprocesses auto --maxschedchunk 1 -m slow $(ARGS)
 
+# The C and Node clients and the pages' scripts do not depend on Python's versions.
 test-newest test-lowest: test-%:
-	$(MAKE) test VENV=.venv-$*
+	$(MAKE) test VENV=.venv-$* ARGS="--ignore tests/clients --ignore tests/pages $(ARGS)"
 
 lint: .venv/installed
 	.venv/bin/ruff check
