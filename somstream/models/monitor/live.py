@@ -185,7 +185,7 @@ class Monitor:
             self._take_up_fit()
         baseline.forget(seen, self._seen)
         self._watcher.count_anew()
-        self.states.go_back(standard and standard.states, baseline.past, self._seen)
+        self.states.go_back(standard and standard.states, baseline.past, seen, self._seen)
         if not standard:
             baseline.start_over(self._seen)
             if not baseline.normal:

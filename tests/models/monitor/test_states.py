@@ -355,6 +355,24 @@ def test_a_state_returns_with_its_id_and_name_after_two_rollbacks(between):
     assert [(state.id, state.name) for state in model.states()[4:]] == [(5, "late")]
 
 
+def three_levels(seed):
+    """Off, where the first sensor reads just 0, and two loads: a quarter, a half and a quarter."""
+    level, noise = np.repeat([0, 1, 2, 1] * 5, 300)[:, None], np.random.default_rng(seed).normal
+    return level * [100, 3e4] + noise(0, [3, 900], (len(level), 2)) * (level > [0, -1])
+
+
+@pytest.mark.parametrize("kept", [1, 200])
+def test_rows_that_were_rolled_back_have_no_share(kept):
+    model = learned(three_levels(0)[:kept])
+    version = model.publish()
+    for seed in (1, 2):
+        model.learn(three_levels(seed))
+        model.rollback(version)
+    model = pickle.loads(pickle.dumps(model))
+    model.learn(three_levels(3))
+    assert [state.share for state in model.states()] == pytest.approx([0.25, 0.5, 0.25], abs=0.03)
+
+
 def test_states_take_their_names_from_a_few_labels():
     words = np.array(["off", "idle", "run", "wash", None], object)
     model = learned(X, y=np.where(np.arange(len(X)) % 50 == 0, words[TRUTH], None).tolist())

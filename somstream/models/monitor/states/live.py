@@ -33,6 +33,7 @@ _ENOUGH_ROWS = 2048  # in the past, to fit again what a version knew from more
 _SAME_ROWS = 0.3  # of a state's rows, by which they may change if it was neither split nor joined
 _SAME_STAYS = 2.5  # times, by which an estimate of its stays may be off
 _KEPT_TIMES = 1024  # of the latest rows. A state that was just found is dated back by at most so many.
+_MOST_FORGOTTEN = 64  # runs of rows
 
 
 class LiveStates:
@@ -47,6 +48,8 @@ class LiveStates:
         self._seconds: dict[int, float] = {}
         """In each state, up to the last switch. They go by when a switch was noticed, so that none falls."""
         self._switches, self._switch_time = 0, math.nan
+        self._forgotten: list[tuple[int, int]] = []
+        """The start and stop of each run of rows that was rolled back, in order."""
         self.news: list[Switch] = []
         """For the caller to take."""
 
@@ -117,8 +120,26 @@ class LiveStates:
             path = _ids_of(table, rows)
             began = np.flatnonzero(path != path[-1]).max(initial=-1) + 1
             self._enter(follower, int(path[-1]), int(numbers[began]))
-            is_thinned = numbers[-1] - numbers[0] >= len(numbers)
-            _recount(follower, path, rows, numbers, follower.tallies if is_thinned else {})
+            self._recount(follower, path, rows, numbers, follower.tallies)
+
+    def _recount(
+        self, follower: Follower, path: Integers, rows: Floats, numbers: Integers, counted: Tallies
+    ) -> None:
+        """Estimate each state's rows and stays from a past that may be thinned, and its rows' states."""
+        stay, is_filled = follower.stay, have_values(rows)
+        count, numbers = int(np.searchsorted(numbers, stay.start)), self._closed_up(numbers)
+        estimated = _tallies(path[:count], numbers[:count], is_filled[:count], stay.state)
+        is_thinned = bool((np.diff(numbers) > 1).any())
+        share = float(is_filled[count:].mean()) if count < len(rows) else 1.0
+        start, seen = self._closed_up(np.array([stay.start, follower.seen])).tolist()
+        tallies = _with_counted_stays(estimated, counted) if is_thinned else estimated
+        follower.recount(tallies, round(share * (seen - start)))
+
+    def _closed_up(self, numbers: Integers) -> Integers:
+        """As if the rows that were rolled back had never come. Unlike thinned ones, they have no share."""
+        for start, stop in reversed(self._forgotten):
+            numbers = numbers - np.clip(numbers - start, 0, stop - start)
+        return numbers
 
     def _take_up(self, table: Table, seen: int) -> Follower:
         if self._follower is None:
@@ -147,8 +168,13 @@ class LiveStates:
     def _time_of(self, row: int) -> float:
         return float(self._times[row % _KEPT_TIMES])
 
-    def go_back(self, version: NamedTable | None, past: PastRows, seen: int) -> None:
-        """Go on from a version's states, or with None from those of the past. The names stay."""
+    def go_back(self, version: NamedTable | None, past: PastRows, start: int, seen: int) -> None:
+        """Go on from a version's states, or with None from those of the past. The names stay.
+
+        The past has lost its rows from number `start` on.
+        """
+        earlier = [(first, min(stop, start)) for first, stop in self._forgotten if first < start]
+        self._forgotten = [*earlier, (min(start, seen), seen)][-_MOST_FORGOTTEN:]
         table = version and version.table.in_columns(self._parts)
         self._known = self._known.gone_back(table, self._parts, seen)
         self._strange, self._due = 0, seen + _WAIT
@@ -158,7 +184,7 @@ class LiveStates:
             follower, (rows, numbers) = self._take_up(table, seen), past.every_row()
             if follower.stay.state not in table.ids:  # The next row will tell.
                 follower.stay, self._switch_time = Stay(-1, seen, None), follower.time
-            _recount(follower, _ids_of(table, rows), rows, numbers, {})
+            self._recount(follower, _ids_of(table, rows), rows, numbers, {})
         else:
             self._follower = None
             self._fit(past, seen)
@@ -227,6 +253,7 @@ class LiveStates:
             "strange": [self._strange, self._most_strange],
             "times": None if np.isnan(self._times).all() else self._times,
             "seconds": list(self._seconds.items()),
+            "forgotten": self._forgotten,
             "switches": self._switches,
             "switch_time": time_or_none(self._switch_time),
         }
@@ -247,6 +274,9 @@ class LiveStates:
             fill(self._times, state["times"], "the latest times", -1e12, 1e12, allows_nan=True)
         seconds = msgspec.convert(state["seconds"], list[tuple[int, float]])
         self._seconds = {own: real(each, "the time in a state") for own, each in seconds}
+        self._forgotten = msgspec.convert(state["forgotten"], list[tuple[int, int]])
+        edges = [0, *(edge for run in self._forgotten for edge in run), seen]
+        require(len(self._forgotten) <= _MOST_FORGOTTEN and edges == sorted(edges), "the forgotten rows")
         self._switches, time = whole(state["switches"], "the switches"), state["switch_time"]
         self._switch_time = math.nan if time is None else real(time, "the last switch", -1e12, 1e12)
 
@@ -260,15 +290,6 @@ def _count_strange(table: Table, rows: Floats) -> int:
 
 def _ids_of(table: Table, rows: Floats) -> Integers:
     return np.array(table.ids)[path_of(table.rule(), rows, table.patience)]
-
-
-def _recount(follower: Follower, path: Integers, rows: Floats, numbers: Integers, counted: Tallies) -> None:
-    """Estimate the rows and stays of each state from a past that may be thinned, and its rows' states."""
-    stay, is_filled = follower.stay, have_values(rows)
-    count = int(np.searchsorted(numbers, stay.start))
-    estimated = _tallies(path[:count], numbers[:count], is_filled[:count], stay.state)
-    share = float(is_filled[count:].mean()) if count < len(rows) else 1.0
-    follower.recount(_with_counted_stays(estimated, counted), round(share * (follower.seen - stay.start)))
 
 
 def _with_counted_stays(estimated: Tallies, counted: Tallies) -> Tallies:
