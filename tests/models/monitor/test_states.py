@@ -361,6 +361,11 @@ def three_levels(seed):
     return level * [100, 3e4] + noise(0, [3, 900], (len(level), 2)) * (level > [0, -1])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sensor_that_reads_zero_has_that_center(seed):
+    assert learned(three_levels(seed)).states()[0].center[0] == 0
+
+
 @pytest.mark.parametrize("kept", [1, 200])
 def test_rows_that_were_rolled_back_have_no_share(kept):
     model = learned(three_levels(0)[:kept])

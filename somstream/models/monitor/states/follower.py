@@ -119,7 +119,8 @@ class Follower:
     def states(self, names: Mapping[int, str], layout: Layout) -> list[OperatingState]:
         """By id."""
         places, states = places_of(layout.all_parts, self.table.parts), []
-        centers = as_objects(layout.to_features(np.where(places < 0, np.nan, self.table.centers[:, places])))
+        columns = np.where(places < 0, np.nan, self.table.shown_centers()[:, places])
+        centers = as_objects(layout.to_features(columns))
         shares, contrasts = self.shares(), np.zeros((layout.count, len(centers)))
         np.maximum.at(contrasts, [feature for feature, _ in self.table.parts], self.table.contrasts().T)
         for state, center, contrast in sorted(

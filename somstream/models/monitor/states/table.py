@@ -47,6 +47,10 @@ class Table(Struct, frozen=True):
         ids = np.array(self.ids)[path_of(self.rule(), rows, 0.0)]
         return np.where(have_values(rows), ids, -1)
 
+    def shown_centers(self) -> Floats:
+        """With 0 where only the rounding of the standard values, which are float32, has left another."""
+        return np.where(np.abs(self.centers) < 5e-7 * np.abs(self.frame[CENTER]), 0.0, self.centers)
+
     def contrasts(self) -> Floats:
         """[state, column]: how many spreads lie between its center and that of the farthest state."""
         spreads = self.spreads + 1e-6 * np.abs(self.centers) + 1e-100
