@@ -24,8 +24,8 @@ class OperatingState(PlainResult):
     `id` lasts through later versions, and so does `name`, which is None until one is given or learned from
     labels. `share` is its part of the rows, and `dwell` the mean rows in a stay. Rows with no values count
     for neither. `center` has each feature's mean, in the user's units, and `contrast` how far that is from
-    the farthest state's, in deviations within a state. If it is `current`, then `since` and `since_time`
-    are the first row of this stay and its time, in Unix seconds. Otherwise they are None.
+    the farthest state's, in deviations of short averages within a state. If it is `current`, then `since` and
+    `since_time` are the first row of this stay and its time, in Unix seconds. Otherwise they are None.
     """
 
     id: int
