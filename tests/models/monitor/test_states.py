@@ -366,6 +366,17 @@ def test_a_sensor_that_reads_zero_has_that_center(seed):
     assert learned(three_levels(seed)).states()[0].center[0] == 0
 
 
+@pytest.mark.parametrize("middle", [0.6, 1])
+def test_a_state_in_which_a_sensor_is_silent_keeps_its_id(middle):
+    level = np.repeat([0, middle, 2, middle] * 5, 300)
+    x = np.random.default_rng(0).normal(level[:, None] * [100, 3e4, 10], [3, 900, 0.3])
+    x[level == middle, 2] = np.nan
+    model = learned(x[:600])
+    model.name_state(2, "idle")
+    model.learn(x[600:])
+    assert [(state.id, state.name) for state in model.states()] == [(1, None), (2, "idle"), (3, None)]
+
+
 @pytest.mark.parametrize("kept", [1, 200])
 def test_rows_that_were_rolled_back_have_no_share(kept):
     model = learned(three_levels(0)[:kept])

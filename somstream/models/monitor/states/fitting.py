@@ -74,7 +74,9 @@ def _search(rows: Floats, numbers: Integers, old: Table | None, size: int, is_so
     """Group the rows, in slices of this size. `is_soon` says that few have come since the last search."""
     centers, spreads = (old.centers, old.spreads) if old else (rows[:0], rows[:0])
     view, each = View(rows, numbers, centers, size), size // _EVERY
-    is_strange = find_strange(view.in_users_units(view.values)[:, None], centers, spreads)
+    # What was filled in for a silent sensor may differ from one search to the next.
+    readings = np.where(view.has, view.in_users_units(view.values), np.nan)
+    is_strange = find_strange(readings[:, None], centers, spreads)
     path = path_of(old.rule(), view.rows[::_EVERY], old.patience / _EVERY)[each // 2 :: each] if old else -1
     before, whole = np.where(is_strange, -1, path), view.covariance + view.blur
     best = Grouping(np.zeros(len(before), np.int64), whole[None], levels.patience_for(size))
