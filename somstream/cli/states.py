@@ -57,8 +57,10 @@ def states(
 
     if lists_spans:
         settled = {name: latest_spans(own) for name, own in spans.items()}
-        print_entries(model, settled, as_json, _SPAN_HEADINGS, span_cells)
-    elif not print_entries(model, found, as_json, HEADINGS, state_cells):
+        has_printed = print_entries(model, settled, as_json, _SPAN_HEADINGS, span_cells)
+    else:
+        has_printed = print_entries(model, found, as_json, HEADINGS, state_cells)
+    if not has_printed:
         tell("No states.")
 
 

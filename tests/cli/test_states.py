@@ -53,6 +53,11 @@ def test_a_scan_of_a_file(run, name):
     assert codes[0].endswith(",state") and codes[400].endswith(f",{full['id']}")
 
 
+def test_rows_with_no_values_have_no_stays(run, name):
+    pd.read_csv("today.csv", index_col=0).mul(float("nan")).to_csv("empty.csv")
+    assert "No states." in run(f"states {name} empty.csv --spans").stderr
+
+
 def test_features_with_no_names_are_counted_from_one(run):
     pd.DataFrame(with_step(pump(5000), SENSORS[-1], 12, 4000, 4100)).to_csv(
         "bare.csv", header=False, index=False

@@ -389,6 +389,14 @@ def test_rows_that_were_rolled_back_have_no_share(kept):
     assert [state.share for state in model.states()] == pytest.approx([0.25, 0.5, 0.25], abs=0.03)
 
 
+def test_a_stay_that_was_rolled_back_shortens_no_dwell():
+    model = learned(three_levels(0))
+    version = model.publish()
+    model.learn(three_levels(1)[:750])
+    model.rollback(version)
+    assert [state.dwell for state in model.states()] == pytest.approx([300] * 3, rel=0.05)
+
+
 def test_states_take_their_names_from_a_few_labels():
     words = np.array(["off", "idle", "run", "wash", None], object)
     model = learned(X, y=np.where(np.arange(len(X)) % 50 == 0, words[TRUTH], None).tolist())

@@ -127,7 +127,7 @@ class Follower:
             zip(self.table.ids, centers.tolist(), contrasts.T.round(2).tolist(), strict=True)
         ):
             (rows, stays), plain = self._tally(state), [each if each == each else None for each in center]
-            is_current, dwell = state == self.stay.state, rows / stays if stays else 0.0
+            is_current, dwell = state == self.stay.state, rows / (stays or 1)
             since = self.stay[1:] if is_current else (None, None)
             states.append(
                 OperatingState(
@@ -143,8 +143,8 @@ class Follower:
 
     def _tally(self, state: int) -> tuple[float, float]:
         rows, stays = self.tallies.get(state, (0, 0))
-        is_current = state == self.stay.state
-        return rows + is_current * (self._filled - self._filled_before), stays + is_current
+        present = (state == self.stay.state) * (self._filled - self._filled_before)
+        return rows + present, stays + (present > 0)  # A rollback may have left the present stay no rows.
 
     def state(self) -> State:
         return {
