@@ -7,7 +7,7 @@ from somstream.cli.options import model_command
 from somstream.cli.printing import print_json, print_table, shown, with_json
 from somstream.cli.reading import with_optional_table
 from somstream.cli.router import Router
-from somstream.client import Client
+from somstream.client import Client, RemoteModel
 from somstream.files.tables.table import Table
 from somstream.protocol.errors import BadRequest
 from somstream.protocol.evaluation import Evaluated, Evaluation, rows_at_a_time, versions_to_ask
@@ -55,7 +55,7 @@ def _on_table(
     remote, evaluation = client.model(model), Evaluation()
     described = remote.describe()
     versions = versions_to_ask(version, against, described.version, described.pinned)
-    router = Router(client, model, table, version=lambda _: versions[0])
+    router = Router(client, model, table, version=lambda _: _widest(remote, versions))
     for batches in router.batches(rows_at_a_time(len(described.stats["classes"]))):
         [rows] = batches.values()
         if rows.batch.labels is None:
@@ -63,6 +63,13 @@ def _on_table(
         answers = [remote.classify(**rows.arguments, version=each, with_=["scores"]) for each in versions]
         evaluation.add(rows.batch.labels, answers)
     return evaluation.result()
+
+
+def _widest(remote: RemoteModel, versions: list[str | None]) -> str | None:
+    """The one with the most features. The table needs all of them, or the comparison would be unfair."""
+    if None in versions:
+        return None
+    return max(versions, key=lambda version: remote.codebook(version).feature_count)
 
 
 def _pairs_of(result: Evaluated) -> LabelPairs:

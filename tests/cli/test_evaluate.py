@@ -41,6 +41,16 @@ def test_a_candidate_is_compared_with_the_served_version(run, orders):
     assert json.loads(run(f"{line} --json").stdout)["accuracy"] == expected.accuracy
 
 
+def test_a_file_needs_the_features_of_both_versions(run, orders):
+    old, (x, y) = orders.publish(), write_orders("test.csv", 200, 1)
+    orders.configure(features=["hour"])
+    orders.learn(x.assign(hour=np.arange(200) % 24), y)
+    new, line = orders.publish(), f"evaluate {orders.name} test.csv --label fraud"
+    run(f"{line} --version {old}")
+    for first, second in ((old, new), (new, old)):
+        assert "feature 'hour'" in run(f"{line} --version {first} --against {second}", 1).stderr
+
+
 def test_booleans_weights_and_reasons_from_the_command_line(run, orders):
     assert {repr(label) for label in orders.describe().stats["classes"]} == {"True", "False"}
     x, _ = write_orders("test.csv", 200, 2)
