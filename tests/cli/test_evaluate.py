@@ -73,6 +73,17 @@ def test_a_files_true_goes_to_a_text_class_that_the_model_has(run, client):
     assert set(model.describe().stats["classes"]) == {"True", "False"}
 
 
+@pytest.mark.parametrize("names", [("1", "2"), ("1.0", "1.5"), ("007", "7")])
+def test_a_files_number_goes_to_a_text_class_that_the_model_has(run, client, names):
+    x, y = write_orders("orders.csv", 100, 0, names)
+    model, labels = client.create(new_name(), "lvq"), np.where(y, *names)
+    model.learn(x, labels)
+    result = json.loads(run(f"evaluate {model.name} orders.csv --label fraud --json").stdout)
+    assert result["confusion"] == model.evaluate(x, labels).confusion
+    run(f"feed {model.name} orders.csv --label fraud")
+    assert set(model.describe().stats["classes"]) == set(names)
+
+
 def test_weights_are_set_one_by_one_and_a_class_that_is_not_there_is_named(run, orders):
     assert "no class" not in run(f"configure {orders.name} --set class_weight.True=20").stderr
     assert "no class 'fraud'" in run(f"configure {orders.name} --set class_weight.fraud=5").stderr

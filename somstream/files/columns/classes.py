@@ -21,6 +21,9 @@ class Classes:
         label = read_label(cell)
         if label is None or label in self._known:
             return label
+        for text in (cell.strip(), str(label)):  # A file cannot tell the label 8 from "8".
+            if text in self._known:
+                return text
         if (meaning := _meaning(label)) in _NO_LABEL:
             return None
         return self._by_meaning.setdefault(meaning, BOOLEANS.get(str(meaning), meaning))
