@@ -558,9 +558,11 @@ class Trainer:
 
     def _pass_weight_on(self, old: Label, new: Label | None) -> None:
         """A new name must not change answers. The old one keeps its weight too, for after a rollback."""
-        options, key = self.options, label_text(old)
-        if isinstance(options, LvqOptions) and isinstance(own := options.class_weight, dict) and key in own:
-            options.class_weight = {label_text(new): own[key]} | own
+        options, old_key, new_key = self.options, label_text(old), label_text(new)
+        if isinstance(options, LvqOptions) and isinstance(own := options.class_weight, dict):
+            weight = own.get(old_key, 1.0)
+            if weight != own.get(new_key, 1.0):
+                options.class_weight = own | {new_key: weight}
 
     def apply_classes(self) -> None:
         """Tell the rule of them, or that their weights have changed."""

@@ -103,6 +103,15 @@ def test_a_weight_waits_for_its_class_and_follows_a_new_name_but_no_merge():
     assert set(model.classify(x).label) == {2}
 
 
+def test_two_classes_that_swap_names_keep_their_weights():
+    x, y = blobs(3000, gap=1)
+    model = taught(x, y, class_weight={0: 5})
+    before = model.classify(x).label
+    for old, new in ((0, 9), (1, 0), (9, 1)):
+        model.relabel(old, new)
+    assert (model.classify(x).label == np.array([1, 0, 2])[before.astype(int)]).all()
+
+
 @pytest.mark.parametrize("weight", [1e-30, 1e30])
 def test_any_allowed_weight_can_be_stored(weight):
     x, y = blobs(300)
