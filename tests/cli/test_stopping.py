@@ -86,6 +86,6 @@ def test_a_second_signal_ends_the_wait_on_a_silent_daemon(tmp_path):
     (path := tmp_path / "log.csv").write_text("x\n" + "1.5\n2.5\n" * 100)
     arguments = [path, "--timeout", "3600"]
     status, messages = feed(Models("som", {}), arguments, [signal.SIGINT, signal.SIGTERM], 2, answered=False)
-    assert status == 130
+    assert status in (130, 143)  # Two signals that are sent at once may be handled in either order.
     assert "Learned 64 rows, and the daemon may have learned" in messages
     assert "--from-line 66 loses none" in messages
