@@ -44,7 +44,7 @@ $(UV):
 .venv-lowest/installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV) pip compile --quiet --python $(@D) --resolution lowest-direct --output-file $(@D)/lowest.txt \
-		--extra dask --extra mqtt --extra parquet --extra plots --extra sklearn pyproject.toml
+		--extra dask --extra mqtt --extra parquet --extra plots --extra postgres --extra sklearn pyproject.toml
 	$(UV) pip install --quiet --compile-bytecode --python $(@D) --constraints $(@D)/lowest.txt --editable '.[test]'
 	touch $@
 

@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from tests.daemons import Daemon
+from tests.postgres import Postgres
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +26,22 @@ def start_daemon(tmp_path_factory):
     yield start
     for each in started:
         each.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by all tests, so none may stop it."""
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def new_database(postgres):
+    """Gives the URL of an empty database."""
+    yield postgres.new_database
+    postgres.empty_databases()
+
+
+@pytest.fixture
+def database(new_database):
+    return new_database()

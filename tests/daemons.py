@@ -27,7 +27,8 @@ class Daemon:
     """`args` go to `somstream serve`, and win over the defaults. `prefix` is a command to run it under."""
 
     def __init__(self, state, *args, env=None, prefix=()):
-        self.state, self.args, self.env, self.prefix = Path(state), list(map(str, args)), env or {}, prefix
+        self.state = state if "://" in str(state) else Path(state)
+        self.args, self.env, self.prefix = list(map(str, args)), env or {}, prefix
         self.endpoint = self.ingest = self.events = "tcp://127.0.0.1:*"
         self.http = "http://127.0.0.1:0"
         self.api = None
@@ -69,7 +70,10 @@ class Daemon:
 
     def start(self):
         self.launch()
-        if not self.wait_for_log(r'ready("}|$)'):
+        return self.wait_until_started()
+
+    def wait_until_started(self):
+        if not self.wait_for_log(r'(ready|standing by)("}|$)'):
             self.kill()
             raise DidNotStart(self.log)
         found = dict(_LISTENING.findall(self.log))
@@ -86,6 +90,12 @@ class Daemon:
 
     def kill(self):
         return self._end(signal.SIGKILL)
+
+    def freeze(self):
+        os.killpg(self.process.pid, signal.SIGSTOP)
+
+    def wake(self):
+        os.killpg(self.process.pid, signal.SIGCONT)
 
     def stop(self):
         """SIGTERM. Returns the exit status."""

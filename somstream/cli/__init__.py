@@ -55,6 +55,7 @@ _SECTIONS = {
         "export": ("transfer", "Write a model, or one codebook, to a file."),
         "import": ("transfer", "Make a model from a model file, or from a .cod codebook."),
         "backup": ("transfer", "Copy all of a running daemon's state to a file."),
+        "migrate": ("serve", "Copy a stopped daemon's state to PostgreSQL, or back to a folder."),
         "snapshot": ("transfer", "Put every model's state on disk, so that the next start is quick."),
     },
 }

@@ -23,7 +23,7 @@ CONNECTION_FLAGS = [
         envvar="SOMSTREAM_CONNECT",
         show_default=True,
         show_envvar=True,
-        help="The daemon's address.",
+        help="The daemon's address. For a pair, give both, joined by a comma.",
     ),
     click.Option(
         ["--keys"],

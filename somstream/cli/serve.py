@@ -1,4 +1,4 @@
-"""Running a daemon, and making its keys."""
+"""Running a daemon, moving its state, and making its keys."""
 
 import os
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def _read_limits(_context: click.Context, _option: click.Parameter, pairs: tuple
 @_flag("api-tls-cert", "Serve the API over TLS, with this PEM certificate chain.", metavar="FILE", type=_PATH)
 @_flag("api-tls-key", "Its private key, unless that is in the same file.", metavar="FILE", type=_PATH)
 @_flag("api-tls-proxy", "A proxy in front of the API provides TLS.", is_flag=True)
-@_flag("state", "The state folder.  [default: the user's state directory]", metavar="DIR", type=_PATH)
+@_flag("state", "A folder, or postgresql://...  [default: the user's state directory]", metavar="DIR|URL")
 @_flag("ingest", "Open a PULL socket for learn, encode and classify.", metavar="ENDPOINT")
 @_flag("events", "Open a PUB socket for versions, drift and ingested replies.", metavar="ENDPOINT")
 @_flag("keys", "Encrypt, and admit only the keys from `somstream keygen`.", metavar="DIR", type=_PATH)
@@ -86,6 +86,24 @@ def serve(config: Path | None, check: bool, limit: dict[str, int], **flags: Any)
     from somstream.daemon import server
 
     server.serve(settings)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+def migrate(source: str, target: str) -> None:
+    """Copy a stopped daemon's state to PostgreSQL, or back to a folder.
+
+    SOURCE and TARGET are each a state folder or postgresql://USER@HOST:PORT/NAME. TARGET must hold no state
+    yet, and SOURCE keeps its own.
+    """
+    require_unix("migrate")
+    from somstream import store
+
+    os.umask(0o077)
+    places = store.Location(source), store.Location(target)
+    store.migrate(*places)
+    tell(f"Copied the state of {places[0]} to {places[1]}. Name that in --state from now on.")
 
 
 @click.command()

@@ -1,31 +1,26 @@
 """Carrying out plans over a socket, by blocking or on an event loop."""
 
 import asyncio
+import time
 
 import zmq
-from msgspec import Struct
 
-from somstream.client.clock import uptime
 from somstream.client.exchange import Exchange, Plan, T
-from somstream.client.link import TICK, Keys, Link
+from somstream.client.link import TICK, Link
+from somstream.client.route import Route, Search
 from somstream.client.session import Session
-from somstream.protocol.errors import Error, Forbidden, Unavailable
+from somstream.protocol.clock import uptime
+from somstream.protocol.errors import Conflict, Error, Forbidden, Unavailable
 
 # Plain integers, which pyzmq takes faster than its enums.
 _DONTWAIT = int(zmq.DONTWAIT)
 _READABLE = int(zmq.POLLIN)
 _READY = int(zmq.POLLIN | zmq.POLLOUT)
 
-
-class Route(Struct):
-    """Where a daemon is, and how long to wait for it."""
-
-    endpoint: str
-    keys: Keys | None
-    timeout: float
-    search_timeout: float
-    """In place of `timeout` until the daemon is first reached, so that a wrong address fails soon."""
-    reached: bool = False
+_SEARCH_TICK = 0.005  # seconds
+_SEARCH_AFTER = (
+    0.25  # seconds with no progress, after which the other daemons are asked if they have taken over
+)
 
 
 class Connection:
@@ -35,6 +30,7 @@ class Connection:
         self._route = route
         self._session = session
         self._link: Link | None = None
+        self._search: Search | None = None
 
     def run(self, plan: Plan[T]) -> T:
         try:
@@ -77,28 +73,55 @@ class Connection:
 
     def _complete(self, exchange: Exchange) -> None:
         exchange.start(uptime(), self._route.timeout)
-        while not exchange.done:
-            link = self._link or self._open(exchange)
-            if _transmit(link, exchange):
-                self._receive(link, exchange, 0)
-            else:
-                link.socket.poll(round(TICK * 1000), _READY)
-                self._receive(link, exchange, _DONTWAIT)
+        try:
+            while not exchange.done:
+                if (link := self._link or self._open(exchange)) is None:
+                    time.sleep(_SEARCH_TICK)
+                elif _transmit(link, exchange):
+                    self._receive(link, exchange, 0)
+                else:
+                    link.socket.poll(round(TICK * 1000), _READY)
+                    self._receive(link, exchange, _DONTWAIT)
+        finally:
+            if self._search:
+                self._end_search()
 
     async def _complete_async(self, exchange: Exchange) -> None:
         exchange.start(uptime(), self._route.timeout)
-        while not exchange.done:
-            link = self._link or self._open(exchange)
-            await link.ready(_READABLE if _transmit(link, exchange) else _READY)
-            self._receive(link, exchange, _DONTWAIT)
-
-    def _open(self, exchange: Exchange) -> Link:
         try:
-            self._link = Link(self._route.endpoint, self._route.keys)
-        except Unavailable as cause:
+            while not exchange.done:
+                if (link := self._link or self._open(exchange)) is None:
+                    await asyncio.sleep(_SEARCH_TICK)
+                else:
+                    await link.ready(_READABLE if _transmit(link, exchange) else _READY)
+                    self._receive(link, exchange, _DONTWAIT)
+        finally:
+            if self._search:
+                self._end_search()
+
+    def _open(self, exchange: Exchange) -> Link | None:
+        """None while it is not known which of several daemons is active."""
+        route = self._route
+        try:
+            if route.active is None:
+                self._require_time_left(exchange, self._look_around())
+            if (endpoint := route.active) is not None:
+                self._end_search()
+                self._link = Link(endpoint, route.keys)
+                self._link.reached = route.reached
+        except (Conflict, Forbidden, Unavailable) as cause:
             raise exchange.failure(cause) from None
-        self._link.reached = self._route.reached
         return self._link
+
+    def _look_around(self) -> Search:
+        self._search = self._search or Search(self._route)
+        self._search.step()
+        return self._search
+
+    def _end_search(self) -> None:
+        search, self._search = self._search, None
+        if search:
+            search.close()
 
     def _receive(self, link: Link, exchange: Exchange, flags: int) -> None:
         try:
@@ -111,7 +134,7 @@ class Connection:
                 return
         try:
             self._check(link, exchange)
-        except (Forbidden, Unavailable) as cause:
+        except (Conflict, Forbidden, Unavailable) as cause:
             self.close()
             raise exchange.failure(cause) from None
 
@@ -120,15 +143,25 @@ class Connection:
         now, route = uptime(), self._route
         cut = link.was_cut()
         route.reached |= link.reached
-        if not route.reached and now - exchange.progress_at > route.search_timeout:
-            raise Unavailable(link.silence(route.search_timeout))
-        if exchange.expired(now):
-            raise Unavailable(link.silence(route.timeout))
-        if cut:
+        if len(route.endpoints) > 1 and now - exchange.progress_at > _SEARCH_AFTER:
+            self._look_around()
+        self._require_time_left(exchange, self._search or link)
+        has_moved = route.active != link.endpoint
+        if cut or has_moved:
             self._session.forget_limits()
-        if (cut and exchange.awaiting) or (route.reached and exchange.suspects_connection(now)):
+        if has_moved:
+            self.close()
+            exchange.daemon_changed(now)
+        elif (cut and exchange.awaiting) or (route.reached and exchange.suspects_connection(now)):
             self.close()
             exchange.connection_lost(now)
+
+    def _require_time_left(self, exchange: Exchange, waiting: Link | Search) -> None:
+        now, route = uptime(), self._route
+        if not route.reached and now - exchange.progress_at > route.search_timeout:
+            raise Unavailable(waiting.silence(route.search_timeout))
+        if exchange.expired(now):
+            raise Unavailable(waiting.silence(route.timeout))
 
 
 def _transmit(link: Link, exchange: Exchange) -> bool:

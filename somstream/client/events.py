@@ -7,15 +7,16 @@ import msgpack
 import zmq
 from msgspec import Struct
 
-from somstream.client.clock import uptime
-from somstream.client.connection import Route
 from somstream.client.exchange import Plan
 from somstream.client.link import TICK, Link
+from somstream.client.route import Route, Search
 from somstream.client.session import Session
 from somstream.protocol.arrays import is_packed, unpack
+from somstream.protocol.clock import uptime
 from somstream.protocol.errors import NotReady, Unavailable
 
 _ANY_HOST = ("tcp://0.0.0.0", "tcp://*", "tcp://[::]")
+_WAIT_AMONG_SEVERAL = 0.25  # seconds on one daemon's socket, before a look at the others'
 
 
 class Event(Struct, frozen=True):
@@ -26,45 +27,71 @@ class Event(Struct, frozen=True):
     body: dict[str, Any]
 
 
-def events_endpoint(session: Session, route: Route) -> Plan[str]:
-    """Where this client reaches the daemon's event socket."""
+def events_endpoints(session: Session, route: Route) -> Plan[list[str]]:
+    """Where this client reaches the active daemon's event socket."""
     bound = (yield from session.ping()).events
+    assert route.active is not None
     if bound is None:
-        raise NotReady(f"the daemon at {route.endpoint} publishes no events; start it with --events ENDPOINT")
+        raise NotReady(f"the daemon at {route.active} publishes no events; start it with --events ENDPOINT")
+    return [_reachable(bound, route.active)]
+
+
+def _reachable(bound: str, requests: str) -> str:
     host, _, port = bound.rpartition(":")
     if host not in _ANY_HOST:
         return bound
-    own_host = route.endpoint.rpartition(":")[0] if route.endpoint.startswith("tcp:") else "tcp://127.0.0.1"
+    own_host = requests.rpartition(":")[0] if requests.startswith("tcp:") else "tcp://127.0.0.1"
     return f"{own_host}:{port}"
 
 
 class _BaseEvents:
-    def __init__(self, route: Route, endpoint: str, model: str | None) -> None:
-        self._link = Link(endpoint, route.keys, topic=f"{model}/" if model else "")
+    """Of several daemons it subscribes to all, since only the active one publishes."""
+
+    def __init__(self, route: Route, endpoints: list[str], model: str | None, follows: bool) -> None:
+        """If it `follows`, it asks the route's other daemons for their sockets."""
+        self._keys, self._topic = route.keys, f"{model}/" if model else ""
+        self._links = {endpoint: Link(endpoint, self._keys, self._topic) for endpoint in endpoints}
+        self._link = self._links[endpoints[0]]
+        """The one that last brought an event, which is the one to wait on."""
+        self._search = Search(route) if follows and len(route.endpoints) > 1 else None
+        self._longest_wait = _WAIT_AMONG_SEVERAL if self._search or len(endpoints) > 1 else 1
         self._patience = route.search_timeout
         self._opened_at = uptime()
 
     def close(self) -> None:
-        self._link.close()
+        for link in self._links.values():
+            link.close()
+        if self._search:
+            self._search.close()
 
     def _connected(self) -> bool:
         try:
-            self._link.was_cut()
-            if not self._link.reached and uptime() - self._opened_at > self._patience:
+            self._look_around()
+            reached = any(link.reached for link in self._links.values())
+            if not reached and uptime() - self._opened_at > self._patience:
                 raise Unavailable(self._link.silence(self._patience))
         except BaseException:
             self.close()
             raise
-        # Polling also makes the socket pass its subscription on.
-        self._link.socket.poll(0)
-        return self._link.reached
+        return reached
+
+    def _look_around(self) -> None:
+        if self._search:
+            self._search.step()
+            for requests, heard in self._search.heard.items():
+                if heard.events and (endpoint := _reachable(heard.events, requests)) not in self._links:
+                    self._links[endpoint] = Link(endpoint, self._keys, self._topic)
+        for link in self._links.values():
+            link.was_cut()
+            if link.socket.poll(0):  # Polling also makes the socket pass its subscription on.
+                self._link = link
 
     def _take(self) -> Event | None:
         try:
             topic, body = self._link.socket.recv_multipart(zmq.DONTWAIT)
         except zmq.Again:
-            self._link.was_cut()
-            return None
+            self._look_around()
+            return self._take() if self._link.socket.poll(0) else None
         model, _, name = topic.decode().rpartition("/")
         fields = msgpack.unpackb(body, object_hook=lambda item: unpack(item) if is_packed(item) else item)
         return Event(model, name, fields)
@@ -86,7 +113,7 @@ class Events(_BaseEvents):
         """The next event, or None after `timeout` seconds without one."""
         deadline = _deadline(timeout)
         while (event := self._take()) is None and (left := deadline - uptime()) > 0:
-            self._link.socket.poll(math.ceil(min(left, 1) * 1000))
+            self._link.socket.poll(math.ceil(min(left, self._longest_wait) * 1000))
         return event
 
     def __iter__(self) -> Self:
@@ -115,7 +142,7 @@ class AsyncEvents(_BaseEvents):
     async def receive(self, timeout: float | None = None) -> Event | None:
         deadline = _deadline(timeout)
         while (event := self._take()) is None and (left := deadline - uptime()) > 0:
-            await self._link.ready(zmq.POLLIN, min(left, 1))
+            await self._link.ready(zmq.POLLIN, min(left, self._longest_wait))
         return event
 
     def __aiter__(self) -> Self:

@@ -127,6 +127,11 @@ class Exchange:
         self._doubt(len(self._in_flight))
         self._start_over(now)
 
+    def daemon_changed(self, now: float) -> None:
+        """The pauses that the last daemon earned are not for this one."""
+        self._setbacks = 0
+        self.connection_lost(now)
+
     def failure(self, cause: Error) -> Error:
         """The error for giving up: `cause`, unless a write may have been applied."""
         self._doubt(len(self._in_flight))

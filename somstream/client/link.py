@@ -15,7 +15,7 @@ from msgspec import Struct
 from zmq.auth.certs import load_certificate
 from zmq.utils.monitor import recv_monitor_message
 
-from somstream.client.clock import uptime
+from somstream.protocol.clock import uptime
 from somstream.protocol.errors import BadRequest, Forbidden, Unavailable
 
 TICK = 0.02

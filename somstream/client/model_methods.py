@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from msgspec.structs import replace
 
-from somstream.client.connection import Route
 from somstream.client.decoding import decode
 from somstream.client.exchange import Plan, Reply, Request, call, call_all
 from somstream.client.methods import Method, ask, with_table_methods
 from somstream.client.parts import read_batch, require_fit, short_sample, split, to_wire
 from somstream.client.pool import ConnectionPool
+from somstream.client.route import Route
 from somstream.client.session import PathLike, Producer
 from somstream.client.transfers import download_bytes, download_file
 from somstream.protocol import ops

@@ -7,11 +7,12 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from somstream.client.clock import uptime
-from somstream.client.connection import Connection, Route
+from somstream.client.connection import Connection
 from somstream.client.exchange import Plan, T
 from somstream.client.link import Keys
+from somstream.client.route import Route, split_endpoints
 from somstream.client.session import LONGEST_PAUSE, PathLike, Session, taken_from, tell_after_fork
+from somstream.protocol.clock import uptime
 from somstream.protocol.errors import BadRequest, Error, OutcomeUnknown, Unavailable
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:7766"
@@ -33,7 +34,7 @@ class ConnectionPool:
         endpoint = endpoint or os.environ.get("SOMSTREAM_CONNECT") or DEFAULT_ENDPOINT
         keys = keys or os.environ.get("SOMSTREAM_CLIENT_KEYS")
         self.route = Route(
-            endpoint if "://" in endpoint else f"tcp://{endpoint}",
+            split_endpoints(endpoint),
             Keys.load(keys) if keys else None,
             timeout or _TIMEOUT,
             timeout or _SEARCH_TIMEOUT,

@@ -8,8 +8,8 @@ from typing import Protocol
 from uuid import uuid4
 from weakref import WeakSet
 
-from somstream.client.clock import uptime
 from somstream.client.exchange import Exchange, Plan, Reply, Request, T, call
+from somstream.protocol.clock import uptime
 from somstream.protocol.errors import Busy, Conflict, Error, NotReady, OutcomeUnknown, OutOfOrder, Unavailable
 from somstream.protocol.limits import PRODUCER_LIFETIME, Limits
 from somstream.protocol.release import PROTOCOL

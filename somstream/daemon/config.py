@@ -16,6 +16,7 @@ from somstream.protocol.errors import BadRequest, Error
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.ops import is_model_name
 from somstream.protocol.options import parse_options
+from somstream.store import Location
 
 _TCP = re.compile(r"tcp://(.+):(\*|\d{1,5})")
 _HTTP = re.compile(r"(.+):(\*|\d{1,5})")
@@ -36,7 +37,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     api_tls_cert: Path | None = None
     api_tls_key: Path | None = None
     api_tls_proxy: bool = False
-    state: Path = field(default_factory=lambda: platformdirs.user_state_path("somstream"))
+    state: Location = field(default_factory=lambda: Location(platformdirs.user_state_path("somstream")))
     ingest: str | None = None
     events: str | None = None
     keys: Path | None = None
@@ -80,7 +81,7 @@ def load_config(path: Path | None, flags: Mapping[str, Any], limits: Mapping[str
         except ValueError as error:
             raise BadRequest(f"{path} is not valid TOML: {error}") from None
         for name in _PATHS:
-            if isinstance(given.get(name), str):
+            if isinstance(given.get(name), str) and not Location.names_a_database(given[name]):
                 given[name] = path.parent / Path(given[name]).expanduser()
     given |= flags
     if isinstance(given.setdefault("limits", {}), dict):

@@ -18,12 +18,18 @@ from somstream.protocol import ops
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.errors import BadRequest, Busy, Error, Forbidden, NotReady, TooLarge
 from somstream.protocol.ops import OPS, Role
+from somstream.store import Standing
 
 LIST_GROWTH = 4
 """How many more times its bytes a list takes once it is decoded."""
 
 _CALL_BYTES = 512  # of memory that any request takes
 _VERSION, _MODEL, _ADMIN = Place.VERSION, Place.MODEL, Role.ADMIN  # Looking these up each time is slow.
+_ACTIVE = Standing.ACTIVE
+_STATES = {
+    "standby": "a standby, and another is the active one",
+    "reconnecting": "out of touch with its database",
+}
 
 
 class Dispatcher:
@@ -31,13 +37,14 @@ class Dispatcher:
 
     def __init__(self, services: Services, fleet: Fleet) -> None:
         self.state = "starting"
-        """Or `compiling`, `recovering`, `ready` or `stopping`."""
+        """Or `compiling`, `standby`, `recovering`, `ready`, `reconnecting` or `stopping`."""
         self.events_endpoint: str | None = None
         self.queued = Budget(services.limits.queued_bytes)
         """The requests that await their reply."""
         self._spare = Budget(services.limits.queued_bytes)
         """By model, for senders who find that others, perhaps long gone, have filled the queue."""
         self._services, self._fleet, self._latencies = services, fleet, services.meters.requests
+        self._standing = services.store.standing if services.store.is_shared else None
         self._early: list[Call] = []
         self._quick: dict[Encoder, tuple[Committed, list[Call]]] = {}
         self._to_wake: set[Worker] = set()
@@ -59,13 +66,18 @@ class Dispatcher:
             if call.transport.one_way and not op.ingest:
                 allowed = ", ".join(name for name, each in OPS.items() if each.ingest)
                 raise BadRequest(f"op is {op.name}; the ingest socket takes only {allowed}")
+            # For each request, since the first after a freeze can come before any other check.
+            if self._standing and self._standing() is not _ACTIVE and self.state == "ready":
+                self.state = "reconnecting"
             if self.state == "ready" or op.name == "ping":
                 self._route(call)
             elif self.state == "starting":
                 self._charge(call)
                 self._early.append(call)
             else:
-                raise NotReady(f"the daemon is {self.state}; try again shortly", starting=True)
+                raise NotReady(
+                    f"the daemon is {_STATES.get(self.state, self.state)}; try again shortly", starting=True
+                )
         except Error as error:
             call.refuse(error)
             self.reply(call)

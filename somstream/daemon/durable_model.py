@@ -114,6 +114,11 @@ class DurableModel:
         self.services.model_memory.claim(self.name, 0)
         self.producers.recount()
 
+    def forget(self) -> None:
+        """`clear`, and hide it from readers too."""
+        self.clear()
+        self.revision = next(_revisions)
+
     @property
     def exists(self) -> bool:
         return self._model is not None or self.load_error is not None

@@ -15,7 +15,7 @@ _FORGET_PRODUCERS_EVERY = 3600  # seconds
 
 
 class Fleet:
-    """Once it has recovered, only the main thread adds and removes workers."""
+    """While the daemon is ready, only the main thread adds and removes workers."""
 
     def __init__(self, services: Services) -> None:
         self.workers: dict[str, Worker] = {}
@@ -28,6 +28,14 @@ class Fleet:
         workers = map(self.worker, self._services.store.models())
         for future in [worker.ask(lambda durable: durable.load(listed=True)) for worker in workers]:
             future.exception()
+
+    def forget(self) -> None:
+        """Drop every model from memory alone. It waits, and no request may come meanwhile."""
+        while self.workers:
+            for future in [worker.ask(DurableModel.forget) for worker in self.all()]:
+                future.exception()
+            time.sleep(0.05)  # A worker whose last commit fails after this loads its model again.
+            self.workers = {name: worker for name, worker in self.workers.items() if not worker.is_vacant()}
 
     def worker(self, name: str) -> Worker:
         if name not in self.workers:

@@ -12,7 +12,7 @@ from somstream.daemon.threads import FairPool
 from somstream.daemon.transfers import Transfers
 from somstream.machine import usable_cores
 from somstream.protocol.ops import OPS, Backup
-from somstream.store import PREFIX, Store
+from somstream.store import Store
 
 BULK = 2**18
 """Bytes, from which a request is a large one."""
@@ -28,7 +28,7 @@ class Services:
         self.config, self.limits, self.store = config, config.limits, store
         self.meters, self.outbox = Meters(OPS), Outbox()
         self.committer = Committer(store, self.meters, self.outbox.wake)
-        self.transfers = Transfers(config.state / f"{PREFIX}transfers", config.limits)
+        self.transfers = Transfers(config.state.folder, config.limits)
         self.models = Quota(config.limits.models, "the daemon has {used} models, and its limit is {limit}")
         self.producers = Quota(
             config.limits.producers, "the daemon has {used} producers, and its limit is {limit}"

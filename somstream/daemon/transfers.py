@@ -18,7 +18,7 @@ from somstream.daemon.calls import Sender
 from somstream.protocol.errors import BadRequest, Error, TooLarge
 from somstream.protocol.limits import Limits
 from somstream.protocol.results import Offer
-from somstream.store import Store
+from somstream.store import PREFIX, Store
 
 CHUNK = 2**20
 MOST_OPEN = 64
@@ -47,9 +47,11 @@ class _Transfer(Struct):
 class Transfers:
     """For any thread but the main one, as it waits for the disk."""
 
-    def __init__(self, folder: Path, limits: Limits) -> None:
-        shutil.rmtree(folder, ignore_errors=True)  # What a crash during a backup left.
-        folder.mkdir(0o700)
+    def __init__(self, state: Path | None, limits: Limits) -> None:
+        """With no `state` folder, they lie in the system's temporary one."""
+        if folder := state and state / f"{PREFIX}transfers":
+            shutil.rmtree(folder, ignore_errors=True)  # What a crash during a backup left.
+            folder.mkdir(0o700)
         self._folder, self._most_bytes = folder, _DISK_FACTOR * limits.queued_bytes
         self._open: dict[str, _Transfer] = {}
         self._ended: deque[tuple[str, int]] = deque(maxlen=MOST_OPEN)

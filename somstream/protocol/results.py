@@ -161,6 +161,8 @@ class Pong(PlainResult):
     limits: Limits
     events: str | None = None
     state: str = "ready"
+    state_id: str | None = None
+    """The same for all daemons that name one database."""
 
     @classmethod
     def from_wire(cls, reply: Mapping[str, Any]) -> Self:

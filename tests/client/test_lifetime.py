@@ -12,7 +12,7 @@ import pytest
 
 import somstream
 from somstream import AsyncClient, Client
-from somstream.client import clock
+from somstream.protocol import clock
 from tests.client.peers import CUT, Ledger, Peer, eventually, once, refusal
 
 

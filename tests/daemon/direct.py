@@ -12,10 +12,11 @@ from somstream.daemon.memory import with_memory_settled
 from somstream.daemon.services import Services
 from somstream.protocol.limits import Limits
 from somstream.protocol.ops import OP_OF, Role
-from somstream.store import Store, StoreError
+from somstream.store import Location, StoreError
+from somstream.store.sqlite.database import SqliteStore
 
 
-class GatedStore(Store):
+class GatedStore(SqliteStore):
     """A real store whose commits a test can hold up or fail."""
 
     def __init__(self, path):
@@ -50,7 +51,8 @@ class Direct:
     def __init__(self, folder, model_memory=2**30, limits=None, **settings):
         self.store = GatedStore(folder)
         self.services = Services(
-            Config(state=folder, limits=with_memory_settled(Limits(**limits or {})), **settings), self.store
+            Config(state=Location(folder), limits=with_memory_settled(Limits(**limits or {})), **settings),
+            self.store,
         )
         self.services.model_memory.limit = model_memory
         self.senders = defaultdict(Sender)

@@ -13,7 +13,8 @@ from somstream.models import Model
 from somstream.protocol import ops
 from somstream.protocol.batch import Batch
 from somstream.protocol.limits import PRODUCER_LIFETIME
-from somstream.store import Store, Update
+from somstream.store import Update
+from somstream.store.sqlite.database import SqliteStore
 from tests.client.peers import eventually
 from tests.daemon.streams import OPTIONS, batch, code_of, every_kind, twin_of
 
@@ -114,7 +115,7 @@ def test_a_passing_fault_does_not_make_a_model_damaged_and_it_loads_later(
     taught(start_direct(), "som", [batch(1)])
     monkeypatch.setattr("somstream.daemon.durable_model._LOAD_AGAIN_AFTER", 0)
     with monkeypatch.context() as during:
-        during.setattr(Store, "load", fail)
+        during.setattr(SqliteStore, "load", fail)
         direct = start_direct()
     assert code_of(direct.ask(ops.Describe("m"))) == code_of(direct.ask(ops.Create("m", "som"))) == code
     assert not direct.fleet.workers["m"].committed.is_damaged

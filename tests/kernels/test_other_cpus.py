@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from numba.core.codegen import get_host_cpu_features
 
+from tests.cpus import GENERIC, HASWELL
+
 FOLDER = Path(__file__).parent
-HASWELL = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}
-GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 
 pytestmark = pytest.mark.slow
 needs_avx2 = pytest.mark.skipif("+avx2" not in get_host_cpu_features(), reason="this CPU cannot run AVX2")

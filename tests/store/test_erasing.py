@@ -13,7 +13,9 @@ from itertools import count
 
 import pytest
 
-from somstream.store import Store, Update, database, eraser, updates
+from somstream.store import Update, tables
+from somstream.store.sqlite import database, eraser, writing
+from somstream.store.sqlite.database import SqliteStore
 
 SECRET = b"a raw sample"
 
@@ -48,7 +50,7 @@ def rows_in(path):
 
 
 def test_a_small_store_erases_a_drop_and_a_prune_at_once(tmp_path):
-    with closing(Store(tmp_path)) as store:
+    with closing(SqliteStore(tmp_path)) as store:
         fill(store)
         before = store.load("other")
         store.commit([Update("secret", 0, dropped=True, receipt=("token", b"reply"))])
@@ -64,7 +66,7 @@ def test_a_database_that_is_a_link_is_erased_where_it_lies(tmp_path):
     for name in ("state", "disk"):
         (tmp_path / name).mkdir()
     (tmp_path / "state/somstream.db").symlink_to(tmp_path / "disk/models.db")
-    with closing(Store(tmp_path / "state")) as store:
+    with closing(SqliteStore(tmp_path / "state")) as store:
         fill(store)
         store.commit([Update("secret", 0, dropped=True)])
     assert (tmp_path / "state/somstream.db").is_symlink() and not holds_secret(tmp_path / "disk")
@@ -88,9 +90,9 @@ def random_updates(seed):
 def test_rewrites_and_backups_miss_no_commit_that_comes_meanwhile(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "_QUICKLY_REWRITTEN", 0)
     monkeypatch.setattr(eraser, "_REST_FACTOR", 0)
-    monkeypatch.setattr(updates, "RECEIPTS_KEPT", 50)
+    monkeypatch.setattr(tables, "RECEIPTS_KEPT", 50)
     made, backups, source = [], [], random_updates(0)
-    with closing(Store(tmp_path / "state")) as store, ThreadPoolExecutor(1) as pool:
+    with closing(SqliteStore(tmp_path / "state")) as store, ThreadPoolExecutor(1) as pool:
         fill(store)
         store.back_up(tmp_path)
         for number in range(400):
@@ -100,14 +102,14 @@ def test_rewrites_and_backups_miss_no_commit_that_comes_meanwhile(tmp_path, monk
                 (tmp_path / str(number)).mkdir()
                 backups.append(pool.submit(store.back_up, tmp_path / str(number)))
         wait_until_erased(tmp_path / "state")
-    Store(tmp_path / "state").close()
+    SqliteStore(tmp_path / "state").close()
     copies = [tmp_path / "state/somstream.db", *(backup.result() for backup in backups)]
     # Each must equal a database that took as many commits, and was never rewritten.
     with closing(sqlite3.connect(tmp_path / "backup", isolation_level=None)) as twin:
         twin.execute("PRAGMA synchronous = OFF")
         first = done = commits_in(tmp_path / "backup")
         for copy in sorted(copies, key=commits_in):
-            updates.write(twin, "main", made[done - first : (done := commits_in(copy)) - first], done)
+            writing.write(twin, "main", made[done - first : (done := commits_in(copy)) - first], done)
             assert rows_in(copy) == rows_in(tmp_path / "backup")
     assert done == first + len(made)
 
@@ -120,11 +122,11 @@ def commits_in(path):
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_full_disk_only_puts_it_off(tmp_path, monkeypatch, restart):
     monkeypatch.setattr(eraser, "_RETRY_SECONDS", 0.01)
-    with closing(Store(tmp_path)) as store:
+    with closing(SqliteStore(tmp_path)) as store:
         fill(store)
         store.commit([Update("large", 1, snapshot=bytes(3_000_000))])
     allowed = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with closing(Store(tmp_path)) as store:
+    with closing(SqliteStore(tmp_path)) as store:
         resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, allowed[1]))
         try:
             store.commit([Update("secret", 0, dropped=True)])
@@ -134,15 +136,16 @@ def test_a_full_disk_only_puts_it_off(tmp_path, monkeypatch, restart):
                 store.close()
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, allowed)
-        with closing(Store(tmp_path) if restart else store) as again:
+        with closing(SqliteStore(tmp_path) if restart else store) as again:
             wait_until_erased(tmp_path)
             assert (again.models(), again.load("other").position) == (["large", "other"], 60)
 
 
 DROP = """
 import pathlib, sys
-from somstream.store import Store, Update
-store = Store(pathlib.Path(sys.argv[1]))
+from somstream.store import Update
+from somstream.store.sqlite.database import SqliteStore
+store = SqliteStore(pathlib.Path(sys.argv[1]))
 store.commit([Update("other", 60, record=b"before")])
 print(60, flush=True)
 store.commit([Update("secret", 0, dropped=True)])
@@ -164,14 +167,14 @@ print(61, flush=True)
 )
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=EIO"])
 def test_a_kill_or_an_error_at_any_step_loses_nothing(tmp_path, calls, fault):
-    with closing(Store(tmp_path / "start")) as store:
+    with closing(SqliteStore(tmp_path / "start")) as store:
         fill(store)
     for step in count(1):
         folder, trace = shutil.copytree(tmp_path / "start", tmp_path / str(step)), tmp_path / "trace"
         strace = "strace", "-o", trace, "-e", f"trace={calls}", "-e", f"inject={calls}:{fault}:when={step}"
         run = subprocess.run([*strace, sys.executable, "-B", "-c", DROP, folder], capture_output=True)
         acknowledged = max(map(int, run.stdout.split()), default=59)
-        with closing(Store(folder)) as store:
+        with closing(SqliteStore(folder)) as store:
             assert store.load("other").position >= acknowledged
             if store.load("secret") is None:
                 wait_until_erased(folder)

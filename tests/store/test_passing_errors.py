@@ -9,16 +9,17 @@ from contextlib import closing
 import pytest
 
 from somstream import Busy, Damaged
-from somstream.store import Store, StoreError, Update
+from somstream.store import StoreError, Update
+from somstream.store.sqlite.database import SqliteStore
 
 SNAPSHOT = bytes(range(256)) * 20_000
 LOAD = """
 import pathlib, sqlite3, sys
-from somstream.store import Store
+from somstream.store.sqlite.database import SqliteStore
 store = None
 for _ in range(int(sys.argv[2])):
     try:
-        store = store or Store(pathlib.Path(sys.argv[1]))
+        store = store or SqliteStore(pathlib.Path(sys.argv[1]))
         exec(sys.argv[3])
         print(len(store.load("a").snapshot))
     except Exception as error:
@@ -28,7 +29,7 @@ for _ in range(int(sys.argv[2])):
 
 @pytest.fixture
 def folder(tmp_path):
-    with closing(Store(tmp_path / "state")) as store:
+    with closing(SqliteStore(tmp_path / "state")) as store:
         store.commit([Update("a", 1, snapshot=SNAPSHOT)])
     return tmp_path / "state"
 
@@ -59,15 +60,15 @@ def test_a_database_that_another_program_has_locked_is_busy(folder):
     with closing(sqlite3.connect(folder / "somstream.db")) as other:
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(Busy, match="locked"):
-            Store(folder)
-    Store(folder).close()
+            SqliteStore(folder)
+    SqliteStore(folder).close()
 
 
 def test_a_malformed_page_is_still_damage(folder):
     with (folder / "somstream.db").open("r+b") as file:
         file.seek(100 * 16384)
         file.write(b"\xff" * 16384)
-    with closing(Store(folder)) as store, pytest.raises(Damaged, match="malformed"):
+    with closing(SqliteStore(folder)) as store, pytest.raises(Damaged, match="malformed"):
         store.load("a")
 
 
@@ -76,7 +77,7 @@ def test_a_commit_without_memory_is_rolled_back(folder):
         def items(self):
             raise MemoryError
 
-    with closing(Store(folder)) as store:
+    with closing(SqliteStore(folder)) as store:
         with pytest.raises(StoreError, match="out of memory"):
             store.commit([Update("a", 2, record=b"lost"), Update("b", 1, added=TooMany())])
         store.commit([Update("a", 2, record=b"kept")])

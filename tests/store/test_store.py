@@ -1,134 +1,124 @@
-import sqlite3
-from contextlib import closing
-from shutil import copytree
+"""What every store does, in a folder and in PostgreSQL."""
+
+import shutil
 
 import pytest
 
-from somstream import Conflict, Damaged
-from somstream.formats.numbers import DATABASE_FORMAT
-from somstream.formats.sealed import seal
-from somstream.formats.versions import version_name
-from somstream.store import Store, Update
+from somstream import BadRequest, Conflict, Damaged
+from somstream.store import Location, Update, migrate, tables
+from tests.store.filled import CODEBOOK, VERSION, active, fill, tamper
 
-CODEBOOK = seal("a codebook", 1)
-VERSION = version_name(CODEBOOK)
+ODD_TOKEN = "a\0\\x'%s?é"
 
 
-def fill(store):
-    for model in ("a", "b"):
-        store.commit([Update(model, 1, snapshot=b"state", added={VERSION: CODEBOOK})])
-        for position in (2, 3, 4):
-            store.commit([Update(model, position, record=b"entry %d" % position)])
+@pytest.fixture(params=["folder", "database"])
+def new_place(request, tmp_path_factory):
+    if request.param == "folder":
+        return lambda: tmp_path_factory.mktemp("state")
+    return request.getfixturevalue("new_database")
 
 
 @pytest.fixture
-def folder(tmp_path):
-    with closing(Store(tmp_path / "state")) as store:
+def place(new_place):
+    with active(place := new_place()) as store:
         fill(store)
-    return tmp_path / "state"
+    return place
 
 
-def tamper(folder, statement):
-    with closing(sqlite3.connect(folder / "somstream.db", isolation_level=None)) as database:
-        database.execute(statement)
+def contents(store):
+    return [(store.load(model), store.version(model, VERSION)) for model in sorted(store.models())]
 
 
-def test_a_snapshot_takes_the_place_of_its_own_log(folder):
+def test_a_snapshot_takes_the_place_of_its_own_log(place):
     large = bytes(range(256)) * 10_000
-    with closing(Store(folder)) as store:
-        store.commit([Update("a", 5, snapshot=large)])
+    with active(place) as store:
+        store.commit([Update("a", 5, record=b"short-lived"), Update("a", 6, snapshot=large)])
         assert (store.load("a").snapshot, store.load("a").records) == (large, [])
         assert store.load("b").records == [b"entry 2", b"entry 3", b"entry 4"]
+
+
+def test_versions_and_models_go_when_they_are_removed(place):
+    with active(place) as store:
+        store.commit([Update("a", 5, snapshot=b"new", removed=[VERSION]), Update("b", 0, dropped=True)])
+        assert (store.models(), store.load("a").versions, store.load("b")) == (["a"], set(), None)
+        assert store.version("a", VERSION) is store.version("b", VERSION) is None
+
+
+def test_the_latest_receipts_are_kept_whatever_their_tokens(place, monkeypatch):
+    monkeypatch.setattr(tables, "RECEIPTS_KEPT", 2)
+    tokens = ["first", ODD_TOKEN, "a"]
+    with active(place) as store:
+        for position, token in enumerate(tokens, 5):
+            store.commit([Update("a", position, snapshot=b"state", receipt=(token, token.encode()))])
+        assert [store.receipt("a", token) for token in tokens] == [None, ODD_TOKEN.encode(), b"a"]
+        assert store.receipt("b", "a") is None
 
 
 @pytest.mark.parametrize(
     ("statement", "named"),
     [
-        ("UPDATE snapshots SET data = x'00' WHERE model = 'a'", "snapshot of model a"),
-        ("UPDATE log SET data = 7 WHERE model = 'a' AND position = 3", "log record 3 of model a"),
+        ("UPDATE snapshots SET data = checksum WHERE model = 'a'", "snapshot of model a"),
+        ("UPDATE log SET data = NULL WHERE model = 'a' AND position = 3", "log record 3 of model a"),
         ("DELETE FROM log WHERE model = 'a' AND position = 3", "log record 3 of model a"),
         ("DELETE FROM log WHERE model = 'a' AND position = 4", "log of model a is incomplete"),
         ("DELETE FROM heads WHERE model = 'a'", "log of model a is incomplete"),
         ("DELETE FROM snapshots WHERE model = 'a'", "snapshot of model a is gone"),
-        ("UPDATE versions SET data = x'00' WHERE model = 'a'", f"version {VERSION} of model a"),
+        ("UPDATE versions SET data = substr(data, 2) WHERE model = 'a'", f"version {VERSION} of model a"),
     ],
 )
-def test_damage_is_named_and_spares_other_models(folder, statement, named):
-    tamper(folder, statement)
-    with closing(Store(folder)) as store:
-        assert store.models() == ["a", "b"]
+def test_damage_is_named_and_spares_other_models(place, statement, named):
+    tamper(place, statement)
+    with active(place) as store:
+        assert sorted(store.models()) == ["a", "b"]
         with pytest.raises(Damaged, match=named):
             store.load("a")
             store.version("a", VERSION)
         assert store.load("b").position == 4
 
 
-def test_commits_that_sqlite_drops_from_a_damaged_wal_are_missed(tmp_path):
-    with closing(Store(tmp_path / "live")) as store:
-        fill(store)
-        crashed = copytree(tmp_path / "live", tmp_path / "crashed")
-    wal = bytearray((crashed / "somstream.db-wal").read_bytes())
-    wal[len(wal) // 2] ^= 1
-    (crashed / "somstream.db-wal").write_bytes(wal)
-    with pytest.raises(Damaged, match="of the 8 commits"):
-        Store(crashed)
-    (crashed / "somstream.tally").unlink()
-    with closing(Store(crashed)) as store:
-        assert store.models() == ["a"]
-
-
-def test_a_database_that_vanished_is_missed(folder):
-    (folder / "somstream.db").unlink()
-    with pytest.raises(Damaged, match="0 of the 8 commits"):
-        Store(folder)
-
-
-def test_a_newer_format_is_refused_untouched(folder):
-    tamper(folder, f"PRAGMA user_version = {DATABASE_FORMAT + 1}")
-    before = {path: path.read_bytes() for path in folder.iterdir()}
-    with pytest.raises(Conflict, match=f"format {DATABASE_FORMAT + 1}"):
-        Store(folder)
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
-
-
-def test_an_older_format_is_raised_before_anything_newer_is_written(folder):
-    tamper(folder, "PRAGMA user_version = 1")
-    with closing(Store(folder)) as store:
-        assert store.models() == ["a", "b"]
-        # Where an older release looks, also after a crash.
-        assert (folder / "somstream.db").read_bytes()[60:64] == DATABASE_FORMAT.to_bytes(4)
-
-
-def test_the_folder_is_private_and_has_one_user(folder):
-    with closing(Store(folder)):
-        assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
-        with pytest.raises(Conflict, match="another daemon"):
-            Store(folder)
-
-
-def test_a_backup_holds_nothing_of_a_dropped_model(folder, tmp_path):
-    with closing(Store(folder)) as store:
-        store.commit([Update("c", 1, snapshot=b"secret" * 10_000)])
-        store.commit([Update("c", 0, dropped=True)])
-        assert b"secret" not in store.back_up(tmp_path).read_bytes()
-
-
-def test_a_backup_is_refused_beside_the_wal_of_a_crash(tmp_path):
-    with closing(Store(tmp_path / "live")) as store:
-        fill(store)
-        backup = store.back_up(tmp_path)
-        store.commit([Update("a", 5, record=b"later")])
-        crashed = copytree(tmp_path / "live", tmp_path / "crashed")
-    backup.replace(crashed / "somstream.db")
-    with pytest.raises(Conflict, match="restore into an empty folder"):
-        Store(crashed)
-    (crashed / "somstream.db-wal").unlink()
-    with closing(Store(crashed)) as store:
-        assert store.load("a").position == 4
-
-
-def test_a_damaged_version_is_logged(folder, caplog):
-    tamper(folder, "UPDATE versions SET data = x'00'")
-    with closing(Store(folder)) as store, pytest.raises(Damaged):
+def test_a_damaged_version_is_logged(place, caplog):
+    tamper(place, "UPDATE versions SET data = substr(data, 2)")
+    with active(place) as store, pytest.raises(Damaged):
         store.version("a", VERSION)
     assert f"version {VERSION} of model a" in caplog.text
+
+
+def test_a_backup_is_a_state_with_nothing_of_a_dropped_model(place, tmp_path):
+    with active(place) as store:
+        store.commit([Update("c", 1, snapshot=b"secret" * 10_000)])
+        store.commit([Update("c", 0, dropped=True, receipt=(ODD_TOKEN, b"done"))])
+        backup = shutil.move(store.back_up(tmp_path), tmp_path / "somstream.db")
+        assert b"secret" not in backup.read_bytes()
+        with active(tmp_path) as restored:
+            assert contents(restored) == contents(store)
+            assert restored.receipt("c", ODD_TOKEN) == b"done"
+            assert restored.lineage != store.lineage
+
+
+def test_a_state_goes_whole_to_postgres_and_back(place, database, tmp_path):
+    with active(place) as store:
+        store.commit([Update("c", 1, snapshot=bytes(range(256)) * 10_000, receipt=(ODD_TOKEN, b"done"))])
+        before = contents(store)
+    for source, target in ((place, database), (database, tmp_path / "back")):
+        migrate(Location(source), Location(target))
+    for each in (place, database, tmp_path / "back"):
+        with active(each) as store:
+            assert contents(store) == before
+            assert (store.receipt("c", ODD_TOKEN), store.version("a", VERSION)) == (b"done", CODEBOOK)
+            store.commit([Update("a", 5, record=b"later", receipt=("next", b""))])
+
+
+def test_a_migration_leaves_no_write_behind_and_overwrites_nothing(place, new_place):
+    other = new_place()
+    with pytest.raises(BadRequest, match="holds no state"):
+        migrate(Location(other), Location(new_place()))
+    with active(place), pytest.raises(Conflict, match="daemon is using"):
+        migrate(Location(place), Location(other))
+    with active(other) as store:
+        with pytest.raises(Conflict, match="daemon is using"):
+            migrate(Location(place), Location(other))
+        store.commit([Update("own", 1, snapshot=b"state")])
+    with pytest.raises(Conflict, match="holds a state already"):
+        migrate(Location(place), Location(other))
+    with active(other) as store:
+        assert store.models() == ["own"]

@@ -22,7 +22,8 @@ class Daemon(Struct):
 
 @handles(ops.Ping, Place.MAIN_THREAD)
 def ping(daemon: Daemon, request: ops.Ping) -> Pong:
-    return Pong(PROTOCOL, RELEASE, daemon.services.limits, daemon.events_endpoint, daemon.state)
+    state_id = f"{daemon.services.store.lineage % 2**64:016x}"
+    return Pong(PROTOCOL, RELEASE, daemon.services.limits, daemon.events_endpoint, daemon.state, state_id)
 
 
 @handles(ops.Models, Place.MAIN_THREAD)

@@ -78,7 +78,9 @@ class Meters:
 class DaemonMetrics:
     """Reads the meters and the daemon's figures for a scrape."""
 
-    def __init__(self, daemon: MonitoredDaemon, meters: Meters, state: Path, measurer: Measurer) -> None:
+    def __init__(
+        self, daemon: MonitoredDaemon, meters: Meters, state: Path | None, measurer: Measurer
+    ) -> None:
         self._daemon, self._meters, self._state, self._measurer = daemon, meters, state, measurer
         self._disk_thread = ThreadPoolExecutor(1, "disk")
         self._disk_reading: Future[None] | None = None
@@ -143,6 +145,8 @@ class DaemonMetrics:
         yield from self._disk_metrics
 
     def _read_disk(self) -> None:
+        if self._state is None:
+            return
         with suppress(OSError):  # The folder may not exist yet, and a file may go while it is listed.
             disk = shutil.disk_usage(self._state)
             used = sum(path.stat().st_size for path in self._state.glob(f"{PREFIX}*") if path.is_file())

@@ -48,6 +48,8 @@ class Figures(NamedTuple):
     last_snapshot: Annotated[float, "When the last snapshot was taken, or 0."] = 0.0
     producers: Annotated[int, "Producers whose sequence numbers are remembered."] = 0
     recovery_seconds: Annotated[float, "How long the last start took to recover the models."] = 0.0
+    standby: Annotated[int, "1 while another daemon is the active one, and this one can take over."] = 0
+    lost_commits: Annotated[int, "Acknowledged commits that it has found to be gone from PostgreSQL."] = 0
     memory_limit_bytes: Annotated[int, "The memory that the daemon keeps within."] = 0
     model_memory_reserved_bytes: Annotated[int, "Memory that the models have reserved."] = 0
     model_memory_limit_bytes: Annotated[int, "Reserved memory past which a new model gets too_large."] = 0

@@ -26,8 +26,9 @@ _REFUSAL = (
 
 
 class MonitoringSite:
-    """Serves /metrics, /healthz, /readyz and the live page from the moment it is made.
+    """Serves /metrics, the probes and the live page from the moment it is made.
 
+    `state` is the state's folder, if it has one.
     `page_hosts` are the names under which other machines may see the page.
     """
 
@@ -38,7 +39,7 @@ class MonitoringSite:
         *,
         host: str,
         port: int,
-        state: Path,
+        state: Path | None,
         page_hosts: Iterable[str] = (),
     ) -> None:
         server = Server((host, port), self._respond, _BOUNDS)
@@ -65,6 +66,9 @@ class MonitoringSite:
                 return _probe_response(self._daemon.why_unhealthy())
             case "/readyz":
                 return _probe_response(why_not_serving(self._daemon))
+            case "/startedz":
+                problem = why_not_serving(self._daemon)
+                return _probe_response(None if problem == "standby" else problem)
         if not may_see_page(request.peer, request.host, self._page_hosts):
             return plain(_REFUSAL, HTTPStatus.FORBIDDEN)
         return await self._page.get(request)

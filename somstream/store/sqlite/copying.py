@@ -9,24 +9,26 @@ import errno
 import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from somstream.store.records import Update
-from somstream.store.schema import create, used_bytes
-from somstream.store.updates import write
+from somstream.store.sqlite.filling import write_file
+from somstream.store.sqlite.schema import used_bytes
+from somstream.store.sqlite.writing import write
+from somstream.store.tables import COLUMNS
 
 _STEP_ROWS, _STEP_BYTES = 1024, 2**20
 _MOST_SPARE_BYTES = 2**28
 
-# For each table: the order to read it in, a row's size, the columns, and what tells a model's rows apart.
+# For each table: the order to read it in, a row's size, and what tells a model's rows apart.
 _TABLES = {
-    "heads": ("model", "0", "model, position", "position"),
-    "snapshots": ("rowid", "length(data)", "model, position, part, checksum, data", "part"),
-    "log": ("rowid", "length(data)", "model, position, checksum, data", "position"),
-    "versions": ("rowid", "length(data)", "model, version, data", "version"),
-    "receipts": ("rowid", "length(data)", "rowid, model, token, checksum, data", "token"),
+    "heads": ("model", "0", "position"),
+    "snapshots": ("rowid", "length(data)", "part"),
+    "log": ("rowid", "length(data)", "position"),
+    "versions": ("rowid", "length(data)", "version"),
+    "receipts": ("rowid", "length(data)", "token"),
 }
 
 
@@ -43,10 +45,7 @@ class Copy:
         if shutil.disk_usage(self.path.parent).free < needed:
             raise OSError(errno.ENOSPC, f"the disk needs {needed} free bytes for a copy of the database")
         self.detach()  # In case that failed for an earlier copy.
-        self.path.touch(0o600)
-        with closing(sqlite3.connect(self.path, isolation_level=None)) as new:
-            new.executescript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF;")
-            create(new)
+        write_file(self.path, ())
         # On the same connection, so that rows never pass through Python.
         self._db.execute("ATTACH CAST(? AS TEXT) AS copy", (bytes(self.path),))
         self._db.executescript(
@@ -58,7 +57,7 @@ class Copy:
             self._copy_rows("receipts", last - 1, last)
 
     def steps(self) -> Iterator[None]:
-        for table, (order, size, _, _) in _TABLES.items():
+        for table, (order, size, _) in _TABLES.items():
             done, last, rows = "" if order == "model" else 0, self._last(table), _STEP_ROWS
             while True:
                 end, total = self._db.execute(
@@ -80,7 +79,8 @@ class Copy:
 
     def _copy_rows(self, table: str, after: object, last: object) -> None:
         """SQLite uses rowids again, so one of these rows may be new, and in the copy already."""
-        order, _, columns, key = _TABLES[table]
+        order, _, key = _TABLES[table]
+        columns = f"rowid, {COLUMNS[table]}" if table == "receipts" else COLUMNS[table]
         self._db.execute(
             f"INSERT INTO copy.{table} ({columns}) SELECT {columns} FROM main.{table} AS original "
             f"WHERE {order} > ? AND {order} <= ? AND NOT EXISTS "

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from somstream.formats.numbers import DATABASE_FORMAT, require_readable
 from somstream.protocol.errors import Conflict, Damaged
-from somstream.store.folder import Folder
+from somstream.store.sqlite.folder import Folder
 
 ERASURE_DUE = "erasure_due"
 """An empty table, which exists from a drop or a prune until the database has been rewritten."""

@@ -1,6 +1,5 @@
-"""The store: atomic, synced commits, and reads that are checked."""
+"""The store in a folder: atomic, synced commits to one SQLite file."""
 
-import logging
 import sqlite3
 import threading
 import time
@@ -10,33 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from somstream.formats.atomic import sync
-from somstream.formats.versions import version_name
 from somstream.protocol.errors import Damaged, Error
-from somstream.store.connection import Connection
-from somstream.store.copying import Copy
-from somstream.store.eraser import Eraser
-from somstream.store.folder import Folder
-from somstream.store.records import Stored, Update, verified
-from somstream.store.schema import is_erasure_due, used_bytes
-from somstream.store.updates import write
-
-_log = logging.getLogger(__name__)
+from somstream.store.interface import Store, StoreError
+from somstream.store.records import Update
+from somstream.store.sqlite.connection import Connection
+from somstream.store.sqlite.copying import Copy
+from somstream.store.sqlite.eraser import Eraser
+from somstream.store.sqlite.folder import Folder
+from somstream.store.sqlite.schema import is_erasure_due, used_bytes
+from somstream.store.sqlite.writing import write
+from somstream.store.tables import COLUMNS, Dump, selection
 
 _QUICKLY_REWRITTEN = 16 * 2**20  # bytes
 _WRITE_FAILURES = sqlite3.Error, OSError, MemoryError, Error
-
-
-class StoreError(OSError):
-    """A write failed. What a failed commit held may still turn up after a crash."""
 
 
 class _Closing(Exception):
     """A copy was cut short, since the store is closing."""
 
 
-class Store:
-    """Any thread may call it. A read that fails for a passing reason raises `Busy` or `MemoryError`."""
-
+class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         self._copy: Copy | None = None
         self._copy_turn = threading.Lock()  # One at a time, since a rewrite renumbers the rows.
@@ -52,15 +44,19 @@ class Store:
                 self._eraser.erase_later()
             self._opened = opened.pop_all()
 
+    def __str__(self) -> str:
+        return str(self._folder.database)
+
+    @property
+    def lineage(self) -> int:
+        return self._lineage
+
     def close(self) -> None:
         self._closing = True
         self._opened.close()
 
     def commit(self, updates: Sequence[Update]) -> None:
-        """Apply all of the updates and sync them, or raise `StoreError`.
-
-        What they drop or prune is erased from the files: by the time it returns if that is quick, else soon.
-        """
+        """What they drop or prune is erased from the files: before it returns if that is quick, else soon."""
         with self._lock:
             try:
                 write(self._connection.db, "main", updates, self._commits + 1)
@@ -80,66 +76,20 @@ class Store:
         with self._lock, suppress(*_WRITE_FAILURES):
             self._connection.db.execute("PRAGMA main.wal_checkpoint(PASSIVE)").fetchall()
 
-    def models(self) -> list[str]:
-        """From two tables, so that damage to one cannot hide a model."""
-        what = f"the list of models in {self._folder.database}"
-        rows = self._rows(what, "SELECT model FROM heads UNION SELECT model FROM snapshots")
-        return [str(model) for (model,) in rows]
-
-    def load(self, model: str) -> Stored | None:
-        """None if there is no such model."""
-        queries = (
-            "SELECT position FROM heads WHERE model = ?",
-            "SELECT position, data, checksum FROM snapshots WHERE model = ? ORDER BY part",
-            "SELECT data, checksum FROM log WHERE model = ? ORDER BY position",
-            "SELECT version FROM versions WHERE model = ?",
+    def _select(self, what: str, queries: Sequence[str], *values: object) -> list[list[Any]]:
+        return self._connection.read(
+            what, lambda db: [db.execute(each, values).fetchall() for each in queries]
         )
-        head, parts, log, versions = self._connection.read(
-            f"model {model}", lambda db: [db.execute(query, (model,)).fetchall() for query in queries]
-        )
-        if not (head or parts):
-            return None
-        if not parts:
-            raise Damaged(f"the snapshot of model {model} is gone")
-        start = parts[0][0]
-        snapshot = b"".join(
-            verified(data, checksum, f"the snapshot of model {model}", model, start, part, len(parts))
-            for part, (_, data, checksum) in enumerate(parts)
-        )
-        records = [
-            verified(data, checksum, f"log record {position} of model {model}", model, position)
-            for position, (data, checksum) in enumerate(log, start + 1)
-        ]
-        if head != [(start + len(log),)]:
-            raise Damaged(f"the log of model {model} is incomplete: it stops at record {start + len(log)}")
-        return Stored(start + len(log), snapshot, records, {version for (version,) in versions})
 
-    def version(self, model: str, version: str) -> bytes | None:
-        """A version's bytes, whose hash is its name. None if there is no such version."""
-        what = f"version {version:.40} of model {model}"
-        rows = self._rows(what, "SELECT data FROM versions WHERE model = ? AND version = ?", model, version)
-        if not rows:
-            return None
-        try:
-            if not isinstance(data := rows[0][0], bytes) or version_name(data, what) != version:
-                raise Damaged(f"{what} failed its checksum")
-        except Damaged as error:
-            _log.error("%s", error.message)
-            raise
-        return data
-
-    def receipt(self, model: str, token: str) -> bytes | None:
-        what = f"the receipt for token {token!r}"
-        rows = self._rows(
-            what, "SELECT data, checksum FROM receipts WHERE model = ? AND token = ?", model, token
-        )
-        return verified(rows[0][0], rows[0][1], what, token) if rows else None
-
-    def _rows(self, what: str, query: str, *values: object) -> list[Any]:
-        return self._connection.read(what, lambda db: db.execute(query, values).fetchall())
+    @contextmanager
+    def last_dump(self) -> Iterator[Dump]:
+        with self._lock:
+            try:
+                yield ((table, self._connection.db.execute(selection(table))) for table in COLUMNS)
+            except sqlite3.DatabaseError as error:
+                raise Damaged(f"{self} cannot be read: {error}") from None
 
     def back_up(self, scratch: Path) -> Path:
-        """Write a consistent copy into the empty folder `scratch`. Commits go on meanwhile."""
         try:
             with self._copy_turn, self._copied(scratch / "backup") as copy:
                 return copy.path

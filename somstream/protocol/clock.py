@@ -1,4 +1,4 @@
-"""The client's clock, which goes on while the machine sleeps, and which setting the date does not move."""
+"""A clock for deadlines, which goes on while the machine sleeps, and which setting the date does not move."""
 
 import time
 

@@ -9,8 +9,8 @@ from itertools import count
 from typing import TypeVar
 
 from somstream.protocol.errors import Busy, Damaged
-from somstream.store.folder import Folder
-from somstream.store.schema import connect
+from somstream.store.sqlite.folder import Folder
+from somstream.store.sqlite.schema import connect
 
 Result = TypeVar("Result")
 

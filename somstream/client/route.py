@@ -1,0 +1,117 @@
+"""Where a client's daemons are, and finding which of several is the active one."""
+
+import math
+from contextlib import suppress
+
+import msgspec
+import zmq
+from msgspec import Struct
+
+from somstream.client.link import Keys, Link
+from somstream.protocol.clock import uptime
+from somstream.protocol.errors import BadRequest, Conflict
+
+_PING = msgspec.msgpack.encode({"op": "ping"})
+_PING_EVERY = 0.2  # seconds
+_PING_PATIENCE = 2.0  # seconds before a daemon that has not answered is asked again
+_FIRST_ROUND = 0.3  # seconds for which a first search waits for every daemon, so as to compare their states
+
+
+def split_endpoints(given: str) -> list[str]:
+    """Those that are joined by commas. The path of a lone ipc:// endpoint may have commas of its own."""
+    parts = [given] if given.startswith("ipc://") and given.count("://") == 1 else given.split(",")
+    if not all(parts := [part.strip() for part in parts]):
+        raise BadRequest(f"{given!r} has an empty endpoint; join endpoints with one comma each")
+    return list(dict.fromkeys(part if "://" in part else f"tcp://{part}" for part in parts))
+
+
+class Route(Struct):
+    """Where the daemons are, and how long to wait for them."""
+
+    endpoints: list[str]
+    keys: Keys | None
+    timeout: float
+    search_timeout: float
+    """In place of `timeout` until a daemon is first reached, so that a wrong address fails soon."""
+    reached: bool = False
+    found: tuple[str, str | None] | None = None
+    """Of several endpoints, the one that was last found to be active, and the id of its state."""
+
+    @property
+    def endpoint(self) -> str:
+        return ",".join(self.endpoints)
+
+    @property
+    def active(self) -> str | None:
+        """Where requests go. None until one of several has been found."""
+        return self.endpoints[0] if len(self.endpoints) == 1 else self.found and self.found[0]
+
+
+class Heard(Struct):
+    """What matters here of the reply to a `ping`."""
+
+    state: str = "ready"
+    state_id: str | None = None
+    events: str | None = None
+
+
+class Search:
+    """Pings each of a route's daemons again and again, and notes the active one there. It never waits."""
+
+    def __init__(self, route: Route) -> None:
+        self.heard: dict[str, Heard] = {}
+        self._route, self._first_round_ends = route, uptime() + min(_FIRST_ROUND, route.search_timeout / 4)
+        self._links: dict[str, Link] = {}
+        self._next_ping = dict.fromkeys(route.endpoints, -math.inf)
+
+    def step(self) -> None:
+        """Raises `Conflict` if the daemons serve different states."""
+        route, now = self._route, uptime()
+        news = {endpoint: heard for endpoint in route.endpoints if (heard := self._ask(endpoint, now))}
+        self.heard |= news
+        route.reached |= bool(news)
+        if route.found is None:
+            if len(self.heard) < len(route.endpoints) and now < self._first_round_ends:
+                return
+            news = self.heard
+        states = dict([route.found] if route.found else ()) | {
+            endpoint: heard.state_id for endpoint, heard in self.heard.items()
+        }
+        if len(set(states.values())) > 1 or (len(states) > 1 and None in states.values()):
+            raise Conflict(
+                f"{' and '.join(states)} serve different states; give several endpoints only for daemons "
+                "whose --state is one PostgreSQL database"
+            )
+        for endpoint, heard in news.items():
+            if heard.state == "ready":
+                route.found = endpoint, heard.state_id
+
+    def _ask(self, endpoint: str, now: float) -> Heard | None:
+        if endpoint not in self._links:
+            self._links[endpoint] = Link(endpoint, self._route.keys)
+        link, heard = self._links[endpoint], None
+        if link.was_cut():
+            self.heard.pop(endpoint, None)
+            self._next_ping[endpoint] = now
+        with suppress(zmq.Again, msgspec.DecodeError):
+            if now >= self._next_ping[endpoint]:
+                link.socket.send(_PING, zmq.DONTWAIT)
+                self._next_ping[endpoint] = now + _PING_PATIENCE
+            while True:
+                heard = msgspec.msgpack.decode(link.socket.recv(zmq.DONTWAIT), type=Heard)
+                self._next_ping[endpoint] = now + _PING_EVERY
+        return heard
+
+    def silence(self, seconds: float) -> str:
+        """Why no daemon serves."""
+        reasons = (
+            f"the daemon at {endpoint} is {heard.state}"
+            if (heard := self.heard.get(endpoint)) and heard.state != "ready"
+            else link.silence(seconds)
+            for endpoint, link in self._links.items()
+        )
+        return f"no daemon is active: {', and '.join(reasons)}"
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close()
