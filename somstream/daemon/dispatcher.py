@@ -130,6 +130,8 @@ class Dispatcher:
         is_declared = type(request) is ops.Learn and self._services.config.template_for(request.model)
         if not (is_declared or isinstance(request, ops.Create | ops.Control)):
             raise unknown_model(request.model)
+        if self._fleet.is_loading:  # A new model could take the room that a stored one needs.
+            raise NotReady("the daemon is still loading its models; try again shortly", starting=True)
         return self._fleet.worker(request.model)
 
     def _route_to_daemon(self, call: Call) -> None:

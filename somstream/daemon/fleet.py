@@ -1,12 +1,16 @@
 """All the models' workers, and the upkeep that concerns them together."""
 
 import time
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from itertools import takewhile
 
 from somstream.daemon.calls import Sender
 from somstream.daemon.durable_model import DurableModel
 from somstream.daemon.services import Services
 from somstream.daemon.worker import Worker
+from somstream.machine import usable_cores
 
 _OLDEST_RECORD = 600  # seconds, after which a model gets a snapshot however short its log
 _MODELS_PER_BUDGET = 1000  # With one budget for more, each would need a snapshot after every few samples.
@@ -19,18 +23,30 @@ class Fleet:
 
     def __init__(self, services: Services) -> None:
         self.workers: dict[str, Worker] = {}
+        self.is_loading = False
         self._services = services
         self._snapshots: list[Future[None]] = []
         self._forgot_at = time.monotonic()
 
-    def recover(self) -> None:
-        """Rebuild every stored model."""
-        workers = map(self.worker, self._services.store.models())
-        for future in [worker.ask(lambda durable: durable.load(listed=True)) for worker in workers]:
-            future.exception()
+    def list_stored(self) -> None:
+        """From then on, a request for a stored model has it loaded."""
+        for name in self._services.store.models():
+            self.worker(name).is_unloaded = self.is_loading = True
+
+    def load_all(self, may_go_on: Callable[[], bool] = lambda: True) -> None:
+        """A few at a time, so that a model for which a request waits can go ahead of the rest."""
+        loading: deque[Future[None]] = deque()
+        for worker in takewhile(lambda _: may_go_on(), self.all()):
+            loading.append(worker.ask(lambda _: None))
+            if len(loading) > 2 * usable_cores():
+                loading.popleft().exception()
+        wait(loading)
+        self.is_loading = False
 
     def forget(self) -> None:
         """Drop every model from memory alone. It waits, and no request may come meanwhile."""
+        for worker in self.all():
+            worker.is_unloaded = False
         while self.workers:
             for future in [worker.ask(DurableModel.forget) for worker in self.all()]:
                 future.exception()
@@ -46,7 +62,7 @@ class Fleet:
         return list(self.workers.values())
 
     def names(self) -> list[str]:
-        return sorted(worker.name for worker in self.all() if worker.committed is not None)
+        return sorted(worker.name for worker in self.all() if worker.has_model)
 
     def snapshot(self, sender: Sender | None = None) -> list[Future[None]]:
         """Of every model, after the requests of `sender` that are waiting."""

@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
 from somstream.daemon import systemd
@@ -21,6 +22,7 @@ from somstream.store import Standing
 
 _SHORT_START = 3.0  # seconds for which requests wait while the daemon starts
 _FIRST_TRY = 1.0  # seconds in which a daemon that is alone with its database becomes the active one
+_PAUSE = 0.1  # seconds
 _DRAINING, _LAST_SNAPSHOTS = 10.0, 15.0  # seconds that each part of a stop may take
 _SLOW_PHASES = {"compiling": "compiling or loading the kernels", "recovering": "recovering the models"}
 
@@ -105,24 +107,36 @@ class Phases:
             self._began_at = time.monotonic()
 
     async def _recover(self) -> None:
+        """A daemon that takes over serves while it loads, as its clients are already waiting."""
         self._enter("recovering")
-        await self._aside(self._load_models)
-        await self._until(lambda: self._store.standing() in (Standing.ACTIVE, Standing.STANDBY))
+        if self._store.is_shared:
+            await self._aside(self._list_models)
+            await self._aside(self._create_declared)
+            self._services.chores.submit(None, self._load_models)
+            await self._until(lambda: self._store.standing() in (Standing.ACTIVE, Standing.STANDBY))
+        else:
+            for step in (self._fleet.list_stored, self._load_models, self._create_declared):
+                await self._aside(step)
+
+    def _list_models(self) -> None:
+        while self._can_read():
+            with suppress(Busy):
+                return self._fleet.list_stored()
+            time.sleep(_PAUSE)
+        return None
 
     def _load_models(self) -> None:
         began = time.monotonic()
-        while not self._is_standby():
-            try:
-                self._fleet.recover()
-                self._create_declared()
-                break
-            except Busy:
-                if not self._store.is_shared:
-                    raise
-                time.sleep(0.25)
+        self._fleet.load_all(self._can_read)
         self.recovery_seconds = time.monotonic() - began
         # A full collection over Numba's objects would stall every request for tens of milliseconds.
         gc.freeze()
+
+    def _can_read(self) -> bool:
+        """It waits out an outage of the database."""
+        while (standing := self._store.standing()) is Standing.OUT_OF_TOUCH:
+            time.sleep(_PAUSE)
+        return standing is not Standing.STANDBY
 
     def _create_declared(self) -> None:
         creations = {

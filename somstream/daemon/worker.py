@@ -40,7 +40,7 @@ class State(Enum):
     AWAITING_COMMIT = auto()
     """What comes next would read from the store, which does not have the last change yet."""
     OUT_OF_STEP = auto()
-    """A turn or a commit failed, so the model in memory is not the one in the store."""
+    """The model in memory is not the one in the store, as a turn or a commit failed, or it is not loaded."""
 
 
 class _Task(Struct):
@@ -57,6 +57,8 @@ class Worker:
         self.durable = DurableModel(name, services)
         self.committed: Committed | None = None
         """None while there is no such model."""
+        self.is_unloaded = False
+        """Set for a stored model, which is then loaded before the first work that comes."""
         self.inbox: deque[Call | _Task] = deque()
         """Any thread may add to it, and then calls `wake`."""
         self._queue: FairQueue[Call | _Task] = FairQueue()
@@ -77,7 +79,9 @@ class Worker:
             return State.OUT_OF_STEP if settled else State.AWAITING_COMMIT
         if not settled and update is not None and (update.record is None or update.added):
             return State.AWAITING_COMMIT
-        return State.HAS_WORK if self.inbox or self._queue else State.IDLE
+        if not (self.inbox or self._queue):
+            return State.IDLE
+        return State.OUT_OF_STEP if self.is_unloaded else State.HAS_WORK
 
     def ask(self, run: Callable[[DurableModel], T], sender: Sender | None = None) -> Future[T]:
         """Have `run` called in a turn. Its result comes once all that it saw is committed."""
@@ -105,11 +109,15 @@ class Worker:
         item = self._queue.peek() if self._queue else self.inbox[0] if self.inbox else None
         return item.sender if item else None, type(item) is Call and item.size >= BULK
 
+    @property
+    def has_model(self) -> bool:
+        return self.is_unloaded or self.committed is not None
+
     def is_vacant(self) -> bool:
         """Whether it has no model and nothing to do."""
         with self._lock:
-            is_idle = self.committed is None and not self._has_thread and self._last.settled
-            return is_idle and self.state is State.IDLE
+            is_idle = not self._has_thread and self._last.settled and self.state is State.IDLE
+            return is_idle and not self.has_model
 
     def _step(self) -> None:
         state = self.state
@@ -125,8 +133,9 @@ class Worker:
     def _reload(self) -> None:
         self.durable.unload()  # First, since there may be no room for both.
         self.durable = DurableModel(self.name, self._services)
-        self.durable.load()
+        self.durable.load(listed=self.is_unloaded)
         self.committed = self.durable.as_committed()
+        self.is_unloaded = False
         self._last, self._turn_failed = Change(Series(), self._settle, self.committed, settled=True), False
 
     def _take_turn(self) -> Iterator[None]:

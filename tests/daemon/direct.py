@@ -57,7 +57,8 @@ class Direct:
         self.services.model_memory.limit = model_memory
         self.senders = defaultdict(Sender)
         self.fleet = Fleet(self.services)
-        self.fleet.recover()
+        self.fleet.list_stored()
+        self.fleet.load_all()
         self.dispatcher = Dispatcher(self.services, self.fleet)
         self.dispatcher.enter("ready")
         self.sent, self.events = [], []

@@ -148,3 +148,17 @@ def test_the_log_has_each_rows_time_or_else_its_arrival(start_direct):
     logged = Batch.join([batch for record in records for batch in record.batches])
     assert str(logged.times.tolist()) == "[nan, 5.0, 6.5, nan]"
     assert all(before <= record.arrived <= time.time() for record in records)
+
+
+def test_a_model_that_is_asked_for_loads_first_and_new_ones_wait_for_all(start_direct):
+    daemon = start_direct()
+    for name in "ab":
+        daemon.ask(ops.Create(name, "som", {}))
+    daemon.fleet.forget()
+    assert (daemon.fleet.names(), daemon.services.model_memory.used) == ([], 0)
+    daemon.fleet.list_stored()
+    assert daemon.ask(ops.Describe("b"))["ok"]
+    assert daemon.fleet.workers["a"].is_unloaded and daemon.fleet.names() == ["a", "b"]
+    assert daemon.ask(ops.Create("c", "som", {}))["error"]["starting"]
+    daemon.fleet.load_all()
+    assert daemon.ask(ops.Create("c", "som", {}))["ok"]
