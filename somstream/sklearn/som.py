@@ -59,8 +59,9 @@ class SOM(Map):
         book, rows = encoder.codebook, encoder.to_columns(encoder.read(self._checked(X))).values
         present = ~np.isnan(rows)
         if book.distance == "cosine":
-            lengths = np.sqrt(present @ np.square(book.weights).T)
-            cosines = np.nan_to_num(directions(rows)) @ book.weights.T / np.where(lengths > 0, lengths, 1)
+            units = directions(book.weights)
+            lengths = np.sqrt(present @ np.square(units).T)
+            cosines = np.nan_to_num(directions(rows)) @ units.T / np.where(lengths > 0, lengths, 1)
             distances = np.maximum(1 - cosines, 0)
         else:
             # Centered first, since the expansion below cancels badly at a large offset.

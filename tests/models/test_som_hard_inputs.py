@@ -8,7 +8,7 @@ import pytest
 
 import somstream
 from somstream import SOM
-from somstream.models import restore_model
+from somstream.models import create_model, restore_model
 from somstream.protocol.lattice import Lattice
 from tests.states import seal_state, unseal_state
 
@@ -103,6 +103,26 @@ def test_cosine_ignores_length(rule):
     assert som.learn([1, 0], encode=True).code == 0
     som.learn([0, 0])
     assert np.isfinite(weights_of(som)).all()
+
+
+@pytest.mark.parametrize("power", [-1000, -565, -530, -465, 97])
+@pytest.mark.parametrize(("kind", "options"), [("som", {"shape": (3, 3)}), ("lvq", {"units": 8})])
+def test_cosine_is_the_same_for_tiny_and_huge_vectors(kind, options, power):
+    x = np.random.default_rng(0).normal(size=(300, 5))
+    x[::7, 2], labels = np.nan, x[:, 0] > 0
+    usual, other = (create_model(kind, options | {"distance": "cosine"}) for _ in range(2))
+    scaled = x * 2.0**power  # which changes no digit
+    usual.learn(x, labels)
+    other.learn(scaled, labels)
+    assert usual.publish() == other.publish()
+    np.testing.assert_array_equal(usual.encode(scaled).distance, usual.encode(x).distance)
+    np.testing.assert_array_equal(usual.classify(scaled).confidence, usual.classify(x).confidence)
+
+
+def test_the_least_float_has_a_direction():
+    som = SOM(shape=2, distance="cosine", weights=[[1e-170, 0], [0, 1e-170]])
+    result = som.encode([[0, 5e-324], [1e30, 0]])
+    assert (result.code.tolist(), result.distance.tolist()) == ([1, 0], pytest.approx([0, 0], abs=1e-15))
 
 
 @pytest.mark.parametrize(

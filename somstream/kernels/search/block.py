@@ -12,6 +12,8 @@ from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_floats, any_st
 
 BLOCK = WIDTH * (4 if WIDTH == 16 else 2)
 """The most rows: as many as the registers can score at once, of which AVX-512 has twice as many."""
+# Below such a sum, squares may have underflowed. Once enlarged, even the least float's square does not.
+_LEAST_SQUARES, _ENLARGEMENT = 1e-280, 2.0**600
 
 
 @inline
@@ -45,27 +47,41 @@ def count_missing(block: Array, row: int, largest: float) -> int:
 
 
 @inline
+def _sum_of_squares(block: Array, row: int) -> float:
+    sums = lanes.splat(0, np.float64, STRIDE)
+    for at in range(row * block.shape[1], (row + 1) * block.shape[1], STRIDE):
+        lanes.as_written()
+        values = load(block, at, STRIDE)
+        sums = sums + lanes.maximum(values * values, 0)
+    return float(lanes.total(sums))
+
+
+@inline
+def _multiply(block: Array, row: int, gain: float) -> None:
+    for at in range(row * block.shape[1], (row + 1) * block.shape[1], STRIDE):
+        lanes.as_written()
+        store(block, at, load(block, at, STRIDE) * gain)
+
+
+@inline
 def to_directions(block: Array, rows: int, gains: Array) -> None:
-    """Scale rows to length 1 over the values present. `gains` gets the factors: infinite for a row of zeros.
+    """Scale rows to length 1 over the values present. `gains` is then infinite only for a row of zeros.
 
     Each pass runs over all the rows, so that the CPU need not wait for one row's square root.
     """
-    size = block.shape[1]
     for row in range(rows):
-        sums = lanes.splat(0, np.float64, STRIDE)
-        for at in range(row * size, (row + 1) * size, STRIDE):
-            lanes.as_written()
-            values = load(block, at, STRIDE)
-            sums = sums + lanes.maximum(values * values, 0)
-        put(gains, row, lanes.total(sums))
+        squares = _sum_of_squares(block, row)
+        if squares < _LEAST_SQUARES:
+            _multiply(block, row, _ENLARGEMENT)
+            squares = _sum_of_squares(block, row)
+        put(gains, row, squares)
     for row in range(0, rows, STRIDE):
         lanes.as_written()
         store(gains, row, 1 / lanes.square_root(load(gains, row, STRIDE)))
     for row in range(rows):
         gain = item(gains, row)
-        for at in range(row * size, (row + 1) * size if gain < np.inf else 0, STRIDE):
-            lanes.as_written()
-            store(block, at, load(block, at, STRIDE) * gain)
+        if gain < np.inf:
+            _multiply(block, row, gain)
 
 
 @kernel
