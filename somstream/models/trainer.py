@@ -26,7 +26,7 @@ from somstream.models.learner import Learner
 from somstream.models.monitor.live import Monitor
 from somstream.models.monitor.scanning import Standard
 from somstream.models.monitor.states.names import Labelled
-from somstream.models.novelty import novelty_thresholds
+from somstream.models.novelty import MIN_DISTANCES, novelty_thresholds
 from somstream.models.publisher import Publisher
 from somstream.models.reservoir import some_of
 from somstream.models.rounds import RoundLearner
@@ -82,7 +82,7 @@ class Trainer:
     """Both are of the codebook that it went on from. Later columns go after that one's, so they still fit."""
     _class_index: dict[LabelKey, int]
     _new_features: list[int]
-    """Those that were added, for as long as most held rows lack them."""
+    """Those that were added, for as long as most held rows lack them, or few have been measured."""
 
     def __init__(
         self,
@@ -224,7 +224,10 @@ class Trainer:
         kept.take_over(self.kept, widening, len(self.classes))
         if (thresholds := self._inherited_thresholds) is not None:
             self._inherited_thresholds = np.pad(thresholds, (0, layout.width - len(thresholds)), "edge")
-        self._new_features += sorted(layout.columns.keys() - self.layout.columns.keys())
+        if added := sorted(layout.columns.keys() - self.layout.columns.keys()):
+            self._new_features += added
+            if self.seen >= MIN_DISTANCES:  # The served version is better than one that hardly knows them.
+                self.publisher.next_check = max(self.publisher.next_check, self.seen + MIN_DISTANCES)
         self.learner, self.kept, self.layout = learner, kept, layout
         self.apply_classes()
         self._discard_frozen()
@@ -270,6 +273,7 @@ class Trainer:
         if self._new_features:
             self._discard_frozen()
             learner.fit_scale()
+        if self._new_features and self.kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
             lacks = np.isnan(self.kept.held.values[:, [layout.columns[at][0] for at in self._new_features]])
             self._new_features = np.compress(2 * lacks.sum(0) > len(lacks), self._new_features).tolist()
         publisher, seen, kept, events = self.publisher, self.seen, self.kept, []
@@ -349,13 +353,13 @@ class Trainer:
             rows = np.concatenate([kept.held.values, kept.recent()[0]])
         if len(rows := some_of(rows, max(_HIT_ROWS_PER_UNIT * book.units, _MIN_HIT_ROWS))):
             book.hits = np.bincount(self._winners(draft, rows) + 1, minlength=book.units + 1)[1:]
-        contexts = self._inherited_contexts
-        if book.thresholds is None or kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
-            is_wider, layout = bool(self._new_features), draft.layout
+        contexts, inherited, layout = self._inherited_contexts, book.thresholds, draft.layout
+        if inherited is None or kept.distance_count >= _DISTANCES_TO_RECALIBRATE:
             contexts = next_contexts(contexts, learner, kept, layout, self.seen, self.options.memory or 0)
-            book.thresholds = novelty_thresholds(
-                draft.space, learner, kept, layout, is_wider, contexts, earlier
-            )
+            inherited = None
+        book.thresholds = novelty_thresholds(
+            draft.space, learner, kept, layout, self._new_features, contexts, earlier, inherited
+        )
         book.contexts = contexts and contexts.to_array()
         return book
 
@@ -438,6 +442,7 @@ class Trainer:
         self.apply_classes()
         self.layout = layout
         self._inherited_thresholds, self._inherited_contexts = codebook.thresholds, contexts
+        self._new_features = np.unique(layout.owners[codebook.scale == UNSCALED]).tolist()
         self.publisher.restart(self.seen, codebook.seen, self.options.unit_count, self.kept)
         self.apply_monitor_options()
         if self.monitor and self.monitor.is_on:

@@ -315,6 +315,34 @@ def test_any_version_can_be_pinned_exported_and_gone_back_to(kind, options):
     assert b"purge" not in model.to_bytes(version=names(model)[0])
 
 
+def novelty_after_adding(before, count, is_requested):
+    """Of healthy rows, once `count` have been learned with two more features."""
+    novelty = []
+    for seed in range(8):
+        x = np.random.default_rng(seed).normal(size=(8000, 6))
+        som = SOM(shape=(8, 8), features=list("abcd"), monitor=False, seed=seed)
+        som.learn(x[: 3000 + 64 * seed, :4])
+        if before == "rollback":
+            som.rollback(som.publish())
+        som.configure(features=["e", "f"])
+        if before == "rollback to their first row":
+            som.learn(x[3999])
+            som.rollback(som.publish())
+        som.learn(x[4000 : 4000 + count])
+        if is_requested:
+            som.publish()
+        novelty.append(som.encode(x[5000:]).novelty)
+    return np.array(novelty)
+
+
+@pytest.mark.parametrize("before", ["nothing", "rollback", "rollback to their first row"])
+@pytest.mark.parametrize(("count", "is_requested"), [(50, True), (100, False), (600, False), (1000, True)])
+def test_healthy_rows_stay_normal_after_features_are_added(before, count, is_requested):
+    novelty = novelty_after_adding(before, count, is_requested)
+    assert np.mean(novelty > 1) < 0.013
+    assert np.quantile(novelty, 0.99) > 0.7  # so the threshold is not far too high either
+
+
 def test_many_words_outgrow_the_metrics_rank():
     rng = np.random.default_rng(0)
     words = np.r_[rng.integers(50, size=1500), rng.integers(80, size=3000)]

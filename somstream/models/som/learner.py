@@ -14,7 +14,7 @@ from somstream.models.learner import Sizes
 from somstream.models.map_rules import lattice_of
 from somstream.models.reservoir import Reservoir, rows_within
 from somstream.models.rounds import RoundLearner
-from somstream.models.scaling import GLITCH_RADII, Frame, Spread, robust_spread
+from somstream.models.scaling import GLITCH_RADII, UNSCALED, Frame, Spread, robust_spread
 from somstream.models.state import State, fill, whole
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.codebook import Codebook
@@ -191,4 +191,5 @@ class SomLearner(RoundLearner):
             # A usual error is about a third of the novelty threshold, and is shared by all the features.
             error = codebook.thresholds[0] / 3 / np.sqrt(self.width) * codebook.scale
             rows += rng.standard_normal(rows.shape) * np.minimum(error, rows.std(0) / 2)
+        rows[:, codebook.scale == UNSCALED] = np.nan  # or its one value would pass for its whole spread
         return np.asarray(rows.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE))
