@@ -24,6 +24,7 @@ _NEEDS_QUOTES = ',";\t\r\n'
 # The quotes that JSON adds are deleted, so those that CSV needs travel as bytes that UTF-8 never has.
 _QUOTE, _COMMA = b"\xfe", b"\xff"
 _RESTORED = bytes.maketrans(_QUOTE + _COMMA, b'",')
+_INFINITIES = {np.inf: Raw(b"inf"), -np.inf: Raw(b"-inf")}  # which JSON lacks
 
 
 def write_csv(stream: BinaryIO, runs: Iterable[Sequence[Column]]) -> None:
@@ -78,7 +79,7 @@ def _cells(values: Array | str, count: int, empty: Raw) -> list[Any]:
     items: list[Any] = values.tolist()
     if values.dtype.kind in "iuf":
         for row in np.flatnonzero(~np.isfinite(values)).tolist():
-            items[row] = empty
+            items[row] = _INFINITIES.get(items[row], empty)
     elif not _all_plain(items):
         keys = label_keys(items)
         written = {key: _text_cell(label_of(key), empty) for key in set(keys)}
@@ -100,6 +101,8 @@ def _all_plain(items: list[Any]) -> bool:
 
 
 def _text_cell(value: object, empty: Raw) -> Raw:
+    if isinstance(value, float) and value in _INFINITIES:
+        return _INFINITIES[value]
     text = "" if value is None or value != value else str(value)
     if text.startswith(FORMULA_STARTS) and not (text[-1].isdigit() and is_number_like(text)):
         text = "'" + text

@@ -23,6 +23,11 @@ def test_missing_values_are_empty_and_keep_their_row():
     assert written(("v", "k1"), ("y", np.array([None, 3], object))) == [["v", "y"], ["k1", ""], ["k1", "3"]]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, object])
+def test_infinities_are_written(dtype):
+    assert written(("x", np.array([np.inf, -np.inf, np.nan], dtype)))[1:] == [["inf"], ["-inf"], [""]]
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", '=HYPERLINK("a","b")'])
 def test_formulas_stay_text(text):
     assert written((text, np.array(["ok", text], object))) == [["'" + text], ["ok"], ["'" + text]]
