@@ -12,7 +12,7 @@ from somstream.cli.confusion import LabelPairs, confusion_report, count_pairs
 from somstream.cli.options import model_command
 from somstream.cli.printing import NO_NOVELTY, tell
 from somstream.cli.reading import with_table
-from somstream.cli.router import Router, Target
+from somstream.cli.router import Router, Target, encoding_version
 from somstream.client import Client
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, Table
@@ -90,7 +90,7 @@ def encode(
     if output is None or output.lower().endswith(".csv"):
         if tolerance or codes_only:
             raise click.UsageError("--tolerance and --codes-only are for a compact file; give --output FILE")
-        router = Router(client, model, table, version=lambda own: version or own.codebook().version)
+        router = Router(client, model, table, version=encoding_version(version))
         _save(_answers(router, "encode", version, extras), output or "-")
     elif extras or table.options.model_column:
         raise click.UsageError(

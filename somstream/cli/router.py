@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -14,7 +15,7 @@ from somstream.files.tables.choice.selection import ModelNeeds, Selection
 from somstream.files.tables.rows import FileRows
 from somstream.files.tables.signals import Cutter, cutter_for, takes_signal
 from somstream.files.tables.table import MAX_ROWS_AT_ONCE, ModelKey, Table
-from somstream.protocol.errors import BadRequest, Damaged, TooLarge
+from somstream.protocol.errors import BadRequest, Damaged, TooLarge, UnknownVersion
 from somstream.protocol.labels import Label
 
 
@@ -27,6 +28,7 @@ class ModelState(NamedTuple):
     seen: int = 0
     words: Mapping[str, Sequence[str]] | None = None
     is_new: bool = False
+    has_version: bool = False
 
 
 @dataclass(eq=False)
@@ -46,6 +48,11 @@ class Target:
     """That of the first row that it was given, once there is one."""
 
 
+def encoding_version(version: str | None) -> Callable[[RemoteModel], str | None]:
+    """For a `Router`: the one that was asked for, or else the pinned one, or else the latest."""
+    return lambda model: version or (found := model.describe()).pinned or found.version
+
+
 class Router:
     """Sorts a table's rows by model, and cuts them into pieces for a model that takes a signal."""
 
@@ -62,6 +69,8 @@ class Router:
         `version` tells which of a model's versions will answer, if the live model will not.
         """
         self._version = version
+        # Several steps of setting a model up need its codebook, which may be large.
+        self._codebook = lru_cache(1)(lambda model, version: client.model(model).codebook(version))
         self._client, self._table, self._timed = client, table, timed
         self._name = name if table.options.model_column is None or "{}" in name else name + ".{}"
         self._notes_told: set[str] = set()
@@ -111,8 +120,20 @@ class Router:
         """`feed` chooses the kind and options of a new model from `cells`, its first rows."""
         found = model.describe()
         has_words = found.version and "category" in (found.options.get("types") or {}).values()
-        words = _words_of(model) if has_words else {}
-        return ModelState(found.kind, found.options, found.stats.get("classes", ()), found.seen, words)
+        words = self._words_of(model, found.pinned or found.version) if has_words else {}
+        classes, has_version = found.stats.get("classes", ()), found.version is not None
+        return ModelState(found.kind, found.options, classes, found.seen, words, has_version=has_version)
+
+    def _words_of(self, model: RemoteModel, version: str | None) -> dict[str, list[str]]:
+        try:
+            book = self._codebook(model.name, version)
+        except (Damaged, TooLarge, UnknownVersion):  # They serve only a hint, and the model may still answer.
+            return {}
+        words: dict[str, list[str]] = {}
+        for feature, word in book.parts or ():
+            if word is not None:
+                words.setdefault(book.features[feature] if book.features else str(feature), []).append(word)
+        return words
 
     def _check(self, selection: Selection, state: ModelState) -> None:
         """Refuse flags that the model contradicts."""
@@ -145,7 +166,7 @@ class Router:
         except BadRequest:
             # A version ignores the features that came after it, so the table may lack them.
             version = self._version(model) if needs.features else None
-            if not (version and (older := model.codebook(version).features)):
+            if not (version and (older := self._codebook(model.name, version).features)):
                 raise
         return self._table.select(needs._replace(features=older, dim=len(older)), cells)
 
@@ -171,18 +192,7 @@ class Router:
             words=state.words or {},
             takes_names=state.is_new or not options.get("dim"),
             takes_categories=kind != "assom" and options.get("distance") != "cosine",
+            is_blank=not (state.seen or state.has_version),
             takes_words=kind == "lvq",
             timed=self._timed,
         )
-
-
-def _words_of(model: RemoteModel) -> dict[str, list[str]]:
-    try:
-        book = model.codebook()
-    except (Damaged, TooLarge):  # They serve only a hint, and the model may still learn and answer.
-        return {}
-    words: dict[str, list[str]] = {}
-    for feature, word in book.parts or ():
-        if word is not None:
-            words.setdefault(book.features[feature] if book.features else str(feature), []).append(word)
-    return words

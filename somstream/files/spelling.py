@@ -16,6 +16,8 @@ _MISSING_MARKS = ("", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}")
 _OF_SPREADSHEETS = ("#div/0!", "#value!", "#num!", "#ref!")
 _OF_HISTORIANS = ("unavailable", "no data", "bad input", "i/o timeout", "comm fail")
 USUAL_MISSING = frozenset(_MISSING_WORDS + _MISSING_MARKS + _OF_SPREADSHEETS + _OF_HISTORIANS)
+NO_READING = ("unknown", "offline", "bad")
+"""What a tag says in place of a reading. In a wide table, these may also be a category's words."""
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 """A spreadsheet runs a cell that starts with one of these."""
 AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")

@@ -15,13 +15,13 @@ from msgspec import Struct
 from somstream.files.columns.classes import Classes
 from somstream.files.columns.placeholders import Placeholders
 from somstream.files.columns.rates import Rate, counter_of, rate_name
-from somstream.files.spelling import Notation
+from somstream.files.spelling import NO_READING, Notation
 from somstream.files.tables.cells import NumberForm, level_of
 from somstream.files.tables.choice.roles import Role
 from somstream.files.tables.choice.selection import how_to_add
 from somstream.files.tables.rows import describe_fault
 from somstream.files.tables.source import same_name, same_names
-from somstream.files.tables.tags import MAX_TAGS, NO_READING
+from somstream.files.tables.tags import MAX_TAGS
 from somstream.mqtt.evidence import Evidence
 from somstream.mqtt.settings import Settings
 from somstream.mqtt.target import Target

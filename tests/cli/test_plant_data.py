@@ -400,6 +400,61 @@ def test_a_switch_with_a_third_word_is_a_category(feed):
     assert "labels" not in model.said
 
 
+def with_modes(*words):
+    return make_log().assign(mode=np.resize(words, 300))
+
+
+@pytest.mark.parametrize("options", [{"features": ["heat", "flow", "mode"]}, {"dim": 3}], ids=str)
+def test_a_model_that_has_learned_nothing_gets_a_category_as_a_new_one_does(feed, client, options):
+    log = with_modes("off", "idle", "run")
+    model = feed(log, model=client.create(new_name(), "som", shape=(4, 4), **options))
+    book, new = model.codebook(), feed(log).codebook()
+    assert list(model.describe().options["types"].values()) == ["category"]
+    assert [word for _, word in book.parts] == [None, None, "off", "idle", "run"]
+    np.testing.assert_array_equal(book.weights, new.weights)
+
+
+@pytest.mark.parametrize("flags", ["--set features=heat,flow,mode", "--columns heat,flow,mode"])
+def test_a_named_column_of_states_is_a_category_though_few_are_on_or_off(feed, flags):
+    model = feed(with_modes("off", "idle", "idle", "idle", "run"), flags)
+    assert model.codebook().columns[2:] == ("mode=off", "mode=idle", "mode=run")
+
+
+@pytest.mark.parametrize("command", ["feed", "encode"])
+@pytest.mark.parametrize("also_among_numbers", [False, True])
+def test_a_third_state_of_a_learned_switch_is_an_error(feed, run, command, also_among_numbers):
+    model, log = feed(with_modes("off", "run")), with_modes("off", "idle", "run").astype({"flow": object})
+    if also_among_numbers:
+        log.loc[[7, 10], "flow"] = "idle"
+    log.to_csv("log.csv", index=False)
+    said = run(f"{command} {model.name} log.csv", 1).stderr
+    assert "line 3: column 'mode' has 'idle'" in said
+    assert "a new model with --category 'mode'" in said
+    assert "missing in 'mode'" not in said
+    run(f"{command} {model.name} log.csv --missing idle")
+
+
+def test_a_third_state_after_the_first_block_is_an_error(feed, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr("somstream.files.tables.table.BLOCK_BYTES", 4096)
+    log = with_modes("off", "run")
+    log.loc[[250, 251], "mode"] = "idle"
+    assert "line 252: column 'mode' has 'idle'" in feed(log, status=1).said
+
+
+@pytest.mark.parametrize("word", ["Bad", "ERR"])
+@pytest.mark.parametrize("states", [("0", "1"), ("off", "on")], ids=str)
+def test_an_error_word_in_a_learned_switch_is_missing(feed, encode, states, word):
+    model = feed(with_modes(*states))
+    assert encode(model, with_modes(*states, word)).equals(encode(model, with_modes(*states, "")))
+
+
+def test_an_error_word_makes_no_category_of_a_declared_number(feed):
+    flags = "--set features=heat,flow,mode"
+    worded, empty = (feed(with_modes("0", "1", cell, cell, cell), flags) for cell in ("Bad", ""))
+    assert version(worded) == version(empty)
+
+
 @pytest.mark.parametrize("flags", ["", "--tag tag"])
 def test_long_serial_numbers_stay_apart(feed, encode, flags):
     serials = [str(2**60), str(2**60 + 1)]

@@ -61,6 +61,10 @@ def is_switch_word(cell: str) -> bool:
     return folded(cell).rstrip(".") in _SWITCHES
 
 
+def has_switch_word(cells: Cells) -> bool:
+    return not is_numeric(cells) and any(is_switch_word(str(cell)) for cell in pd.unique(as_texts(cells)))
+
+
 def unit_of(cell: str) -> str | None:
     match = _WITH_UNIT.fullmatch(cell)
     return match[2] if match else None

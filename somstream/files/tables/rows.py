@@ -15,13 +15,14 @@ from somstream.files.columns.clock import Clock
 from somstream.files.columns.lookalikes import Lookalikes
 from somstream.files.columns.placeholders import Placeholders
 from somstream.files.columns.rates import Rate
-from somstream.files.spelling import Notation, folded, is_number_like
+from somstream.files.spelling import NO_READING, Notation, folded, is_number_like
 from somstream.files.tables.cells import (
     NumberForm,
     as_label_cells,
     as_levels,
     as_numbers,
     as_texts,
+    has_switch_word,
     is_switch_word,
     unit_of,
 )
@@ -115,6 +116,8 @@ class RowReader:
         watched = range(len(known)) if options.find_placeholders and not needs.complete else ()
         self._placeholders = Placeholders(known, given, watched)
         self._missing_words: set[str] = set()
+        self._switches: set[int] = set()
+        """The places that have had `on` or `off`, or the like."""
         self._has_told_of_times = False
 
     def _missing(self) -> dict[str, list[float]]:
@@ -170,6 +173,8 @@ class RowReader:
                 columns.append(places)
             else:
                 columns.append(as_numbers(cells[name], form))
+                if form.is_switch and place not in self._switches and has_switch_word(cells[name]):
+                    self._switches.add(place)
         by_column = np.array(columns, np.float64 if self._rates else None)
         numbers = {place: column for place, column in enumerate(by_column) if place not in levels}
         self._tell_of(self._placeholders.blank(numbers, is_all))
@@ -180,7 +185,7 @@ class RowReader:
         if bad:
             row, place = bad
             name = selection.columns[place]
-            fault = describe_fault(cells[name].iloc[row], self._forms[place])
+            fault = describe_fault(cells[name].iloc[row], self._forms[place], self._as_category(place))
             if cells.iloc[row].isin(cells.columns).mean() > 0.5:
                 fault = "has the name of a column, so the header changes; split the file here"
             faults[cells.index[row]] = f"column {selection.shown(name)} {fault}"
@@ -190,25 +195,40 @@ class RowReader:
         levels = {place: own for place, own in levels.items() if own}
         return Samples(by_column.T.copy(), selection.features, levels=levels or None)
 
+    def _as_category(self, place: int) -> str | None:
+        """The flag that would make a column of words a category, if such a model takes any."""
+        if not (self._forms[place].is_switch and self.selection.needs.takes_categories):
+            return None
+        return f"--category {self.selection.shown(self.selection.columns[place])}"
+
     def _blank_words(self, cells: pd.DataFrame, numbers: Mapping[int, Array]) -> None:
         """`INF`, or a word such as `MM` that repeats among numbers, is the logger's way to say missing."""
         names = self.selection.columns
         bad = {place: rows for place, own in numbers.items() if len(rows := np.flatnonzero(np.isinf(own)))}
         texts = {place: as_texts(cells[names[place]].iloc[rows]).tolist() for place, rows in bad.items()}
         words = {text: folded(text) for text in dict.fromkeys(chain(*texts.values()))}
-        counts = Counter(words[text] for at in bad if np.isfinite(numbers[at]).any() for text in texts[at])
+        measured = [at for at in bad if np.isfinite(numbers[at]).any()]
+        counts = Counter(
+            words[text] for at in measured for text in texts[at] if self._may_be_missing(words[text], at)
+        )
         for text, word in words.items() if self._options.find_placeholders is not False else ():
             # With a digit it is a damaged reading, and a feature's name is a header that has changed.
             is_word = not (any(map(str.isdigit, word)) or text.strip() in names or is_switch_word(word))
             if is_word and (counts[word] > 1 or is_number_like(word)) and word not in self._missing_words:
                 self._missing_words.add(word)
-                where = listed([names[at] for at in bad if word in map(words.get, texts[at])], 40)
+                places = [at for at in bad if word in map(words.get, texts[at])]
+                where = listed([names[at] for at in places if self._may_be_missing(word, at)], 40)
                 shown = text.strip()[:40]
                 self._say(f"{shown!r} is taken for missing in {where}, as by --missing {shlex.quote(shown)}.")
         for place, rows in bad.items():
             is_given = self._forms[place].notation.is_missing
-            missing = {text for text in words if words[text] in self._missing_words or is_given(text)}
+            found = {word for word in self._missing_words if self._may_be_missing(word, place)}
+            missing = {text for text in words if words[text] in found or is_given(text)}
             numbers[place][rows[[text in missing for text in texts[place]]]] = np.nan
+
+    def _may_be_missing(self, word: str, place: int) -> bool:
+        """Beside `on` and `off`, a word is a third state, as `idle` is, unless it plainly says otherwise."""
+        return place not in self._switches or word in (*NO_READING, "err") or is_number_like(word)
 
     def _tell_of(self, placeholders: list[tuple[int, float, bool]]) -> None:
         for number, repeats in dict.fromkeys(found[1:] for found in placeholders):
@@ -266,7 +286,7 @@ def _first_bad_value(values: Array, complete: bool) -> list[int]:
     return list(np.argwhere(~(size <= MAX_MAGNITUDE) if complete else size > MAX_MAGNITUDE)[:1].ravel())
 
 
-def describe_fault(cell: Any, form: NumberForm) -> str:
+def describe_fault(cell: Any, form: NumberForm, as_category: str | None = None) -> str:
     notation = form.notation
     value = form.read(cell) if isinstance(cell, str) else np.nan if pd.isna(cell) else cell
     if value is not None and (value != value or value in notation.missing_numbers):
@@ -280,4 +300,6 @@ def describe_fault(cell: Any, form: NumberForm) -> str:
     if is_number_like(cell):
         plain = f"a plain number such as -1234{notation.decimal}5"
         return f"{shown}, which is not {plain} (see --decimal and --thousands)"
+    if as_category:
+        advice = f"to learn the column's words, start a new model with {as_category}; {advice}"
     return f"{shown}, which is not a number ({advice}; see also --ignore)"

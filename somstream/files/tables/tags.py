@@ -15,7 +15,7 @@ import pandas as pd
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.joiner import Joined, Joiner
 from somstream.files.columns.rates import Rate, counter_of, rate_name
-from somstream.files.spelling import Notation
+from somstream.files.spelling import NO_READING, Notation
 from somstream.files.tables.cells import Cells, NumberForm, as_numbers, as_texts, is_numeric
 from somstream.files.tables.choice import hints
 from somstream.files.tables.choice.flags import TableOptions
@@ -27,7 +27,6 @@ from somstream.protocol.arrays import Array
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.samples import MAX_EXACT
 
-NO_READING = ("unknown", "offline", "bad")
 MAX_TAGS = 10_000
 MAX_LATENESS = 60.0  # seconds
 BAD_QUALITY = re.compile(r"(?i)\s*bad")

@@ -10,7 +10,7 @@ import numpy as np
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.rates import counter_of, rate_name
 from somstream.files.spelling import read_label
-from somstream.files.tables.cells import Cells, NumberForm
+from somstream.files.tables.cells import Cells, NumberForm, has_switch_word
 from somstream.files.tables.choice import hints
 from somstream.files.tables.choice.roles import MIN_ROWS_FOR_PATTERN, Role
 from somstream.files.tables.choice.survey import Survey
@@ -40,6 +40,8 @@ class ModelNeeds(NamedTuple):
     takes_names: bool = True
     """False if the model has learned features with no names, or takes a signal."""
     takes_categories: bool = False
+    is_blank: bool = False
+    """It has learned nothing, so even a feature that it was created with can still become a category."""
     takes_words: bool = False
     """Any column with few distinct words is a category, and not only a switch with further states."""
     timed: bool = True
@@ -143,15 +145,16 @@ def select(survey: Survey, needs: ModelNeeds) -> Selection:
         clock=survey.new_clock() if needs.timed or counters or options.time else None,
         named=source.named,
     )
-    selection.types = _types(survey, selection, words if needs.dim is None else [])
+    selection.types = _types(survey, selection)
     selection.advice = list(_advice(survey, selection, by_default))
     return selection
 
 
-def _is_category(cells: Cells, needs: ModelNeeds) -> bool:
+def _is_category(cells: Cells, needs: ModelNeeds, must_be_learned: bool = False) -> bool:
+    """Where a column of words alone `must_be_learned`, one `on` or `off` shows that they are states."""
     if not (needs.takes_categories and hints.has_few_words(cells)):
         return False
-    return needs.takes_words or hints.is_mostly_switch(cells)
+    return needs.takes_words or hints.is_mostly_switch(cells) or (must_be_learned and has_switch_word(cells))
 
 
 def _by_name(survey: Survey, features: Sequence[str], chosen: list[str]) -> dict[str, str]:
@@ -257,12 +260,18 @@ def _require_count(columns: list[str], roles: dict[str, Role], needs: ModelNeeds
         )
 
 
-def _types(survey: Survey, selection: Selection, words: list[str]) -> dict[str, str]:
-    own, types = selection.needs.types, {}
+def _types(survey: Survey, selection: Selection) -> dict[str, str]:
+    needs, own, types = selection.needs, selection.needs.types, {}
+    texts = survey.having(Role.TEXT) if needs.dim is None or needs.is_blank else []
+    words = [
+        name
+        for name in selection.columns
+        if name in texts and _is_category(survey.cells[name], needs, survey.form(name).is_switch)
+    ]
     for name, key in zip(selection.columns, selection.keys, strict=True):
         if kind := survey.types.get(name) or own.get(key) or ("category" if name in words else None):
             types[name] = kind
-    if types and selection.needs.complete:
+    if types and needs.complete:
         raise BadRequest("--category and --angle are not for a signal or an assom")
     return types
 
