@@ -1,7 +1,6 @@
 """`encode --output`: a table as a compact file, and how large and how exact that is."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import BinaryIO, cast
 
 import click
@@ -9,7 +8,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from somstream.cli.printing import as_table, shown, tell
-from somstream.cli.router import Router, Target
+from somstream.cli.router import Router, Target, encoding_version
 from somstream.client import Client
 from somstream.compact.coding import Coder
 from somstream.compact.packing import Errors, Packer, Rows, arranged
@@ -33,14 +32,14 @@ class _Source(Router):
     book: Codebook | None = None
 
     def __init__(self, client: Client, name: str, table: Table, version: str | None, is_coded: bool) -> None:
-        super().__init__(client, name, table, version=lambda own: version or own.codebook().version)
-        self._wanted_version, self._is_coded = version, is_coded
+        super().__init__(client, name, table, version=encoding_version(version))
+        self._needs_version, self._is_coded = is_coded or bool(version), is_coded
 
     def _add_target(self, key: ModelKey, cells: pd.DataFrame) -> Selection:
         selection = super()._add_target(key, cells)
         self.target, self._all_columns = self.targets[key], list(cells.columns)
-        if self._is_coded or self._wanted_version or self.target.seen:
-            self.book = self.target.model.codebook(self._wanted_version)
+        if self._needs_version or self.target.seen:
+            self.book = self._codebook(self.target.model.name, self._version(self.target.model))
         if self.target.kind == "assom" and self.target.cutter and not self._is_coded:
             # Windows would hold each sample several times over, and those at the end not at all.
             self.target.cutter = self.book = None
@@ -105,9 +104,8 @@ def write_compact(
     errors = Errors({at: types[str(key)] for at, key in enumerate(keys) if str(key) in types})
     coder = Coder(source.book) if source.book and not tolerance else None
     packer = Packer(coder, source.by_key(tolerance, samples), codes_only, errors)
-    head = packer.head(first)
-    with click.open_file(output, "wb") as stream:
-        packer.write(cast(BinaryIO, stream), head, chain([first], runs))
+    with click.open_file(output, "wb", lazy=True) as stream:
+        packer.write(cast(BinaryIO, stream), first, runs)
     noun = "row" if samples.offsets is None else "episode"
     tell(f"Packed {counted(packer.count, noun)} into {counted(packer.size, 'byte')}.")
     if packer.kept:

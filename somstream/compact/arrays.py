@@ -69,7 +69,7 @@ def compress(
     else:
         packer = Packer(Coder(book), codes_only=codes_only)
     stream = io.BytesIO()
-    packer.write(stream, packer.head(rows, is_flat), [rows])
+    packer.write(stream, rows, is_flat=is_flat)
     return stream.getvalue()
 
 

@@ -151,18 +151,14 @@ def _from_steps(counts: Array, step: Step, is_single: bool) -> Array:
     return np.asarray(values, np.float32 if is_single else np.float64)
 
 
-def encoded_text(name: str, cells: Array) -> list[bytes]:
+def pack_text(name: str, cells: Array) -> bytes:
+    """Each byte less the one above it, place by place: for regular times, almost all zeros."""
     encoded = [cell.encode(errors="replace") for cell in cells.tolist()]
     if max(map(len, encoded)) > _MAX_CELL_BYTES:
         raise TooLarge(
             f"column {name!r} has a cell of over {_MAX_CELL_BYTES} bytes; leave it out, or write CSV"
         )
-    return encoded
-
-
-def pack_text(name: str, cells: Array) -> bytes:
-    """Each byte less the one above it, place by place: for regular times, almost all zeros."""
-    table = np.array(encoded_text(name, cells)).view(np.uint8).reshape(len(cells), -1)
+    table = np.array(encoded).view(np.uint8).reshape(len(cells), -1)
     # Twice, since zlib cuts a long repeat into short ones, which then repeat themselves.
     return zlib.compress(zlib.compress(np.diff(table, axis=0, prepend=np.uint8(0)).T.tobytes()))
 

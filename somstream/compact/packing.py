@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from somstream.compact.coding import Coder
 from somstream.compact.columns import (
     Column,
-    encoded_text,
     pack_column,
     pack_mask,
     pack_numbers,
@@ -89,21 +88,21 @@ class Packer:
         self.count = self.size = self.kept = self.novel = 0
         """The rows or episodes, the bytes, the rows kept beside the codes, and the novel ones not kept."""
 
-    def head(self, rows: Rows, is_flat: bool = False) -> Head:
-        """For these first rows. It also checks the tolerances, and that their texts can be packed."""
-        for name, cells in rows.texts.items():
-            encoded_text(name, cells)
+    def _head(self, rows: Rows, is_flat: bool) -> Head:
         names, width = rows.samples.features, rows.samples.values.shape[1]
         self._tolerances = _by_feature(self._tolerance, names, width)
         codebook = self._coder.stored() if self._coder else None
         return Head(names, width, is_flat, rows.times is not None, codebook)
 
-    def write(self, stream: BinaryIO, head: Head, runs: Iterable[Rows]) -> None:
+    def write(self, stream: BinaryIO, first: Rows, later: Iterable[Rows] = (), is_flat: bool = False) -> None:
+        """The stream is untouched until the first rows are packed, which shows most mistakes."""
+        head = self._head(first, is_flat)
+        first_parts = list(map(self._packed, first.parts()))
         self.size = stream.write(MAGIC) + write_frame(stream, head)
         try:
-            for rows in chain.from_iterable(run.parts() for run in runs):
-                self.size += write_frame(stream, self._packed(rows))
-                self.count += rows.samples.count
+            for part in chain(first_parts, (self._packed(rows) for run in later for rows in run.parts())):
+                self.size += write_frame(stream, part)
+                self.count += part.count
         except KeyboardInterrupt:  # The usual way to end an endless pipe.
             with suppress(OSError):
                 write_frame(stream, End(self.count))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import somstream
+from somstream.client import RemoteModel
 from tests.cli.tables import FEATURES, frame_of, new_name, tone, write_log
 
 
@@ -149,3 +150,23 @@ def test_a_tolerance_keeps_an_assoms_signal_once_and_to_its_end(run):
     run(f"encode {name} a.csv --output packed --tolerance shake=0.01")
     assert np.abs(frame_of(run("decode packed"))["shake"].to_numpy() - sound).max() <= 0.01
     assert Path("packed").stat().st_size < len(sound)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("tolerance", [None, 0.25])
+def test_infinities_decode_as_they_were_stored(run, dtype, tolerance):
+    x = np.array([[np.inf, 1.5], [-np.inf, np.nan], [2, np.inf]], dtype)
+    Path("packed").write_bytes(somstream.compress(x, tolerance=tolerance))
+    assert run("decode packed").stdout.splitlines()[1:] == ["inf,1.5", "-inf,", "2.0,inf"]
+
+
+@pytest.mark.parametrize("flags", ["", "--tolerance 0.1"])
+def test_the_codebook_is_fetched_once(run, faulty, monkeypatch, flags):
+    name, log = faulty
+    log.assign(mode=np.resize(["a", "b"], len(log))).to_csv("log.csv", index=False)
+    run(f"feed {name}.modes log.csv --category mode")
+    run(f"configure {name}.modes --set features=later")
+    fetched, fetch = [], RemoteModel.codebook
+    monkeypatch.setattr(RemoteModel, "codebook", lambda *given: fetched.append(given) or fetch(*given))
+    run(f"encode {name}.modes log.csv --output packed {flags}")
+    assert len(fetched) == 1

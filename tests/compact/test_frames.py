@@ -18,7 +18,7 @@ X = np.random.default_rng(0).normal(size=(60, 2)).round(2)
 
 def packed(*runs):
     file, packer = io.BytesIO(), Packer()
-    packer.write(file, packer.head(runs[0]), runs)
+    packer.write(file, runs[0], runs[1:])
     return file.getvalue()
 
 
