@@ -17,7 +17,7 @@ _ACCOUNT = (
 )  # It refuses to run as root.
 
 
-def _program(name):
+def program(name):
     """Debian keeps them off the path."""
     found = shutil.which(name) or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
     return found or pytest.skip("PostgreSQL is not installed")
@@ -27,7 +27,7 @@ class Postgres:
     """A new server, or a standby of `primary`. The role `app` has a password, and no special rights."""
 
     def __init__(self, primary=None, fsync=False):
-        _program("initdb")
+        program("initdb")
         self.folder = Path(tempfile.mkdtemp(prefix="somstream-postgres-"))
         if _ACCOUNT:
             shutil.chown(self.folder, **_ACCOUNT)
@@ -99,8 +99,8 @@ class Postgres:
     def _control(self, *arguments, check=True):
         self._run("pg_ctl", "-D", self.folder, "-t", "300", *arguments, check=check)
 
-    def _run(self, program, *arguments, check=True):
-        ended = subprocess.run([_program(program), *arguments], cwd="/", capture_output=True, **_ACCOUNT)
+    def _run(self, name, *arguments, check=True):
+        ended = subprocess.run([program(name), *arguments], cwd="/", capture_output=True, **_ACCOUNT)
         assert not (check and ended.returncode), ended.stderr
 
 
