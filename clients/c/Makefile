@@ -11,9 +11,9 @@ all: $(BUILD)/libsomstream.a $(BUILD)/example
 $(BUILD)/%: %.c $(BUILD)/libsomstream.a
 	$(CC) $(CFLAGS) -I. $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
-$(BUILD)/libsomstream.a: $(BUILD)/somstream.o $(BUILD)/link.o
+$(BUILD)/libsomstream.a: $(BUILD)/somstream.o $(BUILD)/link.o $(BUILD)/route.o
 	$(AR) rcs $@ $^
 
-$(BUILD)/%.o: %.c somstream.h link.h
+$(BUILD)/%.o: %.c somstream.h link.h route.h
 	mkdir -p $(BUILD)
 	$(CC) $(CFLAGS) -c -o $@ $<

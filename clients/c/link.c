@@ -9,7 +9,10 @@
 #include <string.h>
 #include <time.h>
 
-enum { PAUSE_MS = 50, BRIEF_MS = 1000, IPV4_HEAD_START_MS = 100, KEY_LENGTH = SOMSTREAM_KEY_LENGTH };
+#include "route.h"
+
+enum { PAUSE_MS = 50, SEARCH_TICK_MS = 5, BRIEF_MS = 1000, IPV4_HEAD_START_MS = 100 };
+enum { KEY_LENGTH = SOMSTREAM_KEY_LENGTH };
 
 enum {
     REFUSED = ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL,
@@ -50,7 +53,7 @@ void somstream_copy_text(char *target, size_t size, msgpack_object text) {
     snprintf(target, size, "%.*s", is_text ? (int)text.via.str.size : 0, is_text ? text.via.str.ptr : "");
 }
 
-static bool is_true(msgpack_object value) { return value.type == MSGPACK_OBJECT_BOOLEAN && value.via.boolean; }
+bool somstream_is_true(msgpack_object value) { return value.type == MSGPACK_OBJECT_BOOLEAN && value.via.boolean; }
 
 /* Reads the line `name = "KEY"` of a ZeroMQ certificate. */
 static int load_key(somstream_link *link, char *key, const char *folder, const char *file, const char *name) {
@@ -78,7 +81,7 @@ static void close_channel(somstream_channel *channel) {
     *channel = (somstream_channel){0};
 }
 
-static int open_channel(somstream_link *link, somstream_channel *channel, bool ipv6) {
+static int open_channel(somstream_link *link, const somstream_line *line, somstream_channel *channel, bool ipv6) {
     char reports[32];
     snprintf(reports, sizeof reports, "inproc://reports-%u", ++link->channels_opened);
     void *socket = channel->socket = zmq_socket(link->context, ZMQ_DEALER);
@@ -104,8 +107,8 @@ static int open_channel(somstream_link *link, somstream_channel *channel, bool i
         zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, link->public_key, KEY_LENGTH + 1);
         zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, link->secret_key, KEY_LENGTH + 1);
     }
-    if (!zmq_connect(socket, link->endpoint)) return 0;
-    somstream_link_fail(link, "bad_request", "cannot connect to %s: %s", link->endpoint, zmq_strerror(zmq_errno()));
+    if (!zmq_connect(socket, line->endpoint)) return 0;
+    somstream_link_fail(link, "bad_request", "cannot connect to %s: %s", line->endpoint, zmq_strerror(zmq_errno()));
     close_channel(channel);
     return -1;
 }
@@ -123,9 +126,9 @@ static int take_events(somstream_channel *channel) {
     return events;
 }
 
-static void hang_up(somstream_link *link) {
-    close_channel(&link->channel);
-    close_channel(&link->rival);
+void somstream_line_hang_up(somstream_line *line) {
+    close_channel(&line->channel);
+    close_channel(&line->rival);
 }
 
 static bool names_a_host(const char *endpoint) {
@@ -133,63 +136,65 @@ static bool names_a_host(const char *endpoint) {
     return endpoint[6 + strspn(endpoint + 6, "0123456789.")] != ':';
 }
 
-/* Keeps a socket open. Returns -1 with a fault, 1 if what was sent on it is lost, and otherwise 0. */
-static int tend(somstream_link *link) {
-    if (!link->channel.socket) {
-        link->opened_at = somstream_now_ms();
-        return open_channel(link, &link->channel, strchr(link->endpoint, '[') != NULL);
+int somstream_line_tend(somstream_link *link, somstream_line *line) {
+    if (!line->channel.socket) {
+        line->opened_at = somstream_now_ms();
+        return open_channel(link, line, &line->channel, strchr(line->endpoint, '[') != NULL);
     }
-    int events = take_events(&link->channel);
-    if (link->channel.has_connected && (events & ZMQ_EVENT_DISCONNECTED) && !(events & REFUSED)) {
+    int events = take_events(&line->channel);
+    if (line->channel.has_connected && (events & ZMQ_EVENT_DISCONNECTED) && !(events & REFUSED)) {
         /* For a moment, the old socket would still take requests for the connection that is gone. */
-        hang_up(link);
-        return tend(link) ? -1 : 1;
+        somstream_line_hang_up(line);
+        return somstream_line_tend(link, line) ? -1 : 1;
     }
-    if (link->channel.has_connected) {
-        close_channel(&link->rival);
-    } else if (names_a_host(link->endpoint) && somstream_now_ms() - link->opened_at > IPV4_HEAD_START_MS) {
+    if (line->channel.has_connected) {
+        close_channel(&line->rival);
+    } else if (names_a_host(line->endpoint) && somstream_now_ms() - line->opened_at > IPV4_HEAD_START_MS) {
         /* ZeroMQ tries only one kind of a name's addresses, so a second socket tries the other kind. */
-        if (!link->rival.socket && open_channel(link, &link->rival, true)) return -1;
-        events |= take_events(&link->rival) & REFUSED;
-        if (link->rival.has_connected) {
-            close_channel(&link->channel);
-            link->channel = link->rival;
-            link->rival = (somstream_channel){0};
+        if (!line->rival.socket && open_channel(link, line, &line->rival, true)) return -1;
+        events |= take_events(&line->rival) & REFUSED;
+        if (line->rival.has_connected) {
+            close_channel(&line->channel);
+            line->channel = line->rival;
+            line->rival = (somstream_channel){0};
             events |= ZMQ_EVENT_DISCONNECTED;
         }
     }
     if (!(events & REFUSED)) return (events & ZMQ_EVENT_DISCONNECTED) != 0;
-    hang_up(link); /* ZeroMQ never connects a refused socket again. */
+    somstream_line_hang_up(line); /* ZeroMQ never connects a refused socket again. */
     return somstream_link_fail(link, "forbidden", "the daemon at %s refused the connection; check the keys",
-                               link->endpoint);
+                               line->endpoint);
 }
 
 int somstream_link_open(somstream_link *link, const char *endpoint, const char *keys, int timeout_ms) {
-    *link = (somstream_link){.timeout_ms = timeout_ms, .context = zmq_ctx_new(), .endpoint = strdup(endpoint)};
+    *link = (somstream_link){.timeout_ms = timeout_ms, .context = zmq_ctx_new(), .endpoints = strdup(endpoint)};
     zmq_msg_init(&link->frame);
     msgpack_unpacked_init(&link->reply);
-    if (!link->context || !link->endpoint)
+    if (!link->context || !link->endpoints)
         return somstream_link_fail(link, "unavailable", "cannot make a socket: %s", zmq_strerror(zmq_errno()));
     if (keys && (load_key(link, link->server_key, keys, "server.key", "public-key") ||
                  load_key(link, link->public_key, keys, "client.key_secret", "public-key") ||
                  load_key(link, link->secret_key, keys, "client.key_secret", "secret-key")))
         return -1;
-    return tend(link);
+    link->line.endpoint = link->endpoints;
+    if (somstream_route_open(link)) return -1;
+    return link->route ? 0 : somstream_line_tend(link, &link->line);
 }
 
 void somstream_link_close(somstream_link *link) {
     msgpack_unpacked_destroy(&link->reply);
     zmq_msg_close(&link->frame);
-    hang_up(link);
+    somstream_line_hang_up(&link->line);
+    somstream_route_close(link);
     while (link->context && zmq_ctx_term(link->context) && zmq_errno() == EINTR) continue;
-    free(link->endpoint);
+    free(link->endpoints);
 }
 
 /* Calls */
 
 /* Whether a daemon was connected to take it. */
 static bool send_attempt(somstream_link *link, const msgpack_sbuffer *body) {
-    void *socket = link->channel.socket;
+    void *socket = link->line.channel.socket;
     link->attempt++;
     if (zmq_send(socket, &link->attempt, sizeof link->attempt, ZMQ_SNDMORE) < 0) return false;
     /* A message that has begun must be ended, whatever signal arrives. */
@@ -198,11 +203,16 @@ static bool send_attempt(somstream_link *link, const msgpack_sbuffer *body) {
     return true;
 }
 
+bool somstream_link_unpack(somstream_link *link) {
+    const char *data = zmq_msg_data(&link->frame);
+    return msgpack_unpack_next(&link->reply, data, zmq_msg_size(&link->frame), NULL) == MSGPACK_UNPACK_SUCCESS;
+}
+
 /* Whether the next message, if one comes within a pause, is the current attempt's reply. */
 static bool receive_reply(somstream_link *link) {
     bool is_first = true, is_ours = false;
     for (;;) {
-        if (zmq_msg_recv(&link->frame, link->channel.socket, 0) < 0) {
+        if (zmq_msg_recv(&link->frame, link->line.channel.socket, 0) < 0) {
             if (is_first || zmq_errno() != EINTR) return false;
             continue;
         }
@@ -210,8 +220,7 @@ static bool receive_reply(somstream_link *link) {
         size_t size = zmq_msg_size(&link->frame);
         if (is_first) is_ours = size == sizeof link->attempt && !memcmp(data, &link->attempt, size);
         is_first = false;
-        if (!zmq_msg_more(&link->frame))
-            return is_ours && msgpack_unpack_next(&link->reply, data, size, NULL) == MSGPACK_UNPACK_SUCCESS;
+        if (!zmq_msg_more(&link->frame)) return is_ours && somstream_link_unpack(link);
     }
 }
 
@@ -223,11 +232,17 @@ static bool is_worth_retrying(somstream_link *link) {
     somstream_copy_text(fault->message, sizeof fault->message, somstream_field(error, "message"));
     bool is_unknown = !strcmp(fault->code, "outcome_unknown");
     link->in_doubt |= is_unknown;
-    return is_unknown || !strcmp(fault->code, "busy") || is_true(somstream_field(error, "starting"));
+    return is_unknown || !strcmp(fault->code, "busy") || somstream_is_true(somstream_field(error, "starting"));
+}
+
+/* Gives the time afterwards. */
+static int64_t rest(long milliseconds) {
+    nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000000L}, NULL);
+    return somstream_now_ms();
 }
 
 /* A silence of `patience` brings a new socket, and so does one more of twice that. */
-static int call_within(somstream_link *link, const msgpack_sbuffer *body, int timeout_ms, int64_t patience) {
+static int repeat(somstream_link *link, const msgpack_sbuffer *body, int timeout_ms, int64_t patience) {
     int64_t now = somstream_now_ms(), deadline = now + timeout_ms, quiet_since = now;
     int silences = 0;
     bool is_out = false;
@@ -238,27 +253,37 @@ static int call_within(somstream_link *link, const msgpack_sbuffer *body, int ti
     for (; now < deadline; now = somstream_now_ms()) {
         bool is_silent = silences < 2 && now - quiet_since > patience << silences;
         if (is_silent) {
-            hang_up(link);
+            somstream_line_hang_up(&link->line);
             silences++;
             quiet_since = now;
         }
-        int state = tend(link);
+        int state = link->route ? somstream_route_tend(link) : somstream_line_tend(link, &link->line);
         if (is_silent || state) {
             link->in_doubt |= is_out;
             is_out = false;
         }
         if (state < 0) return -1;
+        if (!link->line.channel.socket) { /* None of several daemons is known to be active. */
+            quiet_since = rest(SEARCH_TICK_MS);
+            continue;
+        }
         if (!is_out && !(is_out = send_attempt(link, body))) continue;
         if (!receive_reply(link)) continue;
         is_out = false;
-        if (is_true(somstream_field(link->reply.data, "ok"))) return 0;
+        if (somstream_is_true(somstream_field(link->reply.data, "ok"))) return 0;
         if (!is_worth_retrying(link)) return -1;
-        nanosleep(&(struct timespec){.tv_nsec = PAUSE_MS * 1000000L}, NULL);
-        quiet_since = somstream_now_ms();
+        quiet_since = rest(PAUSE_MS);
     }
     link->in_doubt |= is_out;
-    hang_up(link);
+    somstream_line_hang_up(&link->line);
+    if (link->route) somstream_route_note_vacancy(link);
     return -1;
+}
+
+static int call_within(somstream_link *link, const msgpack_sbuffer *body, int timeout_ms, int64_t patience) {
+    int status = repeat(link, body, timeout_ms, patience);
+    if (link->route) somstream_route_end_search(link);
+    return status;
 }
 
 int somstream_link_call(somstream_link *link, const msgpack_sbuffer *body) {

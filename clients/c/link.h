@@ -16,14 +16,23 @@ typedef struct {
     bool has_connected;
 } somstream_channel;
 
+/* The way to one endpoint. */
 typedef struct {
-    void *context;
-    char *endpoint;
-    char server_key[SOMSTREAM_KEY_LENGTH + 1], public_key[SOMSTREAM_KEY_LENGTH + 1],
-        secret_key[SOMSTREAM_KEY_LENGTH + 1]; /* Empty without CURVE. */
+    const char *endpoint;
     somstream_channel channel;
     somstream_channel rival; /* Tries a name's IPv6 address until one of the two gets through. */
     int64_t opened_at;
+} somstream_line;
+
+typedef struct somstream_route somstream_route;
+
+typedef struct {
+    void *context;
+    char *endpoints; /* The lines' endpoints point into it. */
+    char server_key[SOMSTREAM_KEY_LENGTH + 1], public_key[SOMSTREAM_KEY_LENGTH + 1],
+        secret_key[SOMSTREAM_KEY_LENGTH + 1]; /* Empty without CURVE. */
+    somstream_line line;    /* Where requests go. */
+    somstream_route *route; /* NULL with one endpoint. */
     unsigned channels_opened;
     int timeout_ms;
     uint64_t attempt; /* Travels in the envelope, so that a late reply is never taken for the current one. */
@@ -44,6 +53,13 @@ int somstream_link_call(somstream_link *link, const msgpack_sbuffer *body);
 /* For a request that is not worth a long wait. It leaves the last fault as it was. */
 void somstream_link_call_briefly(somstream_link *link, const msgpack_sbuffer *body);
 
+/* Keeps a socket open. Returns -1 with a fault, 1 if what was sent on it is lost, and otherwise 0. */
+int somstream_line_tend(somstream_link *link, somstream_line *line);
+void somstream_line_hang_up(somstream_line *line);
+
+/* Reads `link->frame` into `link->reply`, and says whether it could. */
+bool somstream_link_unpack(somstream_link *link);
+
 /* Milliseconds on a clock that goes on while the machine sleeps, and that setting the date does not move. */
 int64_t somstream_now_ms(void);
 
@@ -52,6 +68,8 @@ int somstream_link_fail(somstream_link *link, const char *code, const char *form
 
 /* A map's value under `name`, or nil. */
 msgpack_object somstream_field(msgpack_object map, const char *name);
+
+bool somstream_is_true(msgpack_object value);
 
 /* Copies as much of a string as fits. Any other value gives "". */
 void somstream_copy_text(char *target, size_t size, msgpack_object text);

@@ -1,7 +1,7 @@
 /* A blocking client for the somstream daemon, on libzmq and msgpack-c.
  *
  * A call returns 0, or -1 with the cause in somstream_error(). It is tried again until the timeout, also
- * across a restart of the daemon, and samples are learned exactly once. Use a client from one thread at a time.
+ * across a restart or a takeover, and samples are learned exactly once. Use a client from one thread at a time.
  */
 #ifndef SOMSTREAM_H
 #define SOMSTREAM_H
@@ -18,7 +18,9 @@ extern "C" {
 typedef struct somstream somstream;
 
 typedef struct {
-    const char *endpoint; /* NULL for tcp://127.0.0.1:7766 */
+    /* NULL for tcp://127.0.0.1:7766. For daemons that share a PostgreSQL state, join their endpoints with commas:
+     * calls go to the active one. */
+    const char *endpoint;
     const char *model;
     const char *keys; /* For CURVE: this client's folder from `somstream keygen`. NULL for none. */
     int timeout_ms;   /* How long a call may take, with its retries. 0 for 30 s. */

@@ -7,7 +7,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { encode } from "@msgpack/msgpack";
 
+import { refusedBy, SomstreamError } from "./errors.js";
 import { Link } from "./link.js";
+import { Route, SEARCH_TICK, splitEndpoints } from "./route.js";
 
 const PAUSE = 50; // milliseconds before trying a daemon that is away or busy again
 const BRIEF = 1000; // milliseconds for a request that is not worth a long wait
@@ -17,22 +19,14 @@ export function now() {
   return process.platform === "linux" ? uptime() * 1000 : performance.now(); // On Linux the latter stops.
 }
 
-export class SomstreamError extends Error {
-  /** @param {string} code @param {string} message @param {Record<string, unknown>} [details] */
-  constructor(code, message, details = {}) {
-    super(message);
-    this.name = "SomstreamError";
-    this.code = code;
-    this.details = details;
-  }
-}
-
 export class Connection {
   #endpoint;
   #timeout;
   #keys;
-  /** @type {Link | undefined} */
+  /** For one endpoint. @type {Link | undefined} */
   #link;
+  /** For several. @type {Route | undefined} */
+  #route;
   #lastId = 0;
   #closed = false;
   #finished = false;
@@ -42,7 +36,9 @@ export class Connection {
     this.#endpoint = endpoint;
     this.#timeout = timeout;
     this.#keys = keys ? curveOptions(keys) : {};
-    this.#openLink();
+    const endpoints = splitEndpoints(endpoint);
+    if (endpoints.length > 1) this.#route = new Route(endpoints, timeout, (each) => this.#connect(each));
+    else this.#link = this.#connect(endpoint);
   }
 
   /**
@@ -62,17 +58,26 @@ export class Connection {
   /** Calls fail from now on. The socket stays open for `lastCalls`. @param {() => Promise<void>} lastCalls */
   async close(lastCalls) {
     this.#closed = true;
-    this.#link?.abandonRequests();
+    (this.#route ?? this.#link)?.abandonRequests();
     await lastCalls();
     this.#finished = true;
-    this.#link?.close();
+    (this.#route ?? this.#link)?.close();
   }
 
   /**
    * @param {Record<string, unknown>} request @param {number} timeout
    * @param {boolean} brief @param {() => void} [onDoubt]
    */
-  async #call(request, timeout, brief, onDoubt) {
+  #call(request, timeout, brief, onDoubt) {
+    if (!this.#route) return this.#repeat(request, timeout, brief, onDoubt);
+    return this.#route.during(request, () => this.#repeat(request, timeout, brief, onDoubt));
+  }
+
+  /**
+   * @param {Record<string, unknown>} request @param {number} timeout
+   * @param {boolean} brief @param {() => void} [onDoubt]
+   */
+  async #repeat(request, timeout, brief, onDoubt) {
     let time = now();
     const deadline = time + timeout;
     // A silence of 1/8 of the timeout brings a new socket, and so does one more of twice that.
@@ -82,15 +87,20 @@ export class Connection {
     let sent = false;
     let inDoubt = false;
     for (; time < deadline && (!this.#closed || (brief && !this.#finished)); time = now()) {
-      const id = ++this.#lastId;
-      const body = encode({ ...request, id }, { ignoreUndefined: true });
       let link;
       try {
-        link = this.#link?.isOpen ? this.#link : this.#openLink();
+        link = this.#linkFor(request);
       } catch (error) {
         failure = /** @type {SomstreamError} */ (error);
         break;
       }
+      if (!link) {
+        await sleep(SEARCH_TICK);
+        quietSince = now();
+        continue;
+      }
+      const id = ++this.#lastId;
+      const body = encode({ ...request, id }, { ignoreUndefined: true });
       const heard = link.replies;
       const until = Math.min(quietSince + (patience[0] ?? Infinity), deadline);
       const { wentOut, reply, isLate } = await link.ask(id, body, until - time);
@@ -111,16 +121,20 @@ export class Connection {
       inDoubt ||= wentOut;
       if (!wentOut) await sleep(PAUSE);
       if (link.wasRefused) {
-        failure = new SomstreamError("forbidden", `${this.#endpoint} refused the connection; check the keys`);
+        failure = refusedBy(this.#endpoint);
         break;
       }
       if (isLate || now() >= until) {
         if (link.replies === heard) link.close(); // Not while it brings the replies to other calls.
-        if (until === deadline) break;
+        if (until === deadline) {
+          time = deadline;
+          break;
+        }
         patience.shift();
         quietSince = now();
       }
     }
+    if (time >= deadline) failure = this.#route?.vacancy() ?? failure;
     if (this.#closed) failure = new SomstreamError("unavailable", "the client is closed");
     if (inDoubt && (request.op === "learn" || request.op === "create")) {
       throw new SomstreamError("outcome_unknown", `${failure.message}; the ${request.op} may have been applied`);
@@ -128,12 +142,19 @@ export class Connection {
     throw failure;
   }
 
-  #openLink() {
+  /** @param {object} request */
+  #linkFor(request) {
+    if (this.#route) return this.#route.linkFor(request);
+    return this.#link?.isOpen ? this.#link : (this.#link = this.#connect(this.#endpoint));
+  }
+
+  /** @param {string} endpoint */
+  #connect(endpoint) {
     try {
-      return (this.#link = new Link(this.#endpoint, this.#keys));
+      return new Link(endpoint, this.#keys);
     } catch (error) {
       const code = /** @type {any} */ (error).code === "EMFILE" ? "unavailable" : "bad_request";
-      throw new SomstreamError(code, `cannot connect to ${this.#endpoint}: ${error}`);
+      throw new SomstreamError(code, `cannot connect to ${endpoint}: ${error}`);
     }
   }
 

@@ -97,7 +97,10 @@ export interface Model {
 }
 
 export class Client {
-  /** Connects in the background, and again whenever the daemon restarts. */
+  /**
+   * Connects in the background, and again whenever the daemon restarts. For daemons that share a PostgreSQL state,
+   * join their endpoints with commas: calls go to the active one, and follow a takeover.
+   */
   constructor(endpoint?: string, options?: ClientOptions);
   ping(): Promise<{ protocol: number; release: string; limits: Record<string, number> }>;
   /** Also succeeds if the model exists and has these options. */

@@ -2,7 +2,8 @@
 
 import { endianness } from "node:os";
 
-import { Connection, now, SomstreamError } from "./connection.js";
+import { Connection, now } from "./connection.js";
+import { SomstreamError } from "./errors.js";
 import { LONGEST_PAUSE, Producers } from "./producers.js";
 
 export { SomstreamError };
