@@ -31,6 +31,7 @@ class Connection:
         self._session = session
         self._link: Link | None = None
         self._search: Search | None = None
+        self._has_several, self._looked_at = len(route.endpoints) > 1, 0.0
 
     def run(self, plan: Plan[T]) -> T:
         try:
@@ -72,7 +73,7 @@ class Connection:
             link.close()
 
     def _complete(self, exchange: Exchange) -> None:
-        exchange.start(uptime(), self._route.timeout)
+        self._begin(exchange)
         try:
             while not exchange.done:
                 if (link := self._link or self._open(exchange)) is None:
@@ -87,7 +88,7 @@ class Connection:
                 self._end_search()
 
     async def _complete_async(self, exchange: Exchange) -> None:
-        exchange.start(uptime(), self._route.timeout)
+        self._begin(exchange)
         try:
             while not exchange.done:
                 if (link := self._link or self._open(exchange)) is None:
@@ -99,23 +100,35 @@ class Connection:
             if self._search:
                 self._end_search()
 
+    def _begin(self, exchange: Exchange) -> None:
+        now = uptime()
+        exchange.start(now, self._route.timeout)
+        if self._has_several and now - self._looked_at > _SEARCH_AFTER:
+            self._looked_at = now
+            # ZeroMQ would connect again by itself, perhaps to a daemon of another state.
+            if self._link and self._link.has_news():
+                self._session.forget_limits()
+                self.close()
+
     def _open(self, exchange: Exchange) -> Link | None:
         """None while it is not known which of several daemons is active."""
         route = self._route
         try:
-            if route.active is None:
-                self._require_time_left(exchange, self._look_around())
-            if (endpoint := route.active) is not None:
+            if not self._has_several:
+                self._link = Link(route.endpoint, route.keys)
+            elif endpoint := (search := self._searching()).step():
+                self._link = search.hand_over(endpoint)
                 self._end_search()
-                self._link = Link(endpoint, route.keys)
-                self._link.reached = route.reached
+            else:
+                self._require_time_left(exchange, search)
+                return None
         except (Conflict, Forbidden, Unavailable) as cause:
             raise exchange.failure(cause) from None
+        self._link.reached = route.reached
         return self._link
 
-    def _look_around(self) -> Search:
+    def _searching(self) -> Search:
         self._search = self._search or Search(self._route)
-        self._search.step()
         return self._search
 
     def _end_search(self) -> None:
@@ -143,13 +156,13 @@ class Connection:
         now, route = uptime(), self._route
         cut = link.was_cut()
         route.reached |= link.reached
-        if len(route.endpoints) > 1 and now - exchange.progress_at > _SEARCH_AFTER:
-            self._look_around()
+        if self._has_several and now - exchange.progress_at > _SEARCH_AFTER:
+            self._searching().step()
         self._require_time_left(exchange, self._search or link)
-        has_moved = route.active != link.endpoint
-        if cut or has_moved:
+        may_have_moved = self._has_several and (cut or route.active != link.endpoint)
+        if cut or may_have_moved:
             self._session.forget_limits()
-        if has_moved:
+        if may_have_moved:
             self.close()
             exchange.daemon_changed(now)
         elif (cut and exchange.awaiting) or (route.reached and exchange.suspects_connection(now)):

@@ -142,6 +142,10 @@ class Link:
             timer.cancel()
             loop.remove_reader(descriptor)
 
+    def has_news(self) -> bool:
+        """Whether anything has happened to the connection since the last `was_cut`."""
+        return bool(self._monitor.poll(0))
+
     def was_cut(self) -> bool:
         """Whether the connection broke since the last call. Raises `Forbidden` if the daemon refused it."""
         events = zmq.Event(0)

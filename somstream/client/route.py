@@ -46,6 +46,9 @@ class Route(Struct):
         """Where requests go. None until one of several has been found."""
         return self.endpoints[0] if len(self.endpoints) == 1 else self.found and self.found[0]
 
+    def follows(self, state_id: str | None) -> bool:
+        return self.found is not None and self.found[1] == state_id
+
 
 class Heard(Struct):
     """What matters here of the reply to a `ping`."""
@@ -64,27 +67,35 @@ class Search:
         self._links: dict[str, Link] = {}
         self._next_ping = dict.fromkeys(route.endpoints, -math.inf)
 
-    def step(self) -> None:
-        """Raises `Conflict` if the daemons serve different states."""
+    def step(self) -> str | None:
+        """The endpoint that has just been found active, if any. Raises `Conflict` if their states differ."""
         route, now = self._route, uptime()
         news = {endpoint: heard for endpoint in route.endpoints if (heard := self._ask(endpoint, now))}
         self.heard |= news
         route.reached |= bool(news)
-        if route.found is None:
+        if not any(each.state == "ready" and route.follows(each.state_id) for each in self.heard.values()):
             if len(self.heard) < len(route.endpoints) and now < self._first_round_ends:
-                return
+                return None
+            self._require_one_state()
             news = self.heard
-        states = dict([route.found] if route.found else ()) | {
-            endpoint: heard.state_id for endpoint, heard in self.heard.items()
-        }
-        if len(set(states.values())) > 1 or (len(states) > 1 and None in states.values()):
-            raise Conflict(
-                f"{' and '.join(states)} serve different states; give several endpoints only for daemons "
-                "whose --state is one PostgreSQL database"
-            )
+        else:
+            news = {endpoint: heard for endpoint, heard in news.items() if route.follows(heard.state_id)}
         for endpoint, heard in news.items():
             if heard.state == "ready":
                 route.found = endpoint, heard.state_id
+                return endpoint
+        return None
+
+    def _require_one_state(self) -> None:
+        """Another state than the one followed so far passes only if every daemon now serves it."""
+        route, states = self._route, [heard.state_id for heard in self.heard.values()]
+        if route.found and len(states) < len(route.endpoints):
+            states.append(route.found[1])
+        if len(set(states)) > 1 or states.count(None) > 1:
+            raise Conflict(
+                f"the daemons at {route.endpoint} serve different states; give several endpoints only for "
+                "daemons whose --state is one PostgreSQL database"
+            )
 
     def _ask(self, endpoint: str, now: float) -> Heard | None:
         if endpoint not in self._links:
@@ -101,6 +112,10 @@ class Search:
                 heard = msgspec.msgpack.decode(link.socket.recv(zmq.DONTWAIT), type=Heard)
                 self._next_ping[endpoint] = now + _PING_EVERY
         return heard
+
+    def hand_over(self, endpoint: str) -> Link:
+        """The very connection on which a daemon has said that it is active. Close the search after it."""
+        return self._links.pop(endpoint)
 
     def silence(self, seconds: float) -> str:
         """Why no daemon serves."""

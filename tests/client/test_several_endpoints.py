@@ -1,6 +1,7 @@
 """A client of several daemons, against peers whose roles a test sets."""
 
 import asyncio
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -34,6 +35,12 @@ def serve():
         yield lambda *members: ",".join(stack.enter_context(closing(Peer(each))).endpoint for each in members)
 
 
+@pytest.fixture
+def patient_search(monkeypatch):
+    """So that each peer is heard, however busy the machine."""
+    monkeypatch.setattr("somstream.client.route._FIRST_ROUND", 60)
+
+
 @pytest.mark.parametrize(
     ("given", "endpoints"),
     [
@@ -63,8 +70,7 @@ def test_a_learn_whose_reply_is_lost_in_a_takeover_counts_once(serve, fate, awai
     client.close()
 
 
-def test_daemons_of_different_states_are_refused_before_any_write(serve, monkeypatch):
-    monkeypatch.setattr("somstream.client.route._FIRST_ROUND", 60)
+def test_daemons_of_different_states_are_refused_before_any_write(serve, patient_search):
     ledger = Ledger()
     with (
         somstream.Client(
@@ -95,3 +101,26 @@ def test_with_none_active_the_error_says_how_each_is(serve):
         ),
     ):
         client.models()
+
+
+def test_a_stranger_in_the_active_ones_place_is_not_followed(serve, monkeypatch):
+    monkeypatch.setattr("somstream.client.connection._SEARCH_AFTER", 0)
+    ledger, stranger = Ledger(), Member(Ledger(), "ready", "two")
+    first, second = Peer(Member(ledger, "ready")), Member(ledger, "standby")
+    with somstream.Client(f"{first.endpoint},{serve(second)}") as client:
+        client.model("pump").learn([1, 2])
+        first.close()
+        with closing(Peer(stranger, first.endpoint)):
+            time.sleep(0.3)  # in which ZeroMQ connects to it
+            with pytest.raises(somstream.Conflict, match="serve different states"):
+                client.model("pump").learn([1, 2])
+    assert not stranger.ledger.batches
+
+
+def test_a_new_state_is_followed_once_all_serve_it(serve, patient_search):
+    ledger = Ledger()
+    first, second = Member(ledger, "ready"), Member(ledger, "standby")
+    with somstream.Client(serve(first, second), timeout=240) as client:
+        client.model("pump").learn([1, 2])
+        first.state, first.state_id, second.state, second.state_id = "standby", "two", "ready", "two"
+        assert client.model("pump").learn([1, 2]).seen == 2

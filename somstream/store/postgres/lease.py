@@ -108,7 +108,8 @@ class Lease:
             self._renew(db, term)
         else:
             self._stand_by(db, seen, lost)
-            if self._is_wanted and uptime() >= self._contends_from and try_for_active_lock(db):
+            is_its_turn = seen.is_handed_back or uptime() >= self._contends_from
+            if self._is_wanted and is_its_turn and try_for_active_lock(db):
                 self._take_over(db, seen.term.holder)
         if not self.is_in_touch:
             _log.info("%s answers again", self._address)

@@ -63,18 +63,19 @@ class Sighting(Struct):
     """The latest term, as any daemon finds it."""
 
     term: Term
+    is_handed_back: bool
     renewals: int
     acknowledged: int
     """Of the term's commits, those that are sure to have been. The last may still await its replication."""
 
     @classmethod
     def read(cls, db: Connection) -> Self:
-        [(number, renewals, acknowledged, *fields)] = db.execute(
-            f"SELECT format, renewals, acknowledged, {_TERM} FROM tally, lease"
+        [(number, is_handed_back, renewals, acknowledged, *fields)] = db.execute(
+            f"SELECT format, lease.holder IS NULL, renewals, acknowledged, {_TERM} FROM tally, lease"
         )
         require_readable(number, POSTGRES_FORMAT, "the database")
         term = Term(*fields)
-        return cls(term, renewals, max(acknowledged, term.commits - 1))
+        return cls(term, is_handed_back, renewals, max(acknowledged, term.commits - 1))
 
 
 def begin_term(db: Connection, holder: str) -> tuple[Term, int | None]:
