@@ -19,7 +19,9 @@ from somstream.kernels.vectors.lanes import WIDTH, Vector, aligned, fma, item, l
 from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride, in_frame
 
 _STAGED = STRIDE * WIDTH
+_FOUR = 4 * WIDTH
 _TOGETHER = 8  # prototypes that are measured at a time, so that no sum has to wait for the one before it
+_LONG_RUN = 32  # listed voters of a class, from which it pays to look for four in a row
 _REST = 63  # registers of samples that go without a shortlist, after some too long to repay their cost
 
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -30,8 +32,8 @@ class Voters(NamedTuple):
 
     images: Array
     """[voter, axis], with an axis of zeros if that makes their number even."""
-    ends: Array
-    """[class]: the voter after its last."""
+    classes: int
+    labels: Array
     credit: Array
     everyone: Array
     """0, 1, 2..., and then the last voter again, up to a whole number of _TOGETHER."""
@@ -54,7 +56,7 @@ class Block(NamedTuple):
     squared: Array
     """[entry of that list, lane]: the squared distances, and then the `closeness`."""
     nearest: Array
-    """The register's least squared distances, repeated to fill SPAN."""
+    """The register's least squared distances."""
     votes: Array
     """[class, lane]"""
     opinions: Array
@@ -65,28 +67,28 @@ class Block(NamedTuple):
 
 def to_voters(prototypes: Prototypes, size: int, classes: int) -> Voters:
     labels, rank = prototypes.labels[:size], prototypes.tiles.shape[1]
-    order, ends = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=classes).cumsum()
+    order = np.argsort(labels, kind="stable")
     images = aligned((size, round_up(rank, 2)), np.float32)
     images[:, :rank] = prototypes.tiles.transpose(0, 2, 1).reshape(-1, rank).take(order, axis=0)
     everyone = np.minimum(np.arange(size + _TOGETHER), size - 1)
-    own = prototypes.credit[order], everyone, shortlist.to_rounded(images)
-    return Voters(images, ends, *own, prototypes.frame, prototypes.matrix)
+    own = labels[order], prototypes.credit[order], everyone, shortlist.to_rounded(images)
+    return Voters(images, classes, *own, prototypes.frame, prototypes.matrix)
 
 
 def new_block(voters: Voters, blend: Blend) -> Block:
     features = aligned((voters.frame.shape[1], SPAN), np.float32)
     axes = round_up(voters.images.shape[1], 4)
-    opinions = aligned((ODDS + 1, len(voters.ends), WIDTH), np.float32)
+    opinions = aligned((ODDS + 1, voters.classes, WIDTH), np.float32)
     return Block(
         staged=aligned((len(features) // STRIDE, (SPAN + 2) * STRIDE), np.float32),
         features=features,
         images=aligned((axes, SPAN), np.float32) if len(voters.matrix) else features,
         listed=np.empty_like(voters.everyone),
         squared=aligned((len(voters.everyone), WIDTH), np.float32),
-        nearest=aligned(SPAN, np.float32),
+        nearest=aligned(WIDTH, np.float32),
         votes=opinions[0],
         opinions=opinions,
-        terms=new_terms(blend.curves, len(voters.ends), 4),
+        terms=new_terms(blend.curves, voters.classes, 4),
         rough=shortlist.new_scratch(voters.rounded),
     )
 
@@ -154,25 +156,41 @@ def _measure(images: Array, block: Block, first: int, listed: Array, count: int)
         store_four(block.squared, entry, 0, low)
         store_four(block.squared, entry + 4, 0, high)
         nearest = lanes.minimum(lanes.minimum(_least(low), _least(high)), nearest)
-    for at in range(0, SPAN, WIDTH):
-        store(block.nearest, at, nearest)
+    store(block.nearest, 0, nearest)
+
+
+@inline
+def _with_entry(votes: Vector, voters: Voters, block: Block, listed: Array, entry: int, power: int) -> Vector:
+    credit = item(voters.credit, item(listed, entry))
+    return with_vote(votes, load(block.squared, entry * WIDTH, WIDTH), credit, power)
 
 
 @inline
 def _vote(voters: Voters, block: Block, listed: Array, count: int, power: int, reach: float) -> None:
-    """Fill in `votes`."""
-    nearest = load(block.nearest, 0, SPAN)
-    limit = vote_limit(nearest, reach)
-    for at in range(0, count * WIDTH, SPAN):
-        store(block.squared, at, closeness(load(block.squared, at, SPAN), nearest, limit, power))
-    entry = 0
+    """Fill in `votes`, from four entries at a time."""
+    nearest, votes = lanes.cycled(load(block.nearest, 0, WIDTH), _FOUR), lanes.splat(0, np.float32, WIDTH)
+    limit, last = vote_limit(nearest, reach), -1
     for label in range(len(block.votes)):
-        votes = lanes.splat(0, np.float32, WIDTH)
-        while entry < count and item(listed, entry) < item(voters.ends, label):
-            credit = item(voters.credit, item(listed, entry))
-            votes = with_vote(votes, load(block.squared, entry * WIDTH, WIDTH), credit, power)
-            entry += 1
         store(block.votes, label * WIDTH, votes)
+    in_runs = count - 4 if count > _LONG_RUN * len(block.votes) else 0
+    for first in range(0, count, 4):
+        weights = closeness(load(block.squared, first * WIDTH, _FOUR), nearest, limit, power)
+        store(block.squared, first * WIDTH, weights)
+        if first < in_runs and item(voters.labels, item(listed, first + 3)) == last:
+            for step in range(4):
+                votes = _with_entry(votes, voters, block, listed, first + step, power)
+            store(block.votes, last * WIDTH, votes)
+            continue
+        for step in range(4):
+            if first + step < count:
+                # A new class starts from 0. A branch for that would be mispredicted once for each.
+                label = item(voters.labels, item(listed, first + step))
+                kept = lanes.reinterpret(votes, np.int32) & -np.int32(label == last)
+                votes = _with_entry(
+                    lanes.reinterpret(kept, np.float32), voters, block, listed, first + step, power
+                )
+                store(block.votes, label * WIDTH, votes)
+                last = label
 
 
 @inline

@@ -19,7 +19,18 @@ import numpy as np
 from somstream.kernels.jit import Array, inline, kernel
 from somstream.kernels.vectors import lanes
 from somstream.kernels.vectors.functions import exp
-from somstream.kernels.vectors.lanes import WIDTH, aligned, fma, item, load, put, round_up, store
+from somstream.kernels.vectors.lanes import (
+    WIDTH,
+    Vector,
+    aligned,
+    fma,
+    item,
+    load,
+    load_like,
+    put,
+    round_up,
+    store,
+)
 from somstream.kernels.vectors.rows import STRIDE, AnyFloats, any_stride, in_frame
 
 KNOTS, REACH = 25, 3.0
@@ -27,6 +38,7 @@ HALFWAY = 2.5
 """The value in the frame at which u is half of REACH."""
 MOST_PAIRED = 10
 _SPACING = 2 * REACH / (KNOTS - 1)
+_TWO = 2 * WIDTH
 _PAIR_LANES = 16
 _PAIR_GAIN = 1.5
 _FARTHEST = 1e6
@@ -100,17 +112,29 @@ def list_terms(curves: Curves, terms: Terms, slot: int, x: AnyFloats, sample: in
 
 
 @inline
+def _add_lanes(table: Array, terms: Terms, slot: int, start: int, lane: int, zero: Vector) -> None:
+    """`add_up`, for as many classes from `lane` as `zero` has lanes."""
+    rows, factors, width = terms.rows[slot], terms.factors[slot], table.shape[1]
+    a = b = c = d = zero
+    for at in range(start, len(rows), 4):
+        lanes.as_written()
+        a = fma(item(factors, at), load_like(table, item(rows, at) * width + lane, zero), a)
+        b = fma(item(factors, at + 1), load_like(table, item(rows, at + 1) * width + lane, zero), b)
+        c = fma(item(factors, at + 2), load_like(table, item(rows, at + 2) * width + lane, zero), c)
+        d = fma(item(factors, at + 3), load_like(table, item(rows, at + 3) * width + lane, zero), d)
+    store(terms.sums, lane, (a + b) + (c + d))
+
+
+@inline
 def add_up(table: Array, terms: Terms, slot: int, start: int, classes: int) -> None:
     """Fill in the sums of the terms from `start` on."""
-    rows, factors, sums, width = terms.rows[slot], terms.factors[slot], terms.sums, table.shape[1]
-    for lane in range(0, classes, WIDTH):
-        a = b = c = d = lanes.splat(0, np.float32, WIDTH)
-        for at in range(start, len(rows) if classes <= width else 0, 4):
-            a = fma(item(factors, at), load(table, item(rows, at) * width + lane, WIDTH), a)
-            b = fma(item(factors, at + 1), load(table, item(rows, at + 1) * width + lane, WIDTH), b)
-            c = fma(item(factors, at + 2), load(table, item(rows, at + 2) * width + lane, WIDTH), c)
-            d = fma(item(factors, at + 3), load(table, item(rows, at + 3) * width + lane, WIDTH), d)
-        store(sums, lane, (a + b) + (c + d))
+    start = start if classes <= table.shape[1] else terms.rows.shape[1]
+    for lane in range(0, classes, _TWO):
+        lanes.as_written()
+        if classes - lane > WIDTH:  # Finding a term's row costs more than adding it.
+            _add_lanes(table, terms, slot, start, lane, lanes.splat(0, np.float32, _TWO))
+        else:
+            _add_lanes(table, terms, slot, start, lane, lanes.splat(0, np.float32, WIDTH))
 
 
 @inline
