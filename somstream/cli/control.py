@@ -220,7 +220,7 @@ def relabel(
     def rename(remote: RemoteModel) -> None:
         classes = Classes(remote.describe().stats["classes"])
         source, target = (
-            classes.read(str(label)) if not text and str(label).lower() in BOOLEANS else label
+            classes.read_as_spelled(str(label)) if not text and str(label).lower() in BOOLEANS else label
             for label in (before, after)
         )
         if source is not None and remote.relabel(source, target):

@@ -69,6 +69,8 @@ def _widest(remote: RemoteModel, versions: list[str | None]) -> str | None:
     """The one with the most features. The table needs all of them, or the comparison would be unfair."""
     if None in versions:
         return None
+    if len(set(versions)) == 1:
+        return versions[0]
     return max(versions, key=lambda version: remote.codebook(version).feature_count)
 
 

@@ -57,8 +57,10 @@ def versions_to_ask(
 class Evaluation:
     """Takes the answers of one or two versions to the same rows, part by part."""
 
-    def __init__(self) -> None:
+    def __init__(self, are_labels_given: bool = True) -> None:
+        """Labels that the caller gives may be of another spelling or column than the model's."""
         self._tallies: list[_Tally] = []
+        self._are_labels_given = are_labels_given
 
     def add(self, labels: Sequence[Label | None], answers: Sequence[Classified]) -> None:
         """Answers to a batch, with scores. A row is left out if it has no label, or if any has no answer."""
@@ -74,6 +76,8 @@ class Evaluation:
     def result(self) -> Evaluated:
         if not (self._tallies and self._tallies[0].pairs):
             raise BadRequest("no row has both a label and a value, so there is nothing to evaluate")
+        if self._are_labels_given and not any(tally.knows_a_label for tally in self._tallies):
+            raise self._tallies[0].mismatch()
         first, *others = [tally.result() for tally in self._tallies]
         first.against = others[0] if others else None
         return first
@@ -83,6 +87,7 @@ class _Tally:
     def __init__(self, version: str | None) -> None:
         self._version, self._loss, self._step = version, 0.0, 1
         self.pairs = Counter[tuple[int, int]]()
+        self.knows_a_label = False
         self._places: dict[LabelKey, int] = {}
         """A number for each class, true or answered."""
         self._columns: dict[LabelKey, int] = {}
@@ -95,6 +100,7 @@ class _Tally:
         all_scores = np.zeros((len(rows), len(self._columns)))
         all_scores[:, columns] = scores
         own = np.array([self._columns.get(key, -1) for key in truths], np.int64)
+        self.knows_a_label |= bool((own >= 0).any())
         self._loss -= float(np.log(np.where(own < 0, 0, all_scores[rows, own]).clip(_LEAST_CHANCE)).sum())
         true, answered = (_numbered(keys, self._places) for keys in (truths, label_keys(answers.tolist())))
         self._kept.append(self._thinned((rows + self.pairs.total(), true, all_scores)))
@@ -104,6 +110,16 @@ class _Tally:
             self._step *= 2
             self._kept = list(map(self._thinned, self._kept))
             self._kept_scores = sum(scores.size for _, _, scores in self._kept)
+
+    def mismatch(self) -> BadRequest:
+        given = [key for key in self._places if key not in self._columns]
+        labels, classes = (
+            ", ".join(f"{label_of(key)!r:.40}" for key in list(keys)[:4]) for keys in (given, self._columns)
+        )
+        return BadRequest(
+            f"no label is a class of the model: the rows have labels such as {labels}, and it has classes "
+            f"such as {classes}; spell them alike"
+        )
 
     def _thinned(self, part: tuple[Array, Array, Floats]) -> tuple[Array, Array, Floats]:
         # By a hash of the row's number, since every second row might have the same class.

@@ -351,6 +351,7 @@ def parse_options(kind: str, given: Mapping[str, Any]) -> Options:
         plain["shape"] = [plain["shape"]]
     if isinstance(missing := plain.get("missing"), dict):
         plain["missing"] = {key: own if isinstance(own, list) else [own] for key, own in missing.items()}
+    _check_class_weight(plain.get("class_weight"))
     try:
         options = msgspec.convert(plain, KINDS[kind])
     except msgspec.ValidationError as error:
@@ -358,6 +359,21 @@ def parse_options(kind: str, given: Mapping[str, Any]) -> Options:
         raise BadRequest(f"option {place.rstrip('`')}: {problem:.200}") from None
     options.settle()
     return options
+
+
+def _check_class_weight(option: object) -> None:
+    """msgspec's message would not name the class."""
+    if not (option is None or option == "balanced" or isinstance(option, dict)):
+        raise BadRequest(
+            f"option class_weight is {option!r:.40}; give 'balanced', or a weight for each label"
+        )
+    for label, weight in option.items() if isinstance(option, dict) else ():
+        if type(weight) not in (int, float) or not 1 / MAX_MAGNITUDE <= weight <= MAX_MAGNITUDE:
+            advice = "; to stop a class from being answered, retire it with relabel" if weight == 0 else ""
+            raise BadRequest(
+                f"option class_weight gives {label!r:.40} the weight {weight!r:.40}; a weight is a positive "
+                f"number, from {1 / MAX_MAGNITUDE:g} to {MAX_MAGNITUDE:g}{advice}"
+            )
 
 
 def plain_option(value: Any, name: str, depth: int = 0) -> Any:

@@ -73,7 +73,7 @@ def test_a_files_true_goes_to_a_text_class_that_the_model_has(run, client):
     assert set(model.describe().stats["classes"]) == {"True", "False"}
 
 
-@pytest.mark.parametrize("names", [("1", "2"), ("1.0", "1.5"), ("007", "7")])
+@pytest.mark.parametrize("names", [("1", "2"), ("1.0", "1.5"), ("007", "7"), (" a", "b "), (" 1", "e\u0301")])
 def test_a_files_number_goes_to_a_text_class_that_the_model_has(run, client, names):
     x, y = write_orders("orders.csv", 100, 0, names)
     model, labels = client.create(new_name(), "lvq"), np.where(y, *names)
@@ -82,6 +82,27 @@ def test_a_files_number_goes_to_a_text_class_that_the_model_has(run, client, nam
     assert result["confusion"] == model.evaluate(x, labels).confusion
     run(f"feed {model.name} orders.csv --label fraud")
     assert set(model.describe().stats["classes"]) == set(names)
+
+
+@pytest.mark.parametrize("own, spellings", [((True, False), ("1", "0")), ((1, 0), ("TRUE", "FALSE"))])
+def test_a_files_yes_and_no_go_to_the_models_however_they_are_spelled(run, client, own, spellings):
+    x, y = write_orders("orders.csv", 100, 0, spellings)
+    model, labels = client.create(new_name(), "lvq"), np.where(y, *own)
+    model.learn(x, labels)
+    result = json.loads(run(f"evaluate {model.name} orders.csv --label fraud --json").stdout)
+    assert result["confusion"] == model.evaluate(x, labels).confusion
+    run(f"feed {model.name} orders.csv --label fraud")
+    assert set(map(repr, model.describe().stats["classes"])) == set(map(repr, own))
+    assert "sensor is new" not in run(f"evaluate {model.name} orders.csv --label-value 1").stderr
+    x.assign(heat=x.amount**2).to_csv("wider.csv", index=False)
+    assert "features=heat" in run(f"evaluate {model.name} wider.csv --label-value 1").stderr
+    run(f"relabel {model.name} {own[0]} {spellings[0]} --yes")
+    assert set(map(repr, model.describe().stats["classes"])) == {spellings[0].title(), repr(own[1])}
+
+
+def test_labels_that_are_no_classes_stop_it(run, orders):
+    write_orders("test.csv", 50, 1, ("bad", "good"))
+    assert "no label is a class" in run(f"evaluate {orders.name} test.csv --label fraud", 1).stderr
 
 
 def test_weights_are_set_one_by_one_and_a_class_that_is_not_there_is_named(run, orders):

@@ -212,6 +212,22 @@ def test_a_class_keeps_the_spelling_that_the_model_knows():
     assert list(map(old.read, cells[:8])) == [*["True"] * 2, *["false"] * 2, *["1.000e+00"] * 2, None, "?"]
 
 
+@pytest.mark.parametrize(
+    "known, expected",
+    [
+        ([True, False], [True, False, True, False, True, 2]),
+        ([0], [1, 0, 1, 0, 1, 2]),
+        (["No", "Yes"], ["Yes", "No", "Yes", "No", "Yes", 2]),
+        (["no"], [1, "no", True, "no", "yes", 2]),
+        ([0, 1, 2], [1, 0, True, False, "yes", 2]),
+        ([True, 1], [1, 0, True, False, "yes", 2]),
+        ([], [1, 0, True, False, "yes", 2]),
+    ],
+)
+def test_yes_and_no_are_matched_only_for_a_model_that_has_no_other_class(known, expected):
+    assert repr(list(map(Classes(known).read, ["1", "0.0", "True", "FALSE", "yes", "2"]))) == repr(expected)
+
+
 def test_a_tag_that_is_logged_on_change_is_held():
     joined = join(sorted([*((time, 0, time) for time in range(200)), (0, 1, 5), (3, 1, 6)]), 50)
     assert joined[1].tolist() == [5] * 3 + [6] * 197

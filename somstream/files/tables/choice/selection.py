@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from somstream.files.columns.classes import Classes
 from somstream.files.columns.clock import Clock
 from somstream.files.columns.rates import counter_of, rate_name
 from somstream.files.spelling import read_label
-from somstream.files.tables.cells import Cells, NumberForm
+from somstream.files.tables.cells import Cells, NumberForm, as_texts
 from somstream.files.tables.choice import hints
 from somstream.files.tables.choice.roles import MIN_ROWS_FOR_PATTERN, Role
 from somstream.files.tables.choice.survey import Survey
@@ -280,7 +281,11 @@ def _advice(survey: Survey, selection: Selection, by_default: bool) -> Iterator[
         yield f"Not in the first lines, and missing wherever absent: {listed(absent)}."
     if selection.needs.features and selection.named and not options.columns:
         unused = {*selection.left_out} - {*survey.kept}
-        if new := [name for name in survey.having(Role.NUMBER) if name in unused]:
+        new = [name for name in survey.having(Role.NUMBER) if name in unused]
+        if selection.needs.classes and not survey.label:  # The file may still have its column of labels.
+            classes = Classes(selection.needs.classes)
+            new = [name for name in new if not classes.has_all(as_texts(cells[name]))]
+        if new:
             yield how_to_add(new)
     plain = [
         name for name in selection.columns if name not in (*selection.types, *selection.counters, *absent)
