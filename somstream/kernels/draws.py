@@ -15,12 +15,19 @@ LAST_PURPOSE = 255
 
 
 @inline
+def mixed(bits: np.uint64) -> np.uint64:
+    """By the SplitMix64 mixer."""
+    bits = bits * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
 def uniform(seed: int, count: int, purpose: int) -> float:
-    """A number in [0, 1), by the SplitMix64 mixer. Each purpose has its own draws."""
-    mixed = np.uint64(seed * 0x2545F4914F6CDD1D + count * 256 + purpose) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    """A number in [0, 1). Each purpose has its own draws."""
+    bits = mixed(np.uint64(seed * 0x2545F4914F6CDD1D + count * 256 + purpose))
+    return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @inline

@@ -12,6 +12,7 @@ from somstream.models.intake import most_classes
 from somstream.models.kept_samples import RECENT_ROWS, KeptSamples
 from somstream.models.learner import Sizes
 from somstream.models.monitor.live import Monitor
+from somstream.models.resent import ResentRows
 from somstream.models.reservoir import rows_within
 from somstream.protocol.limits import Limits
 from somstream.protocol.options import AssomOptions, LvqOptions, Options, PointOptions, SomOptions
@@ -49,6 +50,7 @@ def full_bytes(options: Options, sizes: Sizes, classes: int, limits: Limits, lay
         BASE_BYTES
         + sizes.rule
         + KeptSamples.full_bytes(sizes.width, voters, classes > 0)
+        + ResentRows.full_bytes(units) * (classes > 0)
         + curves
         + encoder * (MOST_OPEN + _LIVE_ENCODERS)
         + names * (MOST_OPEN + 1)

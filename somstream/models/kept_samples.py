@@ -62,11 +62,11 @@ class KeptSamples:
         order = latest_in_ring(self.distance_count, _DISTANCES, most)
         return self._rings.measured.take(order, axis=0, mode="wrap")
 
-    def latest_labelled(self, seen: int) -> tuple[Floats, Array]:
-        """The latest rows with a label, of those after so many samples, and their classes."""
+    def latest_labelled(self, seen: int) -> tuple[Floats, Array, Integers]:
+        """The latest rows with a label, of those after so many samples, with their classes and numbers."""
         rows, tags = self._latest()
         is_later = tags[:, 1] >= seen
-        return rows[is_later], tags[is_later, 0]
+        return rows[is_later], tags[is_later, 0], tags[is_later, 1]
 
     def _latest(self) -> tuple[Floats, Integers]:
         rings = self._rings

@@ -480,8 +480,7 @@ class Model(ABC):
             book = self.history.codebook(version)
             if book.parts is not None:  # After an earlier rollback, it may be wider than the live model.
                 self._reserve_for(None, len(book.classes), Layout.of(book))
-            self._trainer.restart(book)
-            self.history.latest = version
+            self._trainer.rollback(book)
             self.tokens.forget_from(book.seen)
 
     def relabel(self, old: Label, new: Label | None) -> bool:
@@ -609,6 +608,8 @@ class Model(ABC):
         if "weights" in options:  # They are of another moment, but LVQ's rules ask whether there were any.
             options["weights"] = book.weights.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist()
             options["labels"] = None if book.labels is None else book.labels.tolist()
+        if weights := self._trainer.class_weight_at(book.version):
+            options["class_weight"] = weights
         return self._sealed(options, self._trainer.state_at(book))
 
     def _sealed(self, options: dict[str, Any], state: State) -> bytes:

@@ -23,11 +23,13 @@ from somstream.models.features.layout import Layout
 from somstream.models.history import History
 from somstream.models.kept_samples import KeptSamples
 from somstream.models.learner import Learner
+from somstream.models.lineage import Lineage
 from somstream.models.monitor.live import Monitor
 from somstream.models.monitor.scanning import Standard
 from somstream.models.monitor.states.names import Labelled
 from somstream.models.novelty import novelty_thresholds
 from somstream.models.publisher import Publisher
+from somstream.models.resent import ResentRows
 from somstream.models.reservoir import some_of
 from somstream.models.rounds import RoundLearner
 from somstream.models.scaling import UNSCALED
@@ -95,7 +97,7 @@ class Trainer:
         self.monitor, self.layout = None, layout
         self.seen = self.drifts = 0
         self.ordered = True
-        self.publisher = Publisher()
+        self.publisher, self.lineage, self.resent = Publisher(), Lineage(), ResentRows(options.unit_count)
         self._set_classes([])
         self._set_learner(None)  # until the number of features is known
 
@@ -251,14 +253,17 @@ class Trainer:
             values = values.astype(np.float64, order="C")
         samples = Samples(values, offsets=samples.offsets)
         classes = self._class_indices(part.labels) if part.labels else np.full(count, -1, np.int32)
-        if part.labels and self.classes:
+        if has_labels := part.labels and self.classes:
             self.kept.make_room_for_latest()
+            self.resent.make_room(learner.width, layout.parts)
             if learner.labels_by_vote:
                 self.kept.make_room_for_labelled()
         distances = np.empty(count)
         self._discard_frozen()
         learner.learn(samples, classes, self.seen, distances)
-        self.kept.add(learner.as_rows(samples), classes, distances, self.seen)
+        self.kept.add(rows := learner.as_rows(samples), classes, distances, self.seen)
+        if has_labels:
+            self.resent.add(rows, classes, self.seen)
         if layout.types:
             self.kept.recount_missing(layout.absent(samples.values).sum(1)[distances >= 0])
         self.seen += count
@@ -405,7 +410,7 @@ class Trainer:
         if place is None or label_key(old) == label_key(new) or self.learner is None:
             return False
         if label_key(new) not in self._class_index:
-            self._pass_weight_on(old, new)
+            self._rename(old, new)
         renamed = [*self.classes[:place], new, *self.classes[place + 1 :]]
         self._set_classes(distinct_labels(renamed))
         new_index = np.array([self._class_index[key] for key in label_keys(renamed)])
@@ -422,6 +427,15 @@ class Trainer:
             self._discard_frozen()
             self.learner.set_memory(half_life)
             self.kept.set_memory(half_life)
+
+    def rollback(self, codebook: Codebook) -> None:
+        weights, resent = self.class_weight_at(codebook.version), self.resent.at_rollback()
+        self.restart(codebook)
+        self.lineage.go_back(codebook.version, codebook.seen, self.seen, self.history.infos)
+        self.history.latest, self.resent = codebook.version, resent
+        if weights and isinstance(self.options, LvqOptions):
+            self.options.class_weight = weights
+            self.apply_classes()
 
     def restart(
         self, codebook: Codebook, remembered: Floats | None = None, held: Floats | None = None
@@ -471,7 +485,7 @@ class Trainer:
         if resume and self.learner:
             inherited = self._inherited_thresholds
             live = {"learner": self.learner.state(), "watch": self.kept.state(), "inherited": inherited}
-            live["new_features"] = self._new_features
+            live["new_features"], live["resent"] = self._new_features, self.resent.state()
             live["contexts"] = self._inherited_contexts and self._inherited_contexts.to_array()
         elif self.draft():
             codebook = version_to_bytes(self.complete().codebook)
@@ -495,6 +509,7 @@ class Trainer:
             "drifts": self.drifts,
             "publisher": msgspec.to_builtins(self.publisher),
             "history": self.history.state(),
+            "lineage": msgspec.to_builtins(self.lineage),
             "live": live,
             "codebook": codebook,
         }
@@ -506,6 +521,8 @@ class Trainer:
         self._set_classes(msgspec.convert(state["classes"], list[Label]))
         require(len(self._class_index) == len(self.classes) + 1, "the list of classes")
         self.history.restore(state["history"])
+        self.lineage = msgspec.convert(state.get("lineage", {}), Lineage)
+        self.resent = ResentRows(self.options.unit_count, self.seen)
         if (live := state["live"]) is not None:
             if (layout := self.layout) is None:
                 raise ValueError("the number of features is absent")
@@ -515,6 +532,8 @@ class Trainer:
             learner.restore(live["learner"], len(self.classes))
             self.apply_classes()
             self.kept.restore(live["watch"], len(self.classes))
+            if "resent" in live:
+                self.resent.restore(live["resent"])
             if live["inherited"] is not None:
                 self._inherited_thresholds = np.empty(layout.width)
                 fill(self._inherited_thresholds, live["inherited"], "the thresholds", 1e-300, 1e149)
@@ -556,13 +575,19 @@ class Trainer:
         self.classes = list(classes)
         self._class_index = places_of(classes)
 
-    def _pass_weight_on(self, old: Label, new: Label | None) -> None:
-        """A new name must not change answers. The old one keeps its weight too, for after a rollback."""
-        options, old_key, new_key = self.options, label_text(old), label_text(new)
-        if isinstance(options, LvqOptions) and isinstance(own := options.class_weight, dict):
-            weight = own.get(old_key, 1.0)
-            if weight != own.get(new_key, 1.0):
-                options.class_weight = own | {new_key: weight}
+    def _rename(self, old: Label, new: Label | None) -> None:
+        """A class takes its weight along, since a new name must not change answers."""
+        before, old_key = self.lineage.live, label_text(old)
+        self.lineage.rename(old_key, label_text(new), self.history.infos)
+        if isinstance(options := self.options, LvqOptions) and isinstance(own := options.class_weight, dict):
+            is_shared = old_key in own and list(map(label_text, self.classes)).count(old_key) > 1  # 8 and "8"
+            kept = {old_key: own[old_key]} if is_shared else {}
+            options.class_weight = before.keyed_as_in(self.lineage.live, own) | kept
+
+    def class_weight_at(self, version: str) -> dict[str, float] | None:
+        """The option, by the names that the classes had in a version. None unless it is a map."""
+        own = getattr(self.options, "class_weight", None)
+        return self.lineage.live.keyed_as_in(self.lineage.of(version), own) if isinstance(own, dict) else None
 
     def apply_classes(self) -> None:
         """Tell the rule of them, or that their weights have changed."""

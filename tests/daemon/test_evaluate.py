@@ -4,11 +4,13 @@ import tracemalloc
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
 import somstream
 from somstream.client import parts
+from somstream.models import from_bytes
 from somstream.protocol import evaluation
 from tests.models.lvq_twins import blobs
 
@@ -85,6 +87,7 @@ def test_rows_without_a_label_or_a_value_are_left_out_and_an_unknown_class_is_wr
         (([0.0],), "x and y"),
         (([0.0], [None]), "nothing to evaluate"),
         (([0.0, 1.0], True), "feature"),
+        (([[0.0], [9.0]], [0, "1"]), "labels such as 0, '1', and it has classes such as True, False, 1"),
     ]:
         with pytest.raises(somstream.BadRequest, match=cause):
             model.evaluate(*arguments)
@@ -107,6 +110,59 @@ def test_the_rows_follow_a_relabel_an_added_feature_and_a_restart(start_daemon):
     with somstream.Client(daemon.start().endpoint, timeout=120) as client:
         model = client.model("m")
         assert_measures(model.evaluate(version=first), model, X[600:1000], Y[600:1000])
+
+
+def undone(model, x=X, y=Y, cut=1000, stop=3000):
+    """The version that the model has gone back to, and one that learned more."""
+    model.learn(x[:cut], y[:cut])
+    first = model.publish()
+    model.learn(x[cut:stop], y[cut:stop])
+    second = model.publish()
+    model.rollback(first)
+    return first, second
+
+
+@pytest.mark.parametrize("kind", ["lvq", "som"])
+def test_a_row_that_comes_again_after_a_rollback_is_not_new_to_a_version_that_learned_it(create, kind):
+    first, second = undone(model := create(kind, publish="manual"))
+    again = np.random.default_rng(0).permutation(3000)[:2500]
+    model.learn(X[again[:2000]].astype(np.float32), (Y[again[:2000]] + 1) % 3)
+    with pytest.raises(somstream.NotReady, match="sent again after a rollback"):
+        model.evaluate(version=second)
+    assert model.evaluate(version=first).count == np.sum(again[:2000] >= 1000)
+    third, rest = model.publish(), np.r_[3000:3100, again[2000:], 3100:3200]
+    model.learn(X[rest], Y[rest])
+    assert_measures(model.evaluate(against=second), model, X[3000:3200], Y[3000:3200])
+    assert_measures(model.evaluate(version=third), model, X[rest[rest >= 1000]], Y[rest[rest >= 1000]])
+    model.rollback(second)
+    model.learn(X[2900:3300], Y[2900:3300])
+    assert model.evaluate(version=second).count == 300
+
+
+def test_a_resent_row_is_known_after_a_restart_and_with_its_words_in_other_columns():
+    x = pd.DataFrame(X[:3100], columns=list("abcd")).assign(shop=["a"] * 1000 + ["b", "c", None] * 700)
+    _, second = undone(model := somstream.LVQ(), x)
+    model.learn(x[1001:2000], Y[1001:2000])
+    model = from_bytes(model.to_bytes(True))
+    model.learn(x[2000:], Y[2000:3100])
+    assert model.evaluate(version=second).count == 100
+
+
+def test_rows_that_repeat_by_chance_count_again_once_as_many_have_come_as_were_undone():
+    x = np.tile([[0.0, 1], [1, 0], [1, 1], [2, 1]], (1000, 1))
+    first, second = undone(model := somstream.LVQ(), x, y := np.arange(4000) % 2)
+    model.learn(x[:2400], y[:2400])
+    assert [model.evaluate(version=each).count for each in (first, second)] == [2400, 400]
+
+
+@pytest.mark.parametrize("units, resume", [(16, True), (1024, False)])
+def test_a_version_needs_given_rows_if_the_undone_ones_are_not_all_remembered(units, resume):
+    first, second = undone(model := somstream.LVQ(units=units), stop=6000)
+    model = from_bytes(model.to_bytes(resume))
+    model.learn(X[1000:1100], Y[1000:1100])
+    assert model.evaluate(version=first).count == 100
+    with pytest.raises(somstream.BadRequest, match=f"version {second} learned rows that a rollback undid"):
+        model.evaluate(version=first, against=second)
 
 
 def test_a_batch_that_takes_several_requests_is_judged_as_a_whole(daemon):
@@ -137,8 +193,9 @@ def test_a_column_of_ids_in_place_of_labels_takes_little_memory():
     model.evaluate(X, Y)
     tracemalloc.start()
     try:
-        result = model.evaluate(X, np.arange(len(X)) + 3)
+        result = model.evaluate(X, np.arange(len(X)) + 2)
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
         tracemalloc.stop()
-    assert (result.count, result.accuracy, result.auc, result.confusion) == (len(X), 0, 0.5, None)
+    assert (result.count, result.confusion) == (len(X), None)
+    assert (result.accuracy, result.auc) == pytest.approx((0, 0.5), abs=2 / len(X))

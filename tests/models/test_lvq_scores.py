@@ -112,6 +112,45 @@ def test_two_classes_that_swap_names_keep_their_weights():
     assert (model.classify(x).label == np.array([1, 0, 2])[before.astype(int)]).all()
 
 
+@pytest.mark.parametrize("resume", [True, False])
+@pytest.mark.parametrize(
+    "changes",
+    [((0, 9), (1, 0), (9, 1)), ((0, 1), (2, 0)), ((0, None), (1, 0)), ((2, "x"), (1, 2), (0, 1), ("x", 0))],
+    ids=["swap", "merge", "retire", "circle"],
+)
+def test_weights_follow_their_classes_through_a_rollback_in_either_direction(changes, resume):
+    x, y = blobs(1000, gap=1)
+    model = taught(x, y, class_weight={0: 5, 2: 0.5})
+    before = model.publish()
+    for old, new in changes:
+        model.relabel(old, new)
+    after, model = model.publish(), from_bytes(model.to_bytes(resume))
+    for version in (before, after, before):
+        alone = from_bytes(model.to_bytes(version=version))
+        model.rollback(version)
+        for each in (model, alone):
+            each.learn(x[0], model.classes[0])
+            assert (
+                each.codebook(each.publish()).class_weight.tolist()
+                == model.codebook(version).class_weight.tolist()
+            )
+
+
+def test_a_rollback_keeps_a_weight_that_was_set_since_a_rename():
+    model = taught(*blobs(300))
+    before = model.publish()
+    model.relabel(0, "fraud")
+    model.configure(class_weight={"fraud": 7, 1: 2})
+    model.rollback(before)
+    assert model.describe().options["class_weight"] == {"0": 7, "1": 2}
+
+
+@pytest.mark.parametrize("weight", [0, -1, float("nan"), 1e31, "2", True, None])
+def test_a_wrong_weight_is_named_with_its_class(weight):
+    with pytest.raises(BadRequest, match=r"gives 'fraud' the weight .*; a weight is a positive number"):
+        LVQ(class_weight={"fraud": weight})
+
+
 @pytest.mark.parametrize("weight", [1e-30, 1e30])
 def test_any_allowed_weight_can_be_stored(weight):
     x, y = blobs(300)
