@@ -67,6 +67,8 @@ def as_label(value: object, where: str) -> Label | None:
 
 def as_labels(y: Any, count: int, field: str = "y") -> list[Label | None]:
     """One label for each of `count` samples or episodes."""
+    if count == 1 and (type(y) is bool or (type(y) is int and -(2**63) <= y < 2**63)):
+        return [y]
     if count == 1 and isinstance(y, (str, int, np.generic)):
         return [as_label(y, field + "[0]")]
     if is_packed(y):

@@ -12,6 +12,7 @@ from somstream.protocol.arrays import Array, Integers
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.limits import MAX_MAGNITUDE
 
+_VERY_FEW = 32  # values, which Python looks through before NumPy has begun
 _FEW = 4096  # values, whose squares are added up sooner than their least and greatest are found
 _SAFE_SQUARES = MAX_MAGNITUDE**2 / 2
 _MAX_FILLED = 2**26  # values, where absent names are filled in as missing
@@ -99,7 +100,10 @@ class Samples(Struct):
 
 def is_in_range(values: Array) -> bool:
     """Whether there is no infinity, and no magnitude that no sensor gives."""
-    if values.size <= _FEW:
+    if (size := values.size) <= _VERY_FEW:
+        if math.hypot(*values.ravel().tolist()) <= MAX_MAGNITUDE / 2:
+            return True
+    elif size <= _FEW:
         if float(np.vdot(values, values)) <= _SAFE_SQUARES:
             return True
     elif values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE:
