@@ -146,6 +146,11 @@ class Model(ABC):
         `token` is your own key for these samples. If they come with it again, they are not learned again, and
         the result says `duplicate`. With other samples, it raises `Conflict`.
         """
+        is_plain = (
+            type(x) is dict and episodes is features is time is token is None and not (only_new or encode)
+        )
+        if is_plain and (learned := self._learn_classified(x, y)):
+            return learned
         batch = Batch.read(x, y, episodes, features, time, self.options.features)
         with self._lock:
             intake, self._intake = self._intake or self.intake(), None  # It must not outlast a failure.
@@ -168,6 +173,10 @@ class Model(ABC):
             if new.times is not None:
                 self.note_times(new, now())
             return result
+
+    def _learn_classified(self, x: dict[Any, Any], y: Any) -> Learned | None:
+        """A kind may keep the map that it classified last, so that it is not read and checked again."""
+        return None
 
     def mark(self) -> TimeMark:
         """The latest time that the model was given, with the rows that had it: what `only_new` goes by."""

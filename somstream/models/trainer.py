@@ -148,6 +148,20 @@ class Trainer:
         self.layout = growth.result()
         return events
 
+    def learn_if_usual(self, sample: Samples, label: Any) -> bool:
+        """Learn one row of plain numbers in range, if it needs no intake and can bring no event."""
+        learner, layout = self.learner, self.layout
+        if not (
+            learner and layout and type(label) in (str, int, bool) and label_key(label) in self._class_index
+        ):
+            return False
+        if layout.blank or self.is_new or self.seen + 1 >= self.publisher.next_check:
+            return False
+        if math.isnan(sample.values.item(0)):  # It may have no value at all.
+            return False
+        self._learn(learner, layout, Batch(sample, [label]))
+        return True
+
     def _absorb(self, batch: Batch) -> list[Event]:
         """Learn rows that need no new column, stopping at each sample count at which the publisher checks."""
         if not (count := batch.count) or (learner := self.learner) is None or (layout := self.layout) is None:

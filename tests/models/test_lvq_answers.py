@@ -84,6 +84,36 @@ def test_live_published_batched_and_single_answers_are_the_same(model):
     assert model.encode(x).distance.tolist() == [model.encode(row).distance for row in x]
 
 
+@pytest.mark.parametrize("options", [{}, {"distance": "cosine"}, {"missing": {"a": -1}}, {"rule": "glvq"}])
+def test_a_map_is_learned_the_same_whether_or_not_it_was_just_classified(options):
+    x, y = blobs(1500, gap=2)
+    x, labels = with_gaps(x, 0.1), [*y[:700].tolist(), [None], True, "new", 1.0, *y[704:].tolist()]
+    x[300], x[310, 0] = np.nan, -1
+    asked, plain = (LVQ(features=list("abcd"), **options) for _ in range(2))
+    for at, (row, label) in enumerate(zip(x.tolist(), labels, strict=True)):
+        sample = dict(zip("abcd", row, strict=True))
+        if at:
+            asked.classify(sample)
+        if at % 7 == 0:
+            sample["b"] = 0.5
+        for model in (asked, plain) if at in (400, 900) else ():
+            model.configure(**{"missing": {"c": row[2]}} if at == 400 else {"memory": 999})
+        assert asked.learn(sample, label).seen == plain.learn(sample, label).seen
+    assert asked.publish() == plain.publish()
+    assert [each.version for each in asked.versions()] == [each.version for each in plain.versions()]
+
+
+@pytest.mark.parametrize("value", [np.inf, np.ones(2)])
+def test_a_map_that_was_spoiled_since_it_was_classified_is_refused(value):
+    model = LVQ(features=list("abcd"))
+    for part in np.split(np.arange(20), 2):
+        model.learn(np.c_[part, part, part, -part], part % 2)
+    model.classify(sample := {"a": 1.0, "b": 2.0, "c": 3.0, "d": 4.0})
+    sample["b"] = value
+    with pytest.raises(BadRequest, match="'b'"):
+        model.learn(sample, 1)
+
+
 def test_a_sample_with_no_values_has_no_answer(model):
     x = [[np.nan] * 4, [0.0] * 4]
     result = model.classify(x, with_=["scores"])

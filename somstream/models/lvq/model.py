@@ -25,7 +25,7 @@ from somstream.protocol.options import (
     TypesOption,
     parse_options,
 )
-from somstream.protocol.results import Classified
+from somstream.protocol.results import Classified, Learned
 from somstream.protocol.samples import Samples
 
 _MEMORY = 50_000.0
@@ -151,11 +151,19 @@ class LVQ(Model):
     ) -> Classified:
         trainer = self._behind
         if trainer.classifier is None and trainer.learner and (not with_ or list(with_) == ["scores"]):
+            given = x if features is None else None
             x, episodes, features = as_samples(x, features, episodes, None, self.options.features), None, None
             with self._lock:
-                if result := self._voter.classify(self._caught_up(), x, bool(with_)):
+                if result := self._voter.classify(self._caught_up(), x, bool(with_), given):
                     return result
         return Model._classify_live(self, x, episodes, features, with_)  # `super()` would cost more
+
+    def _learn_classified(self, x: dict[Any, Any], y: Any) -> Learned | None:
+        with self._lock:
+            trainer = self._behind
+            if (samples := self._voter.take_last(trainer, x)) is None or self._waiting.count:
+                return None
+            return Learned(trainer.seen, False) if trainer.learn_if_usual(samples, y) else None
 
     @cached_property
     def _voter(self) -> LiveVoter:
