@@ -146,6 +146,11 @@ class Model(ABC):
         `token` is your own key for these samples. If they come with it again, they are not learned again, and
         the result says `duplicate`. With other samples, it raises `Conflict`.
         """
+        is_plain = (
+            type(x) is dict and episodes is features is time is token is None and not (only_new or encode)
+        )
+        if is_plain and (learned := self._learn_classified(x, y)):
+            return learned
         batch = Batch.read(x, y, episodes, features, time, self.options.features)
         with self._lock:
             intake, self._intake = self._intake or self.intake(), None  # It must not outlast a failure.
@@ -168,6 +173,10 @@ class Model(ABC):
             if new.times is not None:
                 self.note_times(new, now())
             return result
+
+    def _learn_classified(self, x: dict[Any, Any], y: Any) -> Learned | None:
+        """A kind may keep the map that it classified last, so that it is not read and checked again."""
+        return None
 
     def mark(self) -> TimeMark:
         """The latest time that the model was given, with the rows that had it: what `only_new` goes by."""
@@ -480,8 +489,7 @@ class Model(ABC):
             book = self.history.codebook(version)
             if book.parts is not None:  # After an earlier rollback, it may be wider than the live model.
                 self._reserve_for(None, len(book.classes), Layout.of(book))
-            self._trainer.restart(book)
-            self.history.latest = version
+            self._trainer.rollback(book)
             self.tokens.forget_from(book.seen)
 
     def relabel(self, old: Label, new: Label | None) -> bool:
@@ -609,6 +617,8 @@ class Model(ABC):
         if "weights" in options:  # They are of another moment, but LVQ's rules ask whether there were any.
             options["weights"] = book.weights.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist()
             options["labels"] = None if book.labels is None else book.labels.tolist()
+        if weights := self._trainer.class_weight_at(book.version):
+            options["class_weight"] = weights
         return self._sealed(options, self._trainer.state_at(book))
 
     def _sealed(self, options: dict[str, Any], state: State) -> bytes:
