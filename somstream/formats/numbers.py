@@ -23,6 +23,8 @@ LOG_FORMAT = 2
 """In format 1, a record and each of its batches were lists. Since 2 they are maps."""
 DATABASE_FORMAT = 2
 """Since 2, snapshots and log records state their own format, which a reader of format 1 would not check."""
+SPARK_FORMAT = 1
+"""A machine's state in the checkpoint of a Spark query."""
 
 
 def require_readable(number: int, newest: int, what: str) -> None:

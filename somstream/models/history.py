@@ -148,8 +148,14 @@ class History:
 
     def prune(self, before: str) -> int:
         """Delete the versions older than one, but never the latest or the pinned. Return how many."""
-        older = takewhile(self.require(before).__ne__, self.infos)
-        doomed = [version for version in older if version not in (self.latest, self.pinned)]
+        return self._delete(takewhile(self.require(before).__ne__, self.infos))
+
+    def keep_only_served(self) -> None:
+        """Delete all but the latest and the pinned, also those that a rollback has left behind."""
+        self._delete(self.infos)
+
+    def _delete(self, versions: Iterable[str]) -> int:
+        doomed = [version for version in versions if version not in (self.latest, self.pinned)]
         for version in doomed:
             del self.infos[version]
             self._open.pop(version, None)

@@ -14,7 +14,7 @@ from somstream.models.history import Shelf
 from somstream.models.lvq.model import LVQ
 from somstream.models.model import Model
 from somstream.models.som.model import SOM
-from somstream.models.state import MALFORMED
+from somstream.models.state import MALFORMED, State
 from somstream.protocol.errors import BadRequest, Damaged
 from somstream.protocol.limits import DEFAULT_LIMITS, Limits
 from somstream.protocol.options import parse_options
@@ -45,7 +45,17 @@ def restore_model(
     reserve: Reserve | None = None,
 ) -> Model:
     """The model whose `state` this is, with its versions on `shelf`. They are read only when needed."""
-    fields = unseal(state, STATE_FORMAT, what)
+    return restore_from_fields(unseal(state, STATE_FORMAT, what), shelf, limits, what, reserve)
+
+
+def restore_from_fields(
+    fields: State,
+    shelf: Shelf,
+    limits: Limits = DEFAULT_LIMITS,
+    what: str = "the model",
+    reserve: Reserve | None = None,
+) -> Model:
+    """`restore_model`, from a model's `state_fields`."""
     try:
         options = parse_options(fields["kind"], fields["options"])
         return _CLASSES[options.kind].create(options, limits, shelf, fields, reserve)

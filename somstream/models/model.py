@@ -368,6 +368,12 @@ class Model(ABC):
         with self._lock:
             return monitor.latest_incidents() if (monitor := self._monitor()) else []
 
+    def drop_old_incidents(self) -> None:
+        """Keep only those on which a later one may depend, for a caller that has taken them as events."""
+        with self._lock:
+            if monitor := self._monitor():
+                monitor.drop_old_incidents()
+
     def accept(self, incident: int | Incident) -> None:
         """Say that an incident, or the one with this id, was normal. It ends, and its like raises no more."""
         number = id_of(incident)
@@ -609,17 +615,19 @@ class Model(ABC):
         if "weights" in options:  # They are of another moment, but LVQ's rules ask whether there were any.
             options["weights"] = book.weights.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).tolist()
             options["labels"] = None if book.labels is None else book.labels.tolist()
-        return self._sealed(options, self._trainer.state_at(book))
-
-    def _sealed(self, options: dict[str, Any], state: State) -> bytes:
-        return seal({"kind": self.kind, "options": options} | state, STATE_FORMAT)
+        return seal({"kind": self.kind, "options": options} | self._trainer.state_at(book), STATE_FORMAT)
 
     def state(self, resume: bool = True) -> bytes:
         """Everything but the versions' contents, which lie on the shelf."""
         with self._lock:
+            return seal(self.state_fields(resume), STATE_FORMAT)
+
+    def state_fields(self, resume: bool = True) -> State:
+        """What `state` seals. Its arrays may be the model's own, so store them before the next change."""
+        with self._lock:
             state = self._trainer.state(resume) | {"mark": msgspec.structs.asdict(self._mark)}
             state |= {"tokens": self.tokens.entries()} if self.tokens.count else {}
-            return self._sealed(options_to_wire(self.options), state)
+            return {"kind": self.kind, "options": options_to_wire(self.options)} | state
 
     def check_versions(self) -> None:
         """Read every version. One that this model could not have made is a ValueError."""

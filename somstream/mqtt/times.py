@@ -17,12 +17,11 @@ from somstream.mqtt.fields import is_named
 from somstream.mqtt.messages import Record
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.times import datetime_of, seconds_of
+from somstream.protocol.times import MAX_JUMP, iso_text, jumps_ahead, seconds_of
 
 _USUAL_KEYS = "time timestamp ts Time Timestamp timeStamp TimeStamp TIME TIMESTAMP TS".split()  # noqa: SIM905
 """`Ts` is more often a temperature."""
 _LAST_SECOND = 4e9
-_MAX_JUMP = 600.0  # seconds
 _RECENT_ROWS = 256
 
 
@@ -104,9 +103,9 @@ class Order:
         if time <= latest:
             if digest in self._recent or time < latest or not takes_tie:
                 return self.refuse_as_late(record, time, latest, tag)
-        elif time > message.arrival + _MAX_JUMP:
+        elif time > message.arrival + MAX_JUMP:
             if fault := self._clock_fault(time, latest, message.arrival, tag):
-                message.refuse("bad", f"its time, {_shown(time)}, {fault}")
+                message.refuse("bad", f"its time, {iso_text(time)}, {fault}")
                 return False
         elif self._has_jumped:
             self._has_jumped.discard(tag)
@@ -123,7 +122,7 @@ class Order:
             message.refuse("repeated")
         else:
             message.refuse(
-                "late", f"it is late: its time is {_shown(time)}, and the model is at {_shown(latest)}"
+                "late", f"it is late: its time is {iso_text(time)}, and the model is at {iso_text(latest)}"
             )
         return False
 
@@ -131,15 +130,7 @@ class Order:
         if time > now + DAY:
             return "is over a day ahead; set the clock, or give --ignore for its field"
         # One wrong time would make all rows late until it has come. A second shows that the clock was set.
-        if (
-            -math.inf < latest <= now + _MAX_JUMP
-            and time > latest + _MAX_JUMP
-            and tag not in self._has_jumped
-        ):
+        if jumps_ahead(time, latest, now) and tag not in self._has_jumped:
             self._has_jumped.add(tag)
             return "has jumped into the future"
         return None
-
-
-def _shown(seconds: float) -> str:
-    return datetime_of(seconds).isoformat().replace("+00:00", "Z")

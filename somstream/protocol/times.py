@@ -20,6 +20,9 @@ from somstream.protocol.samples import Samples
 MAX_MARKED_ROWS = 2**16
 """Up to this many rows at a model's latest time are known by their values, and more by their number."""
 
+MAX_JUMP = 600.0
+"""Seconds, by which a row's time may be ahead of the clock, or of the row before, and not be doubted."""
+
 _MAX_OUTLINES = 256
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 _DAY = 86_400
@@ -66,6 +69,10 @@ def datetime_of(seconds: float) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)  # Windows takes no time before 1970.
 
 
+def iso_text(seconds: float) -> str:
+    return datetime_of(seconds).isoformat().replace("+00:00", "Z")
+
+
 def seconds_of(time: Any, where: str = "time") -> float:
     """One time, in Unix seconds."""
     if type(time) is not float:
@@ -91,6 +98,16 @@ def seconds_of(time: Any, where: str = "time") -> float:
             f"{where} is {time!s:.40}, which is not a date in Unix seconds; is it in milliseconds?"
         )
     return float(time)
+
+
+def are_believable(times: Floats, now: float) -> Array:
+    """Which times are dates, and at most a day ahead."""
+    return (times >= _EARLIEST) & (times <= now + _DAY)
+
+
+def jumps_ahead(time: float, latest: float, now: float) -> bool:
+    """Whether a row is in the future, and neither near the last one nor of a clock that is always ahead."""
+    return -math.inf < latest <= now + MAX_JUMP and time > max(latest, now) + MAX_JUMP
 
 
 class TimeMark(Struct):

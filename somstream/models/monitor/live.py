@@ -16,7 +16,7 @@ from somstream.models.monitor.past import ABNORMAL, NORMAL
 from somstream.models.monitor.scanning import Standard, accepted_from, watched_columns
 from somstream.models.monitor.states.live import LiveStates
 from somstream.models.monitor.states.names import Labelled
-from somstream.models.monitor.watcher import NO_TIMES, Report, Watcher
+from somstream.models.monitor.watcher import MOST_BACKDATED, NO_TIMES, Report, Watcher
 from somstream.models.state import State, real, require
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.errors import TooLarge
@@ -244,6 +244,10 @@ class Monitor:
         ended = [replace(entry.incident) for entry in self._log if entry.changed >= since]
         still_open = self._watcher.open_incidents() if time_or_now(self._time) >= since else []
         return latest_of([*ended, *map(self._with_state, still_open)])
+
+    def drop_old_incidents(self) -> None:
+        """Those that `_take_as_normal` cannot reach, from any incident that is open or yet to come."""
+        self._log.drop_before(min([self._seen, *self._watcher.starts()]) - MOST_BACKDATED - _LEAD_IN)
 
     def latest_incidents(self) -> list[Incident]:
         last = self._log.latest((*_PASSED, "absorbed", "accepted"))

@@ -43,6 +43,9 @@ class IncidentLog:
         while len(self._entries) + open_count > MOST_INCIDENTS:
             del self._entries[next(iter(self._entries))]
 
+    def drop_before(self, row: int) -> None:
+        self._entries = {number: entry for number, entry in self._entries.items() if entry.noticed >= row}
+
     def find(self, incident: int) -> Entry:
         if (entry := self._entries.get(incident)) is None:
             raise unknown_incident(incident)

@@ -48,8 +48,8 @@ from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.incidents import Incident, Outcome
 
 NO_TIMES = np.empty(0)
+MOST_BACKDATED = 256  # rows. Where a sensor often pauses for longer, the pause itself is no fault.
 
-_MOST_BACKDATED = 256  # rows. Where a sensor often pauses for longer, the pause itself is no fault.
 _STILL_HIGH = 16  # An incident with fewer low rows than this has not begun to recover.
 _COUNTS = {
     signs.STUCK: (signs.RUN, signs.RUN_START, signs.RUN_TIME),
@@ -165,7 +165,7 @@ class Watcher:
         own[ID], self._progress.counters[tracking.LAST_RISE] = self.last_id, own[LAST]
         if (sign := overdue_sign(blame.sign)) is not None:  # It began when the sensor stopped.
             _, start, time = self._progress.readings[list(_COUNTS[sign]), blame.columns[0]]
-            if own[START] - _MOST_BACKDATED <= start < own[START]:
+            if own[START] - MOST_BACKDATED <= start < own[START]:
                 own[START], own[START_TIME] = start, time
         opened, ended = self._incident(layer, "open", blame), []
         if same or layer + 1 == MOST_LAYERS:
