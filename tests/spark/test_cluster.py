@@ -1,11 +1,11 @@
 """A real query on a local cluster. It is all one test, so that the cluster starts only once."""
 
-import os
 import sys
 import time
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +69,7 @@ def spark(tmp_path, monkeypatch):
 
 
 def table_of(machine):
-    """Its two faults lie across a kill and a restart, and the hour in which the clocks go back comes twice."""
+    """Its two faults lie across the kill and the restart. Between them, the clocks go back."""
     x = with_step(pump(CUTS[-1], machine), SENSORS[machine % 5], 40, 600 + machine, 720 + machine)
     x = with_step(x, SENSORS[(machine + 2) % 5], -40, 960 + machine % 30, 1050)
     table = timed(x, CLOCKS_GO_BACK - 800 + machine / 1000)
@@ -102,7 +102,7 @@ def test_a_fleet_outlives_an_executor_and_a_restart(spark):
     tables = {f"pump {machine}": table_of(machine) for machine in range(MACHINES)}
     parts = [
         pd.concat(table[start:stop].assign(machine=name) for name, table in tables.items())
-        for start, stop in zip(CUTS, CUTS[1:], strict=False)
+        for start, stop in pairwise(CUTS)
     ]
     good = parts[2][:1]
     wrong = [
@@ -128,7 +128,8 @@ def test_a_fleet_outlives_an_executor_and_a_restart(spark):
     wait_for(lambda: len(executors(driver)) == 2, query)
     write(parts[1], "rows/1")
     wait_for(lambda: any(Path("checkpoint/state").glob("*/*/2.delta")), query)  # Others are still at work.
-    (killed := executors(driver)[0]).kill()
+    killed = next(each for each in executors(driver) if each.children())  # It has run Python.
+    killed.kill()
     query.processAllAvailable()
     query.stop()
     assert killed not in executors(driver)
@@ -156,7 +157,7 @@ def test_a_fleet_outlives_an_executor_and_a_restart(spark):
 
 
 def check_other_types(session):
-    """Integer keys, times with no zone in an hour that the session's zone lacks, and events of skipped rows."""
+    """Integer keys, times with no zone in an hour that the session's lacks, and skipped rows' events."""
     session.conf.set("spark.sql.shuffle.partitions", "1")
     key, moment = 2**62 + 1, datetime(2025, 3, 30, 2, 30, 0, 123457)
     rows = {"unit": pd.array([key, key, None], "Int64"), "time": moment, "on": True, "count": [1, 2, 3]}

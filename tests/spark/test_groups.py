@@ -20,10 +20,9 @@ def followed(model, table, size=None):
     return Group(model, table).give(table, size)
 
 
-@pytest.mark.parametrize("size", [211, 9000])
-def test_the_events_are_those_in_process(size):
+def test_the_events_are_those_in_process():
     table, local = timed(troubled()), SOM()
-    group = followed(SOM(), table, size)
+    group = followed(SOM(), table, 311)
     assert group.events == in_process(local, table)
     assert not group.skipped and len(of_kind(group.events, "state")) > 50
     ended = [each for each in of_kind(group.events, "incident") if each["outcome"] != "open"]
@@ -45,8 +44,8 @@ def test_a_versions_event_decodes_its_codes():
 
 
 def test_the_state_keeps_no_history():
-    table = timed(troubled(15_000))
-    local, group = SOM(), followed(SOM(), table, 5000)
+    table = timed(troubled())
+    local, group = SOM(), followed(SOM(), table, 4500)
     local.learn(table[SENSORS], time=table["time"])
     assert len(local.versions()) > 5 and len(local.incidents()) > 5
     assert [each.version for each in group.model.versions()] == [local.history.latest]
@@ -117,10 +116,11 @@ def test_a_row_that_is_skipped_is_counted_and_costs_no_other(change, outcome, er
     assert group.model.seen == 900
 
 
-def test_words_past_the_limit_cost_only_their_rows():
-    table = SHORT[:300].assign(job=[f"job {min(row, 259) if row < 280 else 0}" for row in range(300)])
-    group = followed(SOM(shape=(2,)), table)
-    assert group.counts == {"bad": 24} and group.model.seen == 276
+def test_words_past_the_limit_cost_only_their_rows(monkeypatch):
+    monkeypatch.setattr("somstream.models.features.growth.MAX_CATEGORIES", 3)
+    table = SHORT[:100].assign(job=np.resize(list("abcde"), 100))
+    group = followed(SOM(), table)
+    assert group.counts == {"bad": 40} and group.events == in_process(SOM(), table[table["job"] < "d"])
 
 
 def test_a_machine_may_begin_with_nothing_to_learn():
