@@ -24,6 +24,8 @@ LOG_FORMAT = 2
 DATABASE_FORMAT = 2
 """Since 2, snapshots and log records state their own format, which a reader of format 1 would not check."""
 POSTGRES_FORMAT = 1
+SPARK_FORMAT = 1
+"""A machine's state in the checkpoint of a Spark query."""
 
 
 def require_readable(number: int, newest: int, what: str) -> None:
