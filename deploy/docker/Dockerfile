@@ -2,7 +2,8 @@
 FROM python:3.13-slim AS build
 COPY pyproject.toml README.md LICENSE /source/
 COPY somstream /source/somstream
-RUN python -m venv /opt/somstream && /opt/somstream/bin/pip install --no-cache-dir '/source[mqtt]'
+RUN python -m venv /opt/somstream \
+    && /opt/somstream/bin/pip install --no-cache-dir '/source[mqtt]' '/source[postgres]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/somstream --shell /usr/sbin/nologin somstream \
@@ -15,7 +16,7 @@ USER 10001:10001
 VOLUME /var/lib/somstream
 EXPOSE 7766 9766
 HEALTHCHECK --start-period=10m \
-    CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:9766/readyz', timeout=5)"]
+    CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:9766/startedz', timeout=5)"]
 ENTRYPOINT ["somstream"]
 CMD ["serve", "--bind", "tcp://0.0.0.0:7766", "--http", "0.0.0.0:9766", \
      "--state", "/var/lib/somstream/state", "--keys", "/etc/somstream/keys"]

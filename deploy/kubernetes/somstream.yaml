@@ -18,7 +18,7 @@ metadata:
   labels: {app.kubernetes.io/name: somstream}
 spec:
   serviceName: somstream
-  # Replicas share nothing. With more than one, clients must address a pod: somstream-0.somstream.
+  # Replicas would share nothing. For a standby, use pair.yaml.
   replicas: 1
   selector:
     matchLabels: {app.kubernetes.io/name: somstream}

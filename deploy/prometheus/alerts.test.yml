@@ -1,5 +1,5 @@
 # promtool test rules alerts.test.yml
-# In each case the instance "bad" must raise the alert, but not too soon, and "good" must not.
+# In each case the instance or pair "bad" must raise the alert, but not too soon, and "good" must not.
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:
@@ -36,6 +36,82 @@ tests:
       - {alertname: SomstreamNotReady, eval_time: 5m, exp_alerts: []}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="SomstreamNotReady",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: SomstreamNotReady
+    interval: 1m
+    input_series:
+      - {series: 'somstream_ready{instance="bad"}', values: 0x20}
+      - {series: 'somstream_standby{instance="bad"}', values: 1 0x19}
+      - {series: 'somstream_ready{instance="good"}', values: 0x20}
+      - {series: 'somstream_standby{instance="good"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: SomstreamNotReady, eval_time: 5m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamNotReady",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: SomstreamNoActiveDaemon
+    interval: 1m
+    input_series:
+      - {series: 'up{job="somstream",pair="bad",instance="bad-0"}', values: 1x9 0x10}
+      - {series: 'up{job="somstream",pair="bad",instance="bad-1"}', values: 1x20}
+      - {series: 'somstream_ready{job="somstream",pair="bad",instance="bad-0"}', values: 1x9 stale}
+      - {series: 'somstream_ready{job="somstream",pair="bad",instance="bad-1"}', values: 0x20}
+      - {series: 'up{job="somstream",pair="good",instance="good-0"}', values: 1x9 0x10}
+      - {series: 'up{job="somstream",pair="good",instance="good-1"}', values: 1x20}
+      - {series: 'somstream_ready{job="somstream",pair="good",instance="good-0"}', values: 1x9 stale}
+      - {series: 'somstream_ready{job="somstream",pair="good",instance="good-1"}', values: 0x10 1x9}
+      - {series: 'up{job="somstream",instance="alone"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: SomstreamNoActiveDaemon, eval_time: 10m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (pair) (ALERTS{alertname="SomstreamNoActiveDaemon",alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{labels: '{pair="bad"}', value: 1}]
+
+  - name: SomstreamNoActiveDaemon
+    interval: 1m
+    input_series:
+      - {series: 'up{job="somstream",pair="bad",instance="bad-0"}', values: 1x4 0x15}
+      - {series: 'up{job="somstream",pair="bad",instance="bad-1"}', values: 1x9 0x10}
+      - {series: 'somstream_ready{job="somstream",pair="bad",instance="bad-1"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: SomstreamNoActiveDaemon, eval_time: 10m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (pair) (ALERTS{alertname="SomstreamNoActiveDaemon",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{pair="bad"}', value: 1}]
+
+  - name: SomstreamNoStandby
+    interval: 1m
+    input_series:
+      - {series: 'somstream_ready{job="somstream",pair="bad",instance="bad-0"}', values: 1x30}
+      - {series: 'somstream_standby{job="somstream",pair="bad",instance="bad-0"}', values: 0x30}
+      - {series: 'somstream_standby{job="somstream",pair="bad",instance="bad-1"}', values: 1x4 stale}
+      - {series: 'somstream_ready{job="somstream",pair="good",instance="good-0"}', values: 1x30}
+      - {series: 'somstream_standby{job="somstream",pair="good",instance="good-0"}', values: 0x30}
+      - {series: 'somstream_standby{job="somstream",pair="good",instance="good-1"}', values: 1x9 0x9 1x10}
+      - {series: 'somstream_ready{job="somstream",pair="none active",instance="none active-0"}', values: 0x30}
+      - {series: 'somstream_ready{job="somstream",instance="alone"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: SomstreamNoStandby, eval_time: 19m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (pair) (ALERTS{alertname="SomstreamNoStandby",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: '{pair="bad"}', value: 1}]
+
+  - name: SomstreamCommitsLost
+    interval: 1m
+    input_series:
+      - {series: 'somstream_lost_commits{instance="bad"}', values: 0x9 3 0x10}
+      - {series: 'somstream_lost_commits{instance="good"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: SomstreamCommitsLost, eval_time: 9m, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SomstreamCommitsLost",alertstate="firing"})
         eval_time: 15m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
 
@@ -345,6 +421,49 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="SomstreamAccuracyFell",alertstate="firing"})
         eval_time: 80m
         exp_samples: [{labels: '{instance="bad"}', value: 1}]
+
+  - name: A standby raises nothing, although it lost a commit to its successor and refuses requests
+    interval: 1m
+    input_series:
+      - {series: 'up{job="somstream",pair="p",instance="a"}', values: 1x40}
+      - {series: 'up{job="somstream",pair="p",instance="b"}', values: 1x40}
+      - {series: 'somstream_ready{job="somstream",pair="p",instance="a"}', values: 1x4 0x35}
+      - {series: 'somstream_ready{job="somstream",pair="p",instance="b"}', values: 0x4 1x35}
+      - {series: 'somstream_standby{job="somstream",pair="p",instance="a"}', values: 0x4 1x35}
+      - {series: 'somstream_standby{job="somstream",pair="p",instance="b"}', values: 1x4 0x35}
+      - {series: 'somstream_commits_total{job="somstream",pair="p",instance="a",status="failed"}', values: 0x4 1x35}
+      - {series: 'somstream_requests_total{job="somstream",pair="p",instance="a",op="learn",status="not_ready"}', values: 0x4 1+1x35}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
+
+  # The model's series is hidden from minute 10 to 12, the last of them after the new daemon is ready.
+  - name: An incident fires all through a takeover, and ends when it is over
+    interval: 1m
+    input_series:
+      - {series: 'up{job="somstream",pair="p",instance="a"}', values: 1x9 0x20}
+      - {series: 'up{job="somstream",pair="p",instance="b"}', values: 1x30}
+      - {series: 'somstream_ready{job="somstream",pair="p",instance="a"}', values: 1x9 stale}
+      - {series: 'somstream_ready{job="somstream",pair="p",instance="b"}', values: 0x11 1x18}
+      - {series: 'somstream_incident_score{job="somstream",pair="p",instance="p",model="m",incident="1"}', values: 4x9 stale _ _ 4x6 stale}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{model="m"}[1h])
+        eval_time: 30m
+        exp_samples:
+          - labels: '{alertname="SomstreamIncident",alertstate="firing",severity="critical",job="somstream",pair="p",instance="p",model="m",incident="1"}'
+            value: 20
+
+  - name: With no label for the pair, an incident moves to the new daemon, and the standby lets go of it
+    interval: 1m
+    input_series:
+      - {series: 'up{job="somstream",instance="a"}', values: 1x20}
+      - {series: 'somstream_ready{job="somstream",instance="a"}', values: 1x9 0x10}
+      - {series: 'somstream_standby{job="somstream",instance="a"}', values: 0x9 1x10}
+      - {series: 'somstream_incident_score{job="somstream",instance="a",model="m",incident="1"}', values: 4x9 stale}
+      - {series: 'somstream_incident_score{job="somstream",instance="b",model="m",incident="1"}', values: _x10 4x10}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{model="m"})
+        eval_time: 12m
+        exp_samples: [{labels: '{instance="b"}', value: 1}]
 
   - name: SomstreamDown, when there is no target at all
     interval: 1m

@@ -1,4 +1,5 @@
 # Each alert has a section in docs/runbook.md, and a case in alerts.test.yml.
+# The label `pair` comes from the scrape: see prometheus.pair.yml.
 groups:
   - name: somstream-daemon
     rules:
@@ -12,12 +13,37 @@ groups:
 
       - alert: SomstreamNotReady
         # Over a window, since a very slow disk lets it be ready for a moment after each commit.
-        expr: min_over_time(somstream_ready[90s]) == 0
+        expr: min_over_time(somstream_ready[90s]) == 0 unless min_over_time(somstream_standby[90s]) == 1
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "somstream {{ $labels.instance }} is running but serves no requests."
           runbook: docs/runbook.md#somstreamnotready
+
+      - alert: SomstreamNoActiveDaemon
+        expr: count without (instance) (up{job="somstream", pair!=""}) unless on (job, pair) somstream_ready == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No daemon of {{ $labels.pair }} serves requests."
+          runbook: docs/runbook.md#somstreamnoactivedaemon
+
+      # It waits out the 10 minutes that a start may take.
+      - alert: SomstreamNoStandby
+        expr: count without (instance) (somstream_ready{pair!=""} == 1) unless on (job, pair) somstream_standby == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No daemon of {{ $labels.pair }} could take over from the active one."
+          runbook: docs/runbook.md#somstreamnostandby
+
+      # Over a window, since a restart forgets the count, and may come before anyone has been told.
+      - alert: SomstreamCommitsLost
+        expr: max_over_time(somstream_lost_commits[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.instance }} has lost at least {{ $value }} acknowledged commits."
+          runbook: docs/runbook.md#somstreamcommitslost
 
       - alert: SomstreamHung
         expr: somstream_healthy == 0
@@ -34,15 +60,17 @@ groups:
           runbook: docs/runbook.md#somstreamrestarting
 
       # It stays until a commit succeeds, since failures also cease when the senders give up.
+      # A standby commits nothing, and the commit that it had under way when it was replaced has to fail.
       - alert: SomstreamStorageFailing
         expr: >-
-          increase(somstream_commits_total{status="failed"}[10m]) > 0
-          or increase(somstream_snapshots_total{status="failed"}[10m]) > 0
-          or (
-            max without (alertname, alertstate, severity) (ALERTS{alertname="SomstreamStorageFailing"})
-            and on (job, instance) up{job="somstream"}
-            unless on (job, instance) increase(somstream_commits_total{status="ok"}[10m]) > 0
+          (
+            increase(somstream_commits_total{status="failed"}[10m]) > 0
+            or increase(somstream_snapshots_total{status="failed"}[10m]) > 0
+            or max without (alertname, alertstate, severity) (ALERTS{alertname="SomstreamStorageFailing"})
+              and on (job, instance) up{job="somstream"}
+              unless on (job, instance) increase(somstream_commits_total{status="ok"}[10m]) > 0
           )
+          unless on (job, instance) somstream_standby == 1
         labels: {severity: critical}
         annotations:
           summary: "somstream {{ $labels.instance }} cannot write its state."
@@ -87,10 +115,12 @@ groups:
           runbook: docs/runbook.md#somstreamslowanswers
 
       # The status unavailable means that the client left before its request's turn, which is no fault.
+      # Nor is it one that a standby refuses those who look for the active daemon.
       - alert: SomstreamRequestsFailing
         expr: >-
           sum without (status) (rate(somstream_requests_total{status!~"ok|busy|unavailable"}[5m]))
           / sum without (status) (rate(somstream_requests_total{status!="unavailable"}[5m])) > 0.05
+          unless on (job, instance) somstream_standby == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -116,8 +146,14 @@ groups:
         expr: |
           max without (alertname, alertstate, severity) (label_replace(
             # The daemon is down or starting.
-            ALERTS{alertname=~"Somstream.+", alertstate="firing", model!=""}
-              and on (job, instance) (up{job="somstream"} unless on (job, instance) somstream_ready == 1)
+            ALERTS{alertname=~"Somstream.+", alertstate="firing", model!="", pair=""}
+              and on (job, instance) up{job="somstream"}
+              unless on (job, instance) (somstream_ready == 1 or somstream_standby == 1)
+            # The pair has no active daemon, or a new one. Prometheus may then mark a series as gone from the
+            # former just after it has read it from the new one, which hides it until the next scrape.
+            or ALERTS{alertname=~"Somstream.+", alertstate="firing", model!="", pair!=""}
+              and on (job, pair) up{job="somstream"}
+              unless on (job, pair) (somstream_ready and min_over_time(somstream_ready[2m]) == 1)
             # The model is listed, but is not loaded or not measured yet.
             or ALERTS{alertname=~"Somstream.+", alertname!~".+(Damaged|OutOfService)", alertstate="firing"}
               and on (job, instance, model) somstream_model_damaged

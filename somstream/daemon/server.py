@@ -30,6 +30,7 @@ from somstream.daemon.transport.sockets import Sockets
 from somstream.daemon.transport.zeromq import ZeroMQ
 from somstream.models import Model
 from somstream.protocol.errors import Conflict, Error, NotReady
+from somstream.store import Standing
 
 T = TypeVar("T")
 
@@ -148,6 +149,9 @@ class Server:
             for worker in self._fleet.all()
             if (last := worker.committed) is not None
         }
+
+    def may_be_replaced(self) -> bool:
+        return self._services.store.standing() in (Standing.STANDBY, Standing.OUT_OF_TOUCH)
 
     def inspect(self, name: str, look: Callable[[Model], T]) -> Future[T]:
         worker, reason = self._fleet.workers.get(name), self.why_not_ready()

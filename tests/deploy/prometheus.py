@@ -1,4 +1,4 @@
-"""A real Prometheus that scrapes a daemon, and evaluates the shipped rules, four times a second."""
+"""A real Prometheus that scrapes a daemon or a pair, and evaluates the shipped rules, four times a second."""
 
 import json
 from contextlib import contextmanager
@@ -30,10 +30,11 @@ class Prometheus:
 
 
 @contextmanager
-def watching(daemon, folder):
-    config = load("prometheus/prometheus.yml")
+def watching(daemons, folder, settings="prometheus.yml"):
+    config = load(f"prometheus/{settings}")
     config["global"] = {"scrape_interval": INTERVAL, "evaluation_interval": INTERVAL}
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [daemon.http.removeprefix("http://")]}]
+    [targets] = config["scrape_configs"][0]["static_configs"]
+    targets["targets"] = [daemon.http.removeprefix("http://") for daemon in daemons]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     [rule_file] = config["rule_files"]
     rules = (DEPLOY / "prometheus" / rule_file).read_text()

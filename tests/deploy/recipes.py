@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -20,6 +21,11 @@ DEPLOY = ROOT / "deploy"
 
 def load(name):
     return yaml.safe_load((DEPLOY / name).read_text())
+
+
+def manifests(name):
+    """By kind."""
+    return {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kubernetes" / name).read_text())}
 
 
 def instructions():
@@ -61,6 +67,12 @@ def running(command, log, **environment):
 
 def somstream_command(arguments, root):
     return [sys.executable, "-m", "somstream", *(relocated(argument, root) for argument in arguments)]
+
+
+def apart(database):
+    """Its URL without the password, and the password."""
+    password = urlsplit(database).password
+    return database.replace(f":{password}@", "@"), password
 
 
 def serves_the_api(arguments, environment, root, keys, certificate):

@@ -1,14 +1,14 @@
-"""The image, the compose file and the manifests, as far as they can be run with no container engine."""
+"""The image, the compose files and the manifests, as far as they can be run with no container engine."""
 
 import json
 import shutil
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-import yaml
 
 import somstream
 from somstream.protocol.errors import Forbidden
@@ -18,9 +18,11 @@ from tests.daemon.monitoring.scraping import get
 from tests.deploy.recipes import (
     DEPLOY,
     ROOT,
+    apart,
     image_command,
     instructions,
     load,
+    manifests,
     relocated,
     running,
     serves_the_api,
@@ -28,9 +30,10 @@ from tests.deploy.recipes import (
 )
 
 SERVICES = load("docker/compose.yaml")["services"]
-MANIFESTS = list(yaml.safe_load_all((DEPLOY / "kubernetes/somstream.yaml").read_text()))
-POD = MANIFESTS[1]["spec"]["template"]["spec"]
-[CONTAINER] = POD["containers"]
+PAIR_SERVICES = load("docker/compose.pair.yaml")["services"]
+SINGLE, PAIR = manifests("somstream.yaml"), manifests("pair.yaml")
+POD, PAIR_POD = (each["StatefulSet"]["spec"]["template"]["spec"] for each in (SINGLE, PAIR))
+[CONTAINER], [PAIR_CONTAINER] = POD["containers"], PAIR_POD["containers"]
 
 
 def keygen(folder, client, role):
@@ -52,12 +55,20 @@ def serving(arguments, root, client_keys):
     assert any((root / "var/lib/somstream/state").iterdir())
 
 
+def pass_health_check(http):
+    _, flag, check = json.loads(instructions()["HEALTHCHECK"].split("CMD", 1)[1])
+    subprocess.run([sys.executable, flag, check.replace("9766", str(urlsplit(http).port))], check=True)
+
+
+def pass_probes(container, http):
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert get(http, container[probe]["httpGet"]["path"], Host="192.0.2.7:9766").status == 200
+
+
 def test_the_images_command_serves_and_passes_its_health_check(tmp_path):
     keygen(keys := tmp_path / "etc/somstream/keys", "app", "write")
     with serving(image_command(), tmp_path, keys / "app") as (_, http):
-        _, flag, check = json.loads(instructions()["HEALTHCHECK"].split("CMD", 1)[1])
-        python = somstream_command([], tmp_path)[0]
-        subprocess.run([python, flag, check.replace("9766", str(urlsplit(http).port))], check=True)
+        pass_health_check(http)
     assert (
         instructions()["USER"] == f"{POD['securityContext']['runAsUser']}:{POD['securityContext']['fsGroup']}"
     )
@@ -83,26 +94,29 @@ def test_the_compose_file_for_the_api_serves_it_over_tls(tmp_path):
 
 
 def test_compose_publishes_on_loopback_only_and_mounts_files_that_exist():
-    for service in SERVICES.values():
-        assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+    for service in (*SERVICES.values(), *PAIR_SERVICES.values()):
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
         for source in (volume.split(":")[0] for volume in service["volumes"] if volume.startswith(".")):
             assert (DEPLOY / "docker" / source).exists()
     build = SERVICES["somstream"]["build"]
+    assert build == PAIR_SERVICES["somstream-0"]["build"]
     assert (DEPLOY / "docker" / build["context"]).resolve() == ROOT.resolve()
     assert (ROOT / build["dockerfile"]).is_file()
 
 
 def test_the_manifests_fit_the_schema_and_name_this_release():
     validation = pytest.importorskip("kubernetes_validate.utils")
-    for manifest in MANIFESTS:
+    for manifest in (*SINGLE.values(), *PAIR.values()):
         validation.validate(manifest, validation.latest_version(), strict=True)
-    assert CONTAINER["image"] == f"somstream:{RELEASE}"
+    assert CONTAINER["image"] == PAIR_CONTAINER["image"] == f"somstream:{RELEASE}"
 
 
-def mount_secrets(secrets, root):
+def mount_secrets(pod, keys, root):
     """Lay the files out as the kubelet does: read-only, and in a folder, behind two symbolic links."""
-    volumes = {volume["name"]: volume["secret"] for volume in POD["volumes"] if "secret" in volume}
-    for mount in (mount for mount in CONTAINER["volumeMounts"] if mount["name"] in volumes):
+    secrets = {f"somstream-{role.name}": list(role.iterdir()) for role in (keys / "clients").iterdir()}
+    secrets["somstream-server"] = [keys / "server.key_secret"]
+    volumes = {volume["name"]: volume["secret"] for volume in pod["volumes"] if "secret" in volume}
+    for mount in (mount for mount in pod["containers"][0]["volumeMounts"] if mount["name"] in volumes):
         secret, path = volumes[mount["name"]], Path(relocated(mount["mountPath"], root))
         files = secrets.get(secret["secretName"], [])
         assert files or secret["optional"]
@@ -122,13 +136,79 @@ def test_the_pods_command_takes_its_keys_from_secrets_and_answers_its_probes(tmp
     keys = tmp_path / "keys"
     keygen(keys, "app", "write")
     keygen(keys, "viewer", "read")
-    secrets = {f"somstream-{role.name}": list(role.iterdir()) for role in (keys / "clients").iterdir()}
-    mount_secrets({"somstream-server": [keys / "server.key_secret"], **secrets}, tmp_path)
+    mount_secrets(POD, keys, tmp_path)
     with serving(CONTAINER["args"], tmp_path, keys / "app") as (endpoint, http):
-        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-            assert get(http, CONTAINER[probe]["httpGet"]["path"], Host="192.0.2.7:9766").status == 200
+        pass_probes(CONTAINER, http)
         with (
             somstream.Client(endpoint, keys=keys / "viewer", timeout=120) as viewer,
             pytest.raises(Forbidden),
         ):
             viewer.model("pump").learn([1, 2])
+
+
+def test_the_pairs_manifests_name_both_pods_and_keep_nothing():
+    service, pods, budget = (PAIR[kind]["spec"] for kind in ("Service", "StatefulSet", "PodDisruptionBudget"))
+    [spread] = PAIR_POD["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    labels = pods["template"]["metadata"]["labels"]
+    for selector in (pods["selector"], budget["selector"], spread["podAffinityTerm"]["labelSelector"]):
+        assert selector["matchLabels"] == labels
+    assert service["selector"] == labels != SINGLE["Service"]["spec"]["selector"]
+
+    name = PAIR["Service"]["metadata"]["name"]
+    assert pods["serviceName"] == name and service["publishNotReadyAddresses"]
+    [scraped] = load("prometheus/prometheus.pair.yml")["scrape_configs"][0]["static_configs"]
+    stem = PAIR["StatefulSet"]["metadata"]["name"]
+    assert scraped["targets"] == [f"{stem}-{number}.{name}:9766" for number in range(pods["replicas"])]
+
+    assert "volumeClaimTemplates" not in pods
+    scratch = {volume["name"] for volume in PAIR_POD["volumes"] if "emptyDir" in volume}
+    writable = {mount["mountPath"] for mount in PAIR_CONTAINER["volumeMounts"] if mount["name"] in scratch}
+    assert writable == {"/tmp", str(Path(instructions()["ENV"].removeprefix("NUMBA_CACHE_DIR=")).parent)}
+
+
+def test_the_pairs_compose_file_gives_both_daemons_its_database_and_the_image_has_the_driver():
+    first, second, postgres = PAIR_SERVICES.values()
+    for setting in ("image", "command", "environment", "depends_on"):
+        assert first[setting] == second[setting]
+    assert not {port.split(":")[1] for port in first["ports"]} & {
+        port.split(":")[1] for port in second["ports"]
+    }
+    assert first["depends_on"] == {"postgres": {"condition": "service_healthy"}} and postgres["healthcheck"]
+    given = postgres["environment"]
+    assert "--state=postgresql://{POSTGRES_USER}@postgres/{POSTGRES_DB}".format(**given) in first["command"]
+    assert first["environment"]["PGPASSWORD"] == given["POSTGRES_PASSWORD"]
+    assert given["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")
+    assert "'/source[postgres]'" in (DEPLOY / "docker/Dockerfile").read_text()
+
+
+def test_the_pairs_pod_stands_by_for_its_compose_daemon_passes_every_check_and_takes_over(database, tmp_path):
+    """One of each, since both daemons of a recipe have the same command, and starts are slow."""
+    url, password = apart(database)
+    keygen(keys := tmp_path / "etc/somstream/keys", "app", "write")
+    mount_secrets(PAIR_POD, keys, tmp_path / "pod")
+    secret = {"url": url, "password": password}
+    given = {each["name"]: secret[each["valueFrom"]["secretKeyRef"]["key"]] for each in PAIR_CONTAINER["env"]}
+    command = [
+        f"--state={url}" if word.startswith("--state=") else word
+        for word in PAIR_SERVICES["somstream-0"]["command"]
+    ]
+    pod_command = somstream_command(PAIR_CONTAINER["args"], tmp_path / "pod")
+    with running(somstream_command(command, tmp_path), tmp_path / "log", PGPASSWORD=password) as (
+        first,
+        logged,
+    ):
+        logged(r"(ready)$")
+        with running(pod_command, tmp_path / "pod/log", **given) as (_, pod_logged):
+            pod_logged(r"(standing by)$")
+            http = pod_logged(r"listening for http on (\S+)")
+            assert get(http, "/readyz").status == 503
+            pass_probes(PAIR_CONTAINER, http)
+            pass_health_check(http)
+            both = ",".join(each(r"listening for requests on (\S+)") for each in (pod_logged, logged))
+            with somstream.Client(both, keys=keys / "app", timeout=120) as client:
+                assert client.create("pump", "som").learn([1, 2]).seen == 1
+                first.terminate()
+                assert first.wait() == 0
+                assert client.model("pump").learn([3, 4]).seen == 2
+            pass_probes(PAIR_CONTAINER, http)
+    assert not list(tmp_path.rglob("var"))

@@ -18,6 +18,8 @@ GAPS = [
     (54, 55, {"state": "not loaded"}),
     (62, 92, {"state": "not watched"}),  # Nothing is scraped or recorded, as when Prometheus is down.
 ]
+TAKEOVERS = [(0, END, {"active": "a"}), (20, 30, {"active": "b"}), (53, 100, {"active": "b"})]
+"""They make it a pair, whose other daemon stands by for as long as the active one is serving."""
 
 
 def scrapes(changes):
@@ -31,22 +33,26 @@ def scrapes(changes):
         learned = {"serving": learned + more_learned, "dropped": 0}.get(state, learned)
         answered = answered + more_answered if state == "serving" else 0
         now |= {"samples_learned_total": learned, "samples_answered_total": answered, "model_info": 1}
-        found = {}
-        if state != "not watched":
-            found["up{"] = int(state != "down")
-        if state not in ("not watched", "down"):
-            found["somstream_ready{"] = int(state != "starting")
+        active, found = now.pop("active", ""), {}
+        for daemon in ("a", "b") if active else ("",):
+            if state != "not watched":
+                found["up{", daemon] = int(state != "down")
+            if state not in ("not watched", "down"):
+                found["somstream_ready{", daemon] = int(state != "starting" and daemon == active)
+            if active and state == "serving":
+                found["somstream_standby{", daemon] = int(daemon != active)
         if state in ("serving", "not loaded"):
             gauges = {"model_damaged": 0} | (now if state == "serving" else {})
-            found |= {f'somstream_{name}{{model="pump",': value for name, value in gauges.items()}
+            found |= {(f'somstream_{name}{{model="pump",', ""): value for name, value in gauges.items()}
         yield found
 
 
 def input_series(instance, changes):
     found = list(scrapes(changes))
-    for start in sorted(set(chain(*found))):
-        values = " ".join(str(scrape.get(start, "stale")) for scrape in found)
-        yield {"series": f'{start}job="somstream",instance="{instance}"}}', "values": values}
+    pair = f',pair="{instance}"' if TAKEOVERS[0] in changes else ""
+    for start, daemon in sorted(set(chain(*found))):
+        values = " ".join(str(scrape.get((start, daemon), "stale")) for scrape in found)
+        yield {"series": f'{start}job="somstream",instance="{instance}{daemon}"{pair}}}', "values": values}
 
 
 def expectations(alert, instance, spans, end=END):
@@ -67,6 +73,7 @@ def stories_of(fault):
         "healthy": (GAPS, []),
         "lasting": ([(26, 110, fault)], [(26, 110)]),
         "through gaps": ([(26, 110, fault), *GAPS], [(26, 62), (92, 110)]),
+        "through takeovers": ([(26, 110, fault), *GAPS, *TAKEOVERS], [(26, 62), (92, 110)]),
         "twice": ([(26, 100, fault), (103, END, fault)], [(26, 100), (103, END)]),
         "always so": ([(0, END, fault), *GAPS], []),
         "dropped": ([(26, END, fault), (40, END, {"state": "dropped"}), GAPS[0]], [(26, 40)]),

@@ -2,10 +2,13 @@ import json
 import re
 
 import numpy as np
+import psycopg
+import pytest
 
 import somstream
 from tests.daemon.monitoring.programs import run
 from tests.daemon.monitoring.scraping import eventually, get
+from tests.daemon.pairs import endpoints, pair, state_of
 from tests.deploy.prometheus import watching
 from tests.deploy.recipes import DEPLOY, ROOT, load
 from tests.machines import SENSORS, pump, troubled, with_step
@@ -18,9 +21,10 @@ DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
 
 
 def test_each_alert_fires_and_stays_quiet():
-    run("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    run("promtool", "check", "config", *DEPLOY.glob("prometheus/prometheus*.yml"))
     run("promtool", "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
-    cases = [case for case in load("prometheus/alerts.test.yml")["tests"] if "promql_expr_test" in case]
+    cases = [case for case in load("prometheus/alerts.test.yml")["tests"] if " " not in case["name"]]
+    assert all("promql_expr_test" in case for case in cases)
     assert {case["name"] for case in cases} == set(ALERTS)
 
 
@@ -52,12 +56,13 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
     selector = r"(?<![\w:])(?:up\b|somstream_|process_)\w*(?:\{.*?\})?"
     watched = [series for rule in RULES for series in re.findall(selector, rule["expr"])]
     watched += [rule["record"] for rule in RULES if rule.get("record") not in (None, *RECORDED_LATER)]
-    empty = set(map(filled_in, panels + variables + watched))
+    # What takes a pair is in the test of a pair.
+    empty = set(map(filled_in, panels + variables + [each for each in watched if 'pair!=""' not in each]))
     assert len(empty) > 50
 
     x = np.random.default_rng(0).normal(size=(600, 4))
     with (
-        watching(daemon, tmp_path) as prometheus,
+        watching([daemon], tmp_path) as prometheus,
         somstream.Client(daemon.endpoint, timeout=120) as client,
     ):
         plain, sorter = client.create("pump", "som", shape=(4, 4)), client.create("sorter", "lvq")
@@ -86,7 +91,7 @@ def test_a_real_prometheus_has_data_for_every_panel_and_alert(start_daemon, tmp_
 
 def test_the_alert_comes_with_a_fault_names_its_sensor_and_goes_with_it(start_daemon, tmp_path):
     daemon = start_daemon()
-    with watching(daemon, tmp_path) as prometheus, somstream.Client(daemon.endpoint, timeout=120) as client:
+    with watching([daemon], tmp_path) as prometheus, somstream.Client(daemon.endpoint, timeout=120) as client:
         model = client.create("pump", shape=(4, 4), features=SENSORS)
 
         def alerts_after(x):
@@ -102,3 +107,40 @@ def test_the_alert_comes_with_a_fault_names_its_sensor_and_goes_with_it(start_da
             brief,
             ("SomstreamChangeAbsorbed", "volts"),
         }
+
+
+@pytest.mark.slow
+def test_a_pair_has_one_series_and_one_alert_for_a_model_whichever_daemon_is_active(database, tmp_path):
+    with (
+        pair(database) as daemons,
+        watching(daemons, tmp_path, "prometheus.pair.yml") as prometheus,
+        somstream.Client(endpoints(daemons), timeout=120) as client,
+    ):
+
+        def shown(title):
+            [panel] = (panel for panel in DASHBOARD["panels"] if panel["title"] == title)
+            return [series["value"][1] for series in prometheus.query(filled_in(panel["targets"][0]["expr"]))]
+
+        def raised():
+            return {series["metric"]["alertname"] for series in prometheus.query("ALERTS")}
+
+        model = client.create("pump", shape=(4, 4), features=SENSORS)
+        model.learn(pump(5000))
+        eventually(lambda: prometheus.query("somstream_standby == 1"))
+        [alert] = prometheus.firing_after("pump", model.learn(with_step(pump(200, 1), "heat", 10, 0)).seen)
+        assert alert["instance"] == alert["pair"]
+        eventually(lambda: raised() == {"SomstreamIncident"})  # Nothing else is even pending.
+        assert shown("Ready") == shown("Models") == shown("Open incidents") == ["1"]
+
+        daemons[0].stop()
+        seen = model.learn(with_step(pump(50, 2), "heat", 10, 0)).seen
+        assert prometheus.firing_after("pump", seen) == [alert]
+        assert len(prometheus.query("count_over_time(somstream_samples_learned_total[1h])")) == 1
+        eventually(lambda: "SomstreamNoStandby" in raised())
+
+        # One that cannot renew its lease may have been replaced, so it must leave that series alone.
+        with psycopg.connect(database) as db:
+            db.execute("LOCK somstream.lease")
+            eventually(lambda: state_of(daemons[1]) == "reconnecting")
+            assert "model=" not in get(daemons[1].http, "/metrics").text
+            eventually(lambda: "SomstreamNoActiveDaemon" in raised())

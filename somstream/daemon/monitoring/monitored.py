@@ -61,6 +61,9 @@ class MonitoredDaemon(Protocol):
     def model_statuses(self) -> Mapping[str, ModelStatus]:
         """Every model by name, as a copy."""
 
+    def may_be_replaced(self) -> bool:
+        """Whether another daemon may be the active one, so that the models here may be out of date."""
+
     def inspect(self, name: str, look: Callable[[Model], T]) -> Future[T]:
         """Run `look` off the socket thread, at a moment when all that the model has learned is committed.
 

@@ -74,9 +74,13 @@ class MonitoringSite:
         return await self._page.get(request)
 
     def _scrape(self) -> Response:
+        models = self._measurer.refresh()
+        # A pair feeds one series for each model, in which an old count would look like a reset.
+        if self._daemon.may_be_replaced():
+            models = {}
         text = model_metrics.exposition(
             (name, model.status._replace(damaged=True) if model.found_damaged else model.status, model.lines)
-            for name, model in self._measurer.refresh().items()
+            for name, model in models.items()
         )
         return typed(self._daemon_metrics.exposition() + text.encode(), _METRICS_TYPE)
 

@@ -40,6 +40,9 @@ class Host:
     def model_statuses(self):
         return self.statuses.copy()
 
+    def may_be_replaced(self):
+        return False
+
     def inspect(self, name, look):
         def run():
             if name not in self.statuses:
