@@ -130,11 +130,11 @@ def test_a_pair_has_one_series_and_one_alert_for_a_model_whichever_daemon_is_act
         [alert] = prometheus.firing_after("pump", model.learn(with_step(pump(200, 1), "heat", 10, 0)).seen)
         assert alert["instance"] == alert["pair"]
         eventually(lambda: raised() == {"SomstreamIncident"})  # Nothing else is even pending.
-        assert shown("Ready") == shown("Models") == shown("Open incidents") == ["1"]
+        eventually(lambda: shown("Ready") == shown("Models") == shown("Open incidents") == ["1"])
 
         daemons[0].stop()
         seen = model.learn(with_step(pump(50, 2), "heat", 10, 0)).seen
-        assert prometheus.firing_after("pump", seen) == [alert]
+        eventually(lambda: prometheus.firing_after("pump", seen) == [alert])
         assert len(prometheus.query("count_over_time(somstream_samples_learned_total[1h])")) == 1
         eventually(lambda: "SomstreamNoStandby" in raised())
 
