@@ -2,8 +2,7 @@
 FROM python:3.13-slim AS build
 COPY pyproject.toml README.md LICENSE /source/
 COPY somstream /source/somstream
-RUN python -m venv /opt/somstream \
-    && /opt/somstream/bin/pip install --no-cache-dir '/source[mqtt]' '/source[postgres]'
+RUN python -m venv /opt/somstream && /opt/somstream/bin/pip install --no-cache-dir '/source[mqtt,postgres]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/somstream --shell /usr/sbin/nologin somstream \

@@ -178,7 +178,7 @@ def test_the_pairs_compose_file_gives_both_daemons_its_database_and_the_image_ha
     assert "--state=postgresql://{POSTGRES_USER}@postgres/{POSTGRES_DB}".format(**given) in first["command"]
     assert first["environment"]["PGPASSWORD"] == given["POSTGRES_PASSWORD"]
     assert given["POSTGRES_PASSWORD"].startswith("${POSTGRES_PASSWORD:?")
-    assert "'/source[postgres]'" in (DEPLOY / "docker/Dockerfile").read_text()
+    assert "'/source[mqtt,postgres]'" in (DEPLOY / "docker/Dockerfile").read_text()
 
 
 def test_the_pairs_pod_stands_by_for_its_compose_daemon_passes_every_check_and_takes_over(database, tmp_path):

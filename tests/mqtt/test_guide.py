@@ -81,7 +81,7 @@ def test_the_compose_service_learns_with_its_key_and_is_healthy_while_it_is_subs
     broker, start_daemon, peer, tmp_path
 ):
     service = load("docker/compose.mqtt.yaml")["services"]["mqtt"]
-    assert "'/source[mqtt]'" in (DEPLOY / "docker/Dockerfile").read_text()
+    assert "'/source[mqtt,postgres]'" in (DEPLOY / "docker/Dockerfile").read_text()
     assert service["image"] == load("docker/compose.yaml")["services"]["somstream"]["image"]
     [published] = service["ports"]
     assert published.startswith("127.0.0.1:")
