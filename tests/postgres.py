@@ -1,14 +1,18 @@
 """Real PostgreSQL servers, on free loopback ports."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
 import pytest
+
+from tests.client.peers import eventually
 
 PASSWORD = "hush-hush"
 
@@ -23,6 +27,16 @@ def program(name):
     return found or pytest.skip("PostgreSQL is not installed")
 
 
+def _unused_port():
+    """Below those that the system hands out, so that nothing takes it while the server is stopped."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(12_000))) as free,
+        ):
+            return free.getsockname()[1]
+
+
 class Postgres:
     """A new server, or a standby of `primary`. The role `app` has a password, and no special rights."""
 
@@ -31,8 +45,7 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="somstream-postgres-"))
         if _ACCOUNT:
             shutil.chown(self.folder, **_ACCOUNT)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = _unused_port()
         if primary:
             self._run("pg_basebackup", "-d", primary.admin_url, "-D", self.folder, "-RNc", "fast")
         else:
@@ -78,6 +91,7 @@ class Postgres:
         """From now on, a commit returns only once a standby has it."""
         self.run("ALTER SYSTEM SET synchronous_standby_names = '*'")
         self.run("SELECT pg_reload_conf()")
+        eventually(lambda: self.run("SELECT sync_state FROM pg_stat_replication") == [("sync",)])
 
     def has_replayed(self, position):
         return self.run(f"SELECT pg_last_wal_replay_lsn() >= '{position}'") == [(True,)]

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,11 @@ def _quick_imports(computes: bool) -> Iterator[None]:
         gc.enable()
 
 
+def _masked(message: str) -> str:
+    """A database's address that is given in the wrong place would be quoted with its password."""
+    return re.sub(r"(postgres(?:ql)?:/+[^:/@\s]*:)\S*(?=@)|(password=)[^&\s]*", r"\1\2***", message)
+
+
 class _LazyGroup(click.Group):
     """Imports a command only when it is run, so that none pays for another's libraries."""
 
@@ -122,12 +128,12 @@ class _LazyGroup(click.Group):
         except BrokenPipeError:
             raise  # Click ends quietly, as `somstream ... | head` should.
         except click.UsageError as error:
-            raise click.UsageError(error.format_message()) from None  # One line, without the synopsis.
+            raise click.UsageError(_masked(error.format_message())) from None  # One line, with no synopsis.
         except Error as error:
-            raise click.ClickException(error.message) from None
+            raise click.ClickException(_masked(error.message)) from None
         except OSError as error:
             named = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            raise click.ClickException(named) from None
+            raise click.ClickException(_masked(named)) from None
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -103,7 +103,9 @@ class Connection:
     def _begin(self, exchange: Exchange) -> None:
         now = uptime()
         exchange.start(now, self._route.timeout)
-        if self._has_several and now - self._looked_at > _SEARCH_AFTER:
+        if self._has_several and exchange.requests and exchange.requests[0]["op"] == "ping":
+            self.close()  # A standby would answer it too.
+        elif self._has_several and now - self._looked_at > _SEARCH_AFTER:
             self._looked_at = now
             # ZeroMQ would connect again by itself, perhaps to a daemon of another state.
             if self._link and self._link.has_news():

@@ -16,6 +16,7 @@ from somstream.protocol.clock import uptime
 from somstream.protocol.errors import NotReady, Unavailable
 
 _ANY_HOST = ("tcp://0.0.0.0", "tcp://*", "tcp://[::]")
+_WAIT_FOR_ALL = 1.0  # seconds, after which a subscription begins with the daemons that it has reached
 _WAIT_AMONG_SEVERAL = 0.25  # seconds on one daemon's socket, before a look at the others'
 
 
@@ -67,8 +68,14 @@ class _BaseEvents:
     def _connected(self) -> bool:
         try:
             self._look_around()
-            reached = any(link.reached for link in self._links.values())
-            if not reached and uptime() - self._opened_at > self._patience:
+            waited, links = uptime() - self._opened_at, self._links.values()
+            has_all = all(link.reached for link in links) and (
+                not self._search or self._search.has_gone_round()
+            )
+            reached = has_all or (
+                waited > min(_WAIT_FOR_ALL, self._patience) and any(link.reached for link in links)
+            )
+            if not reached and waited > self._patience:
                 raise Unavailable(self._link.silence(self._patience))
         except BaseException:
             self.close()

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from somstream.client.link import Keys, Link
 from somstream.protocol.clock import uptime
-from somstream.protocol.errors import BadRequest, Conflict
+from somstream.protocol.errors import BadRequest, Conflict, Forbidden
 
 _PING = msgspec.msgpack.encode({"op": "ping"})
 _PING_EVERY = 0.2  # seconds
@@ -65,6 +65,7 @@ class Search:
         self.heard: dict[str, Heard] = {}
         self._route, self._first_round_ends = route, uptime() + min(_FIRST_ROUND, route.search_timeout / 4)
         self._links: dict[str, Link] = {}
+        self._refusals: dict[str, str] = {}
         self._next_ping = dict.fromkeys(route.endpoints, -math.inf)
 
     def step(self) -> str | None:
@@ -74,7 +75,7 @@ class Search:
         self.heard |= news
         route.reached |= bool(news)
         if not any(each.state == "ready" and route.follows(each.state_id) for each in self.heard.values()):
-            if len(self.heard) < len(route.endpoints) and now < self._first_round_ends:
+            if not self.has_gone_round():
                 return None
             self._require_one_state()
             news = self.heard
@@ -85,6 +86,10 @@ class Search:
                 route.found = endpoint, heard.state_id
                 return endpoint
         return None
+
+    def has_gone_round(self) -> bool:
+        """Whether each daemon has answered, or has had its time to."""
+        return len(self.heard) == len(self._route.endpoints) or uptime() >= self._first_round_ends
 
     def _require_one_state(self) -> None:
         """Another state than the one followed so far passes only if every daemon now serves it."""
@@ -98,12 +103,22 @@ class Search:
             )
 
     def _ask(self, endpoint: str, now: float) -> Heard | None:
+        if endpoint in self._refusals and now < self._next_ping[endpoint]:
+            return None
         if endpoint not in self._links:
             self._links[endpoint] = Link(endpoint, self._route.keys)
         link, heard = self._links[endpoint], None
-        if link.was_cut():
+        try:
+            if link.was_cut():
+                self.heard.pop(endpoint, None)
+                self._next_ping[endpoint] = now
+        except Forbidden as refusal:  # A new key reaches one daemon before the other.
+            self._links.pop(endpoint).close()
             self.heard.pop(endpoint, None)
-            self._next_ping[endpoint] = now
+            self._refusals[endpoint], self._next_ping[endpoint] = refusal.message, now + _PING_PATIENCE
+            if len(self._refusals) == len(self._route.endpoints):
+                raise
+            return None
         with suppress(zmq.Again, msgspec.DecodeError):
             if now >= self._next_ping[endpoint]:
                 link.socket.send(_PING, zmq.DONTWAIT)
@@ -111,6 +126,7 @@ class Search:
             while True:
                 heard = msgspec.msgpack.decode(link.socket.recv(zmq.DONTWAIT), type=Heard)
                 self._next_ping[endpoint] = now + _PING_EVERY
+                self._refusals.pop(endpoint, None)
         return heard
 
     def hand_over(self, endpoint: str) -> Link:
@@ -124,8 +140,9 @@ class Search:
             if (heard := self.heard.get(endpoint)) and heard.state != "ready"
             else link.silence(seconds)
             for endpoint, link in self._links.items()
+            if endpoint not in self._refusals
         )
-        return f"no daemon is active: {', and '.join(reasons)}"
+        return f"no daemon is active: {', and '.join([*reasons, *self._refusals.values()])}"
 
     def close(self) -> None:
         for link in self._links.values():

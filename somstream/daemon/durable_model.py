@@ -321,7 +321,8 @@ class DurableModel:
         if isinstance(error, MemoryError):
             return out_of_memory(f"model {self.name}, which is sound and loads once there is more")
         if isinstance(error, Error):
-            log.error("model %s is out of service: %s", self.name, error.message)
+            if self.services.store.standing().is_current:  # Otherwise the log has the cause already.
+                log.error("model %s is out of service: %s", self.name, error.message)
             return Error.from_wire(error.to_wire())  # A copy, since a traceback would keep the data alive.
         log.error("model %s is out of service: it cannot be rebuilt", self.name, exc_info=error)
         return Error(f"model {self.name} cannot be rebuilt ({type(error).__name__}); see the log")

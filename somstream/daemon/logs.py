@@ -59,4 +59,5 @@ def start_logging(log_format: str) -> None:
     handler.addFilter(RateLimit())
     logging.getLogger().addHandler(handler)
     logging.getLogger("somstream").setLevel(logging.INFO)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # Its warnings only repeat the store's.
     logging.captureWarnings(True)

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -21,7 +21,6 @@ from somstream.protocol.ops import Create
 from somstream.store import Standing
 
 _SHORT_START = 3.0  # seconds for which requests wait while the daemon starts
-_FIRST_TRY = 1.0  # seconds in which a daemon that is alone with its database becomes the active one
 _PAUSE = 0.1  # seconds
 _DRAINING, _LAST_SNAPSHOTS = 10.0, 15.0  # seconds that each part of a stop may take
 _SLOW_PHASES = {"compiling": "compiling or loading the kernels", "recovering": "recovering the models"}
@@ -31,9 +30,15 @@ class Phases:
     """For the main thread."""
 
     def __init__(
-        self, services: Services, fleet: Fleet, dispatcher: Dispatcher, addresses: Mapping[str, str]
+        self,
+        services: Services,
+        fleet: Fleet,
+        dispatcher: Dispatcher,
+        addresses: Mapping[str, str],
+        stop_signals: Sequence[int],
     ) -> None:
-        self.stop_asked, self.recovery_seconds = False, 0.0
+        """`addresses` and `stop_signals` are filled in later."""
+        self.recovery_seconds, self._stop_signals = 0.0, stop_signals
         self._services, self._store, self._fleet = services, services.store, fleet
         self._dispatcher, self._unannounced = dispatcher, addresses
         self._phase, self._began_at = "compiling", time.monotonic()
@@ -41,7 +46,7 @@ class Phases:
     async def run(self, main: MainLoop) -> None:
         self._main = main
         await self._aside(self._compile)
-        while not self.stop_asked:
+        while not self._stop_signals:
             await self._stand_by()
             await self._recover()
             await self._serve()
@@ -51,7 +56,7 @@ class Phases:
         """Keep the state that clients see in step with the phase and the store. Call it often."""
         state, standing = self._phase, self._store.standing()
         if state == "ready" and standing is not Standing.ACTIVE:
-            state = "standby" if standing is Standing.STANDBY else "reconnecting"
+            state = "reconnecting" if standing.has_term else "standby"
         if state in ("standby", "recovering") and not self._store.is_in_touch:
             state = "reconnecting"
         is_short_start = (
@@ -68,7 +73,7 @@ class Phases:
         self.check()
 
     async def _until(self, is_over: Callable[[], bool]) -> None:
-        await self._main.run_until(lambda: self.stop_asked or is_over())
+        await self._main.run_until(lambda: bool(self._stop_signals) or is_over())
 
     async def _aside(self, work: Callable[[], None]) -> None:
         """On another thread, so that requests are refused and probes answered meanwhile."""
@@ -82,10 +87,10 @@ class Phases:
                 done.set_exception(error)
             self._services.outbox.wake()
 
-        if not self.stop_asked:
+        if not self._stop_signals:
             self._services.chores.submit(None, run)
             await self._until(done.done)
-        if not self.stop_asked:
+        if not self._stop_signals:
             done.result()
 
     def _compile(self) -> None:
@@ -93,17 +98,17 @@ class Phases:
         warm_up(*config.compile_first)
         self._services.model_memory.limit = room_for_models(config.limits)
 
-    def _is_standby(self) -> bool:
-        return self._store.standing() is Standing.STANDBY
+    def _has_term(self) -> bool:
+        return self._store.standing().has_term
 
     async def _stand_by(self) -> None:
+        self._enter("recovering")
         self._store.contend()
-        deadline = time.monotonic() + _FIRST_TRY
-        await self._until(lambda: not self._is_standby() or time.monotonic() > deadline)
-        if self._is_standby() and not self.stop_asked:
+        await self._until(lambda: self._store.standing() is not Standing.CONTENDING)
+        if self._store.standing() is Standing.STANDBY:
             self._enter("standby")
             self._announce(f"another daemon is active on {self._store}; standing by")
-            await self._until(lambda: not self._is_standby())
+            await self._until(lambda: self._store.standing() is not Standing.STANDBY)
             self._began_at = time.monotonic()
 
     async def _recover(self) -> None:
@@ -113,7 +118,7 @@ class Phases:
             await self._aside(self._list_models)
             await self._aside(self._create_declared)
             self._services.chores.submit(None, self._load_models)
-            await self._until(lambda: self._store.standing() in (Standing.ACTIVE, Standing.STANDBY))
+            await self._until(lambda: self._store.standing() in (Standing.ACTIVE, Standing.APART))
         else:
             for step in (self._fleet.list_stored, self._load_models, self._create_declared):
                 await self._aside(step)
@@ -136,7 +141,7 @@ class Phases:
         """It waits out an outage of the database."""
         while (standing := self._store.standing()) is Standing.OUT_OF_TOUCH:
             time.sleep(_PAUSE)
-        return standing is not Standing.STANDBY
+        return standing.has_term
 
     def _create_declared(self) -> None:
         creations = {
@@ -148,14 +153,14 @@ class Phases:
                 log.error("model %s is not as the configuration has it: %s", name, error)
 
     async def _serve(self) -> None:
-        if self.stop_asked or self._is_standby():
+        if self._stop_signals or not self._has_term():
             return
         self._enter("ready")
         count, seconds = len(self._fleet.names()), time.monotonic() - self._began_at
         self._announce(f"{count} models from {self._services.config.state} in {seconds:.1f} s; ready")
         # The first test spares each request a look at the clock.
-        await self._until(lambda: self._dispatcher.state != "ready" and self._is_standby())
-        if self.stop_asked:
+        await self._until(lambda: self._dispatcher.state != "ready" and not self._has_term())
+        if self._stop_signals:
             await self._stop()
 
     def _announce(self, news: str) -> None:
@@ -167,7 +172,7 @@ class Phases:
 
     async def _forget_models(self) -> None:
         """Requests under way end first, so that none is told that its model does not exist."""
-        if self.stop_asked:
+        if self._stop_signals:
             return
         log.warning("this daemon is no longer the active one, and forgets its models")
         self._enter("standby")

@@ -30,7 +30,6 @@ from somstream.daemon.transport.sockets import Sockets
 from somstream.daemon.transport.zeromq import ZeroMQ
 from somstream.models import Model
 from somstream.protocol.errors import Conflict, Error, NotReady
-from somstream.store import Standing
 
 T = TypeVar("T")
 
@@ -65,6 +64,9 @@ class Server:
     def __init__(self, config: Config, resources: ExitStack) -> None:
         self._ticked_at = self._out_of_touch_at = time.monotonic()
         self._tick_seconds = min((systemd.watchdog_seconds() or 4) / 4, 1)
+        signals: list[int] = []
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _: signals.append(number))
         keyring = Keyring(config.keys, self._count_refusal) if config.keys else None
         store = resources.enter_context(closing(config.state.open()))
         self._services = Services(config, store)
@@ -72,9 +74,7 @@ class Server:
         self._fleet = Fleet(self._services)
         self._dispatcher = Dispatcher(self._services, self._fleet)
         self._addresses: dict[str, str] = {}
-        self._phases = Phases(self._services, self._fleet, self._dispatcher, self._addresses)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, self._ask_to_stop)
+        self._phases = Phases(self._services, self._fleet, self._dispatcher, self._addresses, signals)
         sockets = resources.enter_context(closing(Sockets(config, keyring)))
         self._zeromq = ZeroMQ(sockets, self._services, self._dispatcher)
         self._threads = [part.thread for part in (keyring, sockets.gate) if part and part.thread]
@@ -129,9 +129,6 @@ class Server:
         elif systemd.watchdog_seconds():
             systemd.notify("WATCHDOG=1")
 
-    def _ask_to_stop(self, *_: object) -> None:
-        self._phases.stop_asked = True
-
     def _count_refusal(self) -> None:
         self._meters.refused_keys += 1
 
@@ -151,7 +148,7 @@ class Server:
         }
 
     def may_be_replaced(self) -> bool:
-        return self._services.store.standing() in (Standing.STANDBY, Standing.OUT_OF_TOUCH)
+        return not self._services.store.standing().is_current
 
     def inspect(self, name: str, look: Callable[[Model], T]) -> Future[T]:
         worker, reason = self._fleet.workers.get(name), self.why_not_ready()

@@ -23,13 +23,25 @@ class StoreError(OSError):
 class Standing(Enum):
     """What this daemon may do with a state that others may name too."""
 
+    APART = auto()
+    """Nothing, until it contends. What it has in memory may be out of date."""
+    CONTENDING = auto()
     STANDBY = auto()
-    """Nothing. What it has in memory may be out of date."""
+    """Wait. It is a standby once it has found that another is active."""
     TAKING_OVER = auto()
     """Read and commit, but not answer, since the daemon before it may still be answering."""
     ACTIVE = auto()
     OUT_OF_TOUCH = auto()
     """Keep its models but not answer, until the database says whether it is still the active one."""
+
+    @property
+    def has_term(self) -> bool:
+        return self in (Standing.TAKING_OVER, Standing.ACTIVE, Standing.OUT_OF_TOUCH)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether no other daemon can have answered from a later state."""
+        return self in (Standing.TAKING_OVER, Standing.ACTIVE)
 
 
 class Store(ABC):
@@ -57,7 +69,7 @@ class Store(ABC):
         return Standing.ACTIVE
 
     def contend(self) -> None:  # noqa: B027
-        """Take over as soon as no other daemon is active. Call it again after each return to `STANDBY`."""
+        """Take over as soon as no other daemon is active. Call it again after each return to `APART`."""
 
     @abstractmethod
     def close(self) -> None: ...

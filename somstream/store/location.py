@@ -65,5 +65,7 @@ class Location:
 
 def migrate(source: Location, target: Location) -> None:
     """Copy a state that no daemon uses. Its rows are not decoded, so a damaged model is copied as it is."""
+    if repr(source) == repr(target):
+        raise BadRequest(f"the source and the target are both {source}")
     with closing(source.open(create=False)) as store, store.last_dump() as dump:
         target.fill(dump)

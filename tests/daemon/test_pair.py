@@ -1,6 +1,7 @@
 """Daemons that share a PostgreSQL state, and the clients that follow the active one."""
 
 import asyncio
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import msgpack
 import pytest
 
 import somstream
+from somstream.daemon.keys import make_client_key, make_server_key
 from tests.client.peers import eventually
 from tests.daemon.monitoring.scraping import get
 from tests.daemon.pairs import active_among, endpoints, pair, state_of
@@ -40,6 +42,7 @@ def test_a_standby_says_so_and_takes_over_with_clients_and_subscribers_following
         pump = client.model("pump")
         with client.events() as events:
             assert first.stop() == 0
+            assert client.ping().state == "ready"
             assert pump.learn(**batch(4)).seen == 160
             assert pump.publish() == twin_of("som", [*taught, batch(4)]).publish()
             eventually(lambda: pump.learn(**batch(5)) and pump.publish() and events.receive(0.5))
@@ -68,6 +71,18 @@ def test_a_state_migrates_to_postgres_and_back_with_its_producers(start_daemon, 
         assert daemon.ask("describe", "pump")["seen"] == 40 * seq
         assert daemon.stop() == 0
     assert daemon.start().ask("publish", "pump")["version"] == twin_of("lvq", taught).publish()
+
+
+@pytest.mark.slow
+def test_a_key_that_only_the_active_one_allows_is_enough(start_daemon, database, tmp_path):
+    make_server_key(tmp_path / "newer")
+    shutil.copytree(tmp_path / "newer", tmp_path / "older")
+    keys = make_client_key(tmp_path / "newer", "app", "read")
+    daemons = [start_daemon("--keys", tmp_path / name, state=database) for name in ("newer", "older")]
+    with somstream.Client(endpoints(daemons[::-1]), keys=keys, timeout=120) as client:
+        assert client.models() == []
+    with somstream.Client(endpoints(daemons), timeout=120) as client, pytest.raises(somstream.Forbidden):
+        client.models()
 
 
 @pytest.mark.slow

@@ -133,7 +133,7 @@ def test_a_model_that_would_not_fit_is_refused_until_there_is_room(start_direct)
 
 @pytest.mark.parametrize(("size", "count"), [(1, 3 * MOST_OPEN), (3000, 10)])
 def test_abandoned_exports_take_neither_all_transfers_nor_the_disk(tmp_path, size, count):
-    transfers, patient, viewer = Transfers(tmp_path / "t", Limits(queued_bytes=1000)), Sender(), Sender()
+    transfers, patient, viewer = Transfers(tmp_path, Limits(queued_bytes=1000)), Sender(), Sender()
     kept = transfers.offer_export(lambda file: file.write(b"kept"), patient)
     offers = [transfers.offer_export(lambda file: file.write(bytes(size)), viewer) for _ in range(count)]
     transfers.upload("new", 0, b"model", Sender())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from somstream.formats.sealed import seal
 from somstream.formats.versions import version_name
-from somstream.store import Location, Standing, Update
+from somstream.store import Location, Update
 from tests import postgres
 from tests.client.peers import eventually
 
@@ -26,7 +26,7 @@ def active(place):
     """The store of a folder or a URL, once it may commit."""
     with closing(Location(place).open()) as store:
         store.contend()
-        eventually(lambda: store.standing() in (Standing.TAKING_OVER, Standing.ACTIVE))
+        eventually(lambda: store.standing().is_current)
         yield store
 
 

@@ -8,14 +8,16 @@ from itertools import count
 
 import psycopg
 import pytest
+from click.testing import CliRunner
 
 from somstream import BadRequest, Busy, Conflict, Unavailable
+from somstream.cli import main
 from somstream.formats.numbers import POSTGRES_FORMAT
 from somstream.store import Location, Standing, StoreError, Update
 from somstream.store.postgres import database as database_module
 from somstream.store.postgres import lease
 from tests.client.peers import eventually
-from tests.postgres import PASSWORD, run
+from tests.postgres import PASSWORD, Postgres, run
 from tests.store.filled import active, fill, tamper
 
 CUT_OFF = (
@@ -39,6 +41,7 @@ def short_lease(monkeypatch):
         "postgresql://app:12/hush@127.0.0.1/state",
         "postgresql://app:hush/x?hush@127.0.0.1/state",
         "postgresql://app:hush/state",
+        "postgresql://app@127.0.0.1/state&password=hush",
         "postgresql+psycopg://app:hush@127.0.0.1/state",
         "postgresql:/app:hush@127.0.0.1/state",
         "app:hush@127.0.0.1/state",
@@ -69,6 +72,36 @@ def test_a_newer_format_is_refused(database):
         Location(database).open()
 
 
+def test_a_database_in_the_middle_of_its_restore_is_not_served(database):
+    Location(database).open().close()
+    tamper(database, "ALTER TABLE versions DROP CONSTRAINT versions_pkey")
+    with pytest.raises(Conflict, match="during a restore"):
+        Location(database).open()
+
+
+@pytest.mark.parametrize("arguments", [["serve"], ["models", "--connect"]])
+def test_an_address_in_the_wrong_place_is_quoted_without_its_password(arguments):
+    result = CliRunner().invoke(main, [*arguments, "postgresql://app:hush@127.0.0.1/state?password=hush"])
+    assert result.exit_code and "app:***@127.0.0.1" in result.stderr and "hush" not in result.stderr
+
+
+@pytest.mark.slow
+def test_a_former_primary_that_is_started_again_is_not_used():
+    with closing(Postgres()) as former, closing(Postgres(former)) as promoted:
+        database = former.new_database(promoted)
+        former.wait_for_standbys()
+        with active(database) as store:
+            fill(store)
+        former.stop()
+        promoted.promote()
+        with active(database) as store:
+            former.start()
+            store.commit([Update("a", 5, record=b"later")])
+            assert store.load("a").position == 5
+        with active(database) as store:
+            assert (store.load("a").position, store.lost_commits) == (5, 0)
+
+
 def test_stores_that_start_at_once_make_one_state(database):
     with ThreadPoolExecutor() as threads:
         stores = list(threads.map(lambda _: Location(database).open(), range(4)))
@@ -93,24 +126,35 @@ def test_a_standby_neither_reads_nor_writes_until_the_active_one_has_gone(databa
         assert (standby.load("a").position, standby.lost_commits) == (4, 0)
 
 
-def test_one_that_falls_silent_is_fenced_and_two_never_answer_at_once(database, short_lease):
+def test_one_that_falls_silent_is_replaced_and_two_never_answer_at_once(database, short_lease):
     with active(database) as first, closing(Location(database).open()) as second:
         fill(first)
         woken, step = threading.Event(), first._lease._step
-        first._lease._step = lambda: woken.wait() and step()
+        first._lease._step = lambda *given: woken.wait() and step(*given)
         second.contend()
         eventually(lambda: second.standing() is Standing.ACTIVE)
         assert first.standing() is Standing.OUT_OF_TOUCH
+        woken.set()
         with pytest.raises(StoreError, match="no longer the active"):
             first.commit([Update("a", 5, record=b"stale")])
-        woken.set()
-        assert (first.standing(), second.load("a").position) == (Standing.STANDBY, 4)
+        assert first.standing() is Standing.APART
+        assert run(database, "SELECT max(position) FROM somstream.log") == [(4,)]
+
+
+def test_a_commit_is_fenced_before_its_daemon_knows_that_it_was_replaced(database):
+    with active(database) as store:
+        fill(store)
+        store._lease._step = lambda *_: None
+        tamper(database, "UPDATE tally SET term = term + 1, holder = 'another'")
+        with pytest.raises(StoreError, match="no longer the active"):
+            store.commit([Update("a", 5, record=b"stale")])
+        assert run(database, "SELECT max(position) FROM somstream.log") == [(4,)]
 
 
 def test_a_successor_waits_for_one_that_only_lost_its_lock(database):
     with active(database) as first, closing(Location(database).open()) as second:
         woken = threading.Event()
-        first._lease._step = woken.wait
+        first._lease._step = lambda *_: woken.wait()
         run(database, CUT_OFF)
         second.contend()
         eventually(lambda: second.standing() is Standing.ACTIVE)
@@ -170,6 +214,6 @@ def test_both_daemons_count_and_log_lost_commits(database, caplog):
         second.contend()
         eventually(lambda: second._lease.known.commits == 8)
         tamper(database, "UPDATE tally SET commits = 5; UPDATE lease SET acknowledged = 5, holder = NULL")
-        eventually(lambda: first.standing() is Standing.STANDBY and second.standing() is Standing.ACTIVE)
+        eventually(lambda: first.standing() is Standing.APART and second.standing() is Standing.ACTIVE)
         assert first.lost_commits == second.lost_commits == 3
     assert "DATA WAS LOST" in caplog.text

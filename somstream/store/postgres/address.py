@@ -1,12 +1,12 @@
 """A database's URL, and connecting to it. Nothing here shows a password."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, NamedTuple, Self
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
 from psycopg.types.string import StrBinaryDumper
 
 from somstream.protocol.errors import BadRequest, Conflict, Unavailable
@@ -42,12 +42,29 @@ SET tcp_user_timeout = 10000;
 SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') <> 'remote_apply';
 """
+_TIMELINE = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+_FIND_SESSION = "SELECT 1 FROM pg_stat_activity WHERE pid = %s AND application_name = %s"
 
 
 class _TokenDumper(StrBinaryDumper):
     """As bytes, since PostgreSQL's text cannot hold every character."""
 
     oid = psycopg.postgres.types["bytea"].oid
+
+
+class Session(NamedTuple):
+    """A connection, as its server knows it."""
+
+    host: dict[str, Any]
+    pid: int
+    name: str
+
+    @classmethod
+    def of(cls, db: Connection, name: str) -> Self:
+        info = db.info
+        return cls(
+            {"host": info.host, "hostaddr": info.hostaddr or None, "port": info.port}, info.backend_pid, name
+        )
 
 
 class Address:
@@ -57,8 +74,8 @@ class Address:
         except (psycopg.Error, UnicodeError):
             raise BadRequest(_MALFORMED) from None  # libpq's message quotes the address.
         hosts, ports, name = (self._parts.get(part, "") for part in ("host", "port", "dbname"))
-        # A password with an unescaped @ or / spills into these.
-        if "@" in hosts + name or ports.strip(",0123456789"):
+        # A password with an unescaped @ or / spills into these, and so does one after a mistyped ?.
+        if {"@", "="} & {*hosts, *name} or ports.strip(",0123456789"):
             raise BadRequest(_MALFORMED)
         places = zip(hosts.split(","), (ports + "," * hosts.count(",")).split(","), strict=False)
         self._shown = f"postgresql://{','.join(':'.join(filter(None, place)) for place in places)}/{name}"
@@ -67,9 +84,41 @@ class Address:
         return self._shown
 
     def connect(self, name: str = "somstream") -> Connection:
-        """To whichever of its hosts takes writes. `name` shows in pg_stat_activity."""
-        parts = _DEFAULTS | self._parts | {"application_name": name, "target_session_attrs": "read-write"}
-        db = psycopg.connect(make_conninfo("", **parts), autocommit=True, client_encoding="utf8")
+        """To whichever of its hosts takes writes. `name` shows in pg_stat_activity.
+
+        A former primary may have been started again. The promoted server has a later timeline than that.
+        """
+        with ExitStack() as opened:
+            found, causes = [], []
+            for host in conninfo_attempts(self._parts):
+                try:
+                    found.append(opened.enter_context(closing(self._connect(host, name))))
+                except psycopg.OperationalError as error:
+                    causes.append(cause_of(error))
+            if not found:
+                raise psycopg.OperationalError("; ".join(causes))
+            if len(found) > 1:
+                found.sort(key=lambda db: db.execute(_TIMELINE).fetchall())
+            opened.pop_all()
+        for other in found[:-1]:
+            other.close()
+        return found[-1]
+
+    def connect_beside(self, session: Session) -> Connection:
+        """To the very server that has that session, whatever a name or a proxy now leads to."""
+        db = self._connect(session.host, session.name)
+        with ExitStack() as on_failure:
+            on_failure.callback(db.close)
+            if not db.execute(_FIND_SESSION, (session.pid, session.name)).fetchone():
+                raise psycopg.OperationalError("the session that holds the lease is not on this server")
+            on_failure.pop_all()
+        return db
+
+    def _connect(self, host: Mapping[str, Any], name: str) -> Connection:
+        own = {"application_name": name, "target_session_attrs": "read-write", "client_encoding": "utf8"}
+        db = psycopg.connect(
+            make_conninfo("", **{**_DEFAULTS, **self._parts, **host, **own}), autocommit=True
+        )
         try:
             if (release := db.info.server_version // 10_000) < _OLDEST_SERVER:
                 raise Conflict(f"{self} runs PostgreSQL {release}; somstream needs {_OLDEST_SERVER} or later")

@@ -88,7 +88,7 @@ class PostgresStore(Store):
 
     def _select(self, what: str, queries: Sequence[str], *values: object) -> list[list[Any]]:
         """Only this daemon commits, and never to a model that it is loading, so no transaction is needed."""
-        if self.standing() in (Standing.STANDBY, Standing.OUT_OF_TOUCH):
+        if not self.standing().is_current:
             raise Busy(f"{what} cannot be read just now: this daemon is not the active one")
         try:
             with self._connections.borrowed() as db:
@@ -97,8 +97,11 @@ class PostgresStore(Store):
             raise Busy(f"{what} cannot be read just now: {cause_of(error):.200}") from None
 
     def back_up(self, scratch: Path) -> Path:
-        with self._address.visit() as db:
-            write_file(path := scratch / "backup", _dump(db))
+        try:
+            with self._connections.borrowed() as db:
+                write_file(path := scratch / "backup", _dump(db))
+        except psycopg.Error as error:
+            raise Busy(f"{self} cannot be read just now: {cause_of(error):.200}") from None
         return path
 
     @contextmanager
@@ -123,9 +126,13 @@ def _dump(db: Connection) -> Dump:
     db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
     for table in COLUMNS:
         rows = db.cursor(binary=True).stream(selection(table))
-        if table == "receipts":
-            rows = ((model, token.decode(), *rest) for model, token, *rest in rows)
-        yield table, rows
+        yield table, map(_with_text_token, rows) if table == "receipts" else rows
+    db.execute("COMMIT")
+
+
+def _with_text_token(receipt: tuple[Any, ...]) -> tuple[Any, ...]:
+    model, token, *rest = receipt
+    return model, token.decode(), *rest
 
 
 @cache

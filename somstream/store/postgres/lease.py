@@ -48,7 +48,7 @@ class Lease:
         self.is_in_touch = True
         self._renewals, self._renewals_since = first.renewals, uptime()
         self._db: Connection | None = None
-        self._is_wanted = self._has_lock = False
+        self._without_term, self._has_lock, self._last_cause = Standing.APART, False, ""
         self._contends_from = self._answers_from = self._reminds_at = 0.0
         self._renewed_at = self._renewed_on = 0.0
         """By `uptime`, and by the date. When a virtual machine resumes, only that may show its pause."""
@@ -56,14 +56,15 @@ class Lease:
         self._thread = threading.Thread(target=self._run, name="lease", daemon=True)
 
     def standing(self) -> Standing:
+        without_term = self._without_term  # First, since a new term is set before this is.
         if self.term is None:
-            return Standing.STANDBY
+            return without_term
         if (now := uptime()) - self._renewed_at > SECONDS or time.time() - self._renewed_on > SECONDS:
             return Standing.OUT_OF_TOUCH
         return Standing.ACTIVE if now >= self._answers_from else Standing.TAKING_OVER
 
     def contend(self) -> None:
-        self._is_wanted = True
+        self._without_term = Standing.CONTENDING
         if self._thread.ident is None:
             self._thread.start()
 
@@ -79,8 +80,10 @@ class Lease:
             watch = threading.Timer(_HUNG_AFTER, self.connections.cut)
             watch.daemon = True
             try:
+                is_new = self._db is None
+                db = self._db or self._connect()
                 watch.start()
-                self._step()
+                self._step(db, is_new)
             except Exception as error:
                 self._lose_touch(error)
             watch.cancel()
@@ -93,30 +96,29 @@ class Lease:
                     term.hand_back(self._db)
             self.connections.close(self._db)
 
-    def _step(self) -> None:
-        is_new = self._db is None
-        db = self._db or self._connect()
+    def _step(self, db: Connection, is_new: bool) -> None:
         known = replace(self.known)  # Commits go on while the tally is read.
         seen = Sighting.read(db)
+        if is_new:  # Its own earlier ones may hold its locks.
+            end_sessions(db, self._name)
         if seen.renewals != self._renewals or is_new:
             self._renewals, self._renewals_since = seen.renewals, uptime()
         term, lost = self.term, known.missing_from(seen.term)
         if term is not None and term.key == seen.term.key and not lost:
-            if is_new:
-                end_sessions(db, self._name)
             self._has_lock = self._has_lock or try_for_active_lock(db)
             self._renew(db, term)
         else:
-            self._stand_by(db, seen, lost)
+            self._report(lost)
+            self._stand_by(db, seen)
             is_its_turn = seen.is_handed_back or uptime() >= self._contends_from
-            if self._is_wanted and is_its_turn and try_for_active_lock(db):
-                self._take_over(db, seen.term.holder)
+            if self._without_term is not Standing.APART and is_its_turn:
+                self._try_to_take_over(db, seen.term.holder)
         if not self.is_in_touch:
             _log.info("%s answers again", self._address)
             self.is_in_touch, self._reminds_at = True, 0.0
 
     def _connect(self) -> Connection:
-        db = self._db = self.connections.open()
+        db = self._db = self.connections.open_first()
         for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
             db.execute("SELECT set_config(%s, %s, false)", (setting, f"{SECONDS}s"))
         if (
@@ -130,7 +132,7 @@ class Lease:
         if term.renew(db):
             self._renewed_at, self._renewed_on = began
 
-    def _stand_by(self, db: Connection, seen: Sighting, lost: int) -> None:
+    def _report(self, lost: int) -> None:
         if lost:
             self.lost_commits += lost
             _log.error(
@@ -138,26 +140,33 @@ class Lease:
                 "a backup, or a standby that was behind was promoted; the models go on from what it has",
                 *(self._address, lost),
             )
+
+    def _stand_by(self, db: Connection, seen: Sighting) -> None:
         self.term, self.known = None, replace(seen.term, commits=seen.acknowledged)
         if self._has_lock:
             db.execute("SELECT pg_advisory_unlock_all()")
             self._has_lock = False
 
-    def _take_over(self, db: Connection, former: str | None) -> None:
+    def _try_to_take_over(self, db: Connection, former: str | None) -> None:
+        if not try_for_active_lock(db):
+            self._without_term = Standing.STANDBY
+            return
         self._has_lock = True
-        end_sessions(db, former)
+        if former != self._name:
+            end_sessions(db, former)
         term, renewals = begin_term(db, self._name)
+        self._report(self.known.missing_from(term))
+        self.known = term
         last_renewal = self._renewals_since if renewals == self._renewals else uptime()
         self._answers_from = 0 if renewals is None else last_renewal + SECONDS + _MARGIN
         self._renew(db, term)
-        self.connections.cut(sparing=db)  # They may be from before an outage.
-        self._is_wanted = False
-        self.term = self.known = term
+        self.term, self._without_term = term, Standing.APART
 
     def _lose_touch(self, error: Exception) -> None:
-        if uptime() >= self._reminds_at and not self._closed.is_set():
-            _log.error("%s cannot be used, and is tried again: %s", self._address, cause_of(error))
-            self._reminds_at = uptime() + _REMINDER_SECONDS
+        cause = cause_of(error)
+        if (cause != self._last_cause or uptime() >= self._reminds_at) and not self._closed.is_set():
+            _log.error("%s cannot be used, and is tried again: %s", self._address, cause)
+            self._last_cause, self._reminds_at = cause, uptime() + _REMINDER_SECONDS
         self.is_in_touch = self._has_lock = False
         self.connections.cut()
         db, self._db = self._db, None

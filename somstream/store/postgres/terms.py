@@ -5,10 +5,14 @@ from typing import Self
 from msgspec import Struct
 
 from somstream.formats.numbers import POSTGRES_FORMAT, require_readable
+from somstream.protocol.errors import Conflict
 from somstream.store.postgres.address import Connection
+from somstream.store.tables import COLUMNS
 
 _TERM = "lineage, term, tally.holder, commits_before_term, commits"
 _IS_TERM = "lineage = %s AND term = %s AND holder = %s"
+# pg_restore adds them only after all the rows.
+_HAS_KEYS = " AND ".join(f"to_regclass('{table}_pkey') IS NOT NULL" for table in COLUMNS)
 
 
 class Term(Struct):
@@ -70,9 +74,13 @@ class Sighting(Struct):
 
     @classmethod
     def read(cls, db: Connection) -> Self:
-        [(number, is_handed_back, renewals, acknowledged, *fields)] = db.execute(
-            f"SELECT format, lease.holder IS NULL, renewals, acknowledged, {_TERM} FROM tally, lease"
-        )
+        row = db.execute(
+            f"SELECT format, lease.holder IS NULL, renewals, acknowledged, {_TERM} "
+            f"FROM tally, lease WHERE {_HAS_KEYS}"
+        ).fetchone()
+        if row is None:
+            raise Conflict("the database's tables are incomplete, as they are during a restore")
+        number, is_handed_back, renewals, acknowledged, *fields = row
         require_readable(number, POSTGRES_FORMAT, "the database")
         term = Term(*fields)
         return cls(term, is_handed_back, renewals, max(acknowledged, term.commits - 1))
