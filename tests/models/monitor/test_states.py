@@ -366,15 +366,52 @@ def test_a_sensor_that_reads_zero_has_that_center(seed):
     assert learned(three_levels(seed)).states()[0].center[0] == 0
 
 
-@pytest.mark.parametrize("middle", [0.6, 1])
-def test_a_state_in_which_a_sensor_is_silent_keeps_its_id(middle):
-    level = np.repeat([0, middle, 2, middle] * 5, 300)
-    x = np.random.default_rng(0).normal(level[:, None] * [100, 3e4, 10], [3, 900, 0.3])
-    x[level == middle, 2] = np.nan
+def silent_in_the_middle(seed, levels, silent=1, stay=300):
+    level = np.repeat(levels * 5, stay)
+    x = np.random.default_rng(seed).normal(level[:, None] * [100, 3e4, 10], [3, 900, 0.3])
+    x[level == levels[1], -silent:] = np.nan
+    return x
+
+
+@pytest.mark.parametrize(("middle", "silent", "stay"), [(0.6, 1, 300), (1, 1, 304), (1, 2, 304), (1, 2, 307)])
+def test_a_state_in_which_a_sensor_is_silent_keeps_its_id(middle, silent, stay):
+    x = silent_in_the_middle(0, [0, middle, 2, middle], silent, stay)
     model = learned(x[:600])
     model.name_state(2, "idle")
-    model.learn(x[600:])
-    assert [(state.id, state.name) for state in model.states()] == [(1, None), (2, "idle"), (3, None)]
+    for part in np.array_split(x[600:], 9):
+        model.learn(part)
+        assert [(state.id, state.name) for state in model.states()] == [(1, None), (2, "idle"), (3, None)]
+
+
+def test_a_state_in_which_a_sensor_is_silent_has_its_id_again_after_a_rollback():
+    model = learned(silent_in_the_middle(0, [0, 1, 2, 1])[:256])
+    version = model.publish()
+    for seed, levels in enumerate([[0, 1, 2, 1], [2, 1, 0, 1]]):
+        model.learn(silent_in_the_middle(seed, levels, stay=304)[:2400])
+        assert [round(state.center[0], -1) for state in model.states()] == [0, 100, 200]
+        assert ids(model) == [1, 2, 3]
+        model.rollback(version)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "share"), [("a trend", slice(1), 1), ("a quick cycle", slice(None), 0.8)]
+)
+def test_a_spell_of_gaps_is_no_state(name, columns, share):
+    random = np.random.default_rng(1)
+    x = NO_STATES[name](random, 10_000)
+    spell = x[3000:7000, columns]
+    spell[random.random(spell.shape) < share] = np.nan
+    model = somstream.SOM(shape=(4, 4))
+    for part in np.split(x, 10):
+        model.learn(part)
+        assert ids(model) == [1]
+
+
+def test_states_outlast_the_silence_of_the_only_sensor_that_tells_them_apart():
+    x, truth = run(Machine(2, 1, idle_sensors=2), 0, 10_000)
+    x[3000:7000, 0] = np.nan
+    model = learned(x)
+    assert ids(model) == [1, 2] and agreement(model.scan(x[7000:]).state, truth[7000:]) > 0.97
 
 
 @pytest.mark.parametrize("kept", [1, 200])

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from somstream.models.monitor.normal import Parts
-from somstream.models.monitor.states import groups
+from somstream.models.monitor.states import gaps, groups
 from somstream.models.monitor.states.groups import Grouping
 from somstream.models.monitor.states.table import Table
 from somstream.models.monitor.states.view import View
@@ -85,7 +85,7 @@ def give_ids(
         for at, state in enumerate(table.ids)
         if state not in ids
     }
-    apart = _deviations(view, left, found, shared) if left else {}
+    apart = _deviations(view, left, found, own, shared) if left else {}
     for group in np.argsort(own.argmax(1)).tolist():  # so that new ids go by order of appearance
         if not ids[group]:
             alike = [state for state in left if apart[state][group] < _SAME]
@@ -107,13 +107,16 @@ def give_ids(
     return ids, states, dict(list(left.items())[-MOST_STATES:]), last_id
 
 
-def _deviations(view: View, some: dict[int, Shape], others: list[Shape], shared: Floats) -> dict[int, Floats]:
-    """From the center of each of `some` states to those of the others."""
+def _deviations(
+    view: View, some: dict[int, Shape], found: list[Shape], own: Floats, shared: Floats
+) -> dict[int, Floats]:
+    """From the center of each of `some` states to those of the groups, in the sensors that read in these."""
     metric = view.axes @ groups.whitening(shared)
-    own, theirs = (
-        view.standard(np.array([each.center for each in side])) for side in (some.values(), others)
+    ours, theirs = (
+        view.standard(np.array([each.center for each in side])) for side in (some.values(), found)
     )
-    return dict(zip(some, np.linalg.norm((own[:, None] - theirs) @ metric, axis=2), strict=True))
+    offsets = (ours[:, None] - theirs) * gaps.read_within(own, view.shares)
+    return dict(zip(some, np.linalg.norm(offsets @ metric, axis=2), strict=True))
 
 
 def _inherit(own: Floats, before: Integers, old_ids: tuple[int, ...]) -> list[int]:

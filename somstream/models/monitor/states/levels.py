@@ -5,11 +5,13 @@ through noise, a trend or a cycle does neither.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from somstream.models.monitor.columns import picks
-from somstream.models.monitor.states import groups
+from somstream.models.monitor.states import gaps, groups
 from somstream.models.monitor.states.groups import LOYALTY, MIN_SLICES, MOST_POINTS, Grouping
 from somstream.models.monitor.states.view import BLUR, SLICE, View
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -27,6 +29,9 @@ _PLAIN_JUMP = 8.0  # from which the time between the groups does not matter
 _MIN_MOVE = 0.3  # deviations
 _MOST_BETWEEN = 0.35  # A continuum has 1.
 _MIN_APART, _FAR = 3.0, 6.0  # deviations. Luck seldom puts groups further apart than _FAR.
+_HALVES_APART = 2.5  # deviations. The halves of a continuum are further apart.
+_SMALL_SHARE = 0.5  # of the way between them, that a switch covers at once
+_MOSTLY_READ = 0.75  # of the squared distance between two groups, from which gaps do not matter
 
 
 def patience_for(size: int) -> float:
@@ -44,14 +49,15 @@ def find_levels(view: View, known: Integers, has_levels: bool) -> Grouping | Non
     own = groups.members_of_seeds(_seeds(view, known, has_levels), len(means))
     least = MIN_SLICES * SLICE // view.size  # A few thin slices at the end of a continuum lie apart by luck.
     if len(own) > 1:
-        own = groups.members(_measure(view, own)[2].argmin(0), least)
+        own = groups.members(_measure(means, view.blur, own)[2].argmin(0), least)
     while len(own) > 1:
-        places, centers, distances = _measure(view, own)
+        places, centers, distances = _measure(means, view.blur, own)
         path, count = distances.argmin(0), len(own)
         if len(own := groups.members(path, least)) < count:
             continue
-        clarity = _clarity(places, centers, distances, own, known, view.size, has_levels)
-        if pair := groups.least_distinct(clarity):
+        emptiness = _emptiness(distances, _apart(centers), own, path)
+        clarity = partial(_clarity, emptiness, own, path, known, view.size, has_levels)
+        if pair := groups.least_distinct(clarity(places, centers)) or _parted_by_gaps(view, own, clarity):
             own = groups.joined(own, *pair)
             continue
         # One shape for all puts each border halfway, and not just outside the quieter state.
@@ -87,30 +93,66 @@ def _squared_distances(points: Array, others: Array) -> Array:
     return distances
 
 
-def _measure(view: View, own: Floats) -> tuple[Floats, Floats, Floats]:
+def _measure(means: Floats, blur: Floats, own: Floats) -> tuple[Floats, Floats, Floats]:
     """The slices and the groups' centers, in deviations within a group.
 
     Also their squared distances, as [group, slice].
     """
-    centers, sizes = groups.averaged(own, view.means), own.sum(1)
-    within = (view.means.T * own.sum(0)) @ view.means - (centers.T * sizes) @ centers
-    shape = groups.whitening(within / sizes.sum() + view.blur)
-    places, centers = view.means @ shape, centers @ shape
+    centers, sizes = groups.averaged(own, means), own.sum(1)
+    within = (means.T * own.sum(0)) @ means - (centers.T * sizes) @ centers
+    shape = groups.whitening(within / sizes.sum() + blur)
+    places, centers = means @ shape, centers @ shape
     return places, centers, _squared_distances(centers, places)
 
 
+def _apart(centers: Floats) -> Floats:
+    """[group, group]"""
+    return np.asarray(np.linalg.norm(centers[:, None] - centers, axis=2) + 1e-9)
+
+
+def _parted_by_gaps(
+    view: View, own: Floats, clarity: Callable[[Floats, Floats], Floats]
+) -> tuple[int, int] | None:
+    """Two groups that are distinct only by values that were filled in, if there are any."""
+    if view.has.all():
+        return None
+    centers, within = groups.averaged(own, view.values), gaps.read_within(own, view.shares)[:, None]
+    offsets = centers[:, None] - centers
+    whole = np.square(offsets @ view.axes).sum(2)
+    for at_switches in False, True:
+        is_read = within & gaps.read_at_switches(own, view.shares) if at_switches else within
+        in_both = is_read & is_read.swapaxes(0, 1)
+        read = np.square(offsets * in_both @ view.axes).sum(2)
+        doubted = [(first, second) for first, second in np.argwhere(np.triu(read < _MOSTLY_READ * whole))]
+        for pair in sorted(doubted, key=read.__getitem__):
+            places, centers, _ = _measure(view.values * in_both[pair] @ view.axes, view.blur, own)
+            # A sensor that reads in both, though not where they meet, is trusted unless the others disagree.
+            if at_switches and not _seem_one_continuum(places, centers, own)[pair]:
+                continue
+            if clarity(places, centers)[pair] * LOYALTY < 1:
+                return pair
+    return None
+
+
+def _seem_one_continuum(places: Floats, centers: Floats, own: Floats) -> Array:
+    """[group, group]: whether they lie apart, and yet a switch covers little of the way."""
+    apart, path = _apart(centers), own.argmax(0)
+    move = _jump(centers @ places.T, apart, own, path, path, _QUICK)[1]
+    return np.asarray((apart > _HALVES_APART) & (move < _SMALL_SHARE * apart))
+
+
 def _clarity(
-    places: Floats,
-    centers: Floats,
-    distances: Floats,
+    emptiness: Floats,
     own: Floats,
+    path: Integers,
     known: Integers,
     size: int,
     has_levels: bool,
+    places: Floats,
+    centers: Floats,
 ) -> Floats:
     """[group, group]: over 1 if they are distinct."""
-    sizes, path = own.sum(1), distances.argmin(0)
-    apart = np.linalg.norm(centers[:, None] - centers, axis=2) + 1e-9
+    sizes, apart = own.sum(1), _apart(centers)
     switches = own[:, 1:] @ own[:, :-1].T
     switches += switches.T
     visits = np.maximum((switches.sum(1) - switches.diagonal()) / 2, 1)
@@ -135,7 +177,7 @@ def _clarity(
     luck *= np.where(is_ample, np.minimum(_FAR / apart, 1) ** 2, 1)
     needed = (least_jump + luck) / trust
     # Trust in full would keep a continuum cut that was once cut by chance.
-    emptiness = _emptiness(distances, apart, own, path) * trust**0.5
+    emptiness = emptiness * trust**0.5
     clarity = np.maximum(np.minimum(jump / needed, emptiness), jump / np.maximum(needed, _PLAIN_JUMP))
     return np.asarray(np.minimum(np.where(switches > 0, clarity, emptiness), loyalty * apart / _MIN_APART))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from somstream.kernels.monitor.states import AXES
 from somstream.models.monitor.normal import FARTHEST
-from somstream.models.monitor.states import groups
+from somstream.models.monitor.states import gaps, groups
 from somstream.models.monitor.states.groups import MOST_POINTS, Grouping
 from somstream.models.monitor.states.table import path_of, rule_for
 from somstream.models.monitor.states.view import SLICE, View, means_of, running_moments
@@ -95,6 +95,8 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
         is_plain = np.outer(is_ample, is_ample) & (
             by_steps > (_STILL_PLAIN_STEPS if had_motions else _PLAIN_STEPS)
         )
+        if not had_motions:  # Dropouts change the steps, since they are given their slice's mean.
+            is_plain &= gaps.read_as_often(own, view.shares)
         if not is_plain.any():
             break
         by_places = _contrast(places, own, path, blur)

@@ -8,6 +8,7 @@ from somstream.kernels.monitor.slices import drop_glitches, sum_moments, survey_
 from somstream.kernels.monitor.states import AXES
 from somstream.models.monitor.columns import picks
 from somstream.models.monitor.normal import room_for
+from somstream.models.monitor.states import gaps
 from somstream.models.monitor.states.groups import on_all_axes
 from somstream.models.monitor.states.table import standard_values
 from somstream.protocol.arrays import Array, Floats, Integers
@@ -24,7 +25,6 @@ _MIN_CHANGE, _MIN_VALLEY = 0.4, 0.7  # deviations, for a sensor to count in full
 _QUANTILES, _STEEPNESS = 20, 4
 _STRICTNESS = 3
 _LASTING, _BRIEF = 0.25, 0.65  # of the variance, and of that part of it
-_DONORS = 128
 _MOST_COMBINED = 64  # columns, of which the axes are made
 
 
@@ -43,15 +43,20 @@ class View:
         run(drop_glitches, values)  # Even clipped, one would outweigh the steps of thousands of rows.
         slices = values.reshape(count, size, -1)
         means, squares = _survey(slices)
-        self.has: Array = np.ones((count, width), bool)
-        """[slice, column]: whether it has any reading."""
+        self.shares: Array = np.ones((count, width), np.float32)
+        """[slice, column]: the part of its rows that have a reading."""
         if np.isnan(squares).any():
-            self.has = means_of(slices == slices)[:, :width] > 0
-            _fill_gaps(slices)
+            self.shares = gaps.without_edges(_fill_within(slices)[:, :width])
+            gaps.fill_in_turn(slices, self.shares)
             means, squares = _survey(slices)
+        self.has: Array = self.shares > 0
+        """[slice, column]: whether it has any."""
+        weights = _weights(means[:, :width], squares[:, :width], self.numbers, size, self.has)
+        if not self.has.all():
+            gaps.fill_from_alike(slices, self.shares, means[:, :width] * weights)
+            means = _survey(slices)[0]
         self.values = means[:, :width]
         """[slice, column]: the mean of its standard values."""
-        weights = _weights(self.values, squares[:, :width], self.numbers, size)
         self.axes = _axes(self.values, weights, self.standard(known))
         """[column, axis]"""
         self.places = (values[:, :width] @ on_all_axes(self.axes, 1)).reshape(count, size, AXES)
@@ -118,29 +123,16 @@ def _frame(rows: Floats, known: Floats) -> Floats:
     return np.where(frame == frame, frame, 0)
 
 
-def _fill_gaps(slices: Array) -> None:
-    """Give each missing value its slice's mean.
-
-    A slice that lacks a column altogether takes it from the slice that is most like it in the others. Any
-    fixed value would make a state of the time for which the sensor was silent.
-    """
+def _fill_within(slices: Array) -> Array:
+    """Give each missing value its slice's mean. Returns the share of readings, as [slice, column]."""
     is_present = slices == slices
     shares = means_of(is_present)
-    means, has = means_of(np.where(is_present, slices, 0)) / np.maximum(shares, 1e-6), shares > 0
+    means = means_of(np.where(is_present, slices, 0)) / np.maximum(shares, 1e-6)
     np.copyto(slices, means[:, None], where=~is_present)
-    lacking = np.flatnonzero(~has.all(0) & has.any(0))
-    if not len(lacking):
-        return
-    donors = np.union1d(picks(len(means), _DONORS), has[:, lacking].argmax(0))
-    present, squares = has.astype(np.float32), means**2
-    apart = squares @ present[donors].T + present @ squares[donors].T - 2 * means @ means[donors].T
-    apart /= np.maximum(present @ present[donors].T, 1)
-    for column in lacking.tolist():
-        takers, givers = np.flatnonzero(~has[:, column]), np.flatnonzero(has[donors, column])
-        slices[takers, :, column] = slices[donors[givers[apart[takers][:, givers].argmin(1)]], :, column]
+    return shares
 
 
-def _weights(means: Floats, squares: Floats, numbers: Integers, size: int) -> Floats:
+def _weights(means: Floats, squares: Floats, numbers: Integers, size: int, has: Array) -> Floats:
     """[column]: one over its deviation, and much less for one that only creeps, as the weather does.
 
     A sensor counts in full if it changes as much within two slices as those that jump, or is mostly quick
@@ -151,8 +143,13 @@ def _weights(means: Floats, squares: Floats, numbers: Integers, size: int) -> Fl
     gain = (deviation > 1e-6) / np.maximum(deviation, 1e-6)
     quickness = np.sqrt(squares[1]) * gain
     changes, follows = np.square(by_column[:, 2:] - by_column[:, :-2]), numbers[2:] - numbers[:-2] == 2 * size
+    coverage = 1.0
+    if not has.all():  # Only changes between two readings count, and they stand for the others too.
+        is_read = (has[2:] & has[:-2]).T
+        changes *= is_read
+        coverage = np.maximum((is_read & follows).sum(1), 1) / max(np.count_nonzero(follows), 1)
     shares = follows / max(np.count_nonzero(follows), 1)
-    second, fourth = changes @ shares * gain**2, np.square(changes) @ shares * gain**4
+    second, fourth = changes @ shares * gain**2 / coverage, np.square(changes) @ shares * gain**4 / coverage
     change, jumps = fourth**0.25, fourth > _JUMPY * second**2
     in_full = min(change[jumps].max(initial=_MIN_CHANGE), 1)
     ordered = np.sort(by_column.astype(np.float32))
