@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from somstream.models.monitor.states import groups
 from somstream.models.monitor.states.groups import Grouping
 from somstream.models.monitor.states.view import View
 from somstream.protocol.arrays import Integers
@@ -16,13 +15,15 @@ def rows_lacking(view: View, grouping: Grouping, normal: Integers) -> Integers:
 
     `normal` has the numbers of the rows that are in no incident, or in one that was taken as normal.
     """
-    own, middles = groups.members(grouping.path), view.numbers + view.size // 2
+    own, middles = grouping.own, view.numbers + view.size // 2
+    lacking = np.zeros(len(own), np.int64)
+    if grouping.by_motion or len(own) == 1:
+        return lacking
     # The slices of one incident have the same number of normal rows before them.
     incidents = np.searchsorted(normal, middles)
     is_abnormal = incidents == np.searchsorted(normal, middles, "right")
-    lacking = np.zeros(len(own), np.int64)
     for group, is_own in enumerate(own > 0):
         abnormal, size = incidents[is_own & is_abnormal], int(is_own.sum())
         if len(abnormal) > _MOSTLY * size and len(np.unique(abnormal)) < _ENOUGH_INCIDENTS:
             lacking[group] = max(_ENOUGH_ROWS - size * view.size, 0)
-    return lacking * (not (grouping.by_motion or lacking.all()))
+    return lacking * (not lacking.all())

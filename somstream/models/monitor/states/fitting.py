@@ -48,7 +48,7 @@ def fit_states(
     ids, states, gone, last_id = give_ids(
         search, shapes, known._replace(table=old, retired=retired), lacking == 0
     )
-    has_grown = groups.members(grouping.path) @ (view.numbers >= known.seen) > 0
+    has_grown = grouping.own @ (view.numbers >= known.seen) > 0
     awaited = lacking[has_grown & np.equal(ids, 0)].tolist()
     table, retired = (_table(view, parts, each, grouping, len(rows)) for each in (states, gone))
     return Known(table, seen, retired, last_id), min(awaited, default=None)
@@ -56,7 +56,7 @@ def fit_states(
 
 def _shapes(view: View, grouping: Grouping, is_novel: Array) -> list[Shape]:
     """`is_novel` marks the slices that came since the last fit, and lay outside its states."""
-    own = groups.members(grouping.path)
+    own = grouping.own
     settled = own if grouping.by_motion else _settled(own)
     if len(own) > 1 and not grouping.by_motion:
         # They may begin a new state. If they widened an old one, its next rows would bring no fit forward.
@@ -75,11 +75,16 @@ def _search(rows: Floats, numbers: Integers, old: Table | None, size: int, is_so
     centers, spreads = (old.centers, old.spreads) if old else (rows[:0], rows[:0])
     view, each = View(rows, numbers, centers, size), size // _EVERY
     # What was filled in for a silent sensor may differ from one search to the next.
-    readings = np.where(view.has, view.in_users_units(view.values), np.nan)
+    readings = view.in_users_units(view.values)
+    readings[~view.has] = np.nan
     is_strange = find_strange(readings[:, None], centers, spreads)
-    path = path_of(old.rule(), view.rows[::_EVERY], old.patience / _EVERY)[each // 2 :: each] if old else -1
+    path: Integers | int = 0 if old else -1
+    if old and len(old.ids) > 1:
+        path = path_of(old.rule(), view.rows[::_EVERY], old.patience / _EVERY)[each // 2 :: each]
     before, whole = np.where(is_strange, -1, path), view.covariance + view.blur
-    best = Grouping(np.zeros(len(before), np.int64), whole[None], levels.patience_for(size))
+    best = Grouping(
+        np.zeros(len(before), np.int64), np.ones((1, len(before))), whole[None], levels.patience_for(size)
+    )
     if len(view.rows) < MIN_ROWS_TO_PART:
         return Search(view, before, best)
     had_motions = old is not None and old.by_motion

@@ -22,6 +22,8 @@ LOYALTY = 1.6
 class Grouping(NamedTuple):
     path: Integers
     """[slice]: its group, from 0."""
+    own: Floats
+    """The same, as `members` gives it."""
     covariances: Floats
     """[group, axis, axis]"""
     patience: float

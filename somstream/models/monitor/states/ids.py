@@ -75,7 +75,7 @@ def give_ids(
     A group that had no id, and may not be new, gets 0. The tables must have the view's columns.
     """
     (view, before, grouping), (old, fitted, retired, last_id) = search, known
-    own, old_ids = groups.members(grouping.path), old.ids if old else ()
+    own, old_ids = grouping.own, old.ids if old else ()
     # The longer a row has had its id, the more versions have given it out.
     ids = _inherit(own * np.maximum(fitted - view.numbers, 0), before, old_ids)
     shared = groups.averaged(own.sum(1)[None], grouping.covariances)[0]

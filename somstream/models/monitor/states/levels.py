@@ -63,7 +63,7 @@ def find_levels(view: View, known: Integers, has_levels: bool) -> Grouping | Non
         # One shape for all puts each border halfway, and not just outside the quieter state.
         offsets = groups.averaged(own, means) - view.center
         shared = view.covariance - (offsets.T * own.mean(1)) @ offsets + view.blur
-        return Grouping(path, np.repeat(shared[None], count, 0), patience_for(view.size))
+        return Grouping(path, own, np.repeat(shared[None], count, 0), patience_for(view.size))
     return None
 
 

@@ -284,6 +284,8 @@ class LiveStates:
 def _count_strange(table: Table, rows: Floats) -> int:
     slices = rows[len(rows) % SLICE :].reshape(-1, SLICE, rows.shape[1])
     is_strange = find_strange(slices, table.centers, table.spreads)
+    if not np.count_nonzero(is_strange):
+        return 0
     lasts = is_strange[1:] & is_strange[:-1]  # One alone is a glitch, or a switch.
     return SLICE * (int(np.count_nonzero(lasts)) + bool(lasts.any()))
 

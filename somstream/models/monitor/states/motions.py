@@ -111,7 +111,7 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
         if not (pair := groups.least_distinct(clarity * groups.loyalties(own, known))):
             if is_noisy and not (had_motions or _are_sudden(sizes / usual, own, path)):
                 break
-            return Grouping(path, places.in_groups(own).covariances(view.blur), patience, True)
+            return Grouping(path, own, places.in_groups(own).covariances(view.blur), patience, True)
         own = groups.joined(own, *pair)
     return None
 
