@@ -32,6 +32,7 @@ _MIN_APART, _FAR = 3.0, 6.0  # deviations. Luck seldom puts groups further apart
 _HALVES_APART = 2.5  # deviations. The halves of a continuum are further apart.
 _SMALL_SHARE = 0.5  # of the way between them, that a switch covers at once
 _MOSTLY_READ = 0.75  # of the squared distance between two groups, from which gaps do not matter
+_MOST_DOUBTED = 12  # pairs, the nearest first, since each takes a measuring of its own
 
 
 def patience_for(size: int) -> float:
@@ -118,13 +119,14 @@ def _parted_by_gaps(
         return None
     centers, within = groups.averaged(own, view.values), gaps.read_within(own, view.shares)[:, None]
     offsets = centers[:, None] - centers
-    whole = np.square(offsets @ view.axes).sum(2)
+    most = _MOSTLY_READ * np.square(offsets @ view.axes).sum(2)
     for at_switches in False, True:
         is_read = within & gaps.read_at_switches(own, view.shares) if at_switches else within
         in_both = is_read & is_read.swapaxes(0, 1)
         read = np.square(offsets * in_both @ view.axes).sum(2)
-        doubted = [(first, second) for first, second in np.argwhere(np.triu(read < _MOSTLY_READ * whole))]
-        for pair in sorted(doubted, key=read.__getitem__):
+        doubted = [(one, other) for one, other in np.argwhere(np.triu(read < most))]
+        most = np.minimum(most, read)  # A pair is not tried again in the same sensors.
+        for pair in sorted(doubted, key=read.__getitem__)[:_MOST_DOUBTED]:
             places, centers, _ = _measure(view.values * in_both[pair] @ view.axes, view.blur, own)
             # A sensor that reads in both, though not where they meet, is trusted unless the others disagree.
             if at_switches and not _seem_one_continuum(places, centers, own)[pair]:
