@@ -1,6 +1,7 @@
 """A machine's rows of one micro-batch: put in order, and without those that it cannot learn."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -18,6 +19,9 @@ from somstream.protocol.times import MAX_JUMP, are_believable, iso_text, jumps_a
 
 Outcome = Literal["late", "repeated", "bad"]
 OUTCOMES = get_args(Outcome)
+
+_YEAR_2 = datetime(2, 1, 1, tzinfo=UTC).timestamp()
+"""Go and .NET give a time that was never set as the year 1. PySpark could not read an event that had it."""
 
 
 class Skipped:
@@ -47,6 +51,8 @@ class Clock(Struct):
 
     latest: float = -np.inf
     """The time of the last row that it learned."""
+    lead: float = 0.0
+    """Seconds by which its clock is believed to be ahead of Spark's."""
     has_jumped: bool = False
     """Whether the last micro-batch had rows that jumped into the future."""
 
@@ -55,10 +61,17 @@ class Clock(Struct):
         wrong = "the time is {time}, which is no date in Unix seconds, or over a day ahead"
         batch = skipped.take(batch, np.isnan(_times(batch)), "bad", "the time is null")
         batch = skipped.take(batch, ~are_believable(_times(batch), now), "bad", wrong)
+        batch = skipped.take(batch, _times(batch) < _YEAR_2, "bad", "the time is {time}, so it was never set")
+        if batch.count and self._was_put_right(_times(batch).max(), now):
+            self.latest, self.lead = -np.inf, 0.0
         if (is_late := _times(batch) < self.latest).any():
             late = f"the time is {{time}}, and the model is at {_shown(self.latest)}"
             batch = skipped.take(batch, is_late, "late", late)
         return self._without_jump(_in_order(batch), now, skipped)
+
+    def _was_put_right(self, newest: float, now: float) -> bool:
+        """Whether it is back in the present, from a future that would make its rows late for up to a day."""
+        return newest >= now - MAX_JUMP and jumps_ahead(self.latest, newest, now)
 
     def _without_jump(self, batch: Batch, now: float, skipped: Skipped) -> Batch:
         """One wrong time would make all rows late until it has come.
@@ -67,9 +80,12 @@ class Clock(Struct):
         """
         if not len(times := _times(batch)):
             return batch
-        first = int(np.searchsorted(times, now + MAX_JUMP, "right"))
-        before, is_believed = times[first - 1] if first else self.latest, self.has_jumped and not first
-        self.has_jumped = first < len(times) and not is_believed and jumps_ahead(times[first], before, now)
+        is_ahead = times[0] > now + self.lead + MAX_JUMP
+        if is_ahead and (self.has_jumped or not jumps_ahead(times[0], self.latest, now + self.lead)):
+            self.lead = float(times[0] - now)
+        first = int(np.searchsorted(times, now + self.lead + MAX_JUMP, "right"))
+        before = times[first - 1] if first else self.latest
+        self.has_jumped = first < len(times) and jumps_ahead(times[first], before, now + self.lead)
         if not self.has_jumped:
             return batch
         return skipped.take(batch, times >= times[first], "bad", "the time, {time}, jumped into the future")

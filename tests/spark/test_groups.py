@@ -1,6 +1,7 @@
 """What happens for one machine, with no JVM."""
 
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,7 @@ def test_categories_angles_and_placeholders():
         ({"time": np.nan}, "bad", "the time is null"),
         ({"time": START * 1000}, "bad", "no date in Unix seconds, or over a day ahead"),
         ({"time": -np.inf}, "bad", "no date in Unix seconds"),
+        ({"time": -62_135_596_800.0}, "bad", "0001-01-01T00:00:00Z, so it was never set"),
         ({"time": NOW + 3600}, "bad", "jumped into the future"),
         ({"time": START + 10}, "late", "00:00:10Z, and the model is at 2026-03-04T00:07:29Z"),
         ({"time": START + 449}, "repeated", "another row has the time 2026-03-04T00:07:29Z"),
@@ -140,6 +142,33 @@ def test_a_clock_that_stays_ahead_is_believed():
     set_forward = SHORT.assign(time=np.where(SHORT.index < 250, SHORT["time"], NOW + 7200 + SHORT.index))
     assert followed(SOM(), set_forward, 100).counts == {"bad": 50}
     assert followed(SOM(), set_forward[250:], 100).counts == {}
+
+
+def test_a_clock_that_is_always_ahead_may_jump_too():
+    table = SHORT[:300].assign(time=NOW + 3600 + np.arange(300))
+    for row in (50, 150):
+        wrong = table.assign(time=table["time"].mask(table.index == row, NOW + 80_000))
+        group = followed(SOM(), wrong, 100)
+        assert group.counts == {"bad": 1} and group.events == in_process(SOM(), table.drop(row))
+
+
+@pytest.mark.parametrize(("cuts", "bad"), [((0, 1), []), ((0, 20), []), ((100, 101, 102), [100])])
+def test_a_clock_that_is_put_right_is_followed(cuts, bad):
+    """Its rows between the first and last cuts are in the future, and the last of those are believed."""
+    table = SHORT[:300].assign(time=NOW - 300 + np.arange(300))
+    table.loc[cuts[0] : cuts[-1] - 1, "time"] += 80_000
+    group = Group(SOM(), table)
+    for start, stop in pairwise(sorted({0, *cuts, 200, 300})):
+        group.give(table[start:stop])
+    assert group.counts == ({"bad": len(bad)} if bad else {})
+    assert group.events == in_process(SOM(), table.drop(bad))
+
+
+@pytest.mark.parametrize(("lead", "again"), [(3600, -7200), (3600, 3000), (700, 400)])
+def test_old_rows_of_a_clock_that_is_ahead_are_still_late(lead, again):
+    table = SHORT[:50].assign(time=NOW + lead + np.arange(50))
+    group = followed(SOM(), table).give(table.assign(time=NOW + again + np.arange(50)))
+    assert group.counts == {"late": 50}
 
 
 @pytest.mark.parametrize("key", [None, np.nan, pd.NA])
