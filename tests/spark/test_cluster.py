@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
 ]
 
-MACHINES, CUTS = 100, (0, 700, 1000, 1500)
+MACHINES, CUTS = 100, (0, 600, 750, 1000)  # With 1,500 rows, learning takes over twice as long.
 CLOCKS_GO_BACK = datetime(2025, 10, 26, 1, tzinfo=UTC).timestamp()  # in the session's zone
 SCHEMA = "machine string, at timestamp, `the.mode` string, " + ", ".join(f"{name} double" for name in SENSORS)
 
@@ -68,12 +68,13 @@ def spark(tmp_path, monkeypatch):
                 process.kill()
 
 
-def table_of(machine):
+def rows_of(machine):
     """Its two faults lie across the kill and the restart. Between them, the clocks go back."""
-    x = with_step(pump(CUTS[-1], machine), SENSORS[machine % 5], 40, 600 + machine, 720 + machine)
-    x = with_step(x, SENSORS[(machine + 2) % 5], -40, 960 + machine % 30, 1050)
-    table = timed(x, CLOCKS_GO_BACK - 800 + machine / 1000)
-    table.insert(0, "the.mode", np.where(pump(CUTS[-1], machine)[:, 0] > 220, "full", "half"))
+    healthy, shift = pump(CUTS[-1], machine), machine % 30
+    x = with_step(healthy, SENSORS[machine % 5], 40, 560 + shift, 610)
+    x = with_step(x, SENSORS[(machine + 2) % 5], -40, 715 + shift, 790)
+    table = timed(x, CLOCKS_GO_BACK - 650 + machine / 1000)
+    table.insert(0, "the.mode", np.where(healthy[:, 0] > 220, "full", "half"))
     return table.assign(time=(table["time"] * 1000).round() / 1000)
 
 
@@ -99,7 +100,7 @@ def wait_for(condition, query):
 
 def test_a_fleet_outlives_an_executor_and_a_restart(spark):
     session, driver = spark
-    tables = {f"pump {machine}": table_of(machine) for machine in range(MACHINES)}
+    tables = {f"pump {machine}": rows_of(machine) for machine in range(MACHINES)}
     parts = [
         pd.concat(table[start:stop].assign(machine=name) for name, table in tables.items())
         for start, stop in pairwise(CUTS)
