@@ -14,6 +14,7 @@ from functools import partial
 import somstream
 from benchmarks.daemons import fresh_daemon
 from benchmarks.timing import Row, duration, faster, race, readings, repeated
+from somstream.client import RemoteModel
 from tests.daemon.pairs import endpoints, pair
 from tests.daemons import Daemon
 from tests.postgres import Postgres
@@ -31,7 +32,7 @@ def loads(client: somstream.Client) -> dict[str, tuple[Callable[[], object], int
         model.learn(x)
     threads = ThreadPoolExecutor(len(fleet))
 
-    def learn_in(size: int, model: somstream.RemoteModel, count: int) -> Callable[[], object]:
+    def learn_in(size: int, model: RemoteModel, count: int) -> Callable[[], object]:
         return repeated(model.learn, x[:count].reshape(-1, size, FEATURES))
 
     return {

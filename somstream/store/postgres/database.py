@@ -92,7 +92,9 @@ class PostgresStore(Store):
             raise Busy(f"{what} cannot be read just now: this daemon is not the active one")
         try:
             with self._connections.borrowed() as db:
-                return [db.execute(_for_psycopg(each), values, binary=True).fetchall() for each in queries]
+                with db.pipeline():
+                    results = [db.execute(_for_psycopg(each), values, binary=True) for each in queries]
+                return [result.fetchall() for result in results]
         except psycopg.Error as error:
             raise Busy(f"{what} cannot be read just now: {cause_of(error):.200}") from None
 
