@@ -12,7 +12,7 @@ test: $(VENV)/installed
 	$(VENV)/bin/python -c "from somstream.models import warm_up; warm_up()"
 	$(VENV)/bin/pytest --numprocesses auto --dist loadfile -m "not slow" $(ARGS)
 
-test-slow: .venv/installed
+test-slow: .venv/installed-slow
 	.venv/bin/pytest --numprocesses auto --maxschedchunk 1 -m slow $(ARGS)
 
 # The C and Node clients and the pages' scripts do not depend on Python's versions.
@@ -48,7 +48,12 @@ $(UV):
 	$(UV) pip install --quiet --compile-bytecode --python $(@D) --constraints $(@D)/lowest.txt --editable '.[test]'
 	touch $@
 
-.venv/installed: EXTRAS = [test-slow,lint]
+# Apart, so that `make test` does not wait for Spark to install.
+.venv/installed-slow: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable '.[test-slow]'
+	touch $@
+
+.venv/installed: EXTRAS = [test,lint]
 .venv-bench/installed: EXTRAS = [bench]
 
 %/installed: pyproject.toml
