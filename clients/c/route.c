@@ -7,8 +7,9 @@
 enum {
     ROUND_MS = 300, /* before a call starts a search, and then for every daemon to answer */
     FRESH_MS = 600, /* for which a daemon's "ready" is believed */
-    PING_PATIENCE_MS = 2000,
+    PING_PATIENCE_MS = 2000, /* before a daemon that is silent, or has refused the key, is asked again */
     ID_SIZE = 64,
+    REFUSED = 2, /* from `tend` */
 };
 
 static const char PING[] = "\x81\xa2op\xa4ping"; /* {"op": "ping"} */
@@ -17,10 +18,11 @@ typedef struct {
     somstream_line line;
     char state[16], state_id[ID_SIZE]; /* `state` is empty until the daemon has answered on this connection. */
     int64_t heard_at, next_ping;
+    bool has_refused; /* the key, and has not answered since */
 } probe;
 
 struct somstream_route {
-    char state_id[ID_SIZE]; /* Of the first daemon that was found to be active. Empty until then. */
+    char state_id[ID_SIZE]; /* Of the state that is followed. Empty until a daemon is found to be active. */
     int64_t search_at;      /* When this call's search begins. 0 between calls. */
     size_t count;
     probe probes[];
@@ -81,12 +83,28 @@ static void note_answer(probe *daemon, msgpack_object reply, int64_t now) {
     /* Daemons that name no state share none. */
     if (!daemon->state_id[0]) snprintf(daemon->state_id, ID_SIZE, "%p", (void *)daemon);
     daemon->heard_at = now;
+    daemon->has_refused = false;
+}
+
+/* As `somstream_line_tend`, but a refusal is no fault, since a new key reaches one daemon before the other. */
+static int tend(somstream_link *link, somstream_line *line) {
+    const somstream_fault fault = link->fault;
+    int status = somstream_line_tend(link, line);
+    if (status >= 0 || strcmp(link->fault.code, "forbidden")) return status;
+    link->fault = fault;
+    return REFUSED;
 }
 
 static int ask(somstream_link *link, probe *daemon, int64_t now) {
-    int status = somstream_line_tend(link, &daemon->line);
-    if (status) *daemon = (probe){.line = daemon->line};
+    if (!daemon->line.channel.socket && now < daemon->next_ping) return 0;
+    int status = tend(link, &daemon->line);
+    if (status) *daemon = (probe){.line = daemon->line, .has_refused = daemon->has_refused};
     if (status < 0) return -1;
+    if (status == REFUSED) {
+        daemon->has_refused = true;
+        daemon->next_ping = now + PING_PATIENCE_MS;
+        return 0;
+    }
     void *socket = daemon->line.channel.socket;
     if (now >= daemon->next_ping && zmq_send(socket, PING, sizeof PING - 1, ZMQ_DONTWAIT) >= 0)
         daemon->next_ping = now + PING_PATIENCE_MS;
@@ -97,14 +115,30 @@ static int ask(somstream_link *link, probe *daemon, int64_t now) {
     return 0;
 }
 
+static int ask_all(somstream_link *link, int64_t now) {
+    somstream_route *route = link->route;
+    const char *state_id = route->probes[0].state_id;
+    size_t refusals = 0, alike = 0;
+    for (probe *each = route->probes; each < route->probes + route->count; each++) {
+        if (ask(link, each, now)) return -1;
+        refusals += each->has_refused;
+        alike += each->state[0] && !strcmp(each->state_id, state_id);
+    }
+    if (refusals == route->count)
+        return somstream_link_fail(link, "forbidden", "every daemon refused the connection; check the keys");
+    /* Another state than the one followed so far passes only if every daemon now serves it. */
+    if (route->state_id[0] && alike == route->count) memcpy(route->state_id, state_id, ID_SIZE);
+    return 0;
+}
+
 static int search(somstream_link *link, int64_t now) {
+    if (ask_all(link, now)) return -1;
     somstream_route *route = link->route;
     const char *state_id = route->state_id, *known = link->line.endpoint;
     const bool was_found = state_id[0], is_open = link->line.channel.socket;
     probe *ready = NULL, *stranger = NULL;
     size_t heard = 0;
     for (probe *each = route->probes; each < route->probes + route->count; each++) {
-        if (ask(link, each, now)) return -1;
         if (!each->state[0]) continue;
         heard++;
         if (!state_id[0]) {
@@ -140,10 +174,10 @@ static int search(somstream_link *link, int64_t now) {
 int somstream_route_tend(somstream_link *link) {
     somstream_route *route = link->route;
     int64_t now = somstream_now_ms();
-    int status = link->line.channel.socket ? somstream_line_tend(link, &link->line) : 0;
+    int status = link->line.channel.socket ? tend(link, &link->line) : 0;
     if (status) {
         somstream_line_hang_up(&link->line); /* Whatever listens there next may be another daemon. */
-        return status;
+        return status < 0 ? -1 : 1;
     }
     if (!route->search_at) route->search_at = now + round_ms(link);
     if (!link->line.channel.socket && route->search_at > now) route->search_at = now;
@@ -158,9 +192,10 @@ void somstream_route_note_vacancy(somstream_link *link) {
     for (const probe *each = route->probes; each < route->probes + route->count; each++) {
         if (is_ready(each, now)) return;
         bool has_told = each->state[0] && strcmp(each->state, "ready");
+        const char *silence = each->has_refused ? "refused the connection" : "did not answer";
         size_t used = strlen(reasons);
         snprintf(reasons + used, sizeof reasons - used, "%s%s %s%s", used ? ", and " : "", each->line.endpoint,
-                 has_told ? "is " : "did not answer", has_told ? each->state : "");
+                 has_told ? "is " : silence, has_told ? each->state : "");
     }
     somstream_link_fail(link, "unavailable", "no daemon is active: %s", reasons);
 }

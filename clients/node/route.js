@@ -10,12 +10,12 @@ import { refusedBy, SomstreamError } from "./errors.js";
 export const SEARCH_TICK = 10;
 const ROUND = 300; // before a call starts a search, and then for every daemon to answer
 const FRESH = 600; // for which a daemon's "ready" is believed
-const PING_PATIENCE = 2000;
+const PING_PATIENCE = 2000; // before a daemon that is silent, or has refused the key, is asked again
 
 /**
  * @typedef {import("./link.js").Link} Link
  * @typedef {{endpoint: string, link: Link, state: string, stateId: string, at: number}} Answer
- * @typedef {{began: number, heard: Map<string, Answer>, fault?: unknown}} Search
+ * @typedef {{began: number, heard: Map<string, Answer>, refusing: Set<string>, fault?: unknown}} Search
  */
 
 /** Those that are joined by commas. The path of a lone ipc:// endpoint may have its own. @param {string} given */
@@ -75,6 +75,7 @@ export class Route {
     const search = this.#search;
     if (!search || answers(search).some(isReady)) return;
     const reasons = [...this.#links.keys()].map((endpoint) => {
+      if (search.refusing.has(endpoint)) return `${endpoint} refused the connection`;
       const answer = search.heard.get(endpoint);
       return `${endpoint} ${answer?.link.isOpen && answer.state !== "ready" ? `is ${answer.state}` : "did not answer"}`;
     });
@@ -96,7 +97,7 @@ export class Route {
     this.#waiting.add(request);
     if (this.#search || this.#closed) return;
     /** @type {Search} */
-    const search = (this.#search = { began: performance.now(), heard: new Map() });
+    const search = (this.#search = { began: performance.now(), heard: new Map(), refusing: new Set() });
     for (const endpoint of this.#links.keys()) {
       this.#keepAsking(endpoint, search).catch((error) => {
         search.fault ??= error;
@@ -124,16 +125,23 @@ export class Route {
         // Daemons that name no state share none.
         const stateId = reply.state_id ?? endpoint;
         search.heard.set(endpoint, { endpoint, link, state: reply.state ?? "ready", stateId, at: performance.now() });
+        search.refusing.delete(endpoint);
         this.#choose(search);
       }
       await sleep(wentOut ? this.#round / 2 : SEARCH_TICK, undefined, { ref: false });
-      if (link.wasRefused && !isOver()) throw refusedBy(endpoint);
+      if (!link.wasRefused || isOver()) continue;
+      // A new key reaches one daemon before the other.
+      if (search.refusing.add(endpoint).size === this.#links.size) throw refusedBy([...this.#links.keys()].join(","));
+      await sleep(PING_PATIENCE, undefined, { ref: false });
     }
   }
 
   /** @param {Search} search */
   #choose(search) {
     const [found, heard] = [this.#found, answers(search)];
+    // Another state than the one followed so far passes only if every daemon now serves it.
+    const isUnanimous = heard.length === this.#links.size && heard.every((each) => each.stateId === heard[0].stateId);
+    if (found && isUnanimous) found.stateId = heard[0].stateId;
     const ready = heard.filter((each) => isReady(each) && (!found || each.stateId === found.stateId));
     if (ready.some((each) => each.link === found?.link)) return;
     // Only to replace a link that is gone is there no need to hear them all.
