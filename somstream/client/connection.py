@@ -156,7 +156,11 @@ class Connection:
     def _check(self, link: Link, exchange: Exchange) -> None:
         """With no reply in hand: give up, reconnect, or go on waiting."""
         now, route = uptime(), self._route
-        cut = link.was_cut()
+        try:
+            cut = link.was_cut()
+        except Forbidden:
+            if not (cut := self._has_several):  # Otherwise the search tells whether all refuse.
+                raise
         route.reached |= link.reached
         if self._has_several and now - exchange.progress_at > _SEARCH_AFTER:
             self._searching().step()

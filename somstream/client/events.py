@@ -1,6 +1,7 @@
 """A daemon's events: new versions, incidents, states, drift, and the replies to ingested requests."""
 
 import math
+from contextlib import suppress
 from typing import Any, Self
 
 import msgpack
@@ -13,7 +14,7 @@ from somstream.client.route import Route, Search
 from somstream.client.session import Session
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.clock import uptime
-from somstream.protocol.errors import NotReady, Unavailable
+from somstream.protocol.errors import Conflict, Forbidden, NotReady, Unavailable
 
 _ANY_HOST = ("tcp://0.0.0.0", "tcp://*", "tcp://[::]")
 _WAIT_FOR_ALL = 1.0  # seconds, after which a subscription begins with the daemons that it has reached
@@ -50,7 +51,7 @@ class _BaseEvents:
 
     def __init__(self, route: Route, endpoints: list[str], model: str | None, follows: bool) -> None:
         """If it `follows`, it asks the route's other daemons for their sockets."""
-        self._keys, self._topic = route.keys, f"{model}/" if model else ""
+        self._route, self._keys, self._topic = route, route.keys, f"{model}/" if model else ""
         self._links = {endpoint: Link(endpoint, self._keys, self._topic) for endpoint in endpoints}
         self._link = self._links[endpoints[0]]
         """The one that last brought an event, which is the one to wait on."""
@@ -84,12 +85,21 @@ class _BaseEvents:
 
     def _look_around(self) -> None:
         if self._search:
-            self._search.step()
+            with suppress(Conflict):  # A subscriber outlasts that, as it does any outage.
+                self._search.step()
             for requests, heard in self._search.heard.items():
-                if heard.events and (endpoint := _reachable(heard.events, requests)) not in self._links:
+                endpoint = heard.events and _reachable(heard.events, requests)
+                if endpoint and endpoint not in self._links and self._route.follows(heard.state_id):
                     self._links[endpoint] = Link(endpoint, self._keys, self._topic)
-        for link in self._links.values():
-            link.was_cut()
+        for endpoint, link in list(self._links.items()):
+            try:
+                link.was_cut()
+            except Forbidden:
+                if not self._search:  # Otherwise the search tells whether all refuse.
+                    raise
+                self._links[endpoint] = self._link = Link(endpoint, self._keys, self._topic)
+                link.close()
+                continue
             if link.socket.poll(0):  # Polling also makes the socket pass its subscription on.
                 self._link = link
 

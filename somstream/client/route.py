@@ -78,6 +78,8 @@ class Search:
             if not self.has_gone_round():
                 return None
             self._require_one_state()
+            if route.found and len(self.heard) < len(route.endpoints):
+                return None  # Another state than the one so far is followed only once every daemon serves it.
             news = self.heard
         else:
             news = {endpoint: heard for endpoint, heard in news.items() if route.follows(heard.state_id)}
@@ -92,10 +94,7 @@ class Search:
         return len(self.heard) == len(self._route.endpoints) or uptime() >= self._first_round_ends
 
     def _require_one_state(self) -> None:
-        """Another state than the one followed so far passes only if every daemon now serves it."""
         route, states = self._route, [heard.state_id for heard in self.heard.values()]
-        if route.found and len(states) < len(route.endpoints):
-            states.append(route.found[1])
         if len(set(states)) > 1 or states.count(None) > 1:
             raise Conflict(
                 f"the daemons at {route.endpoint} serve different states; give several endpoints only for "
@@ -136,13 +135,18 @@ class Search:
     def silence(self, seconds: float) -> str:
         """Why no daemon serves."""
         reasons = (
-            f"the daemon at {endpoint} is {heard.state}"
-            if (heard := self.heard.get(endpoint)) and heard.state != "ready"
-            else link.silence(seconds)
+            self._how_is(endpoint) or link.silence(seconds)
             for endpoint, link in self._links.items()
             if endpoint not in self._refusals
         )
         return f"no daemon is active: {', and '.join([*reasons, *self._refusals.values()])}"
+
+    def _how_is(self, endpoint: str) -> str | None:
+        if (heard := self.heard.get(endpoint)) is None:
+            return None
+        if self._route.found and not self._route.follows(heard.state_id):
+            return f"the daemon at {endpoint} serves another state than before"
+        return None if heard.state == "ready" else f"the daemon at {endpoint} is {heard.state}"
 
     def close(self) -> None:
         for link in self._links.values():

@@ -4,7 +4,6 @@ import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 
 from somstream.daemon import systemd
@@ -125,9 +124,11 @@ class Phases:
 
     def _list_models(self) -> None:
         while self._can_read():
-            with suppress(Busy):
+            try:
                 return self._fleet.list_stored()
-            time.sleep(_PAUSE)
+            except Busy as error:
+                log.error("%s; trying again", error.message)
+            time.sleep(1)
         return None
 
     def _load_models(self) -> None:

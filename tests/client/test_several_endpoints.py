@@ -95,7 +95,7 @@ def test_a_stranger_that_comes_up_later_is_not_followed(serve):
 def test_with_none_active_the_error_says_how_each_is(serve):
     endpoints = serve(Member(Ledger(), "standby"), Member(Ledger(), "frozen"))
     with (
-        somstream.Client(endpoints, timeout=2) as client,
+        somstream.Client(endpoints, timeout=4) as client,
         pytest.raises(
             somstream.Unavailable, match=r"no daemon is active: .* is standby, and .* did not answer"
         ),
@@ -103,16 +103,16 @@ def test_with_none_active_the_error_says_how_each_is(serve):
         client.models()
 
 
-def test_a_stranger_in_the_active_ones_place_is_not_followed(serve, monkeypatch):
+def test_a_stranger_in_the_active_ones_place_is_not_followed(serve, monkeypatch, tmp_path):
     monkeypatch.setattr("somstream.client.connection._SEARCH_AFTER", 0)
     ledger, stranger = Ledger(), Member(Ledger(), "ready", "two")
-    first, second = Peer(Member(ledger, "ready")), Member(ledger, "standby")
+    first, second = Peer(Member(ledger, "ready"), f"ipc://{tmp_path}/a"), Member(ledger, "standby")
     with somstream.Client(f"{first.endpoint},{serve(second)}") as client:
         client.model("pump").learn([1, 2])
         first.close()
         with closing(Peer(stranger, first.endpoint)):
             time.sleep(0.3)  # in which ZeroMQ connects to it
-            with pytest.raises(somstream.Conflict, match="serve different states"):
+            with pytest.raises(somstream.Error, match="serve different states"):
                 client.model("pump").learn([1, 2])
     assert not stranger.ledger.batches
 

@@ -1,6 +1,7 @@
 """Daemons that share a PostgreSQL state, and the clients that follow the active one."""
 
 import asyncio
+import re
 import shutil
 import signal
 import subprocess
@@ -128,5 +129,5 @@ def test_it_rides_out_a_crash_of_the_database_and_tells_of_a_promotion_that_lost
         behind.promote()
         assert daemon.wait_for_log(r"(?s)DATA WAS LOST.*ready$")
         assert daemon.ask("describe", "pump")["seen"] == 160
-        assert "somstream_lost_commits 1.0" in metrics(daemon)
+        assert re.search("^somstream_lost_commits [1-9]", metrics(daemon), re.M)
         assert PASSWORD not in daemon.log

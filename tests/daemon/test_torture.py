@@ -134,6 +134,7 @@ def disturb_a_pair(daemons, followers, running, promote):
         else:
             for each in (victims := daemons if fault == "both" else [victim]):
                 each.kill()
+                assert "DATA WAS LOST" not in each.log
                 each.launch()
             for each in victims:
                 each.wait_until_started()

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from somstream import BadRequest, Busy, Conflict, Unavailable
 from somstream.cli import main
 from somstream.formats.numbers import POSTGRES_FORMAT
-from somstream.store import Location, Standing, StoreError, Update
+from somstream.store import Location, Standing, StoreError, Update, migrate
 from somstream.store.postgres import database as database_module
 from somstream.store.postgres import lease
 from tests.client.peers import eventually
@@ -86,7 +86,7 @@ def test_an_address_in_the_wrong_place_is_quoted_without_its_password(arguments)
 
 
 @pytest.mark.slow
-def test_a_former_primary_that_is_started_again_is_not_used():
+def test_a_former_primary_that_is_started_again_is_not_used(caplog):
     with closing(Postgres()) as former, closing(Postgres(former)) as promoted:
         database = former.new_database(promoted)
         former.wait_for_standbys()
@@ -100,6 +100,18 @@ def test_a_former_primary_that_is_started_again_is_not_used():
             assert store.load("a").position == 5
         with active(database) as store:
             assert (store.load("a").position, store.lost_commits) == (5, 0)
+            promoted.stop()
+            eventually(lambda: "is a former primary" in caplog.text)
+            promoted.start()
+            store.commit([Update("a", 6, record=b"after a restart")])
+            assert store.lost_commits == 0
+
+
+def test_a_state_whose_daemon_may_only_be_frozen_is_not_migrated(database, tmp_path):
+    Location(database).open().close()
+    tamper(database, "UPDATE lease SET holder = 'silent'")
+    with pytest.raises(Conflict, match="did not stop cleanly"):
+        migrate(Location(database), Location(tmp_path))
 
 
 def test_stores_that_start_at_once_make_one_state(database):
@@ -188,6 +200,7 @@ def test_commits_count_once_however_their_connections_are_cut(database, short_le
         while not cutting.done():
             records.append(b"%d" % len(records))
             store.commit([Update("a", len(records), record=records[-1])])
+        assert any(ended for ended, _ in cutting.result())
         loaded = []
 
         def is_loaded():

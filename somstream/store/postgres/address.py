@@ -43,6 +43,7 @@ SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') <> 'remote_apply';
 """
 _TIMELINE = "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8)"
+_SUPERSEDED = "is a former primary; if the state is to go back to it, restart the daemon"
 _FIND_SESSION = "SELECT 1 FROM pg_stat_activity WHERE pid = %s AND application_name = %s"
 
 
@@ -62,9 +63,8 @@ class Session(NamedTuple):
     @classmethod
     def of(cls, db: Connection, name: str) -> Self:
         info = db.info
-        return cls(
-            {"host": info.host, "hostaddr": info.hostaddr or None, "port": info.port}, info.backend_pid, name
-        )
+        [(pid,)] = db.execute("SELECT pg_backend_pid()")  # Behind a pooler, `info` has a made-up one.
+        return cls({"host": info.host, "hostaddr": info.hostaddr or None, "port": info.port}, pid, name)
 
 
 class Address:
@@ -77,6 +77,8 @@ class Address:
         # A password with an unescaped @ or / spills into these, and so does one after a mistyped ?.
         if {"@", "="} & {*hosts, *name} or ports.strip(",0123456789"):
             raise BadRequest(_MALFORMED)
+        self._timeline = ""
+        """The latest that any of its hosts has had."""
         places = zip(hosts.split(","), (ports + "," * hosts.count(",")).split(","), strict=False)
         self._shown = f"postgresql://{','.join(':'.join(filter(None, place)) for place in places)}/{name}"
 
@@ -88,21 +90,26 @@ class Address:
 
         A former primary may have been started again. The promoted server has a later timeline than that.
         """
-        with ExitStack() as opened:
-            found, causes = [], []
-            for host in conninfo_attempts(self._parts):
-                try:
-                    found.append(opened.enter_context(closing(self._connect(host, name))))
-                except psycopg.OperationalError as error:
-                    causes.append(cause_of(error))
-            if not found:
-                raise psycopg.OperationalError("; ".join(causes))
-            if len(found) > 1:
-                found.sort(key=lambda db: db.execute(_TIMELINE).fetchall())
-            opened.pop_all()
-        for other in found[:-1]:
-            other.close()
-        return found[-1]
+        hosts, causes = conninfo_attempts(self._parts), []
+        found: dict[str, Connection] = {}
+        for host in hosts:
+            try:
+                with ExitStack() as unless_chosen:
+                    db = unless_chosen.enter_context(closing(self._connect(host, name)))
+                    [(timeline,)] = db.execute(_TIMELINE) if len(hosts) > 1 else [("",)]
+                    if timeline < self._timeline:
+                        raise psycopg.OperationalError(f"{db.info.host}:{db.info.port} {_SUPERSEDED}")
+                    if found.setdefault(timeline, db) is db:
+                        unless_chosen.pop_all()
+            except psycopg.Error as error:
+                causes.append(cause_of(error))
+        if not found:
+            raise psycopg.OperationalError("; ".join(causes))
+        self._timeline = max(found)
+        chosen = found.pop(self._timeline)
+        for db in found.values():
+            db.close()
+        return chosen
 
     def connect_beside(self, session: Session) -> Connection:
         """To the very server that has that session, whatever a name or a proxy now leads to."""

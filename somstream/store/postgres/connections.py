@@ -28,7 +28,7 @@ class Connections:
         db = self._address.connect(self._name)
         with self._lock:
             self._all.add(db)
-            self._first = Session.of(db, self._name)
+        self._first = Session.of(db, self._name)
         return db
 
     def open(self) -> Connection:

@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.errors import NotNullViolation
 
-from somstream.protocol.errors import Busy
+from somstream.protocol.errors import Busy, Conflict
 from somstream.store.interface import Standing, Store, StoreError
 from somstream.store.postgres.address import Address, Connection, cause_of
 from somstream.store.postgres.lease import Lease
@@ -110,6 +110,11 @@ class PostgresStore(Store):
     def last_dump(self) -> Iterator[Dump]:
         with self._address.visit() as db:
             require_unused(db, self._address)
+            if not Sighting.read(db).is_handed_back:  # It may only be frozen, and go on learning here.
+                raise Conflict(
+                    f"the last daemon on {self} did not stop cleanly; make sure that it is gone, and then "
+                    "start and stop one there"
+                )
             yield _dump(db)
 
 
