@@ -183,6 +183,15 @@ class Model(ABC):
         with self._lock:
             return msgspec.structs.replace(self._mark, features=self.options.features)
 
+    def rewind(self, time: float, latest: float) -> None:
+        """Put the mark back to `time`, if it is still at `latest`. Rows from `time` on are then new again."""
+        time, latest = seconds_of(time), seconds_of(latest, "latest")
+        if not time < latest:
+            raise BadRequest(f"time is {time}, and must be before latest, {latest}")
+        with self._lock:
+            if self._mark.time == latest:
+                self._mark = TimeMark(time)
+
     def note_times(self, batch: Batch, arrived: float) -> None:
         """Move the mark on, for a checked batch that is being learned."""
         if batch.times is not None:

@@ -65,7 +65,7 @@ class Broker:
     def __init__(self, settings: BrokerSettings, topics: Topics) -> None:
         self._settings, self._topics = settings, topics
         self._client: QuickClient | None = None
-        self._descriptor = -1
+        self._descriptor, self._connections = -1, 0
         self.connected_since: float | None = None
         """By `time.monotonic`, while it is subscribed."""
         self._is_accepted = self._has_subscribed = self._has_session = self._has_left = False
@@ -266,7 +266,7 @@ class Broker:
         self, topic: str, payload: bytes, packet_id: int, is_resent: bool, is_retained: bool
     ) -> None:
         payload = payload[: MAX_PAYLOAD_BYTES + 1]
-        message = Message(topic, payload, packet_id, is_resent, is_retained, time.time())
+        message = Message(topic, payload, packet_id, is_resent, is_retained, time.time(), self._connections)
         if is_resent and (packet_id, topic, payload) in self._may_come_again:
             message.outcome = "repeated"
         elif is_retained and self._has_session:
@@ -308,6 +308,7 @@ class Broker:
         loop.remove_reader(self._descriptor)
         loop.remove_writer(self._descriptor)
         self._client = self.connected_since = None
+        self._connections += 1
         metrics.BROKER_CONNECTED.set(0)
         while self._in_flight:
             if (result := self._in_flight.popitem()[1]).tries < _MOST_TRIES:

@@ -58,6 +58,26 @@ class Joining:
     def is_open(self) -> bool:
         return self._held.open is not None
 
+    @property
+    def reached(self) -> float:
+        return max([self._held.closed, *self._held.latest.values()])
+
+    def start_of(self, time: float) -> float:
+        return self._joiner.start_of(time)
+
+    def is_ended_by(self, tag: str) -> bool:
+        """Whether a reading of another time ends the open sample. The first still waits for its tags."""
+        return self.is_open and (self._held.first is None or tag in self._held.open_tags)
+
+    def go_back(self, start: float, present: float) -> None:
+        """Go on with the sample at `start`, as the clock was put right. Readings up to `present` are old."""
+        held = self._held
+        held.closed = math.nextafter(start, -math.inf)
+        held.latest = {tag: min(latest, present) for tag, latest in held.latest.items()}
+        if held.first:
+            held.open, held.first = start, [(start, name, value) for _, name, value in held.first]
+        self._joiner.go_back(start)
+
     def admit(self, record: Record, tag: str, own_time: float) -> float | None:
         """The time under which a reading is joined, or None if it is refused. `own_time` may be NaN."""
         held = self._held

@@ -45,13 +45,44 @@ class JoiningMachine(Machine):
         for record in records:
             if id(record.message) not in used:
                 record.message.refuse("ignored")
-        if readings := self._readings(cells, values):
-            return await self._teach_and_hold(self.joining.add(readings))
-        return Taught({}, [])
+        if not self._future.matters(times, self._reached, records[0].message.arrival):
+            return await self._join(cells, values)
+        places = sorted(values)
+
+        async def join(run: slice, own: list[float]) -> Taught:
+            kept = (place for place, time in zip(places[run], own, strict=True) if time != math.inf)
+            return await self._join(cells, {place: values[place] for place in kept})
+
+        return await self._follow_clock(
+            [cells[place].record for place in places],
+            [cells[place].time for place in places],
+            join,
+            lambda row: self._join_anew(cells[places[row]]),
+        )
 
     async def close(self) -> Taught:
         """Have the open sample learned as it is."""
         return await self._teach_and_hold(self.joining.close())
+
+    @property
+    def _reached(self) -> float:
+        return max(self.target.latest, self.joining.reached)
+
+    def _start_of(self, time: float) -> float:
+        return self.joining.start_of(time)
+
+    async def _join(self, cells: list[_Cell], values: dict[int, Any]) -> Taught:
+        if readings := self._readings(cells, values):
+            return await self._teach_and_hold(self.joining.add(readings))
+        return Taught({}, [])
+
+    async def _join_anew(self, cell: _Cell) -> Taught:
+        """From the reading that puts the clock right."""
+        taught = await self.close() if self.joining.is_ended_by(cell.tag) else Taught({}, [])
+        await self._go_back(start := self._start_of(cell.time))
+        self.joining.go_back(start, self._future.present)
+        self._store.put(self.target.name, self.joining.held)
+        return taught
 
     def _note_first(self, cells: list[_Cell]) -> None:
         """A machine's first tags are those that come before any comes again."""

@@ -1,12 +1,15 @@
 """One machine's messages, from their cells to its model."""
 
+import asyncio
+import logging
 import math
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 import numpy as np
 from msgspec import Struct
 
 from somstream.mqtt.fields import Choice, Fields
+from somstream.mqtt.future import Future
 from somstream.mqtt.messages import Record
 from somstream.mqtt.payloads import BARE
 from somstream.mqtt.settings import Settings
@@ -15,6 +18,9 @@ from somstream.mqtt.target import Rows, Target, Taught
 from somstream.mqtt.times import Order, Times
 from somstream.protocol.arrays import Array, Floats
 from somstream.protocol.errors import UnknownModel
+from somstream.protocol.times import iso_text
+
+_log = logging.getLogger(__name__)
 
 
 class Known(Struct):
@@ -28,6 +34,7 @@ class Machine:
         self.target, self._settings, self._store = target, settings, store
         self._fields = Fields(target, settings, store.get(target.name, Choice))
         self._times, self._order = Times(settings.reading), Order()
+        self._future = Future(target.name, store)
         self._is_known = False
 
     async def take(self, records: list[Record]) -> Taught:
@@ -37,6 +44,52 @@ class Machine:
         if self._fields.choice is None:
             self._settle([name for name, cell in records[0].cells.items() if cell is not None])
         columns = self._columns(records, times)
+        if not self._future.matters(times, self._reached, records[0].message.arrival):
+            return await self._learn(records, times, columns)
+
+        def learn(run: slice, own: list[float]) -> Awaitable[Taught]:
+            return self._learn(records[run], np.array(own), {name: columns[name][run] for name in columns})
+
+        return await self._follow_clock(records, times.tolist(), learn, lambda row: self._go_back(times[row]))
+
+    @property
+    def _reached(self) -> float:
+        return self.target.latest
+
+    def _start_of(self, time: float) -> float:
+        """The time of the sample that a row belongs to."""
+        return time
+
+    async def _follow_clock(
+        self,
+        records: list[Record],
+        times: list[float],
+        learn: Callable[[slice, list[float]], Awaitable[Taught]],
+        go_back: Callable[[int], Awaitable[Taught]],
+    ) -> Taught:
+        """Have rows learned in runs, between which the clock may have been put right."""
+        taught, first = Taught({}, []), 0
+        while first < len(records):
+            record, time = records[first], times[first]
+            if math.isfinite(time) and self._future.is_put_right(
+                record, time, self._start_of(time), self._reached
+            ):
+                _log.info("%s: its clock is back from %s", self.target.name, iso_text(self._reached))
+                taught = taught.then(await go_back(first))
+            run = slice(first, first := self._future.note(records, times, first, self._reached))
+            await asyncio.sleep(0)  # So that one sync serves all machines of the round.
+            self._store.commit()
+            taught = taught.then(await learn(run, times[run]))
+        return taught
+
+    async def _go_back(self, start: float) -> Taught:
+        """After a crash in between, the row that puts the clock right comes again, and leads here again."""
+        self._future.leave(self._reached)
+        self._store.commit()
+        await self.target.rewind(math.nextafter(start, -math.inf))
+        return Taught({}, [])
+
+    async def _learn(self, records: list[Record], times: Floats, columns: dict[str, Array]) -> Taught:
         if not (kept := self._in_order(records, times.tolist())):
             return Taught({}, [])
         if len(kept) < len(records):

@@ -18,6 +18,8 @@ class Message(Struct, gc=False):
     """The broker may have sent it before, though that does not say whether it was learned."""
     is_retained: bool
     arrival: float
+    connection: int = 0
+    """How many came before the one that brought it."""
     feature: str | None = None
     """The one that its topic names."""
     outcome: Outcome = "taken"

@@ -1,4 +1,4 @@
-"""What the bridge keeps on its own disk, by model: held readings, and which results it has published."""
+"""What the bridge keeps on its own disk, by model: held readings, published results and future rows."""
 
 import sqlite3
 from pathlib import Path
@@ -24,6 +24,8 @@ class Store:
             self._database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                 "CREATE TABLE IF NOT EXISTS kept (model, type, value, PRIMARY KEY (model, type));"
+                "CREATE TABLE IF NOT EXISTS dated"
+                " (model, time, digest, is_left, PRIMARY KEY (model, time, digest)) WITHOUT ROWID;"
             )
             [(found,)] = self._database.execute("PRAGMA user_version")
             if found > _FORMAT:
@@ -34,7 +36,9 @@ class Store:
                 raise Conflict(
                     "another bridge is running with this broker and client id; stop it, or give --client-id"
                 ) from None
-            raise Damaged(f"{path}: {error}; without that file, only the open samples are lost") from None
+            raise Damaged(
+                f"{path}: {error}; without that file, only open samples and future rows' digests are lost"
+            ) from None
 
     def models(self) -> list[str]:
         return [model for (model,) in self._database.execute("SELECT DISTINCT model FROM kept")]
@@ -49,7 +53,24 @@ class Store:
         row = model, type(value).__name__, msgspec.msgpack.encode(value)
         self._database.execute("INSERT OR REPLACE INTO kept VALUES (?, ?, ?)", row)
 
+    def add_dated(self, model: str, rows: list[tuple[float, bytes]], outdated: float) -> None:
+        """The times and digests of rows that are dated in the future. Those before `outdated` are deleted."""
+        self._database.execute("DELETE FROM dated WHERE model = ? AND time < ?", (model, outdated))
+        self._database.executemany(
+            "INSERT OR IGNORE INTO dated VALUES (?, ?, ?, FALSE)", [(model, *row) for row in rows]
+        )
+
+    def leave_dated(self, model: str) -> None:
+        self._database.execute("UPDATE dated SET is_left = TRUE WHERE model = ? AND NOT is_left", (model,))
+
+    def is_left(self, model: str, time: float, digest: bytes) -> bool | None:
+        """Whether `leave_dated` has come after a row. None if it was never added."""
+        query = "SELECT is_left FROM dated WHERE model = ? AND time = ? AND digest = ?"
+        found = self._database.execute(query, (model, time, digest)).fetchone()
+        return bool(found[0]) if found else None
+
     def forget(self, model: str) -> None:
+        self._database.execute("DELETE FROM dated WHERE model = ?", (model,))
         self._database.execute("DELETE FROM kept WHERE model = ?", (model,))
 
     def commit(self) -> None:

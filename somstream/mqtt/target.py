@@ -40,6 +40,11 @@ class Taught(NamedTuple):
     answers: list[tuple[str, dict[str, Any]]]
     """Each `code` or `label` that is to be published, with its fields."""
 
+    def then(self, later: "Taught") -> "Taught":
+        """Both in one. The refusals are only numbered, as the rows are those of two batches."""
+        faults = [*self.refused.values(), *later.refused.values()]
+        return Taught(dict(enumerate(faults)), self.answers + later.answers)
+
 
 class Target:
     def __init__(self, client: AsyncClient, name: str, settings: Settings) -> None:
@@ -69,6 +74,12 @@ class Target:
     async def mark(self) -> float:
         found = (await patiently(self.remote.mark)).time
         return -math.inf if found is None else found
+
+    async def rewind(self, time: float) -> None:
+        """Have the rows after `time` count as new."""
+        if time < self.latest:
+            await patiently(lambda: self.remote.rewind(time, self.latest))
+            self.latest = await self.mark()
 
     async def teach(self, rows: Rows, types: Mapping[str, str], missing: Mapping[str, list[float]]) -> Taught:
         """`types` and `missing` are what the messages have shown, by feature."""

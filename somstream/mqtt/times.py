@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from somstream.files.columns.clock import UNITS, Clock, find_clock, unix_unit
-from somstream.files.columns.time_formats import DAY
 from somstream.files.tables.choice.flags import TableOptions
 from somstream.files.tables.rows import time_fault
 from somstream.mqtt.fields import is_named
 from somstream.mqtt.messages import Record
 from somstream.protocol.arrays import Floats
 from somstream.protocol.errors import BadRequest
-from somstream.protocol.times import MAX_JUMP, iso_text, jumps_ahead, seconds_of
+from somstream.protocol.times import MAX_JUMP, are_believable, iso_text, jumps_ahead, seconds_of
 
 _USUAL_KEYS = "time timestamp ts Time Timestamp timeStamp TimeStamp TIME TIMESTAMP TS".split()  # noqa: SIM905
 """`Ts` is more often a temperature."""
@@ -127,7 +126,7 @@ class Order:
         return False
 
     def _clock_fault(self, time: float, latest: float, now: float, tag: str) -> str | None:
-        if time > now + DAY:
+        if not are_believable(time, now):
             return "is over a day ahead; set the clock, or give --ignore for its field"
         # One wrong time would make all rows late until it has come. A second shows that the clock was set.
         if jumps_ahead(time, latest, now) and tag not in self._has_jumped:

@@ -218,6 +218,13 @@ class Rollback(Control):
     version: str
 
 
+class Rewind(Control):
+    """Put the mark back to `time`, if it is still at `latest`. Rows from `time` on are then new again."""
+
+    time: float
+    latest: float
+
+
 class Relabel(Control):
     old: Any
     new: Any
@@ -324,6 +331,7 @@ OPS = {
         Op(Versions, Role.READ, list[VersionInfo], "versions", read_only=True),
         Op(Describe, Role.READ, Description, read_only=True),
         Op(Mark, Role.READ, TimeMark, "mark", read_only=True),
+        Op(Rewind, Role.WRITE),
         Op(Publish, Role.WRITE, str, "version"),
         Op(Pin, Role.ADMIN),
         Op(Rollback, Role.ADMIN),

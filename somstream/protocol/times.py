@@ -100,14 +100,19 @@ def seconds_of(time: Any, where: str = "time") -> float:
     return float(time)
 
 
-def are_believable(times: Floats, now: float) -> Array:
-    """Which times are dates, and at most a day ahead."""
+def are_believable(times: Floats | float, now: float) -> Any:
+    """Which times are dates, and at most a day ahead. For one time, it is a bool."""
     return (times >= _EARLIEST) & (times <= now + _DAY)
 
 
 def jumps_ahead(time: float, latest: float, now: float) -> bool:
     """Whether a row is in the future, and neither near the last one nor of a clock that is always ahead."""
     return -math.inf < latest <= now + MAX_JUMP and time > max(latest, now) + MAX_JUMP
+
+
+def was_put_right(time: float, latest: float, now: float) -> bool:
+    """Whether a row is back in the present, from a future that would make rows late for up to a day."""
+    return time >= now - MAX_JUMP and jumps_ahead(latest, time, now)
 
 
 class TimeMark(Struct):

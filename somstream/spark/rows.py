@@ -15,7 +15,7 @@ from somstream.protocol.batch import Batch
 from somstream.protocol.errors import BadRequest, TooLarge
 from somstream.protocol.labels import as_name
 from somstream.protocol.samples import Level, Samples
-from somstream.protocol.times import MAX_JUMP, are_believable, iso_text, jumps_ahead
+from somstream.protocol.times import MAX_JUMP, are_believable, iso_text, jumps_ahead, was_put_right
 
 Outcome = Literal["late", "repeated", "bad"]
 OUTCOMES = get_args(Outcome)
@@ -62,16 +62,12 @@ class Clock(Struct):
         batch = skipped.take(batch, np.isnan(_times(batch)), "bad", "the time is null")
         batch = skipped.take(batch, ~are_believable(_times(batch), now), "bad", wrong)
         batch = skipped.take(batch, _times(batch) < _YEAR_2, "bad", "the time is {time}, so it was never set")
-        if batch.count and self._was_put_right(_times(batch).max(), now):
+        if batch.count and was_put_right(_times(batch).max(), self.latest, now):
             self.latest, self.lead = -np.inf, 0.0
         if (is_late := _times(batch) < self.latest).any():
             late = f"the time is {{time}}, and the model is at {_shown(self.latest)}"
             batch = skipped.take(batch, is_late, "late", late)
         return self._without_jump(_in_order(batch), now, skipped)
-
-    def _was_put_right(self, newest: float, now: float) -> bool:
-        """Whether it is back in the present, from a future that would make its rows late for up to a day."""
-        return newest >= now - MAX_JUMP and jumps_ahead(self.latest, newest, now)
 
     def _without_jump(self, batch: Batch, now: float, skipped: Skipped) -> Batch:
         """One wrong time would make all rows late until it has come.

@@ -38,6 +38,21 @@ def test_control_ops_survive_a_crash_and_are_safe_to_retry(start_daemon):
         assert code_of(daemon.request(op="codebook", model=kind, version=pruned[kind])) == "unknown_version"
 
 
+def test_a_rewind_lasts_and_is_safe_to_repeat(start_daemon):
+    daemon = start_daemon()
+    daemon.ask("create", "m", kind="som")
+    rows = {"x": [[1.0], [2.0], [3.0]], "only_new": True}
+    daemon.ask("learn", "m", time=[10, 20, 900], **rows)
+    daemon.ask("rewind", "m", time=30, latest=900)
+    daemon.kill()
+    daemon.start()
+    assert daemon.ask("learn", "m", time=[20, 30, 40], **rows)["skipped"] == 1
+    daemon.ask("rewind", "m", time=30, latest=900)
+    for time in (40, 50, float("nan"), float("-inf")):
+        assert code_of(daemon.request(op="rewind", model="m", time=time, latest=40)) == "bad_request"
+    assert daemon.ask("learn", "m", time=[20, 30, 40], **rows)["skipped"] == 3
+
+
 def test_a_backup_restores_and_a_moved_model_loses_and_repeats_nothing(start_daemon, tmp_path):
     source = start_daemon()
     trained(source, "kept", "lvq")

@@ -62,6 +62,11 @@ def mark(durable: DurableModel, request: ops.Mark) -> TimeMark:
     return durable.model.mark()
 
 
+@handles(ops.Rewind)
+def rewind(durable: DurableModel, request: ops.Rewind) -> None:
+    durable.writable().rewind(request.time, request.latest)
+
+
 @handles(ops.Incidents)
 def incidents(durable: DurableModel, request: ops.Incidents) -> list[Incident]:
     return durable.model.incidents(request.since)

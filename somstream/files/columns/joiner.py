@@ -83,6 +83,12 @@ class Joiner:
             samples / _TICKS, [self._follow(tag, none, none, samples) for tag in range(len(self._slots))]
         )
 
+    def go_back(self, start: float) -> None:
+        """Move all readings to before the sample at `start`, so the tags keep their values. None is open."""
+        last = max((slots[-1] for slots in self._slots if len(slots)), default=0.0)
+        shift = max(last + self._width - round(start * _TICKS), 0)
+        self._slots = [slots - shift for slots in self._slots]
+
     @property
     def expects_more(self) -> bool:
         """Whether the tags' habits say that the open sample has not had all its readings."""
