@@ -4,20 +4,27 @@ VENV = .venv
 UV = .venv-uv/bin/uv
 
 .PHONY: demo test test-slow test-newest test-lowest lint bench
+.SECONDARY:
 
 demo: .venv-demo/installed
 	.venv-demo/bin/somstream demo $(ARGS)
 
-test: $(VENV)/installed
-	$(VENV)/bin/python -c "from somstream.models import warm_up; warm_up()"
+test: compile$(VENV)
 	$(VENV)/bin/pytest --numprocesses auto --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: .venv/installed-slow
 	.venv/bin/pytest --numprocesses auto --maxschedchunk 1 -m slow $(ARGS)
 
-# The C and Node clients and the pages' scripts do not depend on Python's versions.
+# Once, and not in each process of the tests.
+compile%: %/installed
+	$*/bin/python -c "from somstream.models import warm_up; warm_up()"
+
+# The C and Node clients, the pages' scripts and the recipes do not depend on the versions of Python or its
+# libraries. The docs' examples and the long streams take minutes, and repeat calls that other tests make.
+RUN_ONCE = clients pages deploy test_docs.py examples models/test_som_streams.py
+test-newest: RUN_ONCE += models/monitor/test_following.py models/monitor/test_states.py
 test-newest test-lowest: test-%:
-	$(MAKE) test VENV=.venv-$* ARGS="--ignore tests/clients --ignore tests/pages $(ARGS)"
+	$(MAKE) test VENV=.venv-$* ARGS="$(RUN_ONCE:%=--ignore tests/%) $(ARGS)"
 
 lint: .venv/installed
 	.venv/bin/ruff check
