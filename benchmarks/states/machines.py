@@ -148,3 +148,33 @@ NO_STATES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "a daily cycle": _waves(1440),
     "a wind turbine": _turbine,
 }
+
+
+def _long_silence(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    x[3000:7000, 0] = np.nan
+    return x
+
+
+def _bursts(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    x[np.repeat(random.random((len(x) // 100, x.shape[1])) < 0.15, 100, 0)] = np.nan
+    return x
+
+
+def _silent_between(low: float, high: float) -> Callable[[np.ndarray, np.random.Generator], np.ndarray]:
+    """The second sensor is silent while the first lies between these quantiles."""
+
+    def silence(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        least, most = np.quantile(x[:, 0], [low, high])
+        x[(x[:, 0] >= least) & (x[:, 0] < most), 1] = np.nan
+        return x
+
+    return silence
+
+
+SILENCES: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] = {
+    "long": _long_silence,
+    "bursts": _bursts,
+    "low": _silent_between(0, 0.3),
+    "middle": _silent_between(0.3, 0.7),
+}
+"""Each takes readings out of a stream, in place."""

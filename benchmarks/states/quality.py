@@ -6,7 +6,7 @@ learns a recording once, with no labels, and publishes. Its scan of the same row
 
 import argparse
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from benchmarks.states import machines
 from benchmarks.states.speed import states as costs
 
 Recording = tuple[np.ndarray, np.ndarray]
-_VERSIONS, _LATE_STEP, _PART = 4, 50, 9000
+_VERSIONS, _LATE_STEP, _PART, _SILENCED_ROWS = 4, 50, 9000, 10_000
 
 
 class Outcome(NamedTuple):
@@ -100,6 +100,15 @@ def _without_states(seeds: range) -> Iterator[str]:
         yield f"{name}: one state throughout in {always} of {len(seeds)} runs, and at the end in {at_last}"
 
 
+def _with_silences(seeds: range) -> Iterator[str]:
+    for name, silence in machines.SILENCES.items():
+        most = []
+        for make, seed in product(machines.NO_STATES.values(), seeds):
+            random = np.random.default_rng(seed)
+            most.append(max(_most_states(silence(make(random, _SILENCED_ROWS), random))))
+        yield f"the same, with silence ({name}): one state throughout in {most.count(1)} of {len(most)} runs"
+
+
 def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
     """The rows of the last state that a model learns before most of them have an id that is new."""
     model, is_late = somstream.SOM(), truth == truth.max()
@@ -140,7 +149,7 @@ def main() -> None:
         "| recording | Rand | worst | states | switches | ids kept | k-means | mixture |\n" + "|---" * 8 + "|"
     )
     real, simulated = _real(arguments.data, seeds), _simulated(seeds, arguments.detail)
-    for line in chain(real, simulated, _without_states(seeds), _late(seeds)):
+    for line in chain(real, simulated, _without_states(seeds), _with_silences(seeds), _late(seeds)):
         print(line, flush=True)
     for row in costs(arguments.data) if arguments.costs else ():
         print(row, row.shortfall or "", flush=True)

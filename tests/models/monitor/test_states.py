@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import somstream
-from benchmarks.states.machines import HARD_MACHINES, MACHINES, NO_STATES, Machine, run
+from benchmarks.states.machines import HARD_MACHINES, MACHINES, NO_STATES, SILENCES, Machine, run
 from benchmarks.states.quality import rows_until_found
 from somstream.models import from_bytes
 from somstream.protocol.incidents import Scanned
@@ -405,6 +405,32 @@ def test_a_spell_of_gaps_is_no_state(name, columns, share):
     for part in np.split(x, 10):
         model.learn(part)
         assert ids(model) == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "silence"),
+    [
+        ("a trend", 102, "long"),
+        ("a random walk", 100, "bursts"),
+        ("a daily cycle", 101, "low"),
+        ("a wind turbine", 100, "middle"),
+        ("a quick cycle", 102, "middle"),
+    ],
+)
+def test_a_continuum_is_not_cut_where_a_sensor_is_silent(name, seed, silence):
+    x = SILENCES[silence](NO_STATES[name](random := np.random.default_rng(seed), 10_000), random)
+    model = somstream.SOM(shape=(2, 2))
+    for part in np.split(x, 40):
+        model.learn(part)
+        assert ids(model) == [1]
+
+
+def test_states_are_found_though_their_only_sensor_is_silent_at_each_switch():
+    x, truth = run(Machine(2, 1, idle_sensors=2), 0, 10_000)
+    for switch in np.flatnonzero(np.diff(truth)):
+        x[switch - 4 : switch + 36, 0] = np.nan
+    model, is_read = learned(x), ~np.isnan(x[:, 0])
+    assert ids(model) == [1, 2] and agreement(model.scan(x[is_read]).state, truth[is_read]) > 0.97
 
 
 def test_states_outlast_the_silence_of_the_only_sensor_that_tells_them_apart():

@@ -12,8 +12,7 @@ from somstream.protocol.arrays import Array, Floats, Integers
 
 _COMPARED = 128  # slices of any kind, and as many that lack a column, with which all are compared
 _EDGE, _WHOLE = 0.5, 0.9  # of a column's usual share
-_SELDOM, _SELDOM_AT_SWITCHES = 0.25, 0.5  # of the share in the group that has most
-_NEAR_SWITCH = 2  # slices
+_SELDOM = 0.25  # of the share in the group that has most
 _AS_MANY = 0.6  # of the readings
 
 
@@ -91,25 +90,36 @@ def _sources(apart: Array, givers: int) -> Integers:
 
 def read_within(own: Floats, shares: Array) -> Array:
     """[group, column]: whether the sensor reads in it. `own` is [group, slice]."""
-    return _are_read(own, own, shares, _SELDOM)
+    filled = own @ shares.max(1, keepdims=True)  # Rows with no values count for nothing.
+    readings = own @ shares
+    return np.asarray(readings >= _SELDOM * (readings / np.maximum(filled, 1e-9)).max(0) * filled)
 
 
-def read_at_switches(own: Floats, shares: Array) -> Array:
-    """[group, other, column]: whether the sensor reads in it, next to the other. True if they never meet."""
-    spans = np.lib.stride_tricks.sliding_window_view(
-        np.pad(own, [(0, 0), (_NEAR_SWITCH, _NEAR_SWITCH)]), own.shape[1], 1
+def read_at_switches(own: Floats, shares: Array) -> Floats:
+    """[group, other, column]: how fully the sensor reads through their switches. 1 if they never meet."""
+    at = np.flatnonzero(np.diff(own.argmax(0)))
+    around = shares.take(at[:, None] + np.arange(-1, 3), 0, mode="clip")
+    fullness = around[:, 1:3].mean(1) / np.maximum(_usual(shares), 1e-9)
+    missed = np.maximum((around == 0).any(1), 1 - fullness)
+    ways = own[:, None, at] * own[:, at + 1]
+    ways = ways + ways.swapaxes(0, 1)
+    return np.asarray(1 - ways @ missed / np.maximum(ways.sum(2, keepdims=True), 1))
+
+
+def seen_switching(both: Floats, kept: Integers, readings: Floats) -> tuple[int, float]:
+    """The switches between two groups, and the readings at them over those that are usual.
+
+    `both` is [2, kept slice], and `readings` is [slice]. A switch across slices that were not kept has none.
+    """
+    at = np.flatnonzero((both[:, 1:] * both[::-1, :-1]).any(0))
+    before, after = kept[at], kept[at + 1]
+    usual = (both @ readings[kept] / both.sum(1)).max()
+    return len(at), (after - before == 1) @ (readings[before] + readings[after]) / (
+        2 * usual * max(len(at), 1)
     )
-    return _are_read(own[:, None] * spans.max(1), own, shares, _SELDOM_AT_SWITCHES)
 
 
 def read_as_often(own: Floats, shares: Array) -> Array:
     """[group, group]: whether they have about as many readings, in the slices and columns that have any."""
     rates = own @ shares.sum(1) / np.maximum(own @ np.count_nonzero(shares, 1), 1)
     return np.asarray(np.minimum(rates, rates[:, None]) >= _AS_MANY * np.maximum(rates, rates[:, None]))
-
-
-def _are_read(some: Floats, own: Floats, shares: Array, least: float) -> Array:
-    """[..., column], for `some` slices, which are [..., slice]. Rows with no values count for nothing."""
-    filled = shares.max(1, keepdims=True)
-    most = (own @ shares / np.maximum(own @ filled, 1e-9)).max(0)
-    return np.asarray(some @ shares >= least * most * (some @ filled))

@@ -7,6 +7,7 @@ through noise, a trend or a cycle does neither.
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,9 +31,12 @@ _MIN_MOVE = 0.3  # deviations
 _MOST_BETWEEN = 0.35  # A continuum has 1.
 _MIN_APART, _FAR = 3.0, 6.0  # deviations. Luck seldom puts groups further apart than _FAR.
 _HALVES_APART = 2.5  # deviations. The halves of a continuum are further apart.
-_SMALL_SHARE = 0.5  # of the way between them, that a switch covers at once
-_MOSTLY_READ = 0.75  # of the squared distance between two groups, from which gaps do not matter
+_WELL_READ = 0.9  # of what tells two groups apart, from which gaps do not matter
+_MOSTLY_READ = 0.75  # of the same, for a slice to count
+_MIN_UNSEEN = 3  # switches, if they fall in silences
 _MOST_DOUBTED = 12  # pairs, the nearest first, since each takes a measuring of its own
+
+_Clarity = Callable[[Floats, Integers | slice, Floats, Floats], Floats]
 
 
 def patience_for(size: int) -> float:
@@ -57,8 +61,9 @@ def find_levels(view: View, known: Integers, has_levels: bool) -> Grouping | Non
         if len(own := groups.members(path, least)) < count:
             continue
         emptiness = _emptiness(distances, _apart(centers), own, path)
-        clarity = partial(_clarity, emptiness, own, path, known, view.size, has_levels)
-        if pair := groups.least_distinct(clarity(places, centers)) or _parted_by_gaps(view, own, clarity):
+        clarity = partial(_clarity, emptiness, known, view.size, has_levels)
+        pair = groups.least_distinct(clarity(own, slice(None), places, centers))
+        if pair := pair or _parted_by_gaps(view, own, clarity, has_levels):
             own = groups.joined(own, *pair)
             continue
         # One shape for all puts each border halfway, and not just outside the quieter state.
@@ -99,11 +104,16 @@ def _measure(means: Floats, blur: Floats, own: Floats) -> tuple[Floats, Floats, 
 
     Also their squared distances, as [group, slice].
     """
-    centers, sizes = groups.averaged(own, means), own.sum(1)
-    within = (means.T * own.sum(0)) @ means - (centers.T * sizes) @ centers
-    shape = groups.whitening(within / sizes.sum() + blur)
+    centers, shape = _centers_and_shape(means, blur, own)
     places, centers = means @ shape, centers @ shape
     return places, centers, _squared_distances(centers, places)
+
+
+def _centers_and_shape(means: Floats, blur: Floats, own: Floats) -> tuple[Floats, Floats]:
+    """The shape turns an offset into deviations within a group."""
+    centers, sizes = groups.averaged(own, means), own.sum(1)
+    within = (means.T * own.sum(0)) @ means - (centers.T * sizes) @ centers
+    return centers, groups.whitening(within / sizes.sum() + blur)
 
 
 def _apart(centers: Floats) -> Floats:
@@ -111,50 +121,79 @@ def _apart(centers: Floats) -> Floats:
     return np.asarray(np.linalg.norm(centers[:, None] - centers, axis=2) + 1e-9)
 
 
-def _parted_by_gaps(
-    view: View, own: Floats, clarity: Callable[[Floats, Floats], Floats]
-) -> tuple[int, int] | None:
-    """Two groups that are distinct only by values that were filled in, if there are any."""
+class _Evidence(NamedTuple):
+    """What the readings of some sensors say of two groups."""
+
+    clarity: float = 0
+    apart: float = 0
+    is_partway: bool = False
+    """Whether a switch covers only some of the way, as along a continuum."""
+    switches: int = 0
+    seen: float = 0
+    """As `gaps.seen_switching` gives it."""
+
+
+def _parted_by_gaps(view: View, own: Floats, clarity: _Clarity, has_levels: bool) -> tuple[int, int] | None:
+    """Two groups that are distinct only by values that were filled in, if there are any.
+
+    Those values are taken from the ends of a gap, so they jump where a continuum does not.
+    """
     if view.has.all():
         return None
-    centers, within = groups.averaged(own, view.values), gaps.read_within(own, view.shares)[:, None]
-    offsets = centers[:, None] - centers
-    most = _MOSTLY_READ * np.square(offsets @ view.axes).sum(2)
-    for at_switches in False, True:
-        is_read = within & gaps.read_at_switches(own, view.shares) if at_switches else within
-        in_both = is_read & is_read.swapaxes(0, 1)
-        read = np.square(offsets * in_both @ view.axes).sum(2)
-        doubted = [(one, other) for one, other in np.argwhere(np.triu(read < most))]
-        most = np.minimum(most, read)  # A pair is not tried again in the same sensors.
-        for pair in sorted(doubted, key=read.__getitem__)[:_MOST_DOUBTED]:
-            places, centers, _ = _measure(view.values * in_both[pair] @ view.axes, view.blur, own)
-            # A sensor that reads in both, though not where they meet, is trusted unless the others disagree.
-            if at_switches and not _seem_one_continuum(places, centers, own)[pair]:
-                continue
-            if clarity(places, centers)[pair] * LOYALTY < 1:
-                return pair
+    centers, shape = _centers_and_shape(view.means, view.blur, own)
+    # [group, other, column]. A sensor that is alike in both may still tell much, by what it says of others.
+    weights = np.square((centers[:, None] - centers) @ shape @ shape.T @ view.axes.T) * view.values.var(0)
+    within, rates = gaps.read_within(own, view.shares), groups.averaged(own, view.has)
+    at_switches = gaps.read_at_switches(own, view.shares)
+    read = (weights * np.minimum(np.minimum(rates, rates[:, None]), at_switches)).sum(2)
+    doubted = [(one, other) for one, other in np.argwhere(np.triu(read < _WELL_READ * weights.sum(2)))]
+    least = 1 / LOYALTY if has_levels else 1
+    for pair in sorted(doubted, key=read.__getitem__)[:_MOST_DOUBTED]:
+        in_both = weights[pair] * within[list(pair)].all(0)
+        steady = _evidence(view, own, clarity, pair, in_both * (at_switches[pair] >= _WELL_READ))
+        if steady.clarity > least:
+            continue
+        every = _evidence(view, own, clarity, pair, in_both)
+        if every.clarity <= least:
+            return pair
+        if every.seen >= _WELL_READ or not every.switches:
+            continue
+        # They switch in silence, but so does a continuum that moves on while it is not read.
+        stay = view.size * own[list(pair)].sum() / every.switches
+        is_habit = has_levels or (every.switches >= _MIN_UNSEEN and stay >= _SLOW * SLICE)
+        if not is_habit or every.is_partway or (steady.is_partway and steady.apart > _HALVES_APART):
+            return pair
     return None
 
 
-def _seem_one_continuum(places: Floats, centers: Floats, own: Floats) -> Array:
-    """[group, group]: whether they lie apart, and yet a switch covers little of the way."""
+def _evidence(
+    view: View, own: Floats, clarity: _Clarity, pair: tuple[int, int], weights: Floats
+) -> _Evidence:
+    """By the columns that have `weights`, and without the pair's slices in which they were filled in."""
+    kept = np.flatnonzero((view.has @ weights > _MOSTLY_READ * weights.sum()) | ~own[list(pair)].any(0))
+    own = own[:, kept]
+    if own.sum(1).min() < MIN_SLICES / 2:
+        return _Evidence()
+    places, centers, _ = _measure(view.values[kept] * (weights > 0) @ view.axes, view.blur, own)
     apart, path = _apart(centers), own.argmax(0)
     move = _jump(centers @ places.T, apart, own, path, path, _QUICK)[1]
-    return np.asarray((apart > _HALVES_APART) & (move < _SMALL_SHARE * apart))
+    switches, seen = gaps.seen_switching(own[list(pair)], kept, view.shares @ weights)
+    is_partway = move[pair] < _MIN_SHARE * apart[pair]
+    return _Evidence(clarity(own, kept, places, centers)[pair], apart[pair], is_partway, switches, seen)
 
 
 def _clarity(
     emptiness: Floats,
-    own: Floats,
-    path: Integers,
     known: Integers,
     size: int,
     has_levels: bool,
+    own: Floats,
+    kept: Integers | slice,
     places: Floats,
     centers: Floats,
 ) -> Floats:
-    """[group, group]: over 1 if they are distinct."""
-    sizes, apart = own.sum(1), _apart(centers)
+    """[group, group]: over 1 if they are distinct. `own` and `places` are of the `kept` slices only."""
+    sizes, apart, path, known = own.sum(1), _apart(centers), own.argmax(0), known[kept]
     switches = own[:, 1:] @ own[:, :-1].T
     switches += switches.T
     visits = np.maximum((switches.sum(1) - switches.diagonal()) / 2, 1)
