@@ -433,6 +433,11 @@ def test_states_are_found_though_their_only_sensor_is_silent_at_each_switch():
     assert ids(model) == [1, 2] and agreement(model.scan(x[is_read]).state, truth[is_read]) > 0.97
 
 
+def test_a_new_state_with_few_readings_costs_no_other_its_id():
+    x = run(Machine(3, 3, noise=0.08, levels="gears"), 503, 10_000)[0]
+    assert ids(learned(SILENCES["bursts"](x, np.random.default_rng(503))[:3000])) == [1, 2, 3]
+
+
 def test_states_outlast_the_silence_of_the_only_sensor_that_tells_them_apart():
     x, truth = run(Machine(2, 1, idle_sensors=2), 0, 10_000)
     x[3000:7000, 0] = np.nan

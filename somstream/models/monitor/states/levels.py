@@ -33,6 +33,7 @@ _MIN_APART, _FAR = 3.0, 6.0  # deviations. Luck seldom puts groups further apart
 _HALVES_APART = 2.5  # deviations. The halves of a continuum are further apart.
 _WELL_READ = 0.9  # of what tells two groups apart, from which gaps do not matter
 _MOSTLY_READ = 0.75  # of the same, for a slice to count
+_LEAP = 12.0  # deviations
 _MIN_UNSEEN = 3  # switches, if they fall in silences
 _MOST_DOUBTED = 12  # pairs, the nearest first, since each takes a measuring of its own
 
@@ -151,7 +152,9 @@ def _parted_by_gaps(view: View, own: Floats, clarity: _Clarity, has_levels: bool
     for pair in sorted(doubted, key=read.__getitem__)[:_MOST_DOUBTED]:
         in_both = weights[pair] * within[list(pair)].all(0)
         steady = _evidence(view, own, clarity, pair, in_both * (at_switches[pair] >= _WELL_READ))
-        if steady.clarity > least:
+        # A new state may have too few readings to be measured. Joined to a known one, it would spoil that.
+        is_leap = steady.apart > _LEAP and steady.seen >= _WELL_READ and not steady.is_partway
+        if steady.clarity > least or (has_levels and is_leap):
             continue
         every = _evidence(view, own, clarity, pair, in_both)
         if every.clarity <= least:
