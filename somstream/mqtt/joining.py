@@ -95,7 +95,7 @@ class Joining:
             if is_late:
                 self._order.refuse_as_late(record, own_time, reached, tag)
                 return None
-            if not self._order.admits(record, own_time, latest, start == held.open, tag):
+            if not self._order.admits(record, own_time, latest, start == held.open, tag, reached):
                 return None
             held.latest[tag], self._timed_at = own_time, record.message.arrival
         if held.open is None or start > held.open:

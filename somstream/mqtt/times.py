@@ -93,21 +93,33 @@ class Order:
 
     def __init__(self) -> None:
         self._recent: deque[int] = deque(maxlen=_RECENT_ROWS)
-        self._has_jumped: set[str] = set()
+        self._jumped: dict[str, float] = {}
+        """The tags whose last time was in the future, each with when another last came from the present."""
 
-    def admits(self, record: Record, time: float, latest: float, takes_tie: bool, tag: str = "") -> bool:
-        """Whether a row may follow one at `latest`. If it may not, its message says why."""
+    def admits(
+        self,
+        record: Record,
+        time: float,
+        latest: float,
+        takes_tie: bool,
+        tag: str = "",
+        others: float = -math.inf,
+    ) -> bool:
+        """Whether a row may follow one at `latest`. If it may not, its message says why.
+
+        `others` is the time that the machine's other tags have reached.
+        """
         message = record.message
         digest = hash((message.payload, record.place, tag))
         if time <= latest:
             if digest in self._recent or time < latest or not takes_tie:
                 return self.refuse_as_late(record, time, latest, tag)
         elif time > message.arrival + MAX_JUMP:
-            if fault := self._clock_fault(time, latest, message.arrival, tag):
+            if fault := self._clock_fault(time, max(latest, others), message.arrival, tag):
                 message.refuse("bad", f"its time, {iso_text(time)}, {fault}")
                 return False
-        elif self._has_jumped:
-            self._has_jumped.discard(tag)
+        elif self._jumped:
+            self._jumped = dict.fromkeys(self._jumped.keys() - {tag}, message.arrival)
         self._recent.append(digest)
         return True
 
@@ -129,7 +141,8 @@ class Order:
         if not are_believable(time, now):
             return "is over a day ahead; set the clock, or give --ignore for its field"
         # One wrong time would make all rows late until it has come. A second shows that the clock was set.
-        if jumps_ahead(time, latest, now) and tag not in self._has_jumped:
-            self._has_jumped.add(tag)
+        # It does not while other tags stay in the present, since one clock would keep undoing the other.
+        if jumps_ahead(time, latest, now) and now - self._jumped.get(tag, now) < MAX_JUMP:
+            self._jumped.setdefault(tag, -math.inf)
             return "has jumped into the future"
         return None

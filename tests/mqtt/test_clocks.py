@@ -234,7 +234,7 @@ def test_a_message_with_no_reading_puts_no_clock_right(new_plant, client):
 @pytest.mark.parametrize("every", [None, 60])
 def test_tags_keep_their_values_and_the_first_sample_all_its_tags(new_plant, client, every):
     plant = new_plant(False, every=every)
-    readings = [("a", 0, AHEAD), ("b", 0, 0), ("a", 60, 0), ("c", 120, AHEAD), ("a", 180, 0)]
+    readings = [("a", 0, AHEAD), ("b", 0, 0), ("a", 60, 0), ("c", 120, 0), ("a", 180, 0)]
     for value, (tag, at, lead) in enumerate(readings):
         sent = [(tag, {"time": plant.start + at + lead, "value": value + 0.5}, at)]
         assert plant.send(sent) == {"taken": 1}
@@ -245,6 +245,19 @@ def test_tags_keep_their_values_and_the_first_sample_all_its_tags(new_plant, cli
     twin.configure(features=["c"])
     twin.learn(rows[1:])
     assert client.model(plant.finish()).publish() == twin.publish()
+
+
+@pytest.mark.parametrize("size", [1, 10])
+def test_one_tag_whose_clock_is_ahead_costs_the_others_nothing(new_plant, client, size):
+    plant, leads = new_plant(False), {"a": 0, "b": AHEAD, "c": 0}
+    sent = [
+        (tag, {"time": plant.start + at + lead + extra, "value": at + 0.5}, at)
+        for at in range(10)
+        for tag, lead in leads.items()
+        for extra in ([0, 0.5] if lead and at else [0])
+    ]
+    outcomes = sum((plant.send(sent[at : at + size]) for at in range(0, len(sent), size)), Counter())
+    assert (outcomes, client.model(plant.finish()).describe().seen) == ({"taken": 20, "bad": 19}, 10)
 
 
 @pytest.mark.slow
