@@ -150,6 +150,12 @@ NO_STATES: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
 }
 
 
+def switched_off(x: np.ndarray, random: np.random.Generator, rows: int, period: int) -> np.ndarray:
+    """For the last `rows` of each period, it is quiet and far under its range. It moves on meanwhile."""
+    off = x.min(0) - x.std(0) * random.normal(2, 0.02, x.shape)
+    return np.where(np.arange(len(x))[:, None] % period < period - rows, x, off)
+
+
 def _long_silence(x: np.ndarray, random: np.random.Generator) -> np.ndarray:
     x[3000:7000, 0] = np.nan
     return x

@@ -109,6 +109,19 @@ def _with_silences(seeds: range) -> Iterator[str]:
         yield f"the same, with silence ({name}): one state throughout in {most.count(1)} of {len(most)} runs"
 
 
+def _with_stops(seeds: range) -> Iterator[str]:
+    for rows, period in ((400, 2000), (200, 700)):
+        most = []
+        for make, seed in product(machines.NO_STATES.values(), seeds):
+            random = np.random.default_rng(seed)
+            x = machines.switched_off(make(random, _SILENCED_ROWS), random, rows, period)
+            most.append(max(_most_states(x)))
+        yield (
+            f"the same, off for {rows} rows in {period}: two states in {most.count(2)} of {len(most)} runs, "
+            f"and only one in {most.count(1)}"
+        )
+
+
 def rows_until_found(x: np.ndarray, truth: np.ndarray) -> float:
     """The rows of the last state that a model learns before most of them have an id that is new."""
     model, is_late = somstream.SOM(), truth == truth.max()
@@ -149,7 +162,8 @@ def main() -> None:
         "| recording | Rand | worst | states | switches | ids kept | k-means | mixture |\n" + "|---" * 8 + "|"
     )
     real, simulated = _real(arguments.data, seeds), _simulated(seeds, arguments.detail)
-    for line in chain(real, simulated, _without_states(seeds), _with_silences(seeds), _late(seeds)):
+    continua = chain(_without_states(seeds), _with_silences(seeds), _with_stops(seeds))
+    for line in chain(real, simulated, continua, _late(seeds)):
         print(line, flush=True)
     for row in costs(arguments.data) if arguments.costs else ():
         print(row, row.shortfall or "", flush=True)

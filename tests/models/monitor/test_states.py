@@ -11,7 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import somstream
-from benchmarks.states.machines import HARD_MACHINES, MACHINES, NO_STATES, SILENCES, Machine, run
+from benchmarks.states.machines import (
+    HARD_MACHINES,
+    MACHINES,
+    NO_STATES,
+    SILENCES,
+    Machine,
+    run,
+    switched_off,
+)
 from benchmarks.states.quality import rows_until_found
 from somstream.models import from_bytes
 from somstream.protocol.incidents import Scanned
@@ -207,6 +215,19 @@ def test_a_wind_turbine_at_full_power_is_in_no_other_state(seed):
     for part in np.split(x[:8000], 32):
         model.learn(part)
         assert ids(model) == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "period"),
+    [("a wind turbine", 400, 2000), ("a random walk", 200, 700), ("a daily cycle", 200, 700)],
+)
+def test_a_continuum_that_is_also_switched_off_has_two_states(name, rows, period):
+    x = switched_off(NO_STATES[name](random := np.random.default_rng(4), 8000), random, rows, period)
+    model, seen = somstream.SOM(shape=(2, 2)), set()
+    for part in np.split(x, 32):
+        model.learn(part)
+        seen.update(ids(model))
+    assert seen == set(ids(model)) == {1, 2}
 
 
 def test_a_lone_state_has_had_one_stay_also_after_it_was_parted_for_a_while():

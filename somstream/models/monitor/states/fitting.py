@@ -57,7 +57,7 @@ def fit_states(
 def _shapes(view: View, grouping: Grouping, is_novel: Array) -> list[Shape]:
     """`is_novel` marks the slices that came since the last fit, and lay outside its states."""
     own = grouping.own
-    settled = own if grouping.by_motion else _settled(own)
+    settled = own if grouping.by_motion else groups.settled(own)
     if len(own) > 1 and not grouping.by_motion:
         # They may begin a new state. If they widened an old one, its next rows would bring no fit forward.
         is_few = settled @ is_novel < _MOST_NOVEL * settled.sum(1)
@@ -94,19 +94,11 @@ def _search(rows: Floats, numbers: Integers, old: Table | None, size: int, is_so
         return Search(view, before, best)
     unexplained = (best.covariances[0] - view.blur).trace()
     if size == SLICE and unexplained > _LEVELS_SUFFICE * view.covariance.trace():
-        other = motions.find_motions(view, before, had_motions)
+        other = motions.find_motions(view, before, best.own, had_motions)
         # Levels that leave so much unexplained may be only the phases of known motions.
         if other and (had_motions or len(other.covariances) > len(best.covariances)):
             best = other
     return Search(view, before, best)
-
-
-def _settled(own: Floats) -> Floats:
-    """Without the first and last slice of each stay, which are partly in another state, if enough remain."""
-    inner = own.copy()
-    inner[:, 1:] *= own[:, :-1]
-    inner[:, :-1] *= own[:, 1:]
-    return np.where(3 * inner.sum(1, keepdims=True) > own.sum(1, keepdims=True), inner, own)
 
 
 def _table(view: View, parts: Parts, states: dict[int, Shape], grouping: Grouping, rows: int) -> Table | None:

@@ -81,6 +81,14 @@ def averaged(own: Floats, values: Floats) -> Floats:
     return np.asarray(means).reshape(len(own), *values.shape[1:])
 
 
+def settled(own: Floats) -> Floats:
+    """Without the first and last slice of each stay, which are partly in another state, if enough remain."""
+    inner = own.copy()
+    inner[:, 1:] *= own[:, :-1]
+    inner[:, :-1] *= own[:, 1:]
+    return np.where(3 * inner.sum(1, keepdims=True) > own.sum(1, keepdims=True), inner, own)
+
+
 def loyalties(own: Floats, known: Integers) -> Floats:
     """[group, group]: `LOYALTY` if they were two states before, and otherwise 1."""
     shares = averaged(own, (known[:, None] == np.arange(max(known.max() + 1, 1))).astype(np.float64))

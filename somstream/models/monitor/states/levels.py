@@ -28,6 +28,7 @@ _SETTLED = 16  # slices, in long stays
 _LUCK, _EARLY_LUCK = 4.0, 300.0  # by which it must be larger after few switches, and after few slices
 _PLAIN_JUMP = 8.0  # from which the time between the groups does not matter
 _MIN_MOVE = 0.3  # deviations
+_STILL = 0.1  # deviations. Groups that vary by less do not creep.
 _MOST_BETWEEN = 0.35  # A continuum has 1.
 _MIN_APART, _FAR = 3.0, 6.0  # deviations. Luck seldom puts groups further apart than _FAR.
 _HALVES_APART = 2.5  # deviations. The halves of a continuum are further apart.
@@ -201,7 +202,10 @@ def _clarity(
     switches += switches.T
     visits = np.maximum((switches.sum(1) - switches.diagonal()) / 2, 1)
     stays = np.append(0, (path[1:] != path[:-1]).cumsum())
-    along = (centers @ places.T, apart, own, path, stays)
+    products = centers @ places.T
+    visited = _without_passing(own, path)
+    meetings = visited[:, 1:] @ visited[:, :-1].T
+    along = (products, apart, visited, path, stays)
     (jump, move), loyalty = _jump(*along, _QUICK), groups.loyalties(own, known)
     if size == SLICE:  # Brief stays have no time for a slow switch, which a continuum seems to make.
         jump = np.maximum(jump, _jump(*along, _SLOW)[0] * _both(sizes / visits >= _SLOW))
@@ -223,7 +227,35 @@ def _clarity(
     # Trust in full would keep a continuum cut that was once cut by chance.
     emptiness = emptiness * trust**0.5
     clarity = np.maximum(np.minimum(jump / needed, emptiness), jump / np.maximum(needed, _PLAIN_JUMP))
-    return np.asarray(np.minimum(np.where(switches > 0, clarity, emptiness), loyalty * apart / _MIN_APART))
+    # With no switch between them, they may be one that crept on while the stream was in another state.
+    distance = loyalty * apart / _MIN_APART
+    unmet = np.minimum(emptiness, distance * _steadiness(products, apart, own, path))
+    return np.asarray(np.minimum(np.where(meetings + meetings.T > 0, clarity, unmet), distance))
+
+
+def _without_passing(own: Floats, path: Integers) -> Floats:
+    """A slice on the way from one group to another may lie nearest a third, which is no switch to that one.
+
+    A group that has little else keeps them, since they show that it is no state.
+    """
+    before, now, after = path[:-2], path[1:-1], path[2:]
+    visited = own.copy()
+    visited[:, 1:-1] *= (before == now) | (now == after) | (before == after)
+    return np.where(2 * visited.sum(1, keepdims=True) > own.sum(1, keepdims=True), visited, own)
+
+
+def _steadiness(products: Floats, apart: Floats, own: Floats, path: Integers) -> Floats:
+    """[group, group]: about 1 if they vary by noise along the way between them, and far less if they creep.
+
+    It is half the usual squared move within them, over their variance. `products` is as for `_jump`.
+    """
+    inner = groups.settled(own)
+    along = ((products * own).sum(0) - products) / apart.take(path, 1)
+    spread = groups.averaged(inner, np.square(along.T - groups.averaged(inner, along.T)[path]))
+    within = inner[:, _QUICK:] * inner[:, :-_QUICK]
+    moves = np.square(along[:, _QUICK:] - along[:, :-_QUICK])
+    usual = within @ moves.T / np.maximum(within.sum(1), 1)[:, None]
+    return np.asarray(((usual + usual.T) / 2 + _STILL**2) / (spread + spread.T + _STILL**2))
 
 
 def _both(holds: Array) -> Array:

@@ -66,8 +66,11 @@ class _Slices:
         return _Moments(means[:, AXES], means[:, : self._axes] * self._scale)
 
 
-def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | None:
-    """`known` has each slice's state by the last table, or -1. None if there are no such states."""
+def find_motions(view: View, known: Integers, levels: Floats, had_motions: bool) -> Grouping | None:
+    """`known` has each slice's state by the last table, or -1. None if there are no such states.
+
+    `levels` are the groups that differ in those, as [group, slice].
+    """
     (count, axes), blur = view.means.shape, _BLUR**2 * np.eye(len(view.blur))
     if count < _MIN_WINDOWS * _WINDOW:
         return None
@@ -97,6 +100,9 @@ def find_motions(view: View, known: Integers, had_motions: bool) -> Grouping | N
         )
         if not had_motions:  # Dropouts change the steps, since they are given their slice's mean.
             is_plain &= gaps.read_as_often(own, view.shares)
+            # A machine is calmer when it is off. That says nothing of how many ways it has of running.
+            level = (own @ levels.T).argmax(1)
+            is_plain &= level == level[:, None]
         if not is_plain.any():
             break
         by_places = _contrast(places, own, path, blur)
