@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -120,12 +121,13 @@ class PostgresStore(Store):
 
 def _write(db: Connection, term: Term, updates: Sequence[Update]) -> None:
     """In one round trip. If it raises, closing the connection undoes it."""
+    cursors = defaultdict[str, psycopg.Cursor[Any]](db.cursor)  # One runs its last statement again faster.
     with db.pipeline():
         db.execute("BEGIN")
         term.fence(db)
         for update in updates:
             for statement, values in statements(update):
-                db.execute(_for_psycopg(statement), values)
+                cursors[statement].execute(_for_psycopg(statement), values)
         db.execute("COMMIT")
 
 
