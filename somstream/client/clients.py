@@ -3,10 +3,9 @@
 from typing import Self
 
 from somstream.client.daemon_methods import DaemonMethods
-from somstream.client.events import AsyncEvents, Events, events_endpoints
+from somstream.client.events import AsyncEvents, Events, events_endpoint
 from somstream.client.methods import Async, Blocking
 from somstream.client.model_methods import ModelMethods
-from somstream.client.route import split_endpoints
 from somstream.client.stream import BUFFER_BYTES, DELAY, AsyncStream, Stream
 from somstream.protocol.errors import Conflict
 
@@ -63,10 +62,8 @@ class Client(DaemonMethods[RemoteModel], Blocking):
     def events(self, endpoint: str | None = None, model: str | None = None) -> Events:
         """Subscribe to the events of one model or of all. By default the daemon is asked for `endpoint`."""
         pool = self._pool
-        sources = (
-            split_endpoints(endpoint) if endpoint else pool.run(events_endpoints(pool.session, pool.route))
-        )
-        return Events(pool.route, sources, model, follows=not endpoint).connect()
+        source = endpoint or pool.run(events_endpoint(pool.session, pool.route))
+        return Events(pool.route, source, model, follows=not endpoint).connect()
 
     def __enter__(self) -> Self:
         return self
@@ -96,12 +93,8 @@ class AsyncClient(DaemonMethods[AsyncRemoteModel], Async):
     async def events(self, endpoint: str | None = None, model: str | None = None) -> AsyncEvents:
         """See `Client.events`."""
         pool = self._pool
-        sources = (
-            split_endpoints(endpoint)
-            if endpoint
-            else await pool.run_async(events_endpoints(pool.session, pool.route))
-        )
-        return await AsyncEvents(pool.route, sources, model, follows=not endpoint).connect()
+        source = endpoint or await pool.run_async(events_endpoint(pool.session, pool.route))
+        return await AsyncEvents(pool.route, source, model, follows=not endpoint).connect()
 
     async def __aenter__(self) -> Self:
         return self

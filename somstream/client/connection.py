@@ -18,9 +18,7 @@ _READABLE = int(zmq.POLLIN)
 _READY = int(zmq.POLLIN | zmq.POLLOUT)
 
 _SEARCH_TICK = 0.005  # seconds
-_SEARCH_AFTER = (
-    0.25  # seconds with no progress, after which the other daemons are asked if they have taken over
-)
+_SEARCH_AFTER = 0.25  # seconds with no progress, after which it asks whether another daemon has taken over
 
 
 class Connection:

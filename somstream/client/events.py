@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from somstream.client.exchange import Plan
 from somstream.client.link import TICK, Link
-from somstream.client.route import Route, Search
+from somstream.client.route import Route, Search, split_endpoints
 from somstream.client.session import Session
 from somstream.protocol.arrays import is_packed, unpack
 from somstream.protocol.clock import uptime
@@ -29,13 +29,13 @@ class Event(Struct, frozen=True):
     body: dict[str, Any]
 
 
-def events_endpoints(session: Session, route: Route) -> Plan[list[str]]:
+def events_endpoint(session: Session, route: Route) -> Plan[str]:
     """Where this client reaches the active daemon's event socket."""
     bound = (yield from session.ping()).events
     assert route.active is not None
     if bound is None:
         raise NotReady(f"the daemon at {route.active} publishes no events; start it with --events ENDPOINT")
-    return [_reachable(bound, route.active)]
+    return _reachable(bound, route.active)
 
 
 def _reachable(bound: str, requests: str) -> str:
@@ -49,10 +49,11 @@ def _reachable(bound: str, requests: str) -> str:
 class _BaseEvents:
     """Of several daemons it subscribes to all, since only the active one publishes."""
 
-    def __init__(self, route: Route, endpoints: list[str], model: str | None, follows: bool) -> None:
+    def __init__(self, route: Route, source: str, model: str | None, follows: bool) -> None:
         """If it `follows`, it asks the route's other daemons for their sockets."""
-        self._route, self._keys, self._topic = route, route.keys, f"{model}/" if model else ""
-        self._links = {endpoint: Link(endpoint, self._keys, self._topic) for endpoint in endpoints}
+        endpoints = split_endpoints(source)
+        self._route, self._topic = route, f"{model}/" if model else ""
+        self._links = {endpoint: self._subscribe(endpoint) for endpoint in endpoints}
         self._link = self._links[endpoints[0]]
         """The one that last brought an event, which is the one to wait on."""
         self._search = Search(route) if follows and len(route.endpoints) > 1 else None
@@ -65,6 +66,9 @@ class _BaseEvents:
             link.close()
         if self._search:
             self._search.close()
+
+    def _subscribe(self, endpoint: str) -> Link:
+        return Link(endpoint, self._route.keys, self._topic)
 
     def _connected(self) -> bool:
         try:
@@ -90,14 +94,14 @@ class _BaseEvents:
             for requests, heard in self._search.heard.items():
                 endpoint = heard.events and _reachable(heard.events, requests)
                 if endpoint and endpoint not in self._links and self._route.follows(heard.state_id):
-                    self._links[endpoint] = Link(endpoint, self._keys, self._topic)
+                    self._links[endpoint] = self._subscribe(endpoint)
         for endpoint, link in list(self._links.items()):
             try:
                 link.was_cut()
             except Forbidden:
                 if not self._search:  # Otherwise the search tells whether all refuse.
                     raise
-                self._links[endpoint] = self._link = Link(endpoint, self._keys, self._topic)
+                self._links[endpoint] = self._link = self._subscribe(endpoint)
                 link.close()
                 continue
             if link.socket.poll(0):  # Polling also makes the socket pass its subscription on.

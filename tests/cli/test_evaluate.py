@@ -73,25 +73,26 @@ def test_a_files_true_goes_to_a_text_class_that_the_model_has(run, client):
     assert set(model.describe().stats["classes"]) == {"True", "False"}
 
 
-@pytest.mark.parametrize("names", [("1", "2"), ("1.0", "1.5"), ("007", "7"), (" a", "b "), (" 1", "e\u0301")])
-def test_a_files_number_goes_to_a_text_class_that_the_model_has(run, client, names):
-    x, y = write_orders("orders.csv", 100, 0, names)
-    model, labels = client.create(new_name(), "lvq"), np.where(y, *names)
-    model.learn(x, labels)
-    result = json.loads(run(f"evaluate {model.name} orders.csv --label fraud --json").stdout)
-    assert result["confusion"] == model.evaluate(x, labels).confusion
-    run(f"feed {model.name} orders.csv --label fraud")
-    assert set(model.describe().stats["classes"]) == set(names)
-
-
-@pytest.mark.parametrize("own, spellings", [((True, False), ("1", "0")), ((1, 0), ("TRUE", "FALSE"))])
-def test_a_files_yes_and_no_go_to_the_models_however_they_are_spelled(run, client, own, spellings):
+def evaluated_and_fed(run, client, own, spellings):
+    """A model of the classes `own`, after a file that spells them as `spellings`."""
     x, y = write_orders("orders.csv", 100, 0, spellings)
     model, labels = client.create(new_name(), "lvq"), np.where(y, *own)
     model.learn(x, labels)
     result = json.loads(run(f"evaluate {model.name} orders.csv --label fraud --json").stdout)
     assert result["confusion"] == model.evaluate(x, labels).confusion
     run(f"feed {model.name} orders.csv --label fraud")
+    return model, x
+
+
+@pytest.mark.parametrize("names", [("1", "2"), ("1.0", "1.5"), ("007", "7"), (" a", "b "), (" 1", "e\u0301")])
+def test_a_files_number_goes_to_a_text_class_that_the_model_has(run, client, names):
+    model, _ = evaluated_and_fed(run, client, names, names)
+    assert set(model.describe().stats["classes"]) == set(names)
+
+
+@pytest.mark.parametrize("own, spellings", [((True, False), ("1", "0")), ((1, 0), ("TRUE", "FALSE"))])
+def test_a_files_yes_and_no_go_to_the_models_however_they_are_spelled(run, client, own, spellings):
+    model, x = evaluated_and_fed(run, client, own, spellings)
     assert set(map(repr, model.describe().stats["classes"])) == set(map(repr, own))
     assert "sensor is new" not in run(f"evaluate {model.name} orders.csv --label-value 1").stderr
     x.assign(heat=x.amount**2).to_csv("wider.csv", index=False)

@@ -91,21 +91,23 @@ class PostgresStore(Store):
         """Only this daemon commits, and never to a model that it is loading, so no transaction is needed."""
         if not self.standing().is_current:
             raise Busy(f"{what} cannot be read just now: this daemon is not the active one")
-        try:
-            with self._connections.borrowed() as db:
-                with db.pipeline():
-                    results = [db.execute(_for_psycopg(each), values, binary=True) for each in queries]
-                return [result.fetchall() for result in results]
-        except psycopg.Error as error:
-            raise Busy(f"{what} cannot be read just now: {cause_of(error):.200}") from None
+        with self._reading(what) as db:
+            with db.pipeline():
+                results = [db.execute(_for_psycopg(each), values, binary=True) for each in queries]
+            return [result.fetchall() for result in results]
 
     def back_up(self, scratch: Path) -> Path:
+        with self._reading(str(self)) as db:
+            write_file(path := scratch / "backup", _dump(db))
+        return path
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[Connection]:
         try:
             with self._connections.borrowed() as db:
-                write_file(path := scratch / "backup", _dump(db))
+                yield db
         except psycopg.Error as error:
-            raise Busy(f"{self} cannot be read just now: {cause_of(error):.200}") from None
-        return path
+            raise Busy(f"{what} cannot be read just now: {cause_of(error):.200}") from None
 
     @contextmanager
     def last_dump(self) -> Iterator[Dump]:

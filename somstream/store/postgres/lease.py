@@ -121,9 +121,8 @@ class Lease:
         db = self._db = self.connections.open_first()
         for setting in ("idle_session_timeout", "idle_in_transaction_session_timeout"):
             db.execute("SELECT set_config(%s, %s, false)", (setting, f"{SECONDS}s"))
-        if (
-            not self.is_in_touch
-        ):  # After a restart of the database, the active daemon gets its lock back first.
+        # After a restart of the database, the active daemon gets its lock back first.
+        if not self.is_in_touch:
             self._contends_from = uptime() + SECONDS
         return db
 
